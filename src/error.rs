@@ -1,0 +1,45 @@
+//! An error is a cause and, where one is known, the fix.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub cause: String,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string(), hint: None }
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl Display) -> Self {
+        self.hint = Some(hint.to_string());
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hint {
+            Some(hint) => write!(f, "{}; {hint}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+/// Says what was being done when a foreign error struck.
+pub trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: std::error::Error> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::new(format!("{doing}: {cause}")))
+    }
+}

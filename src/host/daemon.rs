@@ -1,0 +1,71 @@
+//! Background processes that outlive the terminal which started them.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::error::{Context, Error, Result};
+use crate::wire;
+
+const MAX_REPORT_BYTES: usize = 64 << 10;
+
+/// A command that runs this very build of Litterbox, even after an upgrade replaced its file.
+pub fn own_command() -> Command {
+    let path = std::env::current_exe().ok().filter(|path| path.exists());
+    let mut command = Command::new(path.unwrap_or_else(|| PathBuf::from("/proc/self/exe")));
+    command.arg0("litterbox");
+    command
+}
+
+/// Runs `command` in a session of its own, as nobody's child, with no descriptor of its caller's.
+/// Returns its standard output and error, where those are piped.
+#[allow(unsafe_code)]
+pub fn detach(command: &mut Command) -> io::Result<std::process::Child> {
+    command.stdin(Stdio::null()).current_dir("/").env_remove("GPG_TTY");
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe {
+        command.pre_exec(|| {
+            rustix::process::setsid()?;
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            match libc::fork() {
+                -1 => Err(io::Error::last_os_error()),
+                0 => Ok(()),
+                _ => libc::_exit(0),
+            }
+        });
+    }
+    let mut launcher = command.spawn()?;
+    launcher.wait()?;
+    Ok(launcher)
+}
+
+/// Starts one of our hidden subcommands and waits for its [`report_start`].
+pub fn start(what: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+    let mut command = own_command();
+    command.args(args).stdout(Stdio::piped()).stderr(Stdio::null());
+    let launcher = detach(&mut command).context(format_args!("cannot start the {what}"))?;
+    let report = launcher.stdout.and_then(|report| wire::read::<Result<()>>(report, MAX_REPORT_BYTES).ok());
+    report.unwrap_or_else(|| Err(Error::new(format!("the {what} ended while starting"))))
+}
+
+/// Tells the waiting [`start`] that we are serving, or why not.
+pub fn report_start(outcome: Result<(), &Error>) {
+    let mut stdout = io::stdout();
+    // The starter may be gone, which is no reason to stop.
+    let _ = wire::write(&mut stdout, &outcome).and_then(|()| stdout.flush());
+    if let Ok(null) = File::options().write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdout(null);
+    }
+}
+
+/// Runs a future on one thread, which is all that any of our processes needs.
+pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start the event loop")?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
+}

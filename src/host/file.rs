@@ -1,0 +1,157 @@
+//! Private directories, atomic writes, bounded reads and locks, for paths that no box can write.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags};
+
+use crate::error::{Context, Error, Result};
+use crate::text;
+
+pub const PRIVATE: u32 = 0o600;
+
+pub fn create_private_dir(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).context(format_args!("cannot create {}", path.display()))
+}
+
+fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A name in the same directory that nothing else uses.
+pub fn temporary_beside(path: &Path) -> PathBuf {
+    parent_of(path).join(format!(".litterbox-{}.tmp", random_hex()))
+}
+
+pub fn random_hex() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+fn publish(path: &Path, bytes: &[u8], mode: u32, place: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    create_private_dir(parent_of(path))?;
+    let temporary = temporary_beside(path);
+    let write = || {
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(&temporary)?;
+        file.write_all(bytes)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.sync_all()?;
+        place(&temporary)?;
+        File::open(parent_of(path))?.sync_all()
+    };
+    let written = write();
+    let _ = fs::remove_file(&temporary);
+    written.context(format_args!("cannot write {}", path.display()))
+}
+
+/// Replaces `path` whole or not at all.
+pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    publish(path, bytes, mode, |temporary| fs::rename(temporary, path))
+}
+
+/// As [`write_atomic`], but fails if `path` exists.
+pub fn create_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    publish(path, bytes, mode, |temporary| {
+        match rustix::fs::renameat_with(CWD, temporary, CWD, path, RenameFlags::NOREPLACE) {
+            // NFS has no such rename.
+            Err(rustix::io::Errno::INVAL) => fs::hard_link(temporary, path),
+            other => Ok(other?),
+        }
+    })
+}
+
+/// The file's bytes, or `None` if it does not exist.
+pub fn read(path: &Path, limit: usize) -> Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length > limit => {
+            Err(Error::new(format!("{} is larger than the limit of {limit} bytes", path.display())))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(|_| Some(bytes)).context(format_args!("cannot read {}", path.display())),
+    }
+}
+
+/// The file's normalized text, or `None` if it does not exist.
+pub fn read_text(path: &Path, limit: usize) -> Result<Option<String>> {
+    let not_text = || Error::new(format!("{} is not text", path.display())).hint("save it as UTF-8");
+    read(path, limit)?.map(|bytes| text::decode(&bytes).ok_or_else(not_text)).transpose()
+}
+
+pub fn remove_if_present(path: &Path) -> Result<()> {
+    let removed = match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        _ => fs::remove_file(path),
+    };
+    match removed {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        other => other.context(format_args!("cannot remove {}", path.display())),
+    }
+}
+
+/// The names in a directory that are text, sorted. A missing directory is empty.
+pub fn names_in(dir: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        other => other.context(format_args!("cannot list {}", dir.display()))?,
+    };
+    let mut names: Vec<String> = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// A file lock, held until it is dropped or its process dies.
+#[derive(Debug)]
+pub struct Lock {
+    _file: File,
+}
+
+impl Lock {
+    fn open(path: &Path) -> Result<File> {
+        create_private_dir(parent_of(path))?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(PRIVATE);
+        options.open(path).context(format_args!("cannot open {}", path.display()))
+    }
+
+    fn take(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<Self> {
+        let file = Self::open(path)?;
+        lock(&file).context(format_args!("cannot lock {}", path.display()))?;
+        Ok(Self { _file: file })
+    }
+
+    pub fn exclusive(path: &Path) -> Result<Self> {
+        Self::take(path, File::lock)
+    }
+
+    pub fn shared(path: &Path) -> Result<Self> {
+        Self::take(path, File::lock_shared)
+    }
+
+    /// `None` while someone else holds it.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Self>> {
+        let file = Self::open(path)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            other => other.map(|()| Some(Self { _file: file })).context(format_args!("cannot lock {}", path.display())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn create_never_replaces_and_leaves_nothing_behind() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("a");
+        create_atomic(&path, b"first", PRIVATE).unwrap();
+        assert!(create_atomic(&path, b"second", PRIVATE).is_err());
+        assert_eq!(read(&path, 5).unwrap().unwrap(), b"first");
+        assert_eq!(names_in(dir.path()).unwrap(), ["a"]);
+        assert!(read(&path, 4).unwrap_err().cause.contains("limit of 4 bytes"));
+    }
+}

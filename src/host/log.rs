@@ -1,0 +1,125 @@
+//! A box's log: one JSON object a line, appended by the keeper, the supervisor and the CLI.
+//!
+//! Decisions and other events have separate files, so no flood of events pushes out a decision.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Result};
+use crate::host::file::{self, Lock};
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::text;
+
+const VERSION: u32 = 1;
+const MAX_MESSAGE_CHARS: usize = 4096;
+/// A full file becomes the one older generation that is kept.
+const MAX_FILE_BYTES: u64 = 2 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    /// RFC 3339, in UTC.
+    pub time: String,
+    /// The gate or part that speaks, such as `login` or `box`.
+    pub kind: String,
+    /// One word, such as `allowed`, `denied` or `started`.
+    pub outcome: String,
+    pub message: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Log {
+    decisions: PathBuf,
+    events: PathBuf,
+}
+
+impl Log {
+    pub fn of(paths: &Paths, name: &BoxName) -> Self {
+        let decisions = paths.log(name);
+        Self { events: decisions.with_extension("events"), decisions }
+    }
+
+    /// Records what a person decided or was asked. Act on an Allow only if this succeeded.
+    pub fn decision(&self, kind: &str, outcome: &str, message: &str) -> Result<()> {
+        append(&self.decisions, kind, outcome, message)
+    }
+
+    /// Records something that a box can cause at will. A failure to do so stops nothing.
+    pub fn event(&self, kind: &str, outcome: &str, message: &str) {
+        let _ = append(&self.events, kind, outcome, message);
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.decisions.parent().unwrap_or(&self.decisions)
+    }
+
+    /// All entries, oldest first. A line torn by a crash is skipped.
+    pub fn entries(&self) -> Result<Vec<Entry>> {
+        let mut entries: Vec<Entry> = Vec::new();
+        for path in self.files() {
+            let bytes = file::read(&path, 2 * MAX_FILE_BYTES as usize)?.unwrap_or_default();
+            entries.extend(bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()));
+        }
+        entries.sort_by(|a, b| a.time.cmp(&b.time));
+        Ok(entries)
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        self.files().iter().try_for_each(|path| file::remove_if_present(path))
+    }
+
+    fn files(&self) -> [PathBuf; 4] {
+        [older(&self.decisions), self.decisions.clone(), older(&self.events), self.events.clone()]
+    }
+}
+
+fn older(path: &Path) -> PathBuf {
+    path.with_added_extension("1")
+}
+
+fn append(path: &Path, kind: &str, outcome: &str, message: &str) -> Result<()> {
+    let _lock = Lock::exclusive(&path.with_extension("lock"))?;
+    let entry = Entry {
+        version: VERSION,
+        time: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
+        kind: kind.to_owned(),
+        outcome: outcome.to_owned(),
+        message: text::line(message, MAX_MESSAGE_CHARS),
+    };
+    let write = || {
+        if path.metadata().is_ok_and(|found| found.len() >= MAX_FILE_BYTES) {
+            fs::rename(path, older(path))?;
+        }
+        let mut log = OpenOptions::new().read(true).append(true).create(true).mode(file::PRIVATE).open(path)?;
+        let mut last = [b'\n'];
+        log.read_at(&mut last, log.metadata()?.len().saturating_sub(1))?;
+        let after_torn_line = if last == [b'\n'] { "" } else { "\n" };
+        log.write_all(format!("{after_torn_line}{}\n", serde_json::to_string(&entry)?).as_bytes())
+    };
+    write().context(format_args!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_events_is_bounded_and_keeps_decisions() {
+        let dir = tempfile::tempdir().unwrap();
+        let log = Log::of(&Paths::beneath(dir.path()), &"a.b".parse().unwrap());
+        log.decision("login", "allowed", "first\n\x1b[2J").unwrap();
+        let noise = "x".repeat(10_000);
+        for _ in 0..1500 {
+            log.event("agent", "refused", &noise);
+        }
+        let entries = log.entries().unwrap();
+        assert_eq!(entries[0].message, r"first\n\u{1b}[2J");
+        assert!(entries.len() < 1100);
+    }
+}

@@ -1,0 +1,10 @@
+//! The user's machine: paths, private files, sockets, processes and the terminal.
+
+pub mod daemon;
+pub mod desktop;
+pub mod file;
+pub mod log;
+pub mod paths;
+pub mod socket;
+pub mod store;
+pub mod terminal;

@@ -1,0 +1,112 @@
+//! Where everything of ours lives on the host.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::name::BoxName;
+
+#[derive(Debug, Clone)]
+pub struct Paths {
+    pub user_home: PathBuf,
+    pub config: PathBuf,
+    pub data: PathBuf,
+    pub state: PathBuf,
+    pub runtime: PathBuf,
+}
+
+impl Paths {
+    pub fn from_env() -> Result<Self> {
+        let base = directories::BaseDirs::new()
+            .ok_or_else(|| Error::new("cannot find your home directory").hint("set HOME"))?;
+        let runtime = match base.runtime_dir().filter(|dir| dir.is_dir()) {
+            Some(dir) => dir.join("litterbox"),
+            None => runtime_without_session()?,
+        };
+        Ok(Self {
+            user_home: base.home_dir().to_owned(),
+            config: base.config_dir().join("litterbox"),
+            data: base.data_dir().join("litterbox"),
+            state: base.state_dir().unwrap_or(base.data_dir()).join("litterbox"),
+            runtime,
+        })
+    }
+
+    /// All directories beneath one, for tests.
+    #[cfg(test)]
+    pub fn beneath(root: &Path) -> Self {
+        Self {
+            user_home: root.to_owned(),
+            config: root.join("config"),
+            data: root.join("data"),
+            state: root.join("state"),
+            runtime: root.join("runtime"),
+        }
+    }
+
+    pub fn definitions(&self) -> PathBuf {
+        self.config.join("boxes")
+    }
+
+    pub fn definition(&self, name: &BoxName) -> PathBuf {
+        self.definitions().join(format!("{name}.yaml"))
+    }
+
+    /// The box writes here: never follow a link beneath it.
+    pub fn home(&self, name: &BoxName) -> PathBuf {
+        self.data.join("homes").join(name.as_str())
+    }
+
+    /// What the host records about one box, such as its attached keys. Deleted with the box.
+    pub fn records(&self, name: &BoxName) -> PathBuf {
+        self.data.join("boxes").join(name.as_str())
+    }
+
+    pub fn keys(&self) -> PathBuf {
+        self.data.join("keys")
+    }
+
+    pub fn log(&self, name: &BoxName) -> PathBuf {
+        self.state.join("logs").join(format!("{name}.jsonl"))
+    }
+
+    pub fn box_runtime(&self, name: &BoxName) -> PathBuf {
+        self.runtime.join("boxes").join(name.as_str())
+    }
+
+    /// The directory that the box sees, read-only, at `/run/litterbox`.
+    pub fn shared(&self, name: &BoxName) -> PathBuf {
+        self.box_runtime(name).join("shared")
+    }
+
+    pub fn control_socket(&self, name: &BoxName) -> PathBuf {
+        self.box_runtime(name).join("control.sock")
+    }
+
+    pub fn keeper_socket(&self) -> PathBuf {
+        self.runtime.join("keeper.sock")
+    }
+
+    /// Resolves a leading `~`.
+    pub fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.user_home.join(rest))
+    }
+}
+
+/// cron, `su` and some ssh logins have no XDG_RUNTIME_DIR, yet must find the same sockets.
+fn runtime_without_session() -> Result<PathBuf> {
+    let uid = rustix::process::getuid().as_raw();
+    let usual = PathBuf::from(format!("/run/user/{uid}"));
+    if usual.is_dir() {
+        return Ok(usual.join("litterbox"));
+    }
+    let fallback = PathBuf::from(format!("/tmp/litterbox-{uid}"));
+    file::create_private_dir(&fallback)?;
+    let found = fallback.symlink_metadata().context(fallback.display())?;
+    if !found.is_dir() || found.uid() != uid || found.mode() & 0o077 != 0 {
+        return Err(Error::new(format!("{} is not a private directory of yours", fallback.display()))
+            .hint("set XDG_RUNTIME_DIR to one that is"));
+    }
+    Ok(fallback)
+}

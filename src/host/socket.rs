@@ -1,0 +1,58 @@
+//! Unix sockets at paths of any length; the kernel's own limit is 107 bytes.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+use crate::error::{Context, Result};
+use crate::host::file;
+
+const MAX_ADDRESS_BYTES: usize = 107;
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) if path.as_os_str().len() > MAX_ADDRESS_BYTES => {
+            let dir = File::open(parent)?;
+            call(&Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name))
+        }
+        _ => call(path),
+    }
+}
+
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    by_short_path(path, |path| UnixStream::connect(path))
+}
+
+pub fn connect_async(path: &Path) -> io::Result<tokio::net::UnixStream> {
+    let stream = connect(path)?;
+    stream.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(stream)
+}
+
+/// Replaces any old socket at `path`. The new one appears only once it is listening.
+pub fn listen(path: &Path, mode: u32) -> Result<tokio::net::UnixListener> {
+    let temporary = file::temporary_beside(path);
+    let listen = || {
+        let listener = by_short_path(&temporary, |path| UnixListener::bind(path))?;
+        fs::set_permissions(&temporary, Permissions::from_mode(mode))?;
+        fs::rename(&temporary, path)?;
+        listener.set_nonblocking(true)?;
+        tokio::net::UnixListener::from_std(listener)
+    };
+    listen().context(format_args!("cannot listen on {}", path.display()))
+}
+
+/// The next connection. Running out of descriptors passes, so it must not end a server.
+pub async fn accept(listener: &tokio::net::UnixListener) -> tokio::net::UnixStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Records that we write and read back: JSON objects that carry their format's version.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::error::{Context, Error, Result};
+use crate::host::file::{self, Lock};
+
+const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// A struct stored in a file of its own. A missing file reads as the default.
+pub trait Record: Serialize + DeserializeOwned + Default {
+    const VERSION: u32;
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    version: u32,
+    #[serde(flatten)]
+    record: &'a T,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: u32,
+}
+
+pub fn load<T: Record>(path: &Path) -> Result<T> {
+    let Some(text) = file::read_text(path, MAX_RECORD_BYTES)? else { return Ok(T::default()) };
+    let damaged = |cause: serde_json::Error| {
+        Error::new(format!("{} is damaged: {cause}", path.display())).hint("repair or remove that file")
+    };
+    let Version { version } = serde_json::from_str(&text).map_err(damaged)?;
+    if version != T::VERSION {
+        return Err(Error::new(format!(
+            "{} has format version {version}, which this Litterbox cannot read",
+            path.display()
+        ))
+        .hint("upgrade Litterbox"));
+    }
+    serde_json::from_str(&text).map_err(damaged)
+}
+
+pub fn save<T: Record>(path: &Path, record: &T) -> Result<()> {
+    let mut json = serde_json::to_vec_pretty(&Versioned { version: T::VERSION, record })
+        .context(format_args!("cannot write {}", path.display()))?;
+    json.push(b'\n');
+    file::write_atomic(path, &json, file::PRIVATE)
+}
+
+/// Loads, changes and saves under a lock, so that no concurrent change is lost.
+pub fn update<T: Record, R>(path: &Path, change: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
+    let _lock = Lock::exclusive(&path.with_extension("lock"))?;
+    let mut record = load(path)?;
+    let result = change(&mut record)?;
+    save(path, &record)?;
+    Ok(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Default, Serialize, Deserialize)]
+    struct Counter {
+        count: u32,
+    }
+
+    impl Record for Counter {
+        const VERSION: u32 = 1;
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("counter.json");
+        save(&path, &Counter { count: 3 }).unwrap();
+        assert_eq!(load::<Counter>(&path).unwrap().count, 3);
+        std::fs::write(&path, r#"{"version":2}"#).unwrap();
+        let error = update(&path, |_: &mut Counter| Ok(())).unwrap_err();
+        assert!(error.cause.contains("format version 2"));
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), r#"{"version":2}"#);
+    }
+}

@@ -1,0 +1,92 @@
+//! Names that are safe in a path, a container name, a host name and a prompt.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+pub const MAX_NAME_LEN: usize = 48;
+
+fn validate(what: &str, name: &str) -> Result<()> {
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if starts_well && plain && name.len() <= MAX_NAME_LEN && !name.contains("..") {
+        return Ok(());
+    }
+    let shown = crate::text::line(name, 2 * MAX_NAME_LEN);
+    Err(Error::new(format!("'{shown}' is not a valid {what} name")).hint(format!(
+        "use up to {MAX_NAME_LEN} letters, digits, '-', '_' and single dots, starting with a letter or digit"
+    )))
+}
+
+macro_rules! name_type {
+    ($name:ident, $what:literal) => {
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Error;
+            fn try_from(name: String) -> Result<Self> {
+                validate($what, &name).map(|()| Self(name))
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+            fn from_str(name: &str) -> Result<Self> {
+                name.to_owned().try_into()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name_type!(BoxName, "box");
+name_type!(KeyName, "key");
+
+/// The candidate that `wanted` is most likely a typo of.
+pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let wanted = crate::text::line(wanted, 2 * MAX_NAME_LEN).to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::damerau_levenshtein(&wanted, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plain_names_are_valid() {
+        for good in ["a", "my-proj_2.0", "Work"] {
+            assert_eq!(good.parse::<BoxName>().unwrap().as_str(), good);
+        }
+        for bad in ["", "../x", "a b", "-a", ".a", "a/b", "a..b", "é", "a\n", &"a".repeat(49)] {
+            assert!(bad.parse::<BoxName>().is_err(), "{bad:?}");
+            assert!(serde_json::from_value::<KeyName>(bad.into()).is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn nearest_finds_typos_only() {
+        assert_eq!(nearest("sduo", ["image", "sudo"]), Some("sudo"));
+        assert_eq!(nearest("zebra", ["image", "sudo"]), None);
+    }
+}

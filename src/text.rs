@@ -1,0 +1,71 @@
+//! Makes untrusted text safe to show, and saved files easy to read.
+
+/// Characters that move the cursor, reorder text or hide in it.
+pub fn is_deceptive(c: char) -> bool {
+    c.is_control()
+        || matches!(c,
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}'
+            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
+            | '\u{3164}' | '\u{feff}' | '\u{ffa0}' | '\u{fff9}'..='\u{fffb}'
+            | '\u{e0000}'..='\u{e007f}')
+}
+
+/// One line of at most `max_chars` characters of `text`, with deceptive ones spelled out.
+pub fn line(text: &str, max_chars: usize) -> String {
+    let mut shown = String::new();
+    for (index, c) in text.chars().enumerate() {
+        if index == max_chars {
+            shown.push('…');
+            break;
+        } else if is_deceptive(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// A text file as editors really save it: without its byte-order mark, with plain line ends.
+pub fn normalize(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and normalizes it.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let from_pair = match bytes {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return str::from_utf8(bytes).ok().map(normalize),
+    };
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    let units: Vec<u16> = pairs.iter().copied().map(from_pair).collect();
+    String::from_utf16(&units).ok().map(|text| normalize(&text))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// `word` as one word of a POSIX shell.
+pub fn shell_quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_spells_out_control_and_direction_characters() {
+        assert_eq!(line("a\nb\x1b[2J\u{202e}é", 80), r"a\nb\u{1b}[2J\u{202e}é");
+        assert_eq!(line("abcdef", 3), "abc…");
+    }
+
+    #[test]
+    fn saved_variants_decode_alike() {
+        assert_eq!(decode(b"\xef\xbb\xbfa\r\nb").unwrap(), "a\nb");
+        assert_eq!(decode(b"\xff\xfea\0\r\0\n\0b\0").unwrap(), "a\nb");
+        assert_eq!(decode(b"\xc3"), None);
+    }
+}
