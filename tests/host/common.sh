@@ -1,0 +1,67 @@
+# What the parts of the test host share.
+# shellcheck shell=bash disable=SC2034
+
+ACCOUNT=litterbox-test
+ACCOUNT_HOME=/home/$ACCOUNT
+# Images and Podman 5, for all checkouts.
+CACHE=/var/cache/litterbox-test
+# One home for each checkout and engine.
+STATE=/var/lib/litterbox-test
+# These exist only inside a test host.
+INSIDE=/run/test-host
+TOOLS=$INSIDE/bin
+
+say() {
+    printf 'test host: %s\n' "$*" >&2
+}
+
+fail() {
+    say "$@"
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        sudo --preserve-env=RUST_TEST_THREADS,RUST_BACKTRACE,http_proxy,https_proxy "$@"
+    fi
+}
+
+digest() {
+    sha256sum | cut -c 1-12
+}
+
+# Each tarball is named after its recipe, so a changed recipe makes a new one.
+base_tarball() {
+    echo "$CACHE/base-$({ grep '^ARG PACKAGES=' images/base.Containerfile && cat images/bootstrap.sh; } | digest).tar"
+}
+
+busybox_tarball() {
+    echo "$CACHE/busybox-$(digest <tests/host/busybox.sh).tar"
+}
+
+# Installs those of the named Debian packages that are missing. Needs root.
+install_packages() {
+    local package missing=()
+    command -v apt-get >/dev/null || fail "the tests need Debian or a system derived from it"
+    for package; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    say "installing ${missing[*]}"
+    apt-get update -qq || say "some package lists could not be updated; trying those at hand"
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        -o DPkg::Lock::Timeout=300 "${missing[@]}" >/dev/null
+
+    # Tests start their own servers. Leave none listening on the machine.
+    [[ -d /run/systemd/system ]] || return 0
+    for package in "${missing[@]}"; do
+        case $package in
+        openssh-server) systemctl disable --now ssh.service ssh.socket ;;
+        docker-registry) systemctl disable --now docker-registry.service ;;
+        esac
+    done
+}

@@ -1,0 +1,56 @@
+# The test host's network: one link, to a namespace that plays all other hosts
+# and leads nowhere. tests/e2e/support/peer.rs has the same addresses.
+# shellcheck shell=bash
+
+GATEWAY=203.0.113.1
+OWN_ADDRESS=203.0.113.2
+PRIVATE_ADDRESS=192.168.77.10
+
+peer_names() {
+    echo "203.0.113.10 git.example.test"
+    echo "203.0.113.11 www.example.test"
+    echo "$PRIVATE_ADDRESS private.example.test"
+    for number in {20..250}; do
+        echo "203.0.113.$number host$number.example.test"
+    done
+}
+
+# Hides a file of the machine behind standard input.
+replace_file() {
+    local target copy=$INSIDE/${1##*/}
+    cat >"$copy"
+    # On many machines resolv.conf is a link into /run, which is empty here.
+    target=$(readlink -m "$1")
+    [[ -e $target ]] || install -D /dev/null "$target"
+    mount --bind "$copy" "$target"
+}
+
+start_network() {
+    # The account owns the peer's namespaces, so `in-peer` needs no privilege.
+    local peer
+    read -r peer < <(as_account unshare --map-current-user --net sh -c 'echo $$; exec sleep infinity')
+    local in_peer=(nsenter --target "$peer" --net)
+
+    ip -batch - <<END
+link set lo up
+link add eth0 type veth peer name eth0 netns $peer
+address add $OWN_ADDRESS/24 dev eth0
+link set eth0 up
+route add default via $GATEWAY
+END
+    peer_names >"$INSIDE/peer-names"
+    {
+        echo "link set lo up"
+        echo "link set eth0 up"
+        echo "address add $GATEWAY/24 dev eth0"
+        awk '{ print "address add " $1 "/32 dev eth0" }' "$INSIDE/peer-names"
+    } | "${in_peer[@]}" ip -batch -
+    "${in_peer[@]}" sysctl --quiet net.ipv4.ip_unprivileged_port_start=0 net.ipv4.ip_forward=0
+
+    "${in_peer[@]}" dnsmasq --conf-file=/dev/null --pid-file= --no-resolv --no-hosts --local=/#/ \
+        --addn-hosts="$INSIDE/peer-names" --listen-address="$GATEWAY" --bind-interfaces
+    replace_file /etc/resolv.conf <<<"nameserver $GATEWAY"
+    replace_file /etc/hosts <<<"127.0.0.1 localhost $HOSTNAME"
+
+    add_tool in-peer <<<"exec nsenter --target $peer --user --net --preserve-credentials -- \"\$@\""
+}

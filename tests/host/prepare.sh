@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Makes the lasting changes to the machine: packages, an account and the cache.
+# Runs as root, from the checkout.
+#
+# Usage: tests/host/prepare.sh system|podman5 [MICROMAMBA]
+set -euo pipefail
+# shellcheck source=tests/host/common.sh
+source tests/host/common.sh
+engine=$1
+micromamba=${2:-}
+
+umask 022
+mkdir -p "$CACHE" "$STATE"
+exec 9>"$CACHE/lock"
+flock 9
+
+mapfile -t packages < <(grep -v '^#' tests/host/packages.txt | xargs -n 1)
+install_packages "${packages[@]}"
+
+if ! id "$ACCOUNT" &>/dev/null; then
+    say "creating the unprivileged account $ACCOUNT"
+    # A uid as large as a company directory's shows that nothing depends on 1000.
+    useradd --create-home --home-dir "$ACCOUNT_HOME" --shell /bin/bash --password '*' \
+        --no-log-init --key UID_MIN=700000000 --key UID_MAX=700001000 "$ACCOUNT"
+fi
+
+if [[ ! -f $(base_tarball) ]]; then
+    say "bootstrapping the base image, once"
+    images/bootstrap.sh "$(base_tarball)" >"$CACHE/bootstrap.log" 2>&1 ||
+        fail "$(tail "$CACHE/bootstrap.log")"
+fi
+[[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
+
+if [[ $engine == podman5 && ! -x $CACHE/podman5/bin/podman ]]; then
+    [[ $micromamba ]] || fail "--podman5 needs micromamba on PATH"
+    say "installing Podman 5 from conda-forge in $CACHE/podman5"
+    "$micromamba" create --quiet --yes --root-prefix "$CACHE/mamba" --prefix "$CACHE/podman5" \
+        --channel conda-forge 'podman=5' crun passt
+fi

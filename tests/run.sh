@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Builds Litterbox and runs its tests on real rootless Podman, in a test host
+# that reaches nothing else. See docs/testing.md.
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
+       tests/run.sh [--podman5] --shell [CMD...]  a shell or CMD in the test host
+       tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
+END
+}
+
+cd "$(dirname "$0")/.."
+# shellcheck source=tests/host/common.sh
+source tests/host/common.sh
+
+engine=system
+mode=tests
+while (($#)) && [[ $mode == tests ]]; do
+    case $1 in
+    --podman5) engine=podman5 ;;
+    --shell) mode=shell ;;
+    --bench) mode=bench ;;
+    -h | --help) usage && exit ;;
+    *) break ;;
+    esac
+    shift
+done
+
+# Prints the path of each program that `cargo ARGS` builds and the jq condition accepts.
+built() {
+    local condition=$1
+    shift
+    cargo "$@" --locked --message-format=json-render-diagnostics |
+        jq --raw-output "select(.executable and ($condition)) | .executable"
+}
+
+as_root tests/host/prepare.sh "$engine" "$(command -v micromamba || true)"
+
+case $mode in
+tests)
+    programs=$(built '.profile.test or .target.name == "litterbox"' test --no-run)
+    command=("$TOOLS/all-tests" "$@")
+    ;;
+shell)
+    programs=$(built true build)
+    command=("${@:-bash}")
+    ;;
+bench)
+    programs=$(built true build --release --bin litterbox --example benchmark)
+    command=(benchmark "$@")
+    ;;
+esac
+
+as_root unshare --mount --net --pid --fork --kill-child --mount-proc \
+    tests/host/start.sh "$engine" "$programs" "${command[@]}"
