@@ -1,0 +1,42 @@
+//! What the end-to-end tests share.
+
+pub mod peer;
+mod process;
+mod terminal;
+mod world;
+
+use std::time::{Duration, Instant};
+
+pub use process::{Outcome, Run, Running, is_alive, send_signal};
+pub use terminal::Terminal;
+pub use world::{BASE_IMAGE, BUSYBOX_IMAGE, World};
+
+/// How long a test waits for anything. It only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` yields a value, or gives `None` when patience runs out.
+fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(2);
+    loop {
+        let value = probe();
+        if value.is_some() || Instant::now() > deadline {
+            return value;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    match poll(probe) {
+        Some(value) => value,
+        None => panic!("gave up waiting: {what}"),
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}

@@ -1,0 +1,176 @@
+//! One test's own user: a home, XDG directories and an environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Outcome, Run, send_signal};
+
+pub const BASE_IMAGE: &str = "localhost/litterbox-base";
+pub const BUSYBOX_IMAGE: &str = "localhost/busybox";
+
+/// Worlds share only Podman's store. Dropping one removes its boxes and processes.
+pub struct World {
+    home: TempDir,
+    runtime_dir: TempDir,
+    env: BTreeMap<OsString, OsString>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        assert!(std::env::var_os("LITTERBOX_TEST_HOST").is_some(), "this test needs the test host: tests/run.sh");
+        let private_dir_in = |parent: PathBuf| {
+            let mode = fs::Permissions::from_mode(0o700);
+            tempfile::Builder::new().prefix("w").permissions(mode).tempdir_in(parent).unwrap()
+        };
+        let mut world = Self {
+            home: private_dir_in(std::env::temp_dir()),
+            runtime_dir: private_dir_in(std::env::var_os("XDG_RUNTIME_DIR").unwrap().into()),
+            env: std::env::vars_os().collect(),
+        };
+        world.set_env("TERM", "xterm");
+        world.set_env("HOME", world.home().to_owned());
+        world.set_env("XDG_RUNTIME_DIR", world.runtime_dir().to_owned());
+        world.set_env("XDG_CONFIG_HOME", world.home().join(".config"));
+        world.set_env("XDG_DATA_HOME", world.home().join(".local/share"));
+        world.set_env("XDG_STATE_HOME", world.home().join(".local/state"));
+        // Unlike HOME, this survives the test host's `podman` wrapper.
+        world.set_env("LITTERBOX_TEST_WORLD", world.home().to_owned());
+        world
+    }
+
+    /// A world with one running box, made from the base template.
+    pub fn with_box(name: &str) -> Self {
+        let world = Self::new();
+        world.run(&["enter", name, "--create", "--", "true"]).ok();
+        world
+    }
+
+    /// A world with one running busybox box, which is the quickest to make.
+    pub fn with_small_box(name: &str) -> Self {
+        let world = Self::new();
+        world.define(name, &format!("image: {BUSYBOX_IMAGE}"));
+        world.sh(name, "true").ok();
+        world
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn runtime_dir(&self) -> &Path {
+        self.runtime_dir.path()
+    }
+
+    /// Sets a variable for all later commands.
+    pub fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    /// Writes a file beneath the home, making its directories.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.home().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// Writes a definition: the version line, then `yaml`.
+    pub fn define(&self, name: &str, yaml: &str) -> PathBuf {
+        self.write(format!(".config/litterbox/boxes/{name}.yaml"), format!("version: 1\n{yaml}\n"))
+    }
+
+    /// Any program, on the host, in this world's home and environment.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.env).current_dir(self.home());
+        command
+    }
+
+    pub fn litterbox(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command("litterbox");
+        command.args(arguments);
+        command
+    }
+
+    /// Runs `litterbox` to its end, with no input.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Outcome {
+        self.litterbox(arguments).run()
+    }
+
+    /// A shell script in a box.
+    pub fn script(&self, name: &str, script: &str) -> Command {
+        self.litterbox(&["enter", name, "--", "sh", "-c", script])
+    }
+
+    /// Runs a shell script in a box.
+    #[track_caller]
+    pub fn sh(&self, name: &str, script: &str) -> Outcome {
+        self.script(name, script).run()
+    }
+
+    /// Runs a shell script on the host.
+    #[track_caller]
+    pub fn host_sh(&self, script: &str) -> Outcome {
+        self.command("sh").args(["-c", script]).run()
+    }
+
+    #[track_caller]
+    pub fn show(&self, name: &str) -> Value {
+        self.run(&["show", name, "--json"]).json()
+    }
+
+    #[track_caller]
+    pub fn supervisor_pid(&self, name: &str) -> u32 {
+        let pid = self.show(name)["supervisor_pid"].as_u64();
+        pid.expect("the box has a supervisor").try_into().unwrap()
+    }
+
+    /// The live processes that descend from this world's commands. One that hides
+    /// its environment from /proc is missed, and ends with the test host.
+    pub fn processes(&self) -> Vec<u32> {
+        let marker = [b"LITTERBOX_TEST_WORLD=", self.home().as_os_str().as_bytes()].concat();
+        let entries = fs::read_dir("/proc").unwrap();
+        entries
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .filter(|pid: &u32| {
+                fs::read(format!("/proc/{pid}/environ"))
+                    .is_ok_and(|env| env.split(|byte| *byte == 0).any(|entry| entry == marker))
+            })
+            .collect()
+    }
+
+    /// Finds containers by their mounts, which works whatever state a test left.
+    fn remove_containers(&self) {
+        const SCRIPT: &str = r#"
+            podman ps --all --quiet |
+                xargs -r podman container inspect --format '{{.ID}} {{range .Mounts}}{{.Source}} {{end}}' |
+                grep -F "$HOME/" | cut -d ' ' -f 1 | xargs -r podman rm --force --time 0"#;
+        let _ = self.command("sh").args(["-c", SCRIPT]).output();
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let logs = self.command("sh").args(["-c", "find .local/state -type f -exec tail -v -n 20 {} +"]).output();
+            eprintln!("{}", String::from_utf8_lossy(&logs.map(|logs| logs.stdout).unwrap_or_default()));
+        }
+        self.remove_containers();
+        for pid in self.processes() {
+            // Not KILL: Podman's service must leave the shared store in order.
+            send_signal(pid, Signal::TERM);
+        }
+        // Files made under sudo belong to a subordinate uid.
+        let _ = self.command("podman").args(["unshare", "rm", "-rf"]).arg(self.home()).output();
+    }
+}
