@@ -3,6 +3,7 @@
 pub mod peer;
 mod process;
 mod terminal;
+pub mod web;
 mod world;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,37 @@
+//! A web server with one page, for tests of what can be reached.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
+
+use super::peer::{self, Host};
+use super::{Run, Running, World};
+
+pub const PAGE: &str = "served by the test";
+
+/// Ends on drop.
+pub struct WebServer {
+    pub port: u16,
+    _process: Running,
+}
+
+impl WebServer {
+    pub fn on_loopback(world: &World) -> Self {
+        Self::start(world, world.command("busybox"), Ipv4Addr::LOCALHOST, free_loopback_port())
+    }
+
+    pub fn on_peer(world: &World, host: &Host) -> Self {
+        Self::start(world, peer::command(world, "busybox"), host.address, 80)
+    }
+
+    fn start(world: &World, mut busybox: Command, address: Ipv4Addr, port: u16) -> Self {
+        let page = world.write("www/index.html", PAGE);
+        busybox.args(["httpd", "-f", "-p", &format!("{address}:{port}"), "-h"]).arg(page.parent().unwrap());
+        let process = busybox.start();
+        peer::wait_for_port(address, port);
+        Self { port, _process: process }
+    }
+}
+
+pub fn free_loopback_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
+}
