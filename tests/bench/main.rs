@@ -1,0 +1,30 @@
+//! The benchmark: `tests/run.sh --bench [ROW...]`. It reports, and passes no judgement.
+//! Each figure stands beside its peers', measured in the same run.
+
+mod entering;
+mod measure;
+
+use measure::Figure;
+
+/// A new row is a function and a line here.
+const ROWS: &[(&str, Row)] = &[("enter", entering::warm), ("start", entering::cold), ("memory", entering::idle_memory)];
+
+type Row = fn() -> Vec<Figure>;
+
+fn main() {
+    assert!(std::env::var_os("LITTERBOX_TEST_HOST").is_some(), "run this through tests/run.sh --bench");
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<&str> = ROWS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no row {unknown}; the rows are {}", names.join(", "));
+        std::process::exit(2);
+    }
+
+    println!("{}\n", measure::machine());
+    println!("| what | result | note |\n| --- | --- | --- |");
+    for (_, row) in ROWS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wish| wish == name)) {
+        for Figure { what, result, note } in row() {
+            println!("| {what} | {result} | {note} |");
+        }
+    }
+}
