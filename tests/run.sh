@@ -44,7 +44,8 @@ tests)
     command=("$TOOLS/all-tests" "$@")
     ;;
 shell)
-    programs=$(built true build)
+    # With the example come the tests' features, so nothing is compiled twice.
+    programs=$(built true build --bins --examples)
     command=("${@:-bash}")
     ;;
 bench)
