@@ -52,7 +52,7 @@ as_owner() {
     else
         # A box's network needs this device. The machine's own node stays as it is.
         as_root unshare --mount sh -c 'mount -t tmpfs -o mode=755,X-mount.mkdir tmpfs /dev/net &&
-            mknod -m 666 /dev/net/tun c 10 200 && exec "$@"' sh "${command[@]}"
+            mknod -m 666 /dev/net/tun c 10 200 && mount --make-rshared / && exec "$@"' sh "${command[@]}"
     fi
 }
 
@@ -224,9 +224,11 @@ manager=$(package_manager)
     ensure_base_image
 } </dev/null >&2
 
-if ((EUID == 0)) || [[ ! -w /dev/net/tun ]]; then
+if ((EUID == 0)); then
     say "entering the box $BOX; run this script again to return to it"
     say "for other commands: runuser -u $account -- env XDG_RUNTIME_DIR=$XDG_RUNTIME_DIR $prefix/bin/litterbox --help"
+elif [[ ! -w /dev/net/tun ]]; then
+    say "entering the box $BOX; only root may use /dev/net/tun here, so run this script again to return to it"
 else
     say "entering the box $BOX; next time, run: litterbox enter $BOX"
 fi
