@@ -1,7 +1,15 @@
 //! The command line: one file per command, and the only code that prints.
 
+mod approve;
+mod deny;
+mod grants;
+mod keeper;
+pub mod keys;
 pub mod output;
+mod passphrase;
+mod pending;
 pub mod question;
+mod revoke;
 
 use std::process::ExitCode;
 
@@ -19,11 +27,34 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Make SSH keys, and attach them to boxes
+    Keys(keys::Args),
+    /// List the requests that wait for your answer
+    Pending(pending::Args),
+    /// Allow a waiting request
+    Approve(approve::Args),
+    /// Deny waiting requests
+    Deny(deny::Args),
+    /// List what is allowed for a while without asking
+    Grants(grants::Args),
+    /// End grants early
+    Revoke(revoke::Args),
+    #[command(hide = true)]
+    Keeper,
+}
 
 impl Command {
-    fn run(self, _paths: &Paths) -> Result<()> {
-        match self {}
+    fn run(self, paths: &Paths) -> Result<()> {
+        match self {
+            Self::Keys(args) => keys::run(paths, args),
+            Self::Pending(args) => pending::run(paths, args),
+            Self::Approve(args) => approve::run(paths, args),
+            Self::Deny(args) => deny::run(paths, args),
+            Self::Grants(args) => grants::run(paths, args),
+            Self::Revoke(args) => revoke::run(paths, args),
+            Self::Keeper => keeper::run(paths),
+        }
     }
 }
 

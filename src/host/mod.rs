@@ -5,6 +5,7 @@ pub mod desktop;
 pub mod file;
 pub mod log;
 pub mod paths;
+pub mod settings;
 pub mod socket;
 pub mod store;
 pub mod terminal;

@@ -60,7 +60,11 @@ impl Paths {
 
     /// What the host records about one box, such as its attached keys. Deleted with the box.
     pub fn records(&self, name: &BoxName) -> PathBuf {
-        self.data.join("boxes").join(name.as_str())
+        self.all_records().join(name.as_str())
+    }
+
+    pub fn all_records(&self) -> PathBuf {
+        self.data.join("boxes")
     }
 
     pub fn keys(&self) -> PathBuf {

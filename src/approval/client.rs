@@ -1,0 +1,157 @@
+//! Calls to the keeper. Only a gate's request starts it: without one, nothing waits and nothing is granted.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::protocol::{Call, MAX_MESSAGE_BYTES, Question, Reply, Selection, Status, VERSION, Verdict};
+use super::{Answer, RequestId};
+use crate::error::{Context, Error, Result};
+use crate::host::paths::Paths;
+use crate::host::{daemon, socket};
+use crate::keys::Passphrase;
+use crate::wire;
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+const START_ATTEMPTS: u32 = 50;
+const PAUSE_BETWEEN_STARTS: Duration = Duration::from_millis(100);
+const UNREACHABLE: &str = "cannot reach the keeper";
+
+/// Whether a keeper of our version greeted. One that is just exiting counts as absent.
+fn greeted(greeting: io::Result<u32>) -> Result<bool> {
+    use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    match greeting {
+        Ok(VERSION) => Ok(true),
+        Ok(_) => Err(Error::new("the running keeper belongs to another version of Litterbox")
+            .hint("stop your boxes and end the `litterbox keeper` process")),
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | UnexpectedEof) => {
+            Ok(false)
+        }
+        Err(error) => Err(error).context(UNREACHABLE),
+    }
+}
+
+fn unexpected(reply: Reply) -> Error {
+    match reply {
+        Reply::Failed(error) => error,
+        _ => Error::new("the keeper's reply does not fit the question"),
+    }
+}
+
+/// `None` if no keeper is running.
+fn call(paths: &Paths, call: &Call) -> Result<Option<Reply>> {
+    let stream = match socket::connect(&paths.keeper_socket()) {
+        Ok(stream) => stream,
+        Err(error) => return greeted(Err(error)).map(|_| None),
+    };
+    stream.set_read_timeout(Some(REPLY_TIMEOUT)).context(UNREACHABLE)?;
+    if !greeted(wire::read(&stream, MAX_MESSAGE_BYTES))? {
+        return Ok(None);
+    }
+    wire::write(&stream, call).and_then(|()| wire::read(&stream, MAX_MESSAGE_BYTES)).map(Some).context(UNREACHABLE)
+}
+
+pub fn status(paths: &Paths) -> Result<Status> {
+    match call(paths, &Call::Status)? {
+        None => Ok(Status::default()),
+        Some(Reply::Status(status)) => Ok(status),
+        Some(other) => Err(unexpected(other)),
+    }
+}
+
+/// Returns false, and leaves the request waiting, if the passphrase was wrong.
+pub fn answer(paths: &Paths, id: RequestId, answer: Answer, passphrase: Option<Passphrase>) -> Result<bool> {
+    match call(paths, &Call::Answer { id, answer, passphrase })? {
+        None => Err(super::queue::not_waiting(id)),
+        Some(Reply::Done) => Ok(true),
+        Some(Reply::WrongPassphrase) => Ok(false),
+        Some(other) => Err(unexpected(other)),
+    }
+}
+
+/// Returns how many grants ended.
+pub fn revoke(paths: &Paths, selection: Selection, id: Option<RequestId>) -> Result<usize> {
+    count_ended(call(paths, &Call::Revoke { selection, id })?)
+}
+
+/// Returns how many requests were denied.
+pub fn deny_all(paths: &Paths, selection: Selection) -> Result<usize> {
+    count_ended(call(paths, &Call::DenyAll(selection))?)
+}
+
+fn count_ended(reply: Option<Reply>) -> Result<usize> {
+    match reply {
+        None => Ok(0),
+        Some(Reply::Ended(count)) => Ok(count),
+        Some(other) => Err(unexpected(other)),
+    }
+}
+
+pub fn forget(paths: &Paths, selection: Selection) -> Result<()> {
+    match call(paths, &Call::Forget(selection))? {
+        None | Some(Reply::Done) => Ok(()),
+        Some(other) => Err(unexpected(other)),
+    }
+}
+
+/// A supervisor's line to the keeper. From its first request on, the keeper stays for as long as this is kept.
+pub struct Client {
+    paths: Paths,
+    hold: Mutex<Option<UnixStream>>,
+}
+
+impl Client {
+    pub fn new(paths: Paths) -> Self {
+        Self { paths, hold: Mutex::default() }
+    }
+
+    async fn connect(&self) -> Result<Option<UnixStream>> {
+        let mut stream = match socket::connect_async(&self.paths.keeper_socket()) {
+            Ok(stream) => stream,
+            Err(error) => return greeted(Err(error)).map(|_| None),
+        };
+        let greeting = timeout(REPLY_TIMEOUT, wire::read_async(&mut stream, MAX_MESSAGE_BYTES)).await;
+        Ok(greeted(greeting.context(UNREACHABLE)?)?.then_some(stream))
+    }
+
+    async fn connect_or_start(&self) -> Result<UnixStream> {
+        for attempt in 0..START_ATTEMPTS {
+            if let Some(stream) = self.connect().await? {
+                return Ok(stream);
+            }
+            if attempt > 0 {
+                sleep(PAUSE_BETWEEN_STARTS).await;
+            }
+            tokio::task::spawn_blocking(|| daemon::start("keeper", ["keeper"])).await.context(UNREACHABLE)??;
+        }
+        Err(Error::new(UNREACHABLE).hint("end the `litterbox keeper` process, and try again"))
+    }
+
+    async fn connect_and_hold(&self) -> Result<UnixStream> {
+        let mut hold = self.hold.lock().await;
+        let stream = self.connect_or_start().await?;
+        let is_open = |held: &UnixStream| held.try_read(&mut [0]).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
+        if !hold.as_ref().is_some_and(is_open) {
+            let mut held = self.connect_or_start().await?;
+            wire::write_async(&mut held, &Call::Hold).await.context(UNREACHABLE)?;
+            *hold = Some(held);
+        }
+        Ok(stream)
+    }
+
+    /// Waits for the verdict. Dropping the future withdraws the request.
+    pub async fn ask(&self, question: Question, tell_user: impl Fn(String)) -> Result<Verdict> {
+        let mut stream = self.connect_and_hold().await?;
+        wire::write_async(&mut stream, &Call::Ask(question)).await.context(UNREACHABLE)?;
+        loop {
+            match wire::read_async(&mut stream, MAX_MESSAGE_BYTES).await.context("the keeper gave no answer")? {
+                Reply::Notice(line) => tell_user(line),
+                Reply::Verdict(verdict) => return Ok(verdict),
+                other => return Err(unexpected(other)),
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Desktop notifications, over D-Bus.
+//!
+//! Any program on the session bus can send a signal, so only the server's own count.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde::Serialize;
+use zbus::message::Type;
+use zbus::{Connection, DynamicType, MatchRule, Message, MessageStream, Variant};
+
+use crate::error::{Context, Error, Result};
+use crate::host::desktop::Desktop;
+use crate::text;
+
+const INTERFACE: &str = "org.freedesktop.Notifications";
+const PATH: &str = "/org/freedesktop/Notifications";
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const FAILED: &str = "cannot reach the notification server";
+/// These advertise actions, but offer them only through a menu or a command.
+const SERVERS_WITHOUT_BUTTONS: [&str; 3] = ["mako", "dunst", "fnott"];
+const MAX_SERVER_NAME_CHARS: usize = 64;
+
+const NORMAL_URGENCY: u8 = 1;
+/// Shown in do-not-disturb mode too.
+const CRITICAL_URGENCY: u8 = 2;
+const DEFAULT_EXPIRY: i32 = -1;
+const NO_EXPIRY: i32 = 0;
+const REPLACES_NONE: u32 = 0;
+const CLOSED_BY_EXPIRY: u32 = 1;
+
+#[derive(Clone)]
+pub struct Server {
+    bus: Connection,
+    /// Unlike the well-known name, this one can never pass to another program.
+    unique_name: String,
+    name: String,
+    capabilities: Vec<String>,
+}
+
+pub enum Event {
+    Action(String),
+    Dismissed,
+}
+
+/// A notification on the screen. Dropping it takes it down.
+pub struct Shown {
+    server: Server,
+    id: u32,
+    signals: MessageStream,
+}
+
+fn bus_address(desktop: &Desktop) -> Option<String> {
+    let usual = || {
+        let socket = directories::BaseDirs::new()?.runtime_dir()?.join("bus");
+        socket.exists().then(|| format!("unix:path={}", socket.display()))
+    };
+    desktop.get("DBUS_SESSION_BUS_ADDRESS").map(str::to_owned).or_else(usual)
+}
+
+async fn in_time<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T> {
+    tokio::time::timeout(CALL_TIMEOUT, call).await.context(FAILED)?.context(FAILED)
+}
+
+async fn call(bus: &Connection, to: &str, method: &str, body: &(impl Serialize + DynamicType)) -> Result<Message> {
+    in_time(bus.call_method(Some(to), PATH, Some(INTERFACE), method, body)).await
+}
+
+fn sender(message: &Message) -> Option<String> {
+    message.header().sender().map(ToString::to_string)
+}
+
+fn escape_markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+impl Server {
+    pub async fn connect(desktop: &Desktop) -> Result<Self> {
+        let address = bus_address(desktop).ok_or_else(|| Error::new("there is no session bus to notify on"))?;
+        let bus = in_time(zbus::connection::Builder::address(address.as_str()).build()).await?;
+        let reply = call(&bus, INTERFACE, "GetServerInformation", &()).await?;
+        let unique_name = sender(&reply).ok_or_else(|| Error::new(FAILED))?;
+        let (name, ..): (String, String, String, String) = reply.body().deserialize().context(FAILED)?;
+        let reply = call(&bus, &unique_name, "GetCapabilities", &()).await?;
+        let capabilities = reply.body().deserialize().context(FAILED)?;
+        Ok(Self { bus, unique_name, name: text::line(&name, MAX_SERVER_NAME_CHARS), capabilities })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|offered| offered == capability)
+    }
+
+    pub fn draws_buttons(&self) -> bool {
+        self.can("actions") && !SERVERS_WITHOUT_BUTTONS.contains(&self.name.to_lowercase().as_str())
+    }
+
+    async fn notify(&self, title: &str, body: &str, actions: Vec<&str>, urgency: u8, expiry: i32) -> Result<u32> {
+        let body = if self.can("body-markup") { escape_markup(body) } else { body.to_owned() };
+        let hints = HashMap::from([("urgency", Variant::from(urgency))]);
+        let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, expiry);
+        call(&self.bus, &self.unique_name, "Notify", &arguments).await?.body().deserialize().context(FAILED)
+    }
+
+    pub async fn inform(&self, title: &str, body: &str) -> Result<()> {
+        self.notify(title, body, Vec::new(), NORMAL_URGENCY, DEFAULT_EXPIRY).await.map(drop)
+    }
+
+    /// Shows a new notification with actions, each a key and a label.
+    pub async fn ask(&self, title: String, body: String, actions: Vec<[String; 2]>) -> Result<Shown> {
+        let server = self.clone();
+        // A task of its own: if the caller gives up halfway, the notification is still taken down.
+        let showing = tokio::spawn(async move {
+            let rule = MatchRule::builder().msg_type(Type::Signal).sender(server.unique_name.as_str());
+            let rule = rule.interface(INTERFACE).build().context(FAILED)?;
+            let signals = in_time(MessageStream::for_match_rule(rule, &server.bus, None)).await?;
+            let actions = actions.iter().flatten().map(String::as_str).filter(|_| server.can("actions")).collect();
+            let id = server.notify(&title, &body, actions, CRITICAL_URGENCY, NO_EXPIRY).await?;
+            Ok(Shown { server, id, signals })
+        });
+        showing.await.context(FAILED)?
+    }
+}
+
+impl Shown {
+    /// Fails if the notification went away without the user's doing.
+    pub async fn next_event(&mut self) -> Result<Event> {
+        while let Some(Ok(signal)) = self.signals.next().await {
+            if sender(&signal).as_ref() != Some(&self.server.unique_name) {
+                continue;
+            }
+            let (header, body) = (signal.header(), signal.body());
+            match header.member().map(|member| member.as_str()) {
+                Some("ActionInvoked") => match body.deserialize::<(u32, String)>() {
+                    Ok((id, key)) if id == self.id => return Ok(Event::Action(key)),
+                    _ => {}
+                },
+                Some("NotificationClosed") => match body.deserialize::<(u32, u32)>() {
+                    Ok((id, CLOSED_BY_EXPIRY)) if id == self.id => break,
+                    Ok((id, _)) if id == self.id => return Ok(Event::Dismissed),
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        Err(Error::new("the notification is gone"))
+    }
+}
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        let (Server { bus, unique_name, .. }, id) = (self.server.clone(), self.id);
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move { call(&bus, &unique_name, "CloseNotification", &id).await.is_ok() });
+        }
+    }
+}

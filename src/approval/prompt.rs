@@ -1,0 +1,172 @@
+//! One request on the desktop: a notification, and a dialog where that has no buttons.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::future::{FutureExt, select_ok};
+
+use super::notification::{Event, Server};
+use super::pinentry::{self, Button, Pinentry};
+use super::{Answer, Request, RequestId};
+use crate::error::Result;
+use crate::host::desktop::Desktop;
+
+/// An Allow this early was meant for whatever was there before.
+const MIN_READING_TIME: Duration = Duration::from_millis(500);
+const ALLOW_FOR_A_WHILE: Answer = Answer::AllowFor(Duration::from_secs(15 * 60));
+const MAX_DETAIL_LINES_SHOWN: usize = 8;
+
+pub struct Prompt<'a> {
+    pub id: RequestId,
+    pub request: &'a Request,
+    /// How many more of this box's requests wait behind it.
+    pub others: usize,
+}
+
+struct Choice {
+    answer: Answer,
+    /// The notification's action key, and the word to type in a dialog without buttons.
+    word: &'static str,
+    label: &'static str,
+}
+
+const ONCE: Choice = Choice { answer: Answer::AllowOnce, word: "once", label: "Allow once" };
+const A_WHILE: Choice = Choice { answer: ALLOW_FOR_A_WHILE, word: "15m", label: "Allow for 15 minutes" };
+const DENY: Choice = Choice { answer: Answer::Deny, word: "deny", label: "Deny" };
+const DENY_ALL: Choice = Choice { answer: Answer::DenyAll, word: "deny", label: "Deny all" };
+
+fn is_hasty(answer: Answer, shown_at: Instant) -> bool {
+    answer.allows() && shown_at.elapsed() < MIN_READING_TIME
+}
+
+impl Prompt<'_> {
+    /// The user's answer, or `None` if this desktop cannot ask. Dropping the future withdraws the prompt.
+    /// Calls `needs_terminal` when what is shown has nothing to press.
+    pub async fn show(&self, desktop: &Desktop, pinentry: Option<&Path>, needs_terminal: impl Fn()) -> Option<Answer> {
+        let server = Server::connect(desktop).await.ok();
+        let terminal = format!("Answer on the host: litterbox approve {}", self.id);
+        if let Some(server) = server.as_ref().filter(|server| server.draws_buttons())
+            && let Ok(answer) = self.by_notification(server, None).await
+        {
+            return Some(answer);
+        }
+        let dialog = Pinentry::find(desktop, pinentry).await;
+        let how_to_answer = if dialog.is_some() { "Answer in the dialog." } else { &terminal };
+        let mut ways = Vec::new();
+        ways.extend(server.as_ref().map(|server| self.by_notification(server, Some(how_to_answer)).left_future()));
+        match dialog {
+            Some(dialog) => {
+                let asking = self.by_dialog(dialog).inspect(|answer| {
+                    if answer.is_err() {
+                        needs_terminal();
+                    }
+                });
+                ways.push(asking.right_future());
+            }
+            None => needs_terminal(),
+        }
+        if ways.is_empty() {
+            return None;
+        }
+        select_ok(ways.into_iter().map(Box::pin)).await.ok().map(|(answer, _)| answer)
+    }
+
+    fn refusal(&self) -> Choice {
+        if self.others > 0 { DENY_ALL } else { DENY }
+    }
+
+    /// Never more than three, which is all that GNOME draws; never an Allow alone.
+    fn choices(&self) -> Vec<Choice> {
+        let a_while = self.request.scope.as_ref().map(|_| A_WHILE);
+        [ONCE].into_iter().chain(a_while).chain([self.refusal()]).collect()
+    }
+
+    fn chosen(&self, word: &str) -> Option<Answer> {
+        self.choices().into_iter().find(|choice| choice.word == word).map(|choice| choice.answer)
+    }
+
+    fn title(&self) -> String {
+        match self.others {
+            0 => format!("Litterbox request {}", self.id),
+            others => format!("Litterbox request {} ({others} more waiting)", self.id),
+        }
+    }
+
+    fn text(&self, max_detail_lines: usize, last_line: Option<&str>) -> String {
+        let detail = &self.request.detail;
+        let mut lines = vec![self.request.summary()];
+        lines.extend(detail.iter().take(max_detail_lines).cloned());
+        if detail.len() > max_detail_lines {
+            lines.push(format!("`litterbox pending` shows {} more lines.", detail.len() - max_detail_lines));
+        }
+        lines.extend(last_line.map(str::to_owned));
+        lines.join("\n")
+    }
+
+    async fn by_notification(&self, server: &Server, how_to_answer: Option<&str>) -> Result<Answer> {
+        loop {
+            let actions = self.choices().iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
+            let mut shown = server.ask(self.title(), self.text(MAX_DETAIL_LINES_SHOWN, how_to_answer), actions).await?;
+            let shown_at = Instant::now();
+            let answer = loop {
+                match shown.next_event().await? {
+                    Event::Dismissed => break Answer::Deny,
+                    Event::Action(word) => {
+                        if let Some(answer) = self.chosen(&word) {
+                            break answer;
+                        }
+                    }
+                }
+            };
+            if !is_hasty(answer, shown_at) {
+                return Ok(answer);
+            }
+        }
+    }
+
+    /// As much as one pinentry description holds. Some flavours show no title, so it leads the text.
+    fn description(&self, last_line: Option<&str>) -> String {
+        let with = |detail_lines| format!("{}\n\n{}", self.title(), self.text(detail_lines, last_line));
+        let fitting = (1..=MAX_DETAIL_LINES_SHOWN).rev().map(with).find(|text| pinentry::fits_description(text));
+        fitting.unwrap_or_else(|| with(0))
+    }
+
+    async fn by_dialog(&self, mut dialog: Pinentry) -> Result<Answer> {
+        dialog.set(&[("SETTITLE", "Litterbox"), ("SETCANCEL", self.refusal().label)]).await?;
+        loop {
+            let shown_at = Instant::now();
+            let answer = match dialog.defaults_to_cancel() {
+                true => self.by_buttons(&mut dialog).await?,
+                false => self.by_typing(&mut dialog).await?,
+            };
+            if !is_hasty(answer, shown_at) {
+                return Ok(answer);
+            }
+        }
+    }
+
+    async fn by_buttons(&self, dialog: &mut Pinentry) -> Result<Answer> {
+        dialog.set(&[("SETDESC", &self.description(None)), ("SETOK", ONCE.label)]).await?;
+        let grantable = self.request.scope.is_some();
+        if grantable {
+            dialog.set(&[("SETNOTOK", A_WHILE.label)]).await?;
+        }
+        Ok(match dialog.confirm().await? {
+            Button::Ok => ONCE.answer,
+            Button::NotOk if grantable => A_WHILE.answer,
+            Button::NotOk | Button::Cancel => self.refusal().answer,
+        })
+    }
+
+    /// Where Enter would press OK, an Allow must be typed, so that a stray key denies.
+    async fn by_typing(&self, dialog: &mut Pinentry) -> Result<Answer> {
+        let allowing = self.choices().into_iter().filter(|choice| choice.answer.allows());
+        let ways: Vec<String> =
+            allowing.map(|choice| format!("\"{}\" to {}", choice.word, choice.label.to_lowercase())).collect();
+        let how_to_answer = format!("\nType {}. Anything else denies.", ways.join(", or "));
+        let description = self.description(Some(&how_to_answer));
+        dialog.set(&[("SETDESC", &description), ("SETPROMPT", "Answer:"), ("SETOK", "Answer")]).await?;
+        let typed = dialog.read_hidden().await?;
+        Ok(typed.and_then(|word| self.chosen(&word.trim().to_lowercase())).unwrap_or(self.refusal().answer))
+    }
+}

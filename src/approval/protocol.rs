@@ -1,0 +1,86 @@
+//! Messages to and from the keeper. It greets with its [`VERSION`]; then a connection carries one [`Call`].
+
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Grant, Pending, Request, RequestId};
+use crate::error::Error;
+use crate::host::desktop::Desktop;
+use crate::keys::{Passphrase, RsaHash};
+use crate::name::{BoxName, KeyName};
+
+pub const VERSION: u32 = 1;
+pub const MAX_MESSAGE_BYTES: usize = 8 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    /// Keeps the keeper, and so the unlocked keys, alive until the connection closes.
+    Hold,
+    /// Closing the connection withdraws the request.
+    Ask(Question),
+    Status,
+    Answer {
+        id: RequestId,
+        answer: Answer,
+        passphrase: Option<Passphrase>,
+    },
+    DenyAll(Selection),
+    /// Ends the selected grants, or the one with this id among them.
+    Revoke {
+        selection: Selection,
+        id: Option<RequestId>,
+    },
+    /// Ends the selected grants and waiting requests. A key that is selected for all boxes is locked too.
+    Forget(Selection),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    pub request: Request,
+    pub desktop: Desktop,
+    /// Travels with the request, so that nothing else can be signed on its Allow.
+    pub to_sign: Option<ToSign>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ToSign {
+    pub data: Vec<u8>,
+    pub rsa_hash: Option<RsaHash>,
+}
+
+/// `None` selects any.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Selection {
+    pub name: Option<BoxName>,
+    pub key: Option<KeyName>,
+}
+
+impl Selection {
+    pub fn includes(&self, request: &Request) -> bool {
+        self.name.as_ref().is_none_or(|name| *name == request.name) && (self.key.is_none() || self.key == request.key)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// The request goes on waiting, and this line tells the user how to answer it.
+    Notice(String),
+    Verdict(Verdict),
+    Status(Status),
+    WrongPassphrase,
+    Done,
+    /// How many grants or requests ended.
+    Ended(usize),
+    Failed(Error),
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Allowed { signature: Option<Vec<u8>> },
+    Denied,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Status {
+    pub pending: Vec<Pending>,
+    pub grants: Vec<Grant>,
+}

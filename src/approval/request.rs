@@ -1,0 +1,104 @@
+//! What is asked, and what can be answered.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::name::{BoxName, KeyName};
+use crate::text;
+
+const MAX_LINE_CHARS: usize = 512;
+const MAX_DETAIL_LINES: usize = 256;
+
+pub type RequestId = u64;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    pub name: BoxName,
+    /// One word for the log and for scripts, such as `login`.
+    pub kind: String,
+    /// Completes "BOX wants to …".
+    pub action: String,
+    pub detail: Vec<String>,
+    /// What a grant would cover. Without one, the request is asked every time.
+    pub scope: Option<Scope>,
+    /// A key that must be attached to the box, and that an Allow unlocks.
+    pub key: Option<KeyName>,
+}
+
+/// Requests share a grant when their box, key, kind and scope id are all equal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub id: String,
+    /// Completes "BOX may …".
+    pub description: String,
+}
+
+impl Request {
+    pub fn summary(&self) -> String {
+        format!("{} wants to {}", self.name, self.action)
+    }
+
+    /// Bounds and cleans all that is shown, whichever gate wrote it.
+    #[must_use]
+    pub fn cleaned(mut self) -> Self {
+        if self.detail.len() > MAX_DETAIL_LINES {
+            let left_out = self.detail.drain(MAX_DETAIL_LINES..).count();
+            self.detail.push(format!("and {left_out} more lines"));
+        }
+        let description = self.scope.as_mut().map(|scope| &mut scope.description);
+        for line in [&mut self.kind, &mut self.action].into_iter().chain(&mut self.detail).chain(description) {
+            *line = text::line(line, MAX_LINE_CHARS);
+        }
+        self
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    AllowOnce,
+    AllowFor(Duration),
+    Deny,
+    /// Denies all that this request's box has waiting.
+    DenyAll,
+}
+
+impl Answer {
+    pub fn allows(self) -> bool {
+        matches!(self, Self::AllowOnce | Self::AllowFor(_))
+    }
+}
+
+/// A waiting request, as `litterbox pending --json` prints it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: RequestId,
+    #[serde(rename = "box")]
+    pub name: BoxName,
+    pub kind: String,
+    pub summary: String,
+    pub detail: Vec<String>,
+    /// What `approve --for` would cover.
+    pub grantable: Option<String>,
+    /// The key whose passphrase an Allow needs.
+    pub locked_key: Option<KeyName>,
+}
+
+/// A standing Allow, as `litterbox grants --json` prints it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Grant {
+    /// That of the request whose answer made it.
+    pub id: RequestId,
+    #[serde(rename = "box")]
+    pub name: BoxName,
+    pub kind: String,
+    pub key: Option<KeyName>,
+    pub covers: String,
+    pub seconds_left: u64,
+}
+
+impl Grant {
+    pub fn time_left(&self) -> String {
+        humantime::format_duration(Duration::from_secs(self.seconds_left)).to_string()
+    }
+}

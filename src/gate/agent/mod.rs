@@ -1,0 +1,159 @@
+//! The SSH agent that a box sees. It lists attached keys and passes sign requests to the keeper.
+//!
+//! Reads hostile input: parse fully, decide, ask, then act. It holds no private key.
+
+mod binding;
+mod message;
+mod wording;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ssh_key::PublicKey;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::Context;
+use super::rate::Rate;
+use crate::approval::protocol::{ToSign, Verdict};
+use crate::error::{Error, Result};
+use crate::host::socket;
+use crate::keys::{self, RsaHash, attachments};
+use crate::name::KeyName;
+use binding::Binding;
+use message::{Message, Purpose, Response};
+
+/// Further clients wait in the socket's backlog.
+const MAX_CONNECTIONS: usize = 64;
+/// Room for a large host certificate, which is the most that a client sends.
+const MAX_MESSAGE_BYTES: usize = 32 << 10;
+const BURST: u32 = 1000;
+/// Connections count as messages too.
+const TIME_PER_MESSAGE: Duration = Duration::from_millis(2);
+/// For the rest of a message that has begun, and for taking a response.
+const MAX_STALL: Duration = Duration::from_secs(10);
+const MAX_IDLE: Duration = Duration::from_secs(10 * 60);
+
+const FLAG_RSA_SHA256: u32 = 2;
+const FLAG_RSA_SHA512: u32 = 4;
+
+pub async fn serve(listener: UnixListener, context: Arc<Context>) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let rate = Arc::new(Rate::new(BURST, TIME_PER_MESSAGE));
+    while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+        let stream = socket::accept(&listener).await;
+        rate.pass().await;
+        let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+        let mut client = Client { context: Arc::clone(&context), peer, binding: Binding::default() };
+        let rate = Arc::clone(&rate);
+        tokio::spawn(async move {
+            // A client that breaks off or stalls harms only itself.
+            let _ = client.converse(BufReader::new(stream), &rate).await;
+            drop(slot);
+        });
+    }
+}
+
+struct Client {
+    context: Arc<Context>,
+    peer: Option<i32>,
+    binding: Binding,
+}
+
+struct Offered {
+    name: KeyName,
+    encoded: Vec<u8>,
+    is_rsa: bool,
+}
+
+/// Ends when the client hangs up while it waits for a response.
+async fn hung_up(stream: &mut BufReader<UnixStream>) {
+    if stream.fill_buf().await.is_ok_and(|sent_ahead| !sent_ahead.is_empty()) {
+        std::future::pending().await
+    }
+}
+
+impl Client {
+    async fn converse(&mut self, mut stream: BufReader<UnixStream>, rate: &Rate) -> io::Result<()> {
+        while !timeout(MAX_IDLE, stream.fill_buf()).await??.is_empty() {
+            rate.pass().await;
+            let length = timeout(MAX_STALL, stream.read_u32()).await?? as usize;
+            if length > MAX_MESSAGE_BYTES {
+                let cause = format!("a message of {length} bytes is over the limit of {MAX_MESSAGE_BYTES}");
+                self.context.log.event("agent", "refused", &cause);
+                break;
+            }
+            let mut body = vec![0; length];
+            timeout(MAX_STALL, stream.read_exact(&mut body)).await??;
+            let response = tokio::select! {
+                biased;
+                response = self.respond(&body) => response,
+                () = hung_up(&mut stream) => break,
+            };
+            timeout(MAX_STALL, stream.write_all(&response.frame())).await??;
+        }
+        Ok(())
+    }
+
+    async fn respond(&mut self, body: &[u8]) -> Response {
+        let response = match Message::parse(body) {
+            Some(Message::List) => self.list(),
+            Some(Message::Sign { key, data, flags }) => self.sign(key, data, flags).await,
+            Some(Message::Bind(bind)) if self.binding.add(&bind) => Ok(Response::Success),
+            Some(Message::Bind(_)) | None => Ok(Response::Failure),
+        };
+        response.unwrap_or_else(|error| {
+            self.context.log.event("agent", "refused", &error.cause);
+            self.context.tell_user(self.peer, &format!("the SSH agent refused: {error}"));
+            Response::Failure
+        })
+    }
+
+    /// Read anew each time, so that attaching and detaching act at once.
+    fn offered(&self) -> Result<Vec<Offered>> {
+        let offer = |attached: attachments::Attachment| {
+            let public = PublicKey::from_openssh(&attached.public).ok()?;
+            Some(Offered { name: attached.key, encoded: public.to_bytes().ok()?, is_rsa: public.key_data().is_rsa() })
+        };
+        Ok(attachments::of(&self.context.paths, &self.context.name)?.into_iter().filter_map(offer).collect())
+    }
+
+    fn list(&self) -> Result<Response> {
+        let offered = self.offered()?;
+        if offered.is_empty() {
+            let name = &self.context.name;
+            // The box reads this line, so it names none of the user's keys.
+            let fix = match keys::names(&self.context.paths)?.is_empty() {
+                true => format!("`litterbox keys generate work`, then `litterbox keys attach work {name}`"),
+                false => format!("`litterbox keys attach KEY {name}`"),
+            };
+            self.context.tell_user(self.peer, &format!("no key is attached to {name}; on the host, run {fix}"));
+        }
+        Ok(Response::Identities(offered.into_iter().map(|key| (key.encoded, key.name.to_string())).collect()))
+    }
+
+    async fn sign(&self, encoded_key: &[u8], data: &[u8], flags: u32) -> Result<Response> {
+        let key = self.offered()?.into_iter().find(|key| key.encoded == encoded_key);
+        let key = key.ok_or_else(|| Error::new(format!("that key is not attached to {}", self.context.name)))?;
+        let purpose = Purpose::parse(data)
+            .filter(|purpose| !matches!(purpose, Purpose::Login(login) if login.key != encoded_key))
+            .ok_or_else(|| Error::new("the data is neither a login with that key nor an SSH signature"))?;
+        let rsa_hash = match key.is_rsa {
+            false => None,
+            true if flags & FLAG_RSA_SHA256 != 0 => Some(RsaHash::Sha256),
+            true if flags & FLAG_RSA_SHA512 != 0 => Some(RsaHash::Sha512),
+            true => return Err(Error::new("RSA with SHA-1 is too weak").hint("use rsa-sha2-256 or rsa-sha2-512")),
+        };
+        let request = wording::request(&self.context, &key.name, &purpose, &self.binding).await?;
+        Ok(match self.context.ask(self.peer, request, Some(ToSign { data: data.to_vec(), rsa_hash })).await? {
+            Verdict::Allowed { signature: Some(signature) } => Response::Signature(signature),
+            Verdict::Allowed { signature: None } | Verdict::Denied => Response::Failure,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

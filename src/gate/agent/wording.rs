@@ -1,0 +1,83 @@
+//! Turns a sign request into the question that the user sees, and decides what a grant would cover.
+//!
+//! Reads hostile input: user names and namespaces come from the box.
+
+use ssh_key::HashAlg;
+
+use super::binding::{Binding, VerifiedHost};
+use super::message::{Login, Purpose};
+use crate::approval::{Request, Scope};
+use crate::error::{Error, Result};
+use crate::gate::Context;
+use crate::gate::known_hosts::{self, Identity};
+use crate::name::KeyName;
+use crate::text;
+
+/// Short, so that it cannot push the host's name out of a small notification.
+const MAX_WORD_CHARS: usize = 40;
+
+/// The box's text as one word, which cannot pass for the rest of our sentence.
+fn word(bytes: &[u8]) -> String {
+    if (1..=MAX_WORD_CHARS).contains(&bytes.len())
+        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-@+".contains(byte))
+    {
+        return String::from_utf8_lossy(bytes).into_owned();
+    }
+    let escaped = bytes.escape_ascii().to_string().replace(' ', r"\x20");
+    format!("\"{}\"", text::line(&escaped, MAX_WORD_CHARS))
+}
+
+pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, binding: &Binding) -> Result<Request> {
+    let (kind, action, scope_id) = match purpose {
+        Purpose::Signature { namespace } => {
+            let action = match *namespace {
+                b"git" => "make a git signature".to_owned(),
+                other => format!("make a signature for namespace {}", word(other)),
+            };
+            ("signature", action, Some(text::hex(namespace)))
+        }
+        Purpose::Login(login) => {
+            let (place, scope_id) = match binding.destination(login) {
+                Some(host) => describe_host(context, login, host).await?,
+                None => ("an unverified destination".to_owned(), None),
+            };
+            ("login", format!("log in as {} to {place}", word(login.user)), scope_id)
+        }
+    };
+    let action = format!("{action} with key {key}");
+    let forwarded = binding.is_forwarded();
+    Ok(Request {
+        name: context.name.clone(),
+        kind: kind.to_owned(),
+        detail: forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()).into_iter().collect(),
+        scope: scope_id.filter(|_| !forwarded).map(|id| Scope { id, description: action.clone() }),
+        action,
+        key: Some(key.clone()),
+    })
+}
+
+/// The host in words, and the id of a grant's scope if it may have one.
+async fn describe_host(context: &Context, login: &Login<'_>, host: &VerifiedHost) -> Result<(String, Option<String>)> {
+    let fingerprint = host.signing_key().fingerprint(HashAlg::Sha256);
+    let scope_id = format!("{fingerprint} {}", text::hex(login.user));
+    match known_hosts::identify(context, host.key()).await {
+        Identity::Named(name) => Ok((name, Some(scope_id))),
+        // The box may own this key, and sign with it the id of a session with any other server.
+        // Only a login that names the host key is useless there.
+        Identity::Unknown => Ok((format!("unknown host {fingerprint}"), login.host_key.map(|_| scope_id))),
+        Identity::Revoked => Err(Error::new(format!("host key {fingerprint} is revoked in your known_hosts"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::word;
+
+    #[test]
+    fn a_name_from_the_box_stays_one_short_word() {
+        assert_eq!(word(b"git"), "git");
+        assert_eq!(word(b"git to github.com"), r#""git\x20to\x20github.com""#);
+        assert_eq!(word(b"<b>&\n\"\xff"), r#""<b>&\n\"\xff""#);
+        assert_eq!(word(&[b'a'; 5000]).chars().count(), 43);
+    }
+}

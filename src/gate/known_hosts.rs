@@ -1,0 +1,166 @@
+//! What the host's known_hosts files say about one name, or about one key.
+//!
+//! Reads hostile input: names and host keys come from the box. The list itself never enters it.
+
+mod entry;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime};
+
+use ssh_key::certificate::CertType;
+use ssh_key::public::KeyData;
+use ssh_key::{Certificate, HashAlg, PublicKey};
+
+use super::rate::Rate;
+use super::{Context, lock};
+use crate::host::file;
+use crate::host::paths::Paths;
+use entry::{Entry, Marker};
+
+const MAX_FILE_BYTES: usize = 16 << 20;
+/// The longest DNS name, in brackets, with a port.
+const MAX_NAME_BYTES: usize = 261;
+const MAX_LINES_PER_ANSWER: usize = 64;
+const MAX_HINTS: usize = 64;
+const LOOKUP_BURST: u32 = 120;
+const TIME_PER_LOOKUP: Duration = Duration::from_millis(50);
+const FORGES: [&str; 8] = [
+    "github.com",
+    "gitlab.com",
+    "bitbucket.org",
+    "codeberg.org",
+    "git.sr.ht",
+    "ssh.dev.azure.com",
+    "[ssh.github.com]:443",
+    "[altssh.gitlab.com]:443",
+];
+
+/// One box's look-ups: their pace, and the latest names, which may be those of hashed entries.
+pub(super) struct Lookups {
+    rate: Rate,
+    hints: Mutex<VecDeque<String>>,
+    /// Held while the files are in memory.
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Default for Lookups {
+    fn default() -> Self {
+        Self { rate: Rate::new(LOOKUP_BURST, TIME_PER_LOOKUP), hints: Mutex::default(), reading: Default::default() }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Identity {
+    Named(String),
+    Unknown,
+    Revoked,
+}
+
+/// The lines that the host has for `host`, which is spelled `name` or `[name]:port`.
+pub async fn answer(context: &Context, host: &str) -> Vec<String> {
+    context.lookups.rate.pass().await;
+    let Some(name) = plain_name(host) else { return Vec::new() };
+    let _reading = context.lookups.reading.lock().await;
+    let (paths, wanted) = (context.paths.clone(), name.clone());
+    let lines = tokio::task::spawn_blocking(move || lines_for(&read_known(&paths), &wanted)).await.unwrap_or_default();
+    if !lines.is_empty() {
+        let mut hints = lock(&context.lookups.hints);
+        hints.retain(|hint| *hint != name);
+        hints.push_front(name);
+        hints.truncate(MAX_HINTS);
+    }
+    lines
+}
+
+/// Whose host key this is. A hint from the box counts only where an entry ties that name to this key.
+pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
+    let _reading = context.lookups.reading.lock().await;
+    let mut candidates: Vec<String> = lock(&context.lookups.hints).iter().cloned().collect();
+    let (paths, host_key) = (context.paths.clone(), host_key.clone());
+    let identifying = tokio::task::spawn_blocking(move || {
+        candidates.extend(FORGES.map(str::to_owned));
+        candidates.extend(configured_names(&read_all([paths.user_home.join(".ssh/config")])));
+        identity_in(&read_known(&paths), &host_key, &candidates)
+    });
+    identifying.await.unwrap_or(Identity::Unknown)
+}
+
+/// Only a name with no pattern, list or comment characters can be written into a line.
+fn plain_name(host: &str) -> Option<String> {
+    let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte));
+    (plain && (1..=MAX_NAME_BYTES).contains(&host.len())).then(|| host.to_ascii_lowercase())
+}
+
+/// As in ssh, a file that cannot be read knows no host.
+fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
+    let contents = files.into_iter().filter_map(|path| file::read(&path, MAX_FILE_BYTES).ok()?);
+    contents.map(|bytes| crate::text::normalize(&String::from_utf8_lossy(&bytes)) + "\n").collect()
+}
+
+fn read_known(paths: &Paths) -> String {
+    let own = [".ssh/known_hosts", ".ssh/known_hosts2"].map(|name| paths.user_home.join(name));
+    read_all(own.into_iter().chain(["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"].map(PathBuf::from)))
+}
+
+/// Names in an ssh config, alone and with each port in it. They are mere guesses, so scope is ignored.
+fn configured_names(config: &str) -> Vec<String> {
+    let values_of = |keywords: &[&str]| -> Vec<String> {
+        let values = config.lines().flat_map(|line| {
+            let mut words = line.split([' ', '\t', '=', '"']).filter(|word| !word.is_empty());
+            let wanted = words.next().is_some_and(|keyword| keywords.contains(&keyword.to_lowercase().as_str()));
+            words.filter(move |_| wanted)
+        });
+        values.filter_map(plain_name).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    };
+    let (names, ports) = (values_of(&["host", "hostname", "hostkeyalias"]), values_of(&["port"]));
+    let with_ports = names.iter().flat_map(|name| ports.iter().map(move |port| format!("[{name}]:{port}")));
+    names.iter().cloned().chain(with_ports).collect()
+}
+
+fn lines_for(known: &str, name: &str) -> Vec<String> {
+    let mut entries: Vec<Entry> = known.lines().filter_map(Entry::parse).filter(|entry| entry.matches(name)).collect();
+    // The limit must never cut off a revocation.
+    entries.sort_by_key(|entry| entry.marker != Marker::Revoked);
+    entries.iter().take(MAX_LINES_PER_ANSWER).map(|entry| entry.spelled_with(name)).collect()
+}
+
+fn identity_in(known: &str, host_key: &KeyData, candidates: &[String]) -> Identity {
+    let with_key = |key: &KeyData| -> Vec<Entry> {
+        let line = PublicKey::new(key.clone(), "").to_openssh().unwrap_or_default();
+        let encoded = line.split(' ').nth(1);
+        known.lines().filter_map(Entry::parse).filter(|entry| Some(entry.key) == encoded).collect()
+    };
+    let certificate = host_key.certificate();
+    let own = with_key(certificate.map_or(host_key, Certificate::public_key));
+    let authority = certificate.map(|certificate| with_key(certificate.signature_key())).unwrap_or_default();
+    if own.iter().chain(&authority).any(|entry| entry.marker == Marker::Revoked) {
+        return Identity::Revoked;
+    }
+    let own = || own.iter().filter(|entry| entry.marker == Marker::None);
+    let guessed = || candidates.iter().find(|name| own().any(|entry| entry.names_exactly(name))).cloned();
+    let written = || own().find_map(Entry::written_name);
+    let certified = || certified_name(certificate?, &authority, candidates);
+    guessed().or_else(written).or_else(certified).map_or(Identity::Unknown, Identity::Named)
+}
+
+/// A name that the certificate vouches for, and that its authority may vouch for.
+fn certified_name(certificate: &Certificate, authority: &[Entry], candidates: &[String]) -> Option<String> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs();
+    certificate.validate_at(now, [&certificate.signature_key().fingerprint(HashAlg::Sha256)]).ok()?;
+    if certificate.cert_type() != CertType::Host || !certificate.critical_options().is_empty() {
+        return None;
+    }
+    let principals: Vec<String> = certificate.valid_principals().iter().filter_map(|name| plain_name(name)).collect();
+    let is_principal = |name: &str| {
+        let host = name.strip_prefix('[').and_then(|rest| rest.split_once("]:")).map_or(name, |(host, _)| host);
+        principals.iter().any(|principal| principal == host)
+    };
+    let is_trusted =
+        |name: &str| authority.iter().any(|entry| entry.marker == Marker::Authority && entry.matches(name));
+    candidates.iter().chain(&principals).find(|name| is_principal(name) && is_trusted(name)).cloned()
+}
+
+#[cfg(test)]
+mod tests;

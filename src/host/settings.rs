@@ -1,0 +1,74 @@
+//! The user's settings, which hold for all boxes. None of them can skip a gate.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::host::paths::Paths;
+
+const VERSION: u32 = 1;
+const MAX_FILE_BYTES: usize = 64 << 10;
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq)]
+pub struct Settings {
+    /// How long a request waits before silence denies it.
+    pub approval_timeout: Duration,
+    pub pinentry: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    version: u32,
+    approval_timeout: Option<String>,
+    pinentry: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn load(paths: &Paths) -> Result<Self> {
+        let path = paths.config.join("config.yaml");
+        let Some(text) = file::read_text(&path, MAX_FILE_BYTES)? else {
+            return Ok(Self { approval_timeout: MAX_TIMEOUT, pinentry: None });
+        };
+        let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
+        let written: Written = serde_yaml::from_str(&text)
+            .map_err(|cause| wrong(cause.to_string()).hint("correct or remove that file"))?;
+        if written.version != VERSION {
+            return Err(wrong(format!("version {} is unknown", written.version))
+                .hint(format!("write `version: {VERSION}`, or upgrade Litterbox")));
+        }
+        let approval_timeout = match written.approval_timeout {
+            None => MAX_TIMEOUT,
+            Some(text) => humantime::parse_duration(&text)
+                .ok()
+                .filter(|timeout| (MIN_TIMEOUT..=MAX_TIMEOUT).contains(timeout))
+                .ok_or_else(|| wrong(format!("approval_timeout cannot be '{text}'")).hint("give 1s to 60s"))?,
+        };
+        Ok(Self { approval_timeout, pinentry: written.pinentry.map(|program| paths.expand(&program)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_can_shorten_the_wait_and_nothing_unknown_passes() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = Paths::beneath(dir.path());
+        assert_eq!(Settings::load(&paths).unwrap().approval_timeout, Duration::from_secs(60));
+        let load = |text: &str| {
+            file::write_atomic(&paths.config.join("config.yaml"), text.as_bytes(), file::PRIVATE).unwrap();
+            Settings::load(&paths)
+        };
+        assert_eq!(load("version: 1\napproval_timeout: 5s").unwrap().approval_timeout, Duration::from_secs(5));
+        assert!(load("version: 1\napproval_timeout: 2m").unwrap_err().cause.contains("'2m'"));
+        assert!(load("version: 1\nask: false").unwrap_err().cause.contains("line 2"));
+        assert!(load("version: 2").unwrap_err().cause.contains("version 2"));
+    }
+}
