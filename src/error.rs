@@ -33,6 +33,13 @@ impl Display for Error {
     }
 }
 
+/// For clap's value parsers. `Error` is no `std::error::Error`, so that `context` cannot bury a hint.
+impl From<Error> for Box<dyn std::error::Error + Send + Sync> {
+    fn from(error: Error) -> Self {
+        error.to_string().into()
+    }
+}
+
 /// Says what was being done when a foreign error struck.
 pub trait Context<T> {
     fn context(self, doing: impl Display) -> Result<T>;

@@ -5,11 +5,18 @@
 
 pub mod approval;
 pub mod cli;
+pub mod definition;
+pub mod engine;
 pub mod error;
 pub mod gate;
+pub mod guest;
 pub mod host;
 pub mod keeper;
 pub mod keys;
 pub mod name;
+pub mod progress;
+pub mod sandbox;
+pub mod session;
+pub mod supervisor;
 pub mod text;
 pub mod wire;

@@ -26,6 +26,16 @@ pub fn line(text: &str, max_chars: usize) -> String {
     shown
 }
 
+/// A line of some program's output as it would end up on screen, without colours or redrawn progress.
+pub fn build_line(output: &[u8]) -> String {
+    let output = String::from_utf8_lossy(output);
+    let last_drawn = output.trim_end().rsplit('\r').next().unwrap_or_default();
+    let mut parts = last_drawn.split("\x1b[");
+    let start = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, after)| after));
+    line(&std::iter::once(start).chain(rest).collect::<String>().replace('\t', "    "), output.len() * 4)
+}
+
 /// A text file as editors really save it: without its byte-order mark, with plain line ends.
 pub fn normalize(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")

@@ -1,22 +1,40 @@
 //! The command line: one file per command, and the only code that prints.
 
 mod approve;
+mod build;
+mod define;
+mod delete;
 mod deny;
+mod doctor;
+mod edit;
+mod enter;
 mod grants;
 mod keeper;
 pub mod keys;
+mod list;
+mod log;
 pub mod output;
 mod passphrase;
 mod pending;
+mod progress;
 pub mod question;
 mod revoke;
+mod show;
+mod stop;
+mod supervisor;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::paths::Paths;
+use crate::host::user;
+use crate::session::raw_mode;
+
+/// Apart from any status that a command in a box usually has.
+const OWN_FAILURE_OF_ENTER: u8 = 125;
 
 /// Rootless dev containers whose signatures pass a confirmation on your desktop.
 #[derive(Parser)]
@@ -28,6 +46,26 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Open a shell in a box, or run a command there; builds and starts it as needed
+    Enter(enter::Args),
+    /// Write the definition of a new box
+    Define(define::Args),
+    /// Make a box anew from its source; keeps its home, drops packages installed by hand
+    Build(build::Args),
+    /// List your boxes
+    List(output::Format),
+    /// Say all that a box can reach
+    Show(show::Args),
+    /// End every process in a box
+    Stop(stop::Args),
+    /// Change a box's definition in your editor
+    Edit(edit::Args),
+    /// Delete a box
+    Delete(delete::Args),
+    /// Show what a box asked for, and the answers
+    Log(log::Args),
+    /// Check that this machine can run boxes
+    Doctor(output::Format),
     /// Make SSH keys, and attach them to boxes
     Keys(keys::Args),
     /// List the requests that wait for your answer
@@ -42,11 +80,28 @@ enum Command {
     Revoke(revoke::Args),
     #[command(hide = true)]
     Keeper,
+    #[command(hide = true)]
+    Supervisor(supervisor::Args),
+    #[command(hide = true)]
+    TerminalGuard,
 }
 
 impl Command {
-    fn run(self, paths: &Paths) -> Result<()> {
+    fn run(self, paths: &Paths) -> Result<u8> {
+        if !matches!(self, Self::Doctor(_)) {
+            user::ensure_not_root()?;
+        }
         match self {
+            Self::Enter(args) => return enter::run(paths, args),
+            Self::Define(args) => define::run(paths, args),
+            Self::Build(args) => build::run(paths, args),
+            Self::List(format) => list::run(paths, &format),
+            Self::Show(args) => show::run(paths, args),
+            Self::Stop(args) => stop::run(paths, args),
+            Self::Edit(args) => edit::run(paths, args),
+            Self::Delete(args) => delete::run(paths, args),
+            Self::Log(args) => log::run(paths, args),
+            Self::Doctor(format) => doctor::run(paths, &format),
             Self::Keys(args) => keys::run(paths, args),
             Self::Pending(args) => pending::run(paths, args),
             Self::Approve(args) => approve::run(paths, args),
@@ -54,17 +109,29 @@ impl Command {
             Self::Grants(args) => grants::run(paths, args),
             Self::Revoke(args) => revoke::run(paths, args),
             Self::Keeper => keeper::run(paths),
+            Self::Supervisor(args) => supervisor::run(paths, args),
+            Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),
         }
+        .map(|()| 0)
     }
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::try_parse().map_err(|error| error.exit());
-    match cli.and_then(|cli| cli.command.run(&Paths::from_env()?)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::error(&error);
-            ExitCode::FAILURE
-        }
+    let args: Vec<OsString> = std::env::args_os().collect();
+    let first = args.get(1).and_then(|word| word.to_str());
+    if first == Some("guest") {
+        return crate::guest::main(&args[2..]);
     }
+    let own_failure = (first == Some("enter")).then_some(OWN_FAILURE_OF_ENTER);
+    let cli = match Cli::try_parse_from(&args) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { own_failure.unwrap_or(2) } else { 0 });
+        }
+    };
+    ExitCode::from(Paths::from_env().and_then(|paths| cli.command.run(&paths)).unwrap_or_else(|error| {
+        output::error(&error);
+        own_failure.unwrap_or(1)
+    }))
 }

@@ -21,7 +21,7 @@ const MAX_MESSAGE_CHARS: usize = 4096;
 /// A full file becomes the one older generation that is kept.
 const MAX_FILE_BYTES: u64 = 2 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub version: u32,
     /// RFC 3339, in UTC.

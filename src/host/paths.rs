@@ -84,12 +84,28 @@ impl Paths {
         self.box_runtime(name).join("shared")
     }
 
+    /// The box's `/etc/hosts`. The box writes it, so it is replaced and never read.
+    pub fn hosts_file(&self, name: &BoxName) -> PathBuf {
+        self.box_runtime(name).join("hosts")
+    }
+
     pub fn control_socket(&self, name: &BoxName) -> PathBuf {
         self.box_runtime(name).join("control.sock")
     }
 
     pub fn keeper_socket(&self) -> PathBuf {
         self.runtime.join("keeper.sock")
+    }
+
+    /// Whether handing over this resolved path would hand over the home, SSH keys or our own state.
+    pub fn holds_private_files(&self, path: &Path) -> bool {
+        let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let secret = [&self.user_home.join(".ssh"), &self.config, &self.data, &self.state, &self.runtime]
+            .map(|dir| resolved(dir));
+        let own_directory_in_config =
+            path.starts_with(&secret[1]) && path != secret[1] && path != secret[1].join("boxes");
+        resolved(&self.user_home).starts_with(path)
+            || (secret.iter().any(|dir| dir.starts_with(path) || path.starts_with(dir)) && !own_directory_in_config)
     }
 
     /// Resolves a leading `~`.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::error::{Context, Result};
 use crate::host::file;
 
-const MAX_ADDRESS_BYTES: usize = 107;
+pub const MAX_ADDRESS_BYTES: usize = 107;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {

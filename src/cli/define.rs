@@ -1,0 +1,69 @@
+//! `litterbox define`
+
+use std::path::PathBuf;
+
+use super::{keys, output};
+use crate::definition::image_ref::ImageRef;
+use crate::definition::template::Template;
+use crate::definition::{self, Source};
+use crate::error::{Context, Error, Result};
+use crate::host::paths::Paths;
+use crate::host::{file, terminal};
+use crate::name::BoxName;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: BoxName,
+    /// Start from a built-in template [default: base]
+    #[arg(long, value_name = "T", group = "source")]
+    template: Option<Template>,
+    /// Use an OCI image as it is
+    #[arg(long, value_name = "REF", group = "source")]
+    image: Option<ImageRef>,
+    /// Build this file, with its directory as the context
+    #[arg(long, value_name = "F", group = "source")]
+    containerfile: Option<PathBuf>,
+}
+
+pub fn run(paths: &Paths, args: Args) -> Result<()> {
+    let source = match (args.image, args.containerfile) {
+        (Some(image), _) => Source::Image(image),
+        (_, Some(path)) if path.is_file() => Source::Containerfile(path.canonicalize().context(path.display())?),
+        (_, Some(path)) => {
+            return Err(
+                Error::new(format!("there is no file {}", path.display())).hint("give the Containerfile's path")
+            );
+        }
+        _ => Source::Template(args.template.unwrap_or_default()),
+    };
+    create(paths, &args.name, &source)?;
+    offer_key(paths, &args.name);
+    output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
+    Ok(())
+}
+
+pub fn create(paths: &Paths, name: &BoxName, source: &Source) -> Result<()> {
+    if definition::exists(paths, name) {
+        return Err(Error::new(format!("the box '{name}' already exists"))
+            .hint(format!("change it with `litterbox edit {name}`")));
+    }
+    let path = paths.definition(name);
+    file::create_atomic(&path, definition::starter(source)?.as_bytes(), file::PRIVATE)?;
+    output::message(format_args!("Defined {name} in {}.", path.display()));
+    if paths.home(name).exists() {
+        output::message(format_args!(
+            "It takes over the home that an earlier {name} left in {}.",
+            paths.home(name).display()
+        ));
+    }
+    Ok(())
+}
+
+/// The box is fine without a key, so a failure here stops nothing.
+pub fn offer_key(paths: &Paths, name: &BoxName) {
+    if terminal::is_interactive()
+        && let Err(error) = keys::offer_key(paths, name)
+    {
+        output::warning(format_args!("no key was attached: {error}"));
+    }
+}

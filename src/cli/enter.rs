@@ -1,0 +1,129 @@
+//! `litterbox enter`
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use super::progress::Reporter;
+use super::{define, output, question};
+use crate::definition::template::Template;
+use crate::definition::{self, Definition, Source};
+use crate::error::{Error, Result};
+use crate::guest::protocol::Run;
+use crate::host::paths::Paths;
+use crate::host::{daemon, terminal};
+use crate::name::BoxName;
+use crate::sandbox::Sandbox;
+use crate::session::{self, Session};
+use crate::text;
+
+/// Besides `-e`, all that a box learns of the host's environment.
+const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
+/// A box can stop by itself just as we reach it.
+const MAX_STARTS: u32 = 3;
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: Option<BoxName>,
+    /// Start in this directory of the box
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<OsString>,
+    /// Set a variable; with only a name, pass on the host's value
+    #[arg(short, long, value_name = "K=V")]
+    env: Vec<OsString>,
+    /// Run as the box's root
+    #[arg(long)]
+    root: bool,
+    /// Create the box from the base template if it does not exist
+    #[arg(long)]
+    create: bool,
+    /// The command to run instead of a login shell
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn run(paths: &Paths, args: Args) -> Result<u8> {
+    let name = args.name.ok_or_else(|| {
+        Error::new("this directory belongs to no box")
+            .hint("name one: `litterbox enter NAME`; `litterbox list` shows them")
+    })?;
+    let asked: Vec<(OsString, OsString)> = args.env.into_iter().map(variable).collect::<Result<_>>()?;
+    if !definition::exists(paths, &name) {
+        create(paths, &name, args.create)?;
+    }
+    let sandbox = Sandbox::new(paths, &name);
+    let definition = sandbox.definition()?;
+    let defined = definition.env.iter().map(|(name, value)| (name.0.as_str().into(), value.0.as_str().into()));
+    let run = Run {
+        command: args.command,
+        directory: args.workdir,
+        env: defined.chain(asked).collect(),
+        preferences: PREFERENCES
+            .iter()
+            .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
+            .collect(),
+        root: args.root,
+        terminal: session::wanted_terminal(),
+    };
+    execute(&sandbox, &definition, &run)
+}
+
+fn execute(sandbox: &Sandbox, definition: &Definition, run: &Run) -> Result<u8> {
+    let Sandbox { paths, name } = sandbox;
+    let plan = sandbox.plan(definition)?;
+    let start = || daemon::block_on(sandbox.start(definition, &plan, &Reporter::new()));
+    for _ in 0..=MAX_STARTS {
+        let mut unapplied = sandbox.unapplied(&plan)?;
+        if !unapplied.is_empty() {
+            // A start applies most changes, so only what it leaves is worth a word.
+            start()?;
+            sandbox.ensure_within(&plan)?;
+            unapplied = sandbox.unapplied(&plan)?;
+        }
+        if let Some(session) = Session::open(paths, name, run)? {
+            unapplied.iter().chain(&session.warnings).for_each(output::warning);
+            if let Some(status) = session.attend(paths, &notice)? {
+                return Ok(status);
+            }
+            sandbox.wait_while_stopping();
+        }
+        start()?;
+    }
+    Err(Error::new(format!("{name} keeps stopping before the command can start"))
+        .hint(format!("see `litterbox log {name}`")))
+}
+
+fn notice(line: &str) {
+    // The terminal may be in raw mode.
+    let line_end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = io::stderr().write_all(format!("litterbox: {}{line_end}", text::line(line, 1024)).as_bytes());
+}
+
+fn variable(word: OsString) -> Result<(OsString, OsString)> {
+    let invalid = |why: &str| Error::new(format!("-e {}: {why}", word.display())).hint("write -e NAME=VALUE");
+    let bytes = word.as_bytes();
+    match bytes.iter().position(|&byte| byte == b'=') {
+        Some(0) => Err(invalid("the name is empty")),
+        Some(at) => Ok((OsString::from_vec(bytes[..at].to_vec()), OsString::from_vec(bytes[at + 1..].to_vec()))),
+        None => Ok((word.clone(), std::env::var_os(&word).ok_or_else(|| invalid("the host has no such variable"))?)),
+    }
+}
+
+fn create(paths: &Paths, name: &BoxName, asked_to: bool) -> Result<()> {
+    if !asked_to {
+        let unknown = definition::unknown(paths, name);
+        let is_wanted = || {
+            // A likely typo should not become a box by a stray Enter.
+            let by_default = definition::near_match(paths, name).is_none();
+            question::confirm(paths, format_args!("T{}. Create it?", &unknown.cause[1..]), by_default, "--create")
+        };
+        if !terminal::is_interactive() || !is_wanted()? {
+            return Err(unknown);
+        }
+    }
+    match define::create(paths, name, &Source::Template(Template::default())) {
+        // Another enter was quicker.
+        Err(_) if definition::exists(paths, name) => Ok(()),
+        created => created.map(|()| define::offer_key(paths, name)),
+    }
+}

@@ -1,0 +1,57 @@
+//! `litterbox log`
+
+use std::collections::HashSet;
+use std::mem::MaybeUninit;
+
+use rustix::fs::inotify;
+
+use super::output::{self, Format};
+use crate::error::{Context, Result};
+use crate::host::file;
+use crate::host::log::{Entry, Log};
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::sandbox::Sandbox;
+use crate::text;
+
+/// A flood is then shown in batches, not reread for each line.
+const PAUSE_BETWEEN_READS: std::time::Duration = std::time::Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: BoxName,
+    /// Keep printing new entries; with --json, one object a line
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(paths: &Paths, Args { name, follow, format }: Args) -> Result<()> {
+    Sandbox::existing(paths, &name)?;
+    let log = Log::of(paths, &name);
+    if !follow {
+        return format.report(&log.entries()?, |entries| entries.iter().try_for_each(print));
+    }
+    file::create_private_dir(log.directory())?;
+    let watch = inotify::init(inotify::CreateFlags::CLOEXEC).context("cannot watch the log")?;
+    inotify::add_watch(&watch, log.directory(), inotify::WatchFlags::MODIFY).context("cannot watch the log")?;
+    let mut shown: HashSet<Entry> = HashSet::new();
+    loop {
+        let entries = log.entries()?;
+        for entry in entries.iter().filter(|entry| !shown.contains(entry)) {
+            match format.json {
+                true => output::result(serde_json::to_string(entry).context("cannot print JSON")?)?,
+                false => print(entry)?,
+            }
+        }
+        shown = entries.into_iter().collect();
+        inotify::Reader::new(&watch, &mut [MaybeUninit::uninit(); 4096]).next().context("cannot watch the log")?;
+        std::thread::sleep(PAUSE_BETWEEN_READS);
+    }
+}
+
+fn print(entry: &Entry) -> Result<()> {
+    let seconds = entry.time.split('.').next().unwrap_or_default();
+    output::result(text::line(&format!("{seconds}Z  {:9} {:9} {}", entry.kind, entry.outcome, entry.message), 8192))
+}

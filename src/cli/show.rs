@@ -1,0 +1,77 @@
+//! `litterbox show`
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::output::{self, Format};
+use crate::error::Result;
+use crate::host::daemon;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::sandbox::plan::Reach;
+use crate::sandbox::{Sandbox, State};
+use crate::{approval, keys, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: BoxName,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    name: BoxName,
+    state: State,
+    source: String,
+    definition: PathBuf,
+    home: PathBuf,
+    container: Option<String>,
+    supervisor_pid: Option<i32>,
+    keys: Vec<String>,
+    reach: Vec<Reach>,
+    unapplied: Vec<String>,
+}
+
+pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
+    let sandbox = Sandbox::new(paths, &name);
+    let plan = sandbox.plan(&sandbox.definition()?)?;
+    let keys: Vec<String> =
+        keys::attachments::of(paths, &name)?.iter().map(|attached| attached.key.to_string()).collect();
+    let mut reach = plan.reach.clone();
+    reach.push(Reach {
+        topic: "keys",
+        detail: match keys.is_empty() {
+            true => format!("none; `litterbox keys attach KEY {name}` adds one"),
+            false => format!("{}: it may ask for signatures, and never sees a private key", keys.join(", ")),
+        },
+    });
+    reach.extend(approval::describe_grants(paths, &name)?.into_iter().map(|detail| Reach { topic: "granted", detail }));
+    let report = Report {
+        state: daemon::block_on(sandbox.state())?,
+        source: plan.source.to_string(),
+        definition: paths.definition(&name),
+        home: paths.home(&name),
+        container: sandbox.container()?,
+        supervisor_pid: sandbox.supervisor_pid(),
+        unapplied: sandbox.unapplied(&plan)?,
+        keys,
+        reach,
+        name,
+    };
+    format.report(&report, print)
+}
+
+fn print(report: &Report) -> Result<()> {
+    let line = |line: String| output::result(text::line(&line, 4096));
+    line(format!("{} is {}. It is made from {}.", report.name, report.state.as_str(), report.source))?;
+    line(format!("Its definition is {}.", report.definition.display()))?;
+    output::result("\nIt can reach:")?;
+    report.reach.iter().try_for_each(|reach| line(format!("  {:10} {}", reach.topic, reach.detail)))?;
+    output::result("and nothing else of this machine.")?;
+    report
+        .unapplied
+        .iter()
+        .try_for_each(|note| output::result("").and_then(|()| line(format!("Not applied yet: {note}."))))
+}

@@ -1,0 +1,207 @@
+//! The YAML file that says what a box is.
+
+pub mod image_ref;
+pub mod template;
+pub mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::host::paths::Paths;
+use crate::name::{self, BoxName};
+use crate::text;
+use image_ref::ImageRef;
+use template::Template;
+
+pub const VERSION: u32 = 1;
+pub const MAX_DEFINITION_BYTES: usize = 256 << 10;
+const DEFAULT_STOP_AFTER: Duration = Duration::from_secs(180);
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys such as `version` and `image`")]
+pub struct Definition {
+    version: u32,
+    image: Option<ImageRef>,
+    containerfile: Option<PathBuf>,
+    template: Option<Template>,
+    #[serde(default)]
+    pub env: BTreeMap<VariableName, VariableValue>,
+    #[serde(default = "yes")]
+    pub sudo: bool,
+    stop_after: Option<Span>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// What a box's image is made from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Image(ImageRef),
+    Containerfile(PathBuf),
+    Template(Template),
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Image(image) => write!(f, "image {image}"),
+            Self::Containerfile(path) => write!(f, "containerfile {}", path.display()),
+            Self::Template(template) => write!(f, "template {}", template.name()),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VariableName(pub String);
+
+yaml::checked_scalar!(VariableName, |name| match name.is_empty() || name.contains(['=', '\0']) {
+    true => Err(Error::new(format!("'{name}' is not a variable name"))),
+    false => Ok(VariableName(name.to_owned())),
+});
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VariableValue(pub String);
+
+yaml::checked_scalar!(VariableValue, |value| match value.contains('\0') {
+    true => Err(Error::new("a variable cannot hold a NUL character")),
+    false => Ok(VariableValue(value.to_owned())),
+});
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Span(Duration);
+
+yaml::checked_scalar!(Span, |text| match humantime::parse_duration(text) {
+    Ok(span) if (1..=365 * 86_400).contains(&span.as_secs()) => Ok(Span(span)),
+    _ => Err(Error::new(format!("'{text}' is not a time between 1s and a year, such as 90s, 10m or 8h"))),
+});
+
+impl Definition {
+    /// `path` is for messages, and is what relative paths start from.
+    pub fn parse(text: &str, path: &Path, paths: &Paths) -> Result<Self> {
+        let mut definition: Self = yaml::parse(text, path, VERSION)?;
+        let sources = [definition.image.is_some(), definition.containerfile.is_some(), definition.template.is_some()];
+        if sources.iter().filter(|&&given| given).count() != 1 {
+            return Err(Error::new(format!("{}: a box needs exactly one source", path.display()))
+                .hint("give one of `image:`, `containerfile:` and `template:`"));
+        }
+        let directory = path.parent().unwrap_or(path);
+        definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
+        Ok(definition)
+    }
+
+    pub fn load(paths: &Paths, name: &BoxName) -> Result<Self> {
+        Self::parse(&read(paths, name)?, &paths.definition(name), paths)
+    }
+
+    pub fn source(&self) -> Source {
+        match (&self.image, &self.containerfile) {
+            (Some(image), _) => Source::Image(image.clone()),
+            (_, Some(file)) => Source::Containerfile(file.clone()),
+            _ => Source::Template(self.template.unwrap_or_default()),
+        }
+    }
+
+    pub fn stop_after(&self) -> Duration {
+        self.stop_after.map_or(DEFAULT_STOP_AFTER, |span| span.0)
+    }
+}
+
+/// The text of a new definition.
+pub fn starter(source: &Source) -> Result<String> {
+    let (key, value) = match source {
+        Source::Template(template) => return Ok(template.definition().to_owned()),
+        Source::Image(image) => ("image", image.as_str()),
+        Source::Containerfile(path) => ("containerfile", yaml::path_text(path)?),
+    };
+    let options = Template::default().definition().split_once("\n\n").map_or("", |(_, options)| options);
+    Ok(format!("version: {VERSION}\n{key}: {}\n\n{options}", yaml::quote(value)))
+}
+
+pub fn exists(paths: &Paths, name: &BoxName) -> bool {
+    paths.definition(name).symlink_metadata().is_ok()
+}
+
+pub fn read(paths: &Paths, name: &BoxName) -> Result<String> {
+    file::read_text(&paths.definition(name), MAX_DEFINITION_BYTES)?.ok_or_else(|| unknown(paths, name))
+}
+
+/// Replaces a definition with `text` if that is valid. A link into the user's dotfiles stays a link.
+pub fn replace(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
+    let path = paths.definition(name);
+    Definition::parse(&text::normalize(text), &path, paths)?;
+    file::write_atomic(&path.canonicalize().unwrap_or(path), text.as_bytes(), file::PRIVATE)
+}
+
+pub fn names(paths: &Paths) -> Result<Vec<BoxName>> {
+    let files = file::names_in(&paths.definitions())?;
+    Ok(files.iter().filter_map(|file| file.strip_suffix(".yaml")?.parse().ok()).collect())
+}
+
+pub fn near_match(paths: &Paths, name: &BoxName) -> Option<String> {
+    name::nearest(name.as_str(), names(paths).ok()?.iter().map(BoxName::as_str)).map(str::to_owned)
+}
+
+/// Says that there is no such box, and names a near match.
+pub fn unknown(paths: &Paths, name: &BoxName) -> Error {
+    let guess = near_match(paths, name).map(|near| format!(" (did you mean '{near}'?)")).unwrap_or_default();
+    Error::new(format!("there is no box '{name}'{guess}"))
+        .hint(format!("create it with `litterbox define {name}` or `litterbox enter {name} --create`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn parse(text: &str) -> Result<Definition> {
+        Definition::parse(text, Path::new("/c/a.yaml"), &Paths::beneath(Path::new("/home/u")))
+    }
+
+    #[test]
+    fn mistakes_name_file_line_and_spelling() {
+        for (text, expected) in [
+            ("version: 1\nimage: a\nsduo: false", "/c/a.yaml:3: unknown key `sduo`; did you mean `sudo`?"),
+            ("version: 1\nimage: a\nsudo: flase", "did you mean `false`?"),
+            ("version: 1\nimage: a\nsudo:", "/c/a.yaml:3: sudo: "),
+            ("version: 1\nimage: a\nsudo: false\nsudo: true", "duplicate"),
+            (
+                "version: 1\n\ntemplate: bsae",
+                "/c/a.yaml:3: template: there is no template 'bsae'; did you mean `base`?",
+            ),
+            ("version: 1\nimage: a\nstop_after: soon", "/c/a.yaml:3: stop_after: 'soon' is not a time"),
+            ("version: 1\nimage: a\nenv: [", "/c/a.yaml:"),
+            ("version: 2\nimage: a\nnew: 1", "upgrade"),
+            ("image: a", "add `version: 1`"),
+            ("", "add `version: 1`"),
+            ("version: 1", "exactly one source"),
+            ("version: 1\nimage: a\ntemplate: base", "exactly one source"),
+        ] {
+            let error = parse(text).unwrap_err().to_string();
+            assert!(error.contains(expected), "{text:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn starters_say_what_was_asked() {
+        let awkward = PathBuf::from("/a  b #c: 'é'\n\"x\u{85}\u{7f}");
+        let mut sources = vec![Source::Image("debian:12".parse().unwrap()), Source::Containerfile(awkward)];
+        sources.extend(Template::all().map(Source::Template));
+        for source in sources {
+            assert_eq!(parse(&starter(&source).unwrap()).unwrap().source(), source);
+        }
+    }
+
+    #[test]
+    fn variables_keep_their_spelling() {
+        let definition = parse("version: 1\nimage: a\nenv: {A: 1.10, B: true}").unwrap();
+        let values: Vec<&str> = definition.env.values().map(|value| value.0.as_str()).collect();
+        assert_eq!(values, ["1.10", "true"]);
+    }
+}

@@ -1,0 +1,154 @@
+//! Containers: what to ask Podman for, and their life.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bollard::errors::Error as ApiError;
+use bollard::models::{ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, MountType};
+use bollard::query_parameters::{
+    CommitContainerOptions, CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, failure, none_if_missing};
+use crate::error::Result;
+use crate::guest::layout::USER_ID;
+
+const STOP_TIMEOUT_SECS: i32 = 5;
+const SETTLE_PAUSE: Duration = Duration::from_millis(25);
+const SETTLE_TRIES: u32 = 400;
+/// Podman copies these from its own environment unless they are set.
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub writable: bool,
+}
+
+/// All that is fixed when a container is created.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerSpec {
+    pub hostname: String,
+    pub entrypoint: Vec<String>,
+    pub mounts: Vec<Mount>,
+    pub no_new_privileges: bool,
+    pub shm_bytes: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Missing,
+    Stopped,
+    Running { pid: i32 },
+}
+
+fn strings<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
+    Some(words.map(str::to_owned).to_vec())
+}
+
+impl ContainerSpec {
+    fn body(&self, image: &str, network: &str) -> ContainerCreateBody {
+        let mounts = self.mounts.iter().map(|mount| bollard::models::Mount {
+            typ: Some(MountType::BIND),
+            source: Some(mount.source.to_string_lossy().into_owned()),
+            target: Some(mount.target.to_string_lossy().into_owned()),
+            read_only: Some(!mount.writable),
+            ..Default::default()
+        });
+        // Without label=disable SELinux would block our sockets, unless we relabelled host files.
+        let mut security = vec!["label=disable".to_owned()];
+        security.extend(self.no_new_privileges.then(|| "no-new-privileges".to_owned()));
+        let no_proxy =
+            PROXY_VARIABLES.iter().flat_map(|name| [format!("{name}="), format!("{}=", name.to_uppercase())]);
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            hostname: Some(self.hostname.clone()),
+            user: Some("0:0".to_owned()),
+            entrypoint: Some(self.entrypoint.clone()),
+            cmd: strings(["init"]),
+            env: Some(no_proxy.collect()),
+            working_dir: Some("/".to_owned()),
+            stop_signal: Some("SIGTERM".to_owned()),
+            healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts.collect()),
+                network_mode: Some(network.to_owned()),
+                userns_mode: Some(format!("keep-id:uid={USER_ID},gid={USER_ID}")),
+                ipc_mode: Some("private".to_owned()),
+                pid_mode: Some("private".to_owned()),
+                uts_mode: Some("private".to_owned()),
+                security_opt: Some(security),
+                // Chromium's own sandbox needs chroot, which some Podman versions leave out.
+                cap_add: strings(["SYS_CHROOT"]),
+                cap_drop: strings(["NET_RAW"]),
+                pids_limit: Some(-1),
+                shm_size: Some(self.shm_bytes),
+                log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+}
+
+impl Engine {
+    pub async fn create(&self, name: &str, image: &str, spec: &ContainerSpec, network: &str) -> Result<()> {
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        let created = self.api.create_container(Some(options), spec.body(image, network)).await;
+        created.map(drop).map_err(failure("cannot create the container"))
+    }
+
+    pub async fn state(&self, name: &str) -> Result<State> {
+        let mut tries = 0;
+        let found = loop {
+            match none_if_missing(self.api.inspect_container(name, None).await) {
+                // Between an exit and its clean-up Podman reports a state that bollard cannot read.
+                Err(ApiError::JsonDataError { .. } | ApiError::JsonSerdeError { .. }) if tries < SETTLE_TRIES => {
+                    tries += 1
+                }
+                other => break other.map_err(failure("cannot inspect the container"))?,
+            }
+            tokio::time::sleep(SETTLE_PAUSE).await;
+        };
+        let Some(container) = found else { return Ok(State::Missing) };
+        let pid = container.state.filter(|state| state.running == Some(true)).and_then(|state| state.pid);
+        Ok(pid.and_then(|pid| i32::try_from(pid).ok()).map_or(State::Stopped, |pid| State::Running { pid }))
+    }
+
+    pub async fn start(&self, name: &str) -> Result<()> {
+        self.api.start_container(name, None).await.map_err(failure("cannot start the container"))
+    }
+
+    pub async fn stop(&self, name: &str) -> Result<()> {
+        let options = StopContainerOptions { t: Some(STOP_TIMEOUT_SECS), ..Default::default() };
+        match none_if_missing(self.api.stop_container(name, Some(options)).await) {
+            // Podman also reports trouble with the clean-up of a container that did stop.
+            Err(error) if matches!(self.state(name).await?, State::Running { .. }) => {
+                Err(failure("cannot stop the container")(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        self.stop(name).await?;
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let removed = none_if_missing(self.api.remove_container(name, Some(options)).await);
+        removed.map(drop).map_err(failure("cannot remove the container"))
+    }
+
+    /// Saves a stopped container's files as an image.
+    pub async fn commit(&self, name: &str, repository: &str, tag: &str) -> Result<()> {
+        let options = CommitContainerOptions {
+            container: Some(name.to_owned()),
+            repo: Some(repository.to_owned()),
+            tag: Some(tag.to_owned()),
+            pause: false,
+            ..Default::default()
+        };
+        let saved = self.api.commit_container(options, ContainerConfig::default()).await;
+        saved.map(drop).map_err(failure("cannot save the box's installed packages"))
+    }
+}

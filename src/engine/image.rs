@@ -1,0 +1,48 @@
+//! Images in Podman's store.
+
+use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions, TagImageOptions};
+use futures_util::StreamExt;
+use indicatif::HumanBytes;
+
+use super::{Engine, failure, none_if_missing};
+use crate::error::Result;
+use crate::progress::Progress;
+
+impl Engine {
+    pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
+        let found = none_if_missing(self.api.inspect_image(image).await);
+        Ok(found.map_err(failure(format_args!("cannot inspect {image}")))?.and_then(|image| image.id))
+    }
+
+    pub async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()> {
+        let has_version = image.rsplit('/').next().is_some_and(|last| last.contains(':'));
+        let from_image = Some(if has_version { image.to_owned() } else { format!("{image}:latest") });
+        let mut reports =
+            self.api.create_image(Some(CreateImageOptions { from_image, ..Default::default() }), None, None);
+        let mut layers = std::collections::HashMap::<String, (i64, i64)>::new();
+        while let Some(report) = reports.next().await {
+            let report = report.map_err(failure(format_args!("cannot pull {image}")))?;
+            if let (Some(layer), Some(detail)) = (report.id, report.progress_detail)
+                && let (Some(current), Some(total)) = (detail.current, detail.total)
+            {
+                layers.insert(layer, (current, total));
+                let sum = |part: fn(&(i64, i64)) -> i64| {
+                    HumanBytes(layers.values().map(part).fold(0, i64::saturating_add).unsigned_abs())
+                };
+                progress.status(&format!("{} of {}", sum(|layer| layer.0), sum(|layer| layer.1)));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
+        let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
+        self.api.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
+    }
+
+    /// Removes a name, and the image with its last name.
+    pub async fn untag(&self, image: &str) -> Result<()> {
+        let removed = none_if_missing(self.api.remove_image(image, None::<RemoveImageOptions>, None).await);
+        removed.map(drop).map_err(failure(format_args!("cannot remove {image}")))
+    }
+}

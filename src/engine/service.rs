@@ -1,0 +1,117 @@
+//! Finds Podman's API service, or starts a private one.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::error::{Context, Error, Result};
+use crate::host::file::{self, Lock};
+use crate::host::paths::Paths;
+use crate::host::{daemon, socket};
+use crate::text;
+
+const MAX_REPLY_BYTES: u64 = 1 << 20;
+const IDLE_SECS: u32 = 120;
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const START_CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+
+pub fn not_rootless() -> Error {
+    Error::new("the container engine is not rootless Podman, so an escape from a box would be root")
+        .hint("stop that service or remove its socket; Litterbox then starts a rootless one for you")
+}
+
+/// The `podman` command, kept from any remote or rootful engine that the environment names.
+pub fn podman() -> Command {
+    let mut command = Command::new("podman");
+    for variable in ["CONTAINER_HOST", "CONTAINER_CONNECTION", "BUILDAH_ISOLATION", "NOTIFY_SOCKET", "LISTEN_FDS"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+pub fn cannot_run(error: std::io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => Error::new("Podman is not installed").hint("install the `podman` package, 4.3 or later"),
+        _ => Error::new(format!("cannot run podman: {error}")),
+    }
+}
+
+/// The body of a successful reply.
+fn get(mut stream: UnixStream, path: &str) -> Option<String> {
+    stream.set_read_timeout(Some(START_TIMEOUT)).ok()?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+    let reply = std::io::read_to_string(stream.take(MAX_REPLY_BYTES)).ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    (head.split(' ').nth(1) == Some("200")).then(|| body.to_owned())
+}
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Info {
+    #[serde(default)]
+    pub rootless: bool,
+    pub driver: String,
+}
+
+/// Not through bollard, which drops `Rootless`: Podman 4.3 says it nowhere else.
+pub fn info(socket: &Path) -> Result<Info> {
+    let body = socket::connect(socket).ok().and_then(|stream| get(stream, "/v1.41/info"));
+    serde_json::from_str(&body.ok_or_else(|| Error::new("Podman does not answer").hint("`podman info` shows why"))?)
+        .context("cannot read Podman's description of itself")
+}
+
+/// The ping also restarts the service's idle timer.
+fn answers(path: &Path) -> Result<bool> {
+    let Ok(stream) = socket::connect(path) else { return Ok(false) };
+    let peer = rustix::net::sockopt::socket_peercred(&stream).context("cannot identify the container engine")?;
+    if peer.uid != rustix::process::getuid() {
+        return Err(not_rootless());
+    }
+    Ok(get(stream, "/_ping").is_some())
+}
+
+pub fn find_or_start(paths: &Paths) -> Result<PathBuf> {
+    let users = paths.runtime.with_file_name("podman").join("podman.sock");
+    // Without a session our runtime directory is in /tmp, where the neighbours are not the user's.
+    if paths.runtime.ends_with("litterbox") && answers(&users)? {
+        return Ok(users);
+    }
+    let private = paths.runtime.join("podman.sock");
+    let _one_starter = Lock::exclusive(&paths.runtime.join("podman.lock"))?;
+    if !answers(&private)? {
+        start(&private)?;
+    }
+    Ok(private)
+}
+
+fn start(socket: &Path) -> Result<()> {
+    if socket.as_os_str().len() > socket::MAX_ADDRESS_BYTES {
+        return Err(Error::new(format!("{} is too long for Podman's socket", socket.display()))
+            .hint("set XDG_RUNTIME_DIR to a shorter path"));
+    }
+    file::remove_if_present(socket)?;
+    let log_path = socket.with_extension("log");
+    let log = File::create(&log_path).context(log_path.display())?;
+    let mut command = podman();
+    command.args(["system", "service", &format!("--time={IDLE_SECS}"), &format!("unix://{}", socket.display())]);
+    // The service prints nothing on standard output, which only tells us when it has ended.
+    command.stdout(Stdio::piped()).stderr(log);
+    let launcher = daemon::detach(&mut command).map_err(cannot_run)?;
+    let mut ended: Vec<PollFd> = launcher.stdout.iter().map(|pipe| PollFd::new(pipe, PollFlags::empty())).collect();
+    let deadline = Instant::now() + START_TIMEOUT;
+    while !answers(socket)? {
+        if poll(&mut ended, Some(&START_CHECK_INTERVAL)) == Ok(1) || Instant::now() > deadline {
+            let said = std::fs::read_to_string(&log_path).unwrap_or_default();
+            let last = text::line(said.lines().last().unwrap_or("it gave no reason"), 1024);
+            return Err(
+                Error::new(format!("Podman's API service did not start: {last}")).hint("run `litterbox doctor`")
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! The box's users, read straight from /etc: NSS would load the image's libraries into our libc.
+
+use std::io;
+use std::path::Path;
+
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use super::layout::{HOME, USER_ID};
+
+#[derive(Debug, Clone)]
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
+    pub shell: String,
+}
+
+/// What a child needs in order to become an account, gathered before the fork.
+pub struct Identity {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+pub fn read_table(path: &str) -> Vec<Vec<String>> {
+    parse_table(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()))
+}
+
+fn parse_table(text: &str) -> Vec<Vec<String>> {
+    text.lines().map(|line| line.split(':').map(str::to_owned).collect()).collect()
+}
+
+fn id(field: &str) -> Option<u32> {
+    field.parse().ok().filter(|&id| id != u32::MAX)
+}
+
+fn usable_shell(wanted: &str) -> String {
+    let preferred = std::env::var("SHELL").unwrap_or_default();
+    let usable = |shell: &&str| !shell.ends_with("nologin") && !shell.ends_with("false") && Path::new(shell).is_file();
+    [wanted, &preferred, "/bin/bash"].into_iter().find(usable).unwrap_or("/bin/sh").to_owned()
+}
+
+impl Account {
+    /// The first account with this name or number.
+    pub fn find(who: &str) -> Option<Self> {
+        read_table("/etc/passwd").into_iter().find_map(|row| match &row[..] {
+            [name, _, uid, gid, _, home, shell] if name == who || uid == who => Some(Self {
+                name: name.clone(),
+                uid: id(uid)?,
+                gid: id(gid)?,
+                home: home.clone(),
+                shell: usable_shell(shell),
+            }),
+            _ => None,
+        })
+    }
+
+    pub fn of(root: bool) -> Self {
+        let (name, uid, home) = if root { ("root", 0, "/root") } else { ("user", USER_ID, HOME) };
+        let (name, shell) =
+            Self::find(&uid.to_string()).map_or_else(|| (name.to_owned(), usable_shell("")), |it| (it.name, it.shell));
+        Self { name, uid, gid: uid, home: home.to_owned(), shell }
+    }
+
+    pub fn identity(&self) -> Identity {
+        let memberships = read_table("/etc/group").into_iter().filter_map(|row| match &row[..] {
+            [_, _, gid, members] if members.split(',').any(|member| member == self.name) => id(gid),
+            _ => None,
+        });
+        let groups = std::iter::once(self.gid).chain(memberships).map(Gid::from_raw).collect();
+        Identity { uid: Uid::from_raw(self.uid), gid: Gid::from_raw(self.gid), groups }
+    }
+}
+
+impl Identity {
+    /// Changes the calling thread alone, so call it just before an exec. Async-signal-safe.
+    pub fn assume(&self) -> io::Result<()> {
+        // An image may name a group beyond the ids that this user namespace has.
+        set_thread_groups(&self.groups).or_else(|_| set_thread_groups(&[]))?;
+        set_thread_res_gid(self.gid, self.gid, self.gid)?;
+        Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
+    }
+}
+
+fn has(table: &[Vec<String>], column: usize, value: &str) -> bool {
+    table.iter().any(|row| row.get(column).is_some_and(|field| field == value))
+}
+
+/// Makes sure that root and the user have a row each, and returns the user's name.
+/// An image's own user of that id keeps its name, so that its groups and sudo rules still apply.
+fn add_rows(table: &mut Vec<Vec<String>>, rest_of_row: impl Fn(u32) -> String) -> String {
+    // Where an image has no root, Podman has added one called "0".
+    table.retain(|row| row[0] != "0");
+    for (wanted, id) in [("root", 0), ("user", USER_ID)] {
+        if !has(table, 2, &id.to_string()) {
+            let mut name = wanted.to_owned();
+            while has(table, 0, &name) {
+                name.push('_');
+            }
+            table.extend(parse_table(&format!("{name}:x:{id}:{}", rest_of_row(id))));
+        }
+    }
+    table.iter().find(|row| row.get(2) == Some(&USER_ID.to_string())).map(|row| row[0].clone()).unwrap_or_default()
+}
+
+/// Gives the user a name, a group and our home, whatever the image has.
+pub fn register(write: impl Fn(&str, &str, u32) -> io::Result<()>) -> io::Result<()> {
+    let save = |path: &str, table: &[Vec<String>], mode: u32| {
+        write(path, &table.iter().map(|row| row.join(":") + "\n").collect::<String>(), mode)
+    };
+    let mut passwd = read_table("/etc/passwd");
+    let name = add_rows(&mut passwd, |id| format!("{id}::/root:{}", usable_shell("")));
+    for row in passwd.iter_mut().filter(|row| row.len() == 7 && row[0] == name) {
+        (row[3], row[5], row[6]) = (USER_ID.to_string(), HOME.to_owned(), usable_shell(&row[6]));
+    }
+    save("/etc/passwd", &passwd, 0o644)?;
+
+    let mut groups = read_table("/etc/group");
+    add_rows(&mut groups, |_| String::new());
+    save("/etc/group", &groups, 0o644)?;
+
+    // PAM refuses sudo to an account that has no shadow row.
+    let mut shadow = read_table("/etc/shadow");
+    if !shadow.is_empty() && !has(&shadow, 0, &name) {
+        shadow.extend(parse_table(&format!("{name}:*:::::::")));
+        save("/etc/shadow", &shadow, 0o640)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_user_gets_a_free_name_or_keeps_the_images() {
+        for (passwd, name) in
+            [("", "user"), ("node:x:1000:1000::/n:/bin/sh", "node"), ("user:x:7:7::/:/bin/sh", "user_")]
+        {
+            let mut table = parse_table(passwd);
+            assert_eq!(add_rows(&mut table, |id| id.to_string()), name);
+            assert!(has(&table, 0, "root"));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! A command's environment: the image's, then ours, then what the user set.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::account::Account;
+use super::layout;
+use super::protocol::Run;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const TERMINFO_DIRECTORIES: [&str; 4] =
+    ["/etc/terminfo", "/lib/terminfo", "/usr/share/terminfo", "/home/user/.terminfo"];
+/// The archive keeps its names at the start.
+const LOCALE_INDEX_BYTES: u64 = 128 << 10;
+
+pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
+    let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().filter(|(_, value)| !value.is_empty()).collect();
+    let path = format!("{}/.local/bin:{}", account.home, std::env::var("PATH").as_deref().unwrap_or(DEFAULT_PATH));
+    let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
+    set("HOME", &account.home);
+    set("USER", &account.name);
+    set("LOGNAME", &account.name);
+    set("SHELL", &account.shell);
+    set("PATH", &path);
+    set("LANG", std::env::var("LANG").as_deref().unwrap_or("C.UTF-8"));
+    set("SSH_AUTH_SOCK", &layout::shared(layout::AGENT_SOCKET));
+    set("XDG_RUNTIME_DIR", layout::USER_RUNTIME);
+    for (name, value) in &run.preferences {
+        match name.as_str() {
+            "TERM" => set(name, known_terminal(value)),
+            "LANG" if !has_locale(value) => {}
+            _ => set(name, value),
+        }
+    }
+    env.extend(run.env.iter().cloned());
+    // A login shell's /etc/profile resets PATH; our profile script puts this one back.
+    if let (true, Some(path)) = (run.command.is_empty(), env.get(&OsString::from("PATH")).cloned()) {
+        env.insert("LITTERBOX_PATH".into(), path);
+    }
+    env
+}
+
+fn known_terminal(wanted: &str) -> &str {
+    let is_known = |name: &&str| {
+        let initial = name.get(..1).unwrap_or_default();
+        *name == "dumb" || TERMINFO_DIRECTORIES.iter().any(|dir| Path::new(dir).join(initial).join(name).is_file())
+    };
+    [wanted, "xterm-256color", "xterm", "vt100"].into_iter().find(is_known).unwrap_or("xterm-256color")
+}
+
+/// Whether the image has this locale and it is a UTF-8 one.
+fn has_locale(locale: &str) -> bool {
+    let stored = locale.replace("UTF-8", "utf8").replace("utf-8", "utf8");
+    if !stored.contains(".utf8") {
+        return false;
+    }
+    if Path::new("/usr/lib/locale").join(&stored).is_dir() {
+        return true;
+    }
+    let mut index = Vec::new();
+    let archive = File::open("/usr/lib/locale/locale-archive");
+    archive.and_then(|archive| archive.take(LOCALE_INDEX_BYTES).read_to_end(&mut index)).is_ok()
+        && index.split(|&byte| byte == 0).any(|name| name == stored.as_bytes())
+}

@@ -1,0 +1,69 @@
+//! Process 1 of a box: sets it up, takes the supervisor's orders, and ends the box when it is idle.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::fs::inotify;
+
+use super::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION};
+use super::reaper::Reaper;
+use super::{layout, prepare, session};
+use crate::wire;
+
+fn settings() -> io::Result<Settings> {
+    Ok(serde_json::from_slice(&std::fs::read(layout::shared(layout::SETTINGS))?)?)
+}
+
+pub fn run() -> io::Result<ExitCode> {
+    if std::process::id() != 1 {
+        return Err(io::Error::other("the guest runs only as a box's first process"));
+    }
+    let at_start = settings()?;
+    let (reaper, signals) = Reaper::new()?;
+    let hello = Hello { version: VERSION, problems: prepare::run(&at_start) };
+    let for_sessions = Arc::clone(&reaper);
+    thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions))?;
+    reaper.run_until_idle(signals, || settings().unwrap_or_else(|_| at_start.clone()).stop_after)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Serves one supervisor after another. Commands that are running need none.
+fn follow_supervisors(hello: &Hello, reaper: &Arc<Reaper>) {
+    loop {
+        // Watching comes first, so that no new socket is missed.
+        let watch = inotify::init(inotify::CreateFlags::CLOEXEC)
+            .and_then(|watch| inotify::add_watch(&watch, layout::SHARED, inotify::WatchFlags::MOVED_TO).map(|_| watch));
+        let link = loop {
+            if let Ok(link) = UnixStream::connect(layout::shared(layout::GUEST_SOCKET)) {
+                break link;
+            }
+            let mut events = [MaybeUninit::uninit(); 1024];
+            if !watch.as_ref().is_ok_and(|watch| inotify::Reader::new(watch, &mut events).next().is_ok()) {
+                // The user has run out of inotify instances.
+                thread::sleep(std::time::Duration::from_millis(100));
+            }
+        };
+        // Closing a watch takes the kernel some milliseconds, which the first command should not wait for.
+        let _ = thread::Builder::new().spawn(move || drop(watch));
+        if take_orders(&link, hello, reaper).is_err() {
+            thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+}
+
+fn take_orders(link: &UnixStream, hello: &Hello, reaper: &Arc<Reaper>) -> io::Result<()> {
+    wire::write(link, hello)?;
+    loop {
+        match wire::read_with_fds(link, MAX_FROM_HOST_BYTES)? {
+            (Order::Run(run), fds) => {
+                let reaper = Arc::clone(reaper);
+                // Without a thread the session's socket closes, which the CLI reports.
+                let _ = thread::Builder::new().spawn(move || session::serve(&run, fds, &reaper));
+            }
+        }
+    }
+}

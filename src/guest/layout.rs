@@ -1,0 +1,33 @@
+//! Where things are inside a box.
+
+pub const USER_ID: u32 = 1000;
+pub const HOME: &str = "/home/user";
+pub const USER_RUNTIME: &str = "/run/user/1000";
+
+/// Read-only: the host's copies of the guest, one directory for each build.
+pub const BUILDS: &str = "/.litterbox";
+/// Read-only: the supervisor's sockets and the files named below.
+pub const SHARED: &str = "/run/litterbox";
+/// A link to the one build in [`BUILDS`] that this box runs.
+pub const BUILD: &str = "/run/litterbox/guest";
+pub const TOOLS: &str = "/run/litterbox/guest/bin";
+
+pub const LOADER: &str = "ld.so";
+pub const PROGRAM: &str = "litterbox";
+
+pub const AGENT_SOCKET: &str = "agent.sock";
+pub const GATE_SOCKET: &str = "gate.sock";
+pub const GUEST_SOCKET: &str = "guest.sock";
+pub const GIT_CONFIG: &str = "gitconfig";
+pub const SETTINGS: &str = "settings.json";
+
+pub fn shared(name: &str) -> String {
+    format!("{SHARED}/{name}")
+}
+
+/// The words that run `litterbox guest` in any image.
+pub fn guest_command(has_loader: bool) -> Vec<String> {
+    let loader = [format!("{BUILD}/{LOADER}"), "--library-path".to_owned(), BUILD.to_owned()];
+    let program = [format!("{BUILD}/{PROGRAM}"), "guest".to_owned()];
+    loader.into_iter().filter(|_| has_loader).chain(program).collect()
+}

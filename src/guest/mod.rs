@@ -1,0 +1,34 @@
+//! What runs inside a box. The host trusts none of it, and it imports no host-side module.
+
+mod account;
+mod environment;
+mod init;
+pub mod layout;
+mod prepare;
+pub mod protocol;
+mod pty;
+mod reaper;
+mod session;
+mod ssh;
+mod sudo;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
+pub const TOOLS: [&str; 1] = ["known-hosts"];
+
+/// Runs `litterbox guest ARGS`.
+pub fn main(args: &[OsString]) -> ExitCode {
+    let outcome = match args.split_first().map(|(tool, rest)| (tool.to_str(), rest)) {
+        Some((Some("init"), [])) => init::run(),
+        Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
+        Some((Some("sudo"), rest)) => sudo::run(rest),
+        _ => Err(io::Error::other("`guest` is for Litterbox's own use inside a box")),
+    };
+    outcome.unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "litterbox: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,97 @@
+//! Turns any image into a place to work, each time the box starts.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::path::Path;
+
+use super::layout::{self, HOME, USER_ID, USER_RUNTIME};
+use super::protocol::Settings;
+use super::{account, ssh, sudo};
+
+const PROFILE: &str = r#"# Written by Litterbox at each start. /etc/profile has just dropped the image's PATH.
+if [ -n "${LITTERBOX_PATH-}" ]; then
+    PATH=$LITTERBOX_PATH
+    unset LITTERBOX_PATH
+fi
+"#;
+
+/// Returns what failed. The rest of the box is still usable then, which is how the user repairs it.
+pub fn run(settings: &Settings) -> Vec<String> {
+    let steps = [
+        ("the user", account::register(write)),
+        ("the home", fill_empty_home()),
+        ("/tmp and /run/user", scratch_directories()),
+        ("login shells", write("/etc/profile.d/00-litterbox.sh", PROFILE, 0o644)),
+        ("sudo", sudo::set_up(settings.sudo)),
+        ("git", include_git_config()),
+        ("ssh", ssh::set_up()),
+    ];
+    steps.into_iter().filter_map(|(what, outcome)| Some(format!("cannot set up {what}: {}", outcome.err()?))).collect()
+}
+
+/// Replaces a file atomically if it differs. An existing file keeps its owner and mode.
+pub fn write(path: &str, text: &str, mode: u32) -> io::Result<()> {
+    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("/")))?;
+    let temporary = format!("{path}.litterbox");
+    fs::write(&temporary, text)?;
+    let old = fs::metadata(path).ok();
+    lchown(&temporary, old.as_ref().map(MetadataExt::uid), old.as_ref().map(MetadataExt::gid))?;
+    fs::set_permissions(&temporary, old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
+    fs::rename(temporary, path)
+}
+
+fn scratch_directories() -> io::Result<()> {
+    if !Path::new("/tmp").exists() {
+        fs::create_dir("/tmp")?;
+        fs::set_permissions("/tmp", Permissions::from_mode(0o1777))?;
+    }
+    // Programs expect it empty after a boot.
+    let _ = fs::remove_dir_all(USER_RUNTIME);
+    fs::create_dir_all(USER_RUNTIME)?;
+    fs::set_permissions(USER_RUNTIME, Permissions::from_mode(0o700))?;
+    lchown(USER_RUNTIME, Some(USER_ID), Some(USER_ID))
+}
+
+fn fill_empty_home() -> io::Result<()> {
+    let skeleton = Path::new("/etc/skel");
+    match fs::read_dir(HOME)?.next() {
+        None if skeleton.is_dir() => copy_for_user(skeleton, Path::new(HOME)),
+        _ => Ok(()),
+    }
+}
+
+fn copy_for_user(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        if kind.is_dir() {
+            fs::create_dir(&target)?;
+            copy_for_user(&source, &target)?;
+        } else if kind.is_symlink() {
+            symlink(fs::read_link(&source)?, &target)?;
+        } else if kind.is_file() {
+            fs::copy(&source, &target)?;
+        } else {
+            continue;
+        }
+        lchown(&target, Some(USER_ID), Some(USER_ID))?;
+    }
+    Ok(())
+}
+
+/// The system's configuration, so that the user's own in the box wins.
+fn include_git_config() -> io::Result<()> {
+    let include = format!("[include]\n\tpath = {}\n", layout::shared(layout::GIT_CONFIG));
+    // The second is where a git built from source looks.
+    for path in ["/etc/gitconfig", "/usr/local/etc/gitconfig"] {
+        let old = fs::read_to_string(path).unwrap_or_default();
+        if !old.contains(&include) {
+            write(path, &format!("{include}{old}"), 0o644)?;
+        }
+    }
+    Ok(())
+}

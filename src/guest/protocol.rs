@@ -1,0 +1,134 @@
+//! What the host and the guest say to each other, framed by [`crate::wire`].
+//!
+//! A running box outlives an upgrade: add fields with defaults, or raise [`VERSION`].
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+/// The most that the host reads of one message from a box.
+pub const MAX_FROM_BOX_BYTES: usize = 16 << 10;
+/// Room for the kernel's 2 MB of arguments, which JSON spells as numbers.
+pub const MAX_FROM_HOST_BYTES: usize = 32 << 20;
+
+/// The file that tells the guest how to set the box up.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub sudo: bool,
+    pub stop_after: Duration,
+}
+
+/// The guest's first and only message to the supervisor.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// The parts of the set-up that failed.
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Comes with the session's socket and the command's three pipes.
+    Run(Run),
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Run {
+    /// Empty for a login shell.
+    pub command: Vec<OsString>,
+    pub directory: Option<OsString>,
+    /// Taken as they are.
+    pub env: Vec<(OsString, OsString)>,
+    /// The host's terminal and locale variables, taken where the image can honour them.
+    pub preferences: BTreeMap<String, String>,
+    pub root: bool,
+    pub terminal: Option<Terminal>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Terminal {
+    pub size: Size,
+    /// False when standard error is redirected, and so stays apart.
+    pub takes_stderr: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+    pub width: u16,
+    pub height: u16,
+}
+
+/// From the CLI, on a session's socket. Closing that socket hangs the command up.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SessionOrder {
+    Signal(i32),
+    Resize(Size),
+    /// Comes with output pipes that a detached program still writes to, which would die without a reader.
+    Discard,
+}
+
+/// From the guest, on a session's socket.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SessionEvent {
+    Started { pid: i32 },
+    Exited { status: u8 },
+    Failed { cause: String },
+}
+
+/// From any program in the box, on the gate socket.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GateRequest {
+    /// Answered with a list of known_hosts lines.
+    KnownHosts { host: String },
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::wire;
+
+    fn valid_frames() -> Vec<Vec<u8>> {
+        vec![
+            wire::encode(&Hello { version: 1, problems: vec!["a".into()] }).unwrap(),
+            wire::encode(&SessionEvent::Exited { status: 3 }).unwrap(),
+            wire::encode(&GateRequest::KnownHosts { host: "example.com".into() }).unwrap(),
+        ]
+    }
+
+    /// Whatever is accepted was within the limit and means the same when sent again.
+    fn check<T: Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug>(bytes: &[u8]) {
+        let mut rest = bytes;
+        let outcome = wire::read::<T>(&mut rest, MAX_FROM_BOX_BYTES);
+        assert!(bytes.len() - rest.len() <= MAX_FROM_BOX_BYTES + 4);
+        if let Ok(message) = outcome {
+            assert_eq!(wire::read::<T>(&wire::encode(&message).unwrap()[..], usize::MAX).unwrap(), message);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn damaged_guest_messages_are_bounded_and_never_panic(
+            mut frame in proptest::sample::select(valid_frames()),
+            damage in proptest::collection::vec((any::<proptest::sample::Index>(), any::<u8>()), 0..4),
+            padding in 0..2 * MAX_FROM_BOX_BYTES,
+        ) {
+            for (at, byte) in damage {
+                *at.get_mut(&mut frame) = byte;
+            }
+            frame.resize(frame.len() + padding, b'[');
+            check::<Hello>(&frame);
+            check::<SessionEvent>(&frame);
+            check::<GateRequest>(&frame);
+        }
+    }
+}

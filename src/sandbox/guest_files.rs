@@ -1,0 +1,114 @@
+//! Copies this program, with the host's loader and libraries, to where every box can run it.
+
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Context, Result};
+use crate::guest::{self, layout};
+use crate::host::file::{self, Lock};
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::text;
+
+const OWN_PROGRAM: &str = "/proc/self/exe";
+const LINK: &str = "guest";
+
+pub fn directory(paths: &Paths) -> PathBuf {
+    paths.data.join("guest")
+}
+
+#[allow(unsafe_code)]
+fn loader_address() -> u64 {
+    // SAFETY: getauxval only reads this process's auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_BASE) }
+}
+
+/// False for a static build.
+pub fn has_loader() -> bool {
+    loader_address() != 0
+}
+
+/// Each loaded library with the name that its copy must have.
+#[allow(unsafe_code)]
+fn libraries() -> Vec<(PathBuf, PathBuf)> {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: libc passes a valid entry with a terminated name, and `found` is the vector below.
+        let (info, found) = unsafe { (&*info, &mut *found.cast::<Vec<(PathBuf, PathBuf)>>()) };
+        let path = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()));
+        if let (true, Some(name)) = (path.is_absolute(), path.file_name()) {
+            let is_loader = info.dlpi_addr == loader_address();
+            found.push((path.to_owned(), if is_loader { layout::LOADER.into() } else { name.into() }));
+        }
+        0
+    }
+    let mut found: Vec<(PathBuf, PathBuf)> = Vec::new();
+    if has_loader() {
+        // SAFETY: `found` outlives the call.
+        unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    }
+    found
+}
+
+/// Makes this build the one that the box runs from its next start.
+pub fn install(paths: &Paths, name: &BoxName) -> Result<()> {
+    let builds = directory(paths);
+    let _lock = Lock::exclusive(&builds.with_extension("lock"))?;
+    let id = build_id().context("cannot read our own program")?;
+    let link = paths.shared(name).join(LINK);
+    file::remove_if_present(&link)?;
+    symlink(Path::new(layout::BUILDS).join(&id), &link).context(link.display())?;
+    if !builds.join(&id).exists() {
+        file::create_private_dir(&builds)?;
+        remove_unused(paths)?;
+        let staging = file::temporary_beside(&builds.join(&id));
+        let copied = copy_to(&staging).and_then(|()| fs::rename(&staging, builds.join(&id)));
+        file::remove_if_present(&staging)?;
+        copied.context(format_args!("cannot copy the guest to {}", builds.display()))?;
+    }
+    Ok(())
+}
+
+fn build_id() -> io::Result<String> {
+    let program = fs::metadata(OWN_PROGRAM)?;
+    let identity = format!("{} {} {} {}", program.ino(), program.size(), program.mtime(), program.mtime_nsec());
+    Ok(text::hex(&Sha256::digest(identity)[..8]))
+}
+
+fn copy_to(staging: &Path) -> io::Result<()> {
+    let tools = staging.join("bin");
+    fs::create_dir_all(&tools)?;
+    let mut made = vec![tools.clone(), staging.to_owned()];
+    for (source, name) in libraries().into_iter().chain([(OWN_PROGRAM.into(), layout::PROGRAM.into())]) {
+        fs::copy(source, staging.join(&name))?;
+        made.push(staging.join(name));
+    }
+    let guest = layout::guest_command(has_loader()).join(" ");
+    for tool in guest::TOOLS {
+        fs::write(tools.join(tool), format!("#!/bin/sh\nexec {guest} {tool} \"$@\"\n"))?;
+        made.push(tools.join(tool));
+    }
+    for path in made.iter().map(PathBuf::as_path).chain(staging.parent()) {
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+        File::open(path)?.sync_all()?;
+    }
+    Ok(())
+}
+
+/// A box that was started since the last boot keeps its build.
+fn remove_unused(paths: &Paths) -> Result<()> {
+    let boxes = file::names_in(&paths.runtime.join("boxes"))?;
+    let link_of = |name: &String| fs::read_link(paths.shared(&name.parse().ok()?).join(LINK)).ok();
+    let used: Vec<PathBuf> = boxes.iter().filter_map(link_of).collect();
+    for build in file::names_in(&directory(paths))? {
+        if !used.iter().any(|link| link.ends_with(&build)) {
+            file::remove_if_present(&directory(paths).join(build))?;
+        }
+    }
+    Ok(())
+}

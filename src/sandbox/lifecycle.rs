@@ -1,0 +1,205 @@
+//! Building, starting, stopping and deleting a box. A failure at any point leaves the old box whole.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::plan::Plan;
+use super::record::Container;
+use super::{Sandbox, guest_files, image};
+use crate::approval;
+use crate::definition::Definition;
+use crate::engine::container::State;
+use crate::engine::{self, Engine};
+use crate::error::{Context, Error, Result};
+use crate::guest::layout;
+use crate::host::file;
+use crate::host::log::Log;
+use crate::progress::Progress;
+use crate::supervisor::{self, shared};
+
+/// Where a new container's files come from.
+enum Origin<'a> {
+    Source {
+        refresh: bool,
+    },
+    /// The old container, with all that was installed in it.
+    Container(&'a Container),
+}
+
+impl Sandbox {
+    /// Makes the box anew from its source. The home stays.
+    pub async fn build(&self, progress: &dyn Progress) -> Result<()> {
+        let plan = self.plan(&self.definition()?)?;
+        let _lock = self.lock(|| progress.step(&format!("Waiting for another command on {}", self.name)))?;
+        let engine = Engine::connect(&self.paths)?;
+        let was_running = self.supervisor_pid().is_some();
+        self.replace_container(&engine, &plan, Origin::Source { refresh: true }, progress).await?;
+        if was_running {
+            progress.warn(&format!("{} was running and has been stopped", self.name));
+        }
+        Ok(())
+    }
+
+    /// Leaves the box running with a supervisor, whatever state it was in.
+    pub async fn start(&self, definition: &Definition, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+        let current = self.record()?.current;
+        let _lock = self.lock(|| {
+            if current.is_none() {
+                progress.step(&format!("Waiting for {} to be built", self.name));
+            }
+        })?;
+        if self.supervisor_pid().is_some() {
+            return Ok(());
+        }
+        if !crate::definition::exists(&self.paths, &self.name) {
+            return Err(crate::definition::unknown(&self.paths, &self.name));
+        }
+        let engine = Engine::connect(&self.paths)?;
+        let container = match self.record()?.current {
+            Some(container) => match engine.state(&container.name).await? {
+                State::Missing => None,
+                State::Running { pid } if self.is_reachable(&container)? => {
+                    return supervisor::start(&self.name, pid);
+                }
+                State::Running { .. } => engine.stop(&container.name).await.map(|()| Some(container))?,
+                State::Stopped => Some(container),
+            },
+            None => None,
+        };
+        let name = match container {
+            Some(container) if container.spec == plan.container => container.name,
+            Some(container) => self.replace_container(&engine, plan, Origin::Container(&container), progress).await?,
+            None => self.replace_container(&engine, plan, Origin::Source { refresh: false }, progress).await?,
+        };
+        self.prepare_mounts()?;
+        guest_files::install(&self.paths, &self.name)?;
+        file::write_atomic(&self.paths.hosts_file(&self.name), shared::hosts(&self.name).as_bytes(), 0o644)?;
+        shared::publish(&self.paths, &self.name, definition)?;
+        engine.start(&name).await?;
+        match engine.state(&name).await? {
+            State::Running { pid } => supervisor::start(&self.name, pid),
+            _ => Err(Error::new(format!("{} ended as soon as it started", self.name))
+                .hint(format!("`podman start --attach {name}` shows why"))),
+        }
+    }
+
+    /// Whether a running container still sees our sockets. A logout can take their directory away.
+    fn is_reachable(&self, container: &Container) -> Result<bool> {
+        let ours = self.paths.shared(&self.name);
+        let mounted = container.spec.mounts.iter().find(|mount| mount.target == Path::new(layout::SHARED));
+        match mounted.map(|mount| &mount.source).filter(|source| source.join(layout::SETTINGS).exists()) {
+            Some(source) if *source != ours => {
+                Err(Error::new(format!("{} was started with another XDG_RUNTIME_DIR", self.name)).hint(format!(
+                    "use the one that holds {}, or run `litterbox stop {}`",
+                    source.display(),
+                    self.name
+                )))
+            }
+            source => Ok(source.is_some()),
+        }
+    }
+
+    /// Podman would create a missing source as a directory, with the wrong mode.
+    fn prepare_mounts(&self) -> Result<()> {
+        let shared = self.paths.shared(&self.name);
+        for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
+            file::create_private_dir(directory)?;
+        }
+        // Every user in the box may use the gates; the parent keeps out the host's other users.
+        fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
+        match self.paths.hosts_file(&self.name) {
+            hosts if hosts.is_file() => Ok(()),
+            hosts => file::remove_if_present(&hosts).and_then(|()| file::write_atomic(&hosts, b"", 0o644)),
+        }
+    }
+
+    async fn replace_container(
+        &self,
+        engine: &Engine,
+        plan: &Plan,
+        origin: Origin<'_>,
+        progress: &dyn Progress,
+    ) -> Result<String> {
+        let network = engine.check().await?.private_network()?;
+        let name = format!("litterbox-{}-{}", self.name, &file::random_hex()[..8]);
+        self.change_record(|record| record.leftovers.push(name.clone()))?;
+        let made: Result<()> = async {
+            let source = match origin {
+                Origin::Source { refresh } => {
+                    let source = image::fingerprint(plan)?;
+                    self.make_image(engine, plan, &name, refresh, progress).await.map(|()| source)?
+                }
+                Origin::Container(old) => {
+                    progress.step(&format!("Applying the new settings of {}, keeping its packages", self.name));
+                    engine.commit(&old.name, image::REPOSITORY, &name).await.map(|()| old.source.clone())?
+                }
+            };
+            progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
+            self.prepare_mounts()?;
+            engine.create(&name, &image::reference(&name), &plan.container, network).await?;
+            self.stop_locked(engine).await?;
+            self.change_record(|record| {
+                record.leftovers.retain(|leftover| *leftover != name);
+                let old =
+                    record.current.replace(Container { name: name.clone(), source, spec: plan.container.clone() });
+                record.leftovers.extend(old.map(|old| old.name));
+            })
+        }
+        .await;
+        if let Err(error) = self.remove_leftovers(engine).await {
+            progress.warn(&error.to_string());
+        }
+        made?;
+        Log::of(&self.paths, &self.name).event("box", "built", &format!("made from {}", plan.source));
+        Ok(name)
+    }
+
+    async fn remove_leftovers(&self, engine: &Engine) -> Result<()> {
+        for name in self.record()?.leftovers {
+            engine.remove(&name).await?;
+            engine.untag(&image::reference(&name)).await?;
+            self.change_record(|record| record.leftovers.retain(|leftover| *leftover != name))?;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        let _lock = self.lock(|| ())?;
+        match self.container()? {
+            Some(_) => self.stop_locked(&Engine::connect(&self.paths)?).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn stop_locked(&self, engine: &Engine) -> Result<()> {
+        if let Some(container) = self.container()? {
+            engine.stop(&container).await?;
+            supervisor::wait_for_exit(&self.paths, &self.name)?;
+        }
+        Ok(())
+    }
+
+    /// The definition goes last, so an interrupted delete can be run again.
+    pub async fn delete(&self, with_home: bool) -> Result<()> {
+        let (paths, name) = (&self.paths, &self.name);
+        let _lock = self.lock(|| ())?;
+        let record = self.record()?;
+        if record.current.is_some() || !record.leftovers.is_empty() {
+            let engine = Engine::connect(paths)?;
+            self.stop_locked(&engine).await?;
+            self.change_record(|record| {
+                record.leftovers.extend(record.current.take().map(|container| container.name))
+            })?;
+            self.remove_leftovers(&engine).await?;
+        }
+        approval::forget_box(paths, name)?;
+        if with_home {
+            engine::build::remove_box_tree(&paths.home(name))?;
+        }
+        Log::of(paths, name).remove()?;
+        [paths.box_runtime(name), paths.records(name), paths.definition(name)]
+            .iter()
+            .try_for_each(|path| file::remove_if_present(path))
+    }
+}

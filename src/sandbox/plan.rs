@@ -1,0 +1,119 @@
+//! Turns a definition into what Podman is asked for. Pure, and what `show` prints.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::guest_files;
+use crate::definition::{Definition, Source, yaml};
+use crate::engine::container::{ContainerSpec, Mount};
+use crate::error::Result;
+use crate::guest::layout;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+
+/// Only what is used takes memory; Electron wants far more than Podman's 64 MB.
+const SHM_BYTES: i64 = 2 << 30;
+
+/// The facts about this machine that a plan depends on.
+#[derive(Debug, Clone, Default)]
+pub struct Host {
+    pub has_loader: bool,
+}
+
+impl Host {
+    pub fn look() -> Self {
+        Self { has_loader: guest_files::has_loader() }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub source: Source,
+    pub container: ContainerSpec,
+    pub reach: Vec<Reach>,
+}
+
+/// One thing that the box can reach, in plain words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Reach {
+    pub topic: &'static str,
+    pub detail: String,
+}
+
+impl Plan {
+    pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, host: &Host) -> Result<Self> {
+        let mut plan = Self {
+            source: definition.source(),
+            container: ContainerSpec {
+                hostname: name.to_string(),
+                entrypoint: layout::guest_command(host.has_loader),
+                mounts: Vec::new(),
+                no_new_privileges: !definition.sudo,
+                shm_bytes: SHM_BYTES,
+            },
+            reach: Vec::new(),
+        };
+        plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
+        plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
+        // Podman would otherwise hand over the host's own list of names.
+        plan.mount(&paths.hosts_file(name), Path::new("/etc/hosts"), true)?;
+        plan.mount(&paths.home(name), Path::new(layout::HOME), true)?;
+        plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
+        plan.tell("network", "the Internet and the local network, but not the host's loopback or other boxes");
+        plan.tell(
+            "root",
+            match definition.sudo {
+                true => "sudo without a password; root in the box is an unprivileged user on the host",
+                false => "no sudo, and no other way to gain privileges",
+            },
+        );
+        plan.tell("identity", "your git name and e-mail");
+        if !definition.env.is_empty() {
+            let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();
+            plan.tell("variables", names.join(", "));
+        }
+        Ok(plan)
+    }
+
+    fn mount(&mut self, source: &Path, target: &Path, writable: bool) -> Result<()> {
+        // The API is JSON.
+        yaml::path_text(source).and(yaml::path_text(target))?;
+        self.container.mounts.push(Mount { source: source.to_owned(), target: target.to_owned(), writable });
+        Ok(())
+    }
+
+    fn tell(&mut self, topic: &'static str, detail: impl Into<String>) {
+        self.reach.push(Reach { topic, detail: detail.into() });
+    }
+
+    pub fn is_stricter_than(&self, running: &ContainerSpec) -> bool {
+        let wanted = &self.container;
+        (wanted.no_new_privileges && !running.no_new_privileges)
+            || running.mounts.iter().any(|mount| !wanted.mounts.contains(mount))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(settings: &str) -> Plan {
+        let paths = Paths::beneath(Path::new("/h"));
+        let definition = Definition::parse(&format!("version: 1\nimage: a\n{settings}"), Path::new("/a.yaml"), &paths);
+        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &Host::default()).unwrap()
+    }
+
+    #[test]
+    fn a_plain_box_can_write_only_its_own_files() {
+        let mounts = plan("").container.mounts;
+        let writable: Vec<&Path> = mounts.iter().filter(|mount| mount.writable).map(|mount| &*mount.source).collect();
+        assert_eq!(writable, ["/h/runtime/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
+    }
+
+    #[test]
+    fn turning_sudo_off_is_stricter() {
+        assert!(plan("sudo: false").is_stricter_than(&plan("").container));
+        assert!(!plan("").is_stricter_than(&plan("sudo: false").container));
+    }
+}

@@ -1,0 +1,47 @@
+//! Which container is the box. Saving this record is what switches a box to a new one.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Sandbox;
+use crate::engine::container::ContainerSpec;
+use crate::error::Result;
+use crate::host::store::{self, Record};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Containers {
+    pub current: Option<Container>,
+    /// Replaced or half made; removed at the next chance, so a crash leaks nothing.
+    pub leftovers: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Container {
+    /// Also the tag of its image.
+    pub name: String,
+    /// A fingerprint of what the image was made from.
+    pub source: String,
+    pub spec: ContainerSpec,
+}
+
+impl Record for Containers {
+    const VERSION: u32 = 1;
+}
+
+impl Sandbox {
+    fn record_path(&self) -> PathBuf {
+        self.paths.records(&self.name).join("container.json")
+    }
+
+    pub(super) fn record(&self) -> Result<Containers> {
+        store::load(&self.record_path())
+    }
+
+    pub(super) fn change_record(&self, change: impl FnOnce(&mut Containers)) -> Result<()> {
+        store::update(&self.record_path(), |record| {
+            change(record);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! Copies bytes between the user's streams and the command's pipes.
+
+use std::io::{self, IsTerminal, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, SeekFrom};
+use rustix::io::Errno;
+use rustix::stdio;
+
+const SMALL_BUFFER: usize = 16 << 10;
+/// For bulk data only: large pipes count against a per-user limit.
+const LARGE_BUFFER: usize = 256 << 10;
+const LARGE_PIPE: usize = 1 << 20;
+/// A background job cannot wait for its turn at the terminal in any other way.
+const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
+
+type Output = JoinHandle<io::Result<Option<PipeReader>>>;
+
+pub struct Relays {
+    /// Dropped when the command has ended.
+    running: PipeWriter,
+    outputs: Vec<Output>,
+    /// Only input from a file is waited for; a read from anything else may never return.
+    file_input: Option<JoinHandle<()>>,
+}
+
+/// As after `2>&1`, when one pipe for both keeps their lines in order.
+pub fn outputs_are_one_file() -> bool {
+    let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+    identity(stdio::stdout()) == identity(stdio::stderr())
+}
+
+impl Relays {
+    pub fn start(
+        stdin: Option<(PipeReader, PipeWriter)>,
+        stdout: PipeReader,
+        stderr: Option<PipeReader>,
+    ) -> io::Result<Self> {
+        let (ended, running) = io::pipe()?;
+        let ended = Arc::new(ended);
+        let mut outputs = Vec::new();
+        for (pipe, user) in [(Some(stdout), stdio::stdout()), (stderr, stdio::stderr())] {
+            let ended = Arc::clone(&ended);
+            outputs.extend(
+                pipe.map(|pipe| thread::Builder::new().spawn(move || relay_output(pipe, user, &ended))).transpose()?,
+            );
+        }
+        let is_file =
+            rustix::fs::fstat(stdio::stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
+        let input =
+            stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, is_file, &ended))).transpose()?;
+        Ok(Self { running, outputs, file_input: input.filter(|_| is_file) })
+    }
+
+    /// Passes on what the command wrote before it ended. Returns the pipes that some other process
+    /// still holds, and any failure to write, such as a full disk.
+    pub fn finish(self) -> (Vec<PipeReader>, Option<io::Error>) {
+        drop(self.running);
+        let _ = self.file_input.map(JoinHandle::join);
+        let (mut still_written, mut failure) = (Vec::new(), None);
+        for outcome in self.outputs.into_iter().flat_map(JoinHandle::join) {
+            match outcome {
+                Ok(pipe) => still_written.extend(pipe),
+                Err(error) => failure = Some(error),
+            }
+        }
+        (still_written, failure)
+    }
+}
+
+/// Waits for `fd`; false if the command ended instead.
+fn wait(fd: BorrowedFd, flags: PollFlags, ended: &PipeReader) -> bool {
+    let mut ready = [PollFd::new(&fd, flags), PollFd::new(ended, PollFlags::IN)];
+    rustix::io::retry_on_intr(|| poll(&mut ready, None)).is_ok() && ready[1].revents().is_empty()
+}
+
+fn grow_if_full(buffer: &mut Vec<u8>, used: usize, pipe: impl AsFd) {
+    if used == SMALL_BUFFER && buffer.len() == SMALL_BUFFER {
+        buffer.resize(LARGE_BUFFER, 0);
+        let _ = rustix::pipe::fcntl_setpipe_size(pipe, LARGE_PIPE);
+    }
+}
+
+fn relay_input((far_end, pipe): (PipeReader, PipeWriter), is_file: bool, ended: &PipeReader) {
+    let user = stdio::stdin();
+    let _ = rustix::io::ioctl_fionbio(&pipe, true);
+    let mut buffer = vec![0; SMALL_BUFFER];
+    let (mut taken, mut unsent): (usize, usize) = (0, 0);
+    while unsent == 0 && wait(user, PollFlags::IN, ended) {
+        let length = match rustix::io::read(user, &mut buffer[..]) {
+            Ok(length @ 1..) => length,
+            Err(Errno::INTR | Errno::AGAIN) => continue,
+            Err(Errno::IO) if user.is_terminal() => {
+                thread::sleep(BACKGROUND_RETRY);
+                continue;
+            }
+            _ => break,
+        };
+        (taken, unsent) = (taken + length, length);
+        while unsent > 0 {
+            match rustix::io::write(&pipe, &buffer[length - unsent..length]) {
+                Ok(written) => unsent -= written,
+                Err(Errno::INTR | Errno::AGAIN) if wait(pipe.as_fd(), PollFlags::OUT, ended) => {}
+                Err(_) => break,
+            }
+        }
+        grow_if_full(&mut buffer, length, &pipe);
+    }
+    drop(pipe);
+    if is_file {
+        // What the command left of a file stays for the script's next command, as in `while read … done < list`.
+        let _ = io::copy(&mut { ended }, &mut io::sink());
+        let unread = (unsent + rustix::io::ioctl_fionread(&far_end).unwrap_or(0) as usize).min(taken);
+        let _ = rustix::fs::seek(user, SeekFrom::Current(-(unread as i64)));
+    }
+}
+
+fn write_all(user: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        match rustix::io::write(user, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR | Errno::AGAIN) => drop(poll(&mut [PollFd::new(&user, PollFlags::OUT)], None)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Returns the pipe if a process that stayed behind can still write to it.
+fn relay_output(pipe: PipeReader, user: BorrowedFd, ended: &PipeReader) -> io::Result<Option<PipeReader>> {
+    // The box can open the pipe for reading too, and must not leave us blocked by emptying it.
+    rustix::io::ioctl_fionbio(&pipe, true)?;
+    let is_terminal = user.is_terminal();
+    let mut buffer = vec![0; SMALL_BUFFER];
+    let mut left_at_end: Option<usize> = None;
+    loop {
+        if left_at_end.is_none() && !wait(pipe.as_fd(), PollFlags::IN, ended) {
+            left_at_end = Some(rustix::io::ioctl_fionread(&pipe)? as usize);
+        }
+        if left_at_end == Some(0) {
+            let mut state = [PollFd::new(&pipe, PollFlags::empty())];
+            let has_writer = poll(&mut state, Some(&Timespec::default())) == Ok(0);
+            return Ok(has_writer.then_some(pipe));
+        }
+        let length = match rustix::io::read(&pipe, &mut buffer[..]) {
+            Err(Errno::INTR | Errno::AGAIN) => {
+                left_at_end = left_at_end.map(|_| 0);
+                continue;
+            }
+            Ok(0) => return Ok(None),
+            length => length?,
+        };
+        left_at_end = left_at_end.map(|left| left.saturating_sub(length));
+        match write_all(user, &buffer[..length]) {
+            Ok(()) => grow_if_full(&mut buffer, length, &pipe),
+            // Closing the pipe gives the command the SIGPIPE that it would have got here.
+            Err(error) if error == Errno::PIPE || is_terminal => return Ok(None),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}

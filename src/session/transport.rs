@@ -1,0 +1,62 @@
+//! How a session's streams reach the guest: as descriptors, by way of the supervisor.
+//!
+//! An engine that offers only a byte stream would replace this file.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use crate::error::{Context, Result};
+use crate::guest::protocol::{Run, SessionOrder, VERSION};
+use crate::host::desktop::Desktop;
+use crate::host::paths::Paths;
+use crate::host::socket;
+use crate::name::BoxName;
+use crate::supervisor::control::{MAX_REPLY_BYTES, Reply, Request};
+use crate::wire;
+
+pub struct Connection {
+    pub control: UnixStream,
+    pub events: UnixStream,
+    /// Both ends: ours shows what the command left unread.
+    pub stdin: (PipeReader, PipeWriter),
+    pub stdout: PipeReader,
+    /// `None` when it shares the pipe of standard output.
+    pub stderr: Option<PipeReader>,
+}
+
+/// Also returns the supervisor's warnings. `None` if no supervisor took the request.
+pub fn open(
+    paths: &Paths,
+    name: &BoxName,
+    run: &Run,
+    merge_outputs: bool,
+) -> Result<Option<(Connection, Vec<String>)>> {
+    let Ok(control) = socket::connect(&paths.control_socket(name)) else { return Ok(None) };
+    let make = || {
+        io::Result::Ok((UnixStream::pair()?, io::pipe()?, io::pipe()?, (!merge_outputs).then(io::pipe).transpose()?))
+    };
+    let ((events, far_events), stdin, (stdout, far_stdout), stderr) = make().context("cannot make pipes")?;
+    let (stderr, far_stderr) = stderr.unzip();
+    let far_stderr = far_stderr.as_ref().unwrap_or(&far_stdout);
+    let fds = [far_events.as_fd(), stdin.0.as_fd(), far_stdout.as_fd(), far_stderr.as_fd()];
+    let request = Request::Enter { version: VERSION, run: run.clone(), desktop: Desktop::from_env() };
+    // A supervisor that dies before replying may have passed the order on, so the guest's word decides.
+    if wire::write_with_fds(&control, &request, &fds).is_err() {
+        return Ok(None);
+    }
+    let warnings = match wire::read(&control, MAX_REPLY_BYTES) {
+        Ok(Reply::Accepted { warnings }) => warnings,
+        Ok(Reply::Refused(error)) => return Err(error),
+        _ => Vec::new(),
+    };
+    Ok(Some((Connection { control, events, stdin, stdout, stderr }, warnings)))
+}
+
+/// Leaves pipes to the guest, so that a detached program can go on writing to them.
+pub fn discard(events: &UnixStream, pipes: &[PipeReader]) {
+    let fds: Vec<BorrowedFd> = pipes.iter().map(AsFd::as_fd).collect();
+    if !fds.is_empty() {
+        let _ = wire::write_with_fds(events, &SessionOrder::Discard, &fds);
+    }
+}

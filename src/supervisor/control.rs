@@ -1,0 +1,87 @@
+//! The control socket, on which the CLI reaches the supervisor. No box can see it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::net::{UnixListener, UnixStream};
+
+use super::Supervisor;
+use super::guest_link::Unreachable;
+use crate::error::Error;
+use crate::guest::protocol::{MAX_FROM_HOST_BYTES, Order, Run};
+use crate::host::desktop::Desktop;
+use crate::host::paths::Paths;
+use crate::host::socket;
+use crate::name::BoxName;
+use crate::wire;
+
+pub const MAX_REPLY_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Comes with the descriptors of [`Order::Run`].
+    Enter { version: u32, run: Run, desktop: Desktop },
+}
+
+/// Follows an accepted [`Request::Enter`], and asks for the notices about that command.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Follow {
+    pub pid: i32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Accepted { warnings: Vec<String> },
+    Refused(Error),
+    Notice(String),
+}
+
+pub fn supervisor_pid(paths: &Paths, name: &BoxName) -> Option<i32> {
+    let stream = socket::connect(&paths.control_socket(name)).ok()?;
+    Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
+}
+
+pub(super) async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
+    loop {
+        let (stream, supervisor) = (socket::accept(&listener).await, Arc::clone(&supervisor));
+        tokio::spawn(async move { answer(stream, &supervisor).await });
+    }
+}
+
+fn refusal(name: &BoxName, why: Unreachable) -> Reply {
+    let cause = match why {
+        Unreachable::Silent => format!("{name} is running but does not answer"),
+        Unreachable::OtherVersion => format!("{name} was started by another version of Litterbox"),
+    };
+    Reply::Refused(Error::new(cause).hint(format!("run `litterbox stop {name}` and try again")))
+}
+
+async fn answer(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
+    let name = &supervisor.context.name;
+    match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
+        Ok((Request::Enter { version: crate::guest::protocol::VERSION, run, desktop }, fds)) => {
+            supervisor.move_to(desktop);
+            let borrowed: Vec<BorrowedFd> = fds.iter().map(AsFd::as_fd).collect();
+            let sent = supervisor.guest.send(&Order::Run(run), &borrowed).await;
+            drop(fds);
+            let reply = sent.map_or_else(|why| refusal(name, why), |warnings| Reply::Accepted { warnings });
+            wire::write_async(&mut stream, &reply).await?;
+            forward_notices(stream, supervisor).await
+        }
+        _ => wire::write_async(&mut stream, &refusal(name, Unreachable::OtherVersion)).await,
+    }
+}
+
+async fn forward_notices(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
+    let Follow { pid } = wire::read_async(&mut stream, MAX_REPLY_BYTES).await?;
+    let mut notices = supervisor.notices.subscribe(pid);
+    loop {
+        tokio::select! {
+            Some(line) = notices.recv() => wire::write_async(&mut stream, &Reply::Notice(line)).await?,
+            _ = stream.read_u8() => return Ok(()),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The host process of one running box. It reads the box's input and holds no key.
+
+pub mod control;
+mod guest_link;
+mod notices;
+mod requests;
+pub mod shared;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
+use tokio::io::Interest;
+
+use crate::error::{Context as _, Error, Result};
+use crate::gate::{self, Context};
+use crate::guest::layout;
+use crate::host::desktop::Desktop;
+use crate::host::file::{self, Lock};
+use crate::host::paths::Paths;
+use crate::host::{daemon, readiness, socket};
+use crate::name::BoxName;
+use guest_link::GuestLink;
+use notices::Notices;
+
+/// What the supervisor's tasks share.
+struct Supervisor {
+    context: Arc<Context>,
+    guest: GuestLink,
+    notices: Arc<Notices>,
+}
+
+/// Starts the supervisor of the container whose first process is `pid`.
+pub fn start(name: &BoxName, pid: i32) -> Result<()> {
+    daemon::start("supervisor", ["supervisor", name.as_str(), &pid.to_string()])
+}
+
+fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
+    paths.box_runtime(name).join("supervisor.lock")
+}
+
+/// A supervisor ends with its container.
+pub fn wait_for_exit(paths: &Paths, name: &BoxName) -> Result<()> {
+    Lock::exclusive(&lock_path(paths, name)).map(drop)
+}
+
+/// Serves the box until its first process ends. Calls `ready` once commands can enter.
+pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) -> Result<()> {
+    let _only_one = Lock::exclusive(&lock_path(paths, name))?;
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
+    let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
+    let ended = readiness::watch(init, Interest::READABLE).context("cannot watch the container")?;
+
+    let notices = Arc::new(Notices::new(name, pid));
+    let for_gates = Arc::clone(&notices);
+    let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, line| for_gates.tell(peer, line)));
+    let supervisor = Arc::new(Supervisor { context: Arc::clone(&context), guest: GuestLink::new(pid), notices });
+    supervisor.move_to(Desktop::from_env());
+
+    let for_box = |socket: &str| socket::listen(&paths.shared(name).join(socket), 0o666);
+    tokio::spawn(gate::agent::serve(for_box(layout::AGENT_SOCKET)?, Arc::clone(&context)));
+    tokio::spawn(requests::serve(for_box(layout::GATE_SOCKET)?, Arc::clone(&supervisor)));
+    tokio::spawn(guest_link::serve(for_box(layout::GUEST_SOCKET)?, Arc::clone(&supervisor)));
+    tokio::spawn(control::serve(socket::listen(&paths.control_socket(name), file::PRIVATE)?, supervisor));
+    ready();
+    context.log.event("box", "started", "the supervisor is serving the box");
+
+    let _ = ended.readable().await;
+    context.log.event("box", "stopped", "the box has stopped");
+    file::remove_if_present(&paths.control_socket(name))
+}
+
+impl Supervisor {
+    fn move_to(&self, newer: Desktop) {
+        self.context.set_desktop(newer);
+        self.notices.set_desktop(self.context.desktop());
+    }
+}

@@ -1,0 +1,61 @@
+//! The files that the host writes for a box to read.
+
+use std::process::{Command, Stdio};
+
+use crate::definition::Definition;
+use crate::error::{Context, Result};
+use crate::guest::layout;
+use crate::guest::protocol::Settings;
+use crate::host::file;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+
+const READABLE: u32 = 0o644;
+
+pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
+    let directory = paths.shared(name);
+    file::write_atomic(&directory.join(layout::GIT_CONFIG), git_config(&git_identity()).as_bytes(), READABLE)?;
+    let settings = Settings { sudo: definition.sudo, stop_after: definition.stop_after() };
+    let settings = serde_json::to_vec(&settings).context("cannot write the box's settings")?;
+    file::write_atomic(&directory.join(layout::SETTINGS), &settings, READABLE)
+}
+
+pub fn hosts(name: &BoxName) -> String {
+    format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {name}\n")
+}
+
+/// `user.name` and `user.email` from the user's own configuration, never from a repository's.
+fn git_identity() -> Vec<(String, String)> {
+    let mut git = Command::new("git");
+    git.args(["config", "--includes", "--null", "--get-regexp", r"^user\.(name|email)$"]);
+    git.current_dir("/").env("GIT_DIR", "/dev/null").stdin(Stdio::null());
+    let listed = git.output().map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+    listed
+        .split('\0')
+        .filter_map(|entry| entry.split_once('\n'))
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+fn git_config(entries: &[(String, String)]) -> String {
+    let entry = |(key, value): &(String, String)| {
+        let (section, key) = key.rsplit_once('.')?;
+        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        Some(match section.split_once('.') {
+            Some((section, subsection)) => format!("[{section} \"{subsection}\"]\n\t{key} = \"{value}\"\n"),
+            None => format!("[{section}]\n\t{key} = \"{value}\"\n"),
+        })
+    };
+    entries.iter().filter_map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_value() {
+        let config = git_config(&[("user.name".into(), "a \"b\" \\\n[core]".into())]);
+        assert_eq!(config, "[user]\n\tname = \"a \\\"b\\\" \\\\\\n[core]\"\n");
+    }
+}

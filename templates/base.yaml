@@ -1,0 +1,7 @@
+# Debian with git, ssh, curl, sudo and nano.
+version: 1
+template: base
+
+# env: { EDITOR: nano }
+# sudo: false      # also stops every other way to gain privileges
+# stop_after: 3m   # how long the box stays up after its last process ends
