@@ -44,14 +44,14 @@ impl Prompt<'_> {
     /// Calls `needs_terminal` when what is shown has nothing to press.
     pub async fn show(&self, desktop: &Desktop, pinentry: Option<&Path>, needs_terminal: impl Fn()) -> Option<Answer> {
         let server = Server::connect(desktop).await.ok();
-        let terminal = format!("Answer on the host: litterbox approve {}", self.id);
+        let terminal = format!("To allow: litterbox approve {}", self.id);
         if let Some(server) = server.as_ref().filter(|server| server.draws_buttons())
             && let Ok(answer) = self.by_notification(server, None).await
         {
             return Some(answer);
         }
         let dialog = Pinentry::find(desktop, pinentry).await;
-        let how_to_answer = if dialog.is_some() { "Answer in the dialog." } else { &terminal };
+        let how_to_answer = if dialog.is_some() { "Answer in the Litterbox dialog" } else { &terminal };
         let mut ways = Vec::new();
         ways.extend(server.as_ref().map(|server| self.by_notification(server, Some(how_to_answer)).left_future()));
         match dialog {
@@ -85,10 +85,12 @@ impl Prompt<'_> {
         self.choices().into_iter().find(|choice| choice.word == word).map(|choice| choice.answer)
     }
 
-    fn title(&self) -> String {
+    /// The way to answer goes here, because small notifications cut off the end of their text.
+    fn title(&self, how_to_answer: Option<&str>) -> String {
+        let title = how_to_answer.map_or_else(|| format!("Litterbox request {}", self.id), str::to_owned);
         match self.others {
-            0 => format!("Litterbox request {}", self.id),
-            others => format!("Litterbox request {} ({others} more waiting)", self.id),
+            0 => title,
+            others => format!("{title} ({others} more waiting)"),
         }
     }
 
@@ -106,7 +108,8 @@ impl Prompt<'_> {
     async fn by_notification(&self, server: &Server, how_to_answer: Option<&str>) -> Result<Answer> {
         loop {
             let actions = self.choices().iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
-            let mut shown = server.ask(self.title(), self.text(MAX_DETAIL_LINES_SHOWN, how_to_answer), actions).await?;
+            let mut shown =
+                server.ask(self.title(how_to_answer), self.text(MAX_DETAIL_LINES_SHOWN, None), actions).await?;
             let shown_at = Instant::now();
             let answer = loop {
                 match shown.next_event().await? {
@@ -126,7 +129,7 @@ impl Prompt<'_> {
 
     /// As much as one pinentry description holds. Some flavours show no title, so it leads the text.
     fn description(&self, last_line: Option<&str>) -> String {
-        let with = |detail_lines| format!("{}\n\n{}", self.title(), self.text(detail_lines, last_line));
+        let with = |detail_lines| format!("{}\n\n{}", self.title(None), self.text(detail_lines, last_line));
         let fitting = (1..=MAX_DETAIL_LINES_SHOWN).rev().map(with).find(|text| pinentry::fits_description(text));
         fitting.unwrap_or_else(|| with(0))
     }
@@ -165,7 +168,10 @@ impl Prompt<'_> {
             allowing.map(|choice| format!("\"{}\" to {}", choice.word, choice.label.to_lowercase())).collect();
         let how_to_answer = format!("\nType {}. Anything else denies.", ways.join(", or "));
         let description = self.description(Some(&how_to_answer));
-        dialog.set(&[("SETDESC", &description), ("SETPROMPT", "Answer:"), ("SETOK", "Answer")]).await?;
+        // GNOME labels the field "Password" whatever we say.
+        dialog
+            .set(&[("SETDESC", &description), ("SETPROMPT", "Your answer (not a password):"), ("SETOK", "Answer")])
+            .await?;
         let typed = dialog.read_hidden().await?;
         Ok(typed.and_then(|word| self.chosen(&word.trim().to_lowercase())).unwrap_or(self.refusal().answer))
     }

@@ -1,8 +1,11 @@
 //! End-to-end tests: the real binary on real rootless Podman. See docs/testing.md.
 
+mod asking;
 mod boxes;
 mod entering;
 mod environment;
 mod isolation;
+mod keys;
+mod signing;
 mod support;
 mod terminals;

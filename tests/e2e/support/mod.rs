@@ -1,7 +1,10 @@
 //! What the end-to-end tests share.
 
+pub mod desktop;
 pub mod peer;
 mod process;
+pub mod requests;
+pub mod sshd;
 mod terminal;
 pub mod web;
 mod world;

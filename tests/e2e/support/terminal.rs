@@ -58,6 +58,15 @@ impl Terminal {
         self.master.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
     }
 
+    /// Types only once echo is off: turning it off discards what was typed before.
+    #[track_caller]
+    pub fn type_secret(&mut self, prompt: &str, secret: &str) {
+        self.expect(prompt);
+        let echoes = || termios::tcgetattr(&self.slave).unwrap().local_modes.contains(termios::LocalModes::ECHO);
+        super::wait_until("a hidden prompt", || !echoes());
+        self.send(&format!("{secret}\n"));
+    }
+
     pub fn resize(&self, rows: u16, columns: u16) {
         set_size(&self.slave, rows, columns);
     }
