@@ -28,7 +28,7 @@ pub struct Args {
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
     let source = match (args.image, args.containerfile) {
         (Some(image), _) => Source::Image(image),
-        (_, Some(path)) if path.is_file() => Source::Containerfile(path.canonicalize().context(path.display())?),
+        (_, Some(path)) if path.is_file() => Source::Containerfile(std::path::absolute(&path).context(path.display())?),
         (_, Some(path)) => {
             return Err(
                 Error::new(format!("there is no file {}", path.display())).hint("give the Containerfile's path")

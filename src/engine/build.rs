@@ -1,41 +1,61 @@
 //! The jobs that need the `podman` command.
 //!
-//! The API's `/build` runs each step in the host's own network namespace, whatever it is asked.
+//! The API's `/build` runs each step in the host's own network namespace, whatever it is asked, and
+//! `--network=private` still leaves `ADD URL` there. So all of `podman build` gets a namespace of its own.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::Stdio;
 
 use super::service::{cannot_run, podman};
+use super::uplink::{NAME_SERVER, Uplink};
 use crate::error::{Context, Error, Result};
+use crate::host::file;
 use crate::progress::Progress;
 use crate::text;
 
 const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
+
+/// Says its pid, waits for its network, and then becomes the build.
+const IN_OWN_NETWORK: &str =
+    r#"echo "litterbox-build $$" && read -r _ && mount --bind "$0" /etc/resolv.conf && exec "$@" </dev/null"#;
 
 pub struct Build<'a> {
     pub containerfile: &'a Path,
     pub context: &'a Path,
     pub arguments: Vec<(String, String)>,
     pub tag: &'a str,
+    pub uplink: Uplink,
 }
 
 impl Build<'_> {
     pub fn run(&self, progress: &dyn Progress) -> Result<()> {
+        let resolver = self.containerfile.with_file_name("resolv.conf");
+        file::write_atomic(&resolver, format!("nameserver {NAME_SERVER}\n").as_bytes(), 0o644)?;
         let (reader, writer) = io::pipe().context("cannot start the build")?;
         let mut command = podman();
-        command.args(["build", "--network=private", "--http-proxy=false", "--layers", "--force-rm", "--tag", self.tag]);
+        command.args(["unshare", "unshare", "--net", "--mount", "sh", "-c", IN_OWN_NETWORK]).arg(&resolver);
+        // The "host" whose network the steps share is that new namespace.
+        command.args(["podman", "build", "--network=host", "--http-proxy=false", "--layers", "--force-rm"]);
         command.args(self.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
-        command.arg("--file").arg(self.containerfile).arg(self.context);
-        command.stdin(Stdio::null()).stdout(writer.try_clone().context("cannot start the build")?).stderr(writer);
+        command.args(["--tag", self.tag, "--file"]).arg(self.containerfile).arg(self.context);
+        command.stdin(Stdio::piped()).stdout(writer.try_clone().context("cannot start the build")?).stderr(writer);
         let mut child = command.spawn().map_err(cannot_run)?;
         drop(command);
 
         let mut reader = BufReader::new(reader);
+        let (mut waiting, mut _uplink) = (child.stdin.take(), None);
         let (mut line, mut last) = (Vec::new(), String::new());
         while (&mut reader).take(MAX_OUTPUT_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
             last = text::build_line(&line);
-            progress.output(&last);
+            let pid = last.strip_prefix("litterbox-build ").and_then(|pid| pid.parse().ok());
+            match pid.and_then(|pid| Some((pid, waiting.take()?))) {
+                Some((pid, mut go)) => {
+                    _uplink = Some(self.uplink.attach(pid)?);
+                    go.write_all(b"\n").context("cannot start the build")?;
+                }
+                None => progress.output(&last),
+            }
             line.clear();
         }
         match child.wait().context("cannot wait for the build")?.success() {
@@ -47,7 +67,7 @@ impl Build<'_> {
 
 /// Removes a tree that a box wrote, with files of its subordinate users and of mode 000. Follows no link.
 pub fn remove_box_tree(path: &Path) -> Result<()> {
-    if crate::host::file::remove_if_present(path).is_ok() {
+    if file::remove_if_present(path).is_ok() {
         return Ok(());
     }
     let removal = podman().args(["unshare", "rm", "-rf", "--"]).arg(path).output().map_err(cannot_run)?;

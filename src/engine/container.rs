@@ -95,6 +95,7 @@ impl ContainerSpec {
 
 impl Engine {
     pub async fn create(&self, name: &str, image: &str, spec: &ContainerSpec, network: &str) -> Result<()> {
+        self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         let created = self.api.create_container(Some(options), spec.body(image, network)).await;
         created.map(drop).map_err(failure("cannot create the container"))

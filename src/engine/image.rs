@@ -5,13 +5,24 @@ use futures_util::StreamExt;
 use indicatif::HumanBytes;
 
 use super::{Engine, failure, none_if_missing};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::progress::Progress;
+use crate::text;
 
 impl Engine {
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
         let found = none_if_missing(self.api.inspect_image(image).await);
         Ok(found.map_err(failure(format_args!("cannot inspect {image}")))?.and_then(|image| image.id))
+    }
+
+    /// Podman fills a variable that has no `=` from its own environment, which is the user's.
+    pub async fn ensure_asks_for_no_variables(&self, image: &str) -> Result<()> {
+        let found = self.api.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
+        match found.config.and_then(|config| config.env).into_iter().flatten().find(|entry| !entry.contains('=')) {
+            Some(name) => Err(Error::new(format!("the image asks for the host's variable {}", text::line(&name, 80)))
+                .hint("an honest image does not do that; use another")),
+            None => Ok(()),
+        }
     }
 
     pub async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()> {

@@ -4,13 +4,13 @@ pub mod build;
 pub mod container;
 mod image;
 mod service;
+pub mod uplink;
 
 use bollard::errors::Error as ApiError;
 use bollard::{ClientVersion, Docker};
 
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
-use crate::host::programs;
 use crate::text;
 
 const OLDEST_PODMAN: (u32, u32) = (4, 3);
@@ -29,17 +29,6 @@ pub struct EngineFacts {
     pub version: String,
     pub major: u32,
     pub storage_driver: String,
-}
-
-impl EngineFacts {
-    /// The network mode that gives a container a namespace of its own, without the host's loopback.
-    pub fn private_network(&self) -> Result<&'static str> {
-        match (programs::find("pasta"), programs::find("slirp4netns")) {
-            (Some(_), _) if self.major >= 5 => Ok("pasta"),
-            (_, Some(_)) => Ok("slirp4netns"),
-            _ => Err(Error::new("rootless Podman has no way to a network").hint("install the `slirp4netns` package")),
-        }
-    }
 }
 
 impl Engine {

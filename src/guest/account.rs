@@ -7,6 +7,7 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::layout::{HOME, USER_ID};
+use super::prepare::{read, write};
 
 #[derive(Debug, Clone)]
 pub struct Account {
@@ -24,8 +25,8 @@ pub struct Identity {
     groups: Vec<Gid>,
 }
 
-pub fn read_table(path: &str) -> Vec<Vec<String>> {
-    parse_table(&String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()))
+fn read_table(path: &str) -> Vec<Vec<String>> {
+    parse_table(&read(path).unwrap_or_default())
 }
 
 fn parse_table(text: &str) -> Vec<Vec<String>> {
@@ -106,7 +107,7 @@ fn add_rows(table: &mut Vec<Vec<String>>, rest_of_row: impl Fn(u32) -> String) -
 }
 
 /// Gives the user a name, a group and our home, whatever the image has.
-pub fn register(write: impl Fn(&str, &str, u32) -> io::Result<()>) -> io::Result<()> {
+pub fn register() -> io::Result<()> {
     let save = |path: &str, table: &[Vec<String>], mode: u32| {
         write(path, &table.iter().map(|row| row.join(":") + "\n").collect::<String>(), mode)
     };

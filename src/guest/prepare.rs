@@ -19,7 +19,7 @@ fi
 /// Returns what failed. The rest of the box is still usable then, which is how the user repairs it.
 pub fn run(settings: &Settings) -> Vec<String> {
     let steps = [
-        ("the user", account::register(write)),
+        ("the user", account::register()),
         ("the home", fill_empty_home()),
         ("/tmp and /run/user", scratch_directories()),
         ("login shells", write("/etc/profile.d/00-litterbox.sh", PROFILE, 0o644)),
@@ -30,14 +30,22 @@ pub fn run(settings: &Settings) -> Vec<String> {
     steps.into_iter().filter_map(|(what, outcome)| Some(format!("cannot set up {what}: {}", outcome.err()?))).collect()
 }
 
+/// A file's bytes as one character each, so that any encoding survives [`write`]. A missing file is empty.
+pub fn read(path: &str) -> io::Result<String> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        bytes => Ok(bytes?.into_iter().map(char::from).collect()),
+    }
+}
+
 /// Replaces a file atomically if it differs. An existing file keeps its owner and mode.
 pub fn write(path: &str, text: &str, mode: u32) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
+    if read(path)? == text {
         return Ok(());
     }
     fs::create_dir_all(Path::new(path).parent().unwrap_or(Path::new("/")))?;
     let temporary = format!("{path}.litterbox");
-    fs::write(&temporary, text)?;
+    fs::write(&temporary, text.chars().map(|c| c as u8).collect::<Vec<u8>>())?;
     let old = fs::metadata(path).ok();
     lchown(&temporary, old.as_ref().map(MetadataExt::uid), old.as_ref().map(MetadataExt::gid))?;
     fs::set_permissions(&temporary, old.map_or(Permissions::from_mode(mode), |old| old.permissions()))?;
@@ -88,7 +96,7 @@ fn include_git_config() -> io::Result<()> {
     let include = format!("[include]\n\tpath = {}\n", layout::shared(layout::GIT_CONFIG));
     // The second is where a git built from source looks.
     for path in ["/etc/gitconfig", "/usr/local/etc/gitconfig"] {
-        let old = fs::read_to_string(path).unwrap_or_default();
+        let old = read(path)?;
         if !old.contains(&include) {
             write(path, &format!("{include}{old}"), 0o644)?;
         }

@@ -15,8 +15,8 @@ pub fn set_up() -> io::Result<()> {
     // OpenSSH before 8.5 has no such option.
     let config = format!("IgnoreUnknown KnownHostsCommand\nKnownHostsCommand {}/known-hosts %H\n", layout::TOOLS);
     prepare::write(DROP_IN, &config, 0o644)?;
-    match std::fs::read_to_string(MAIN_CONFIG) {
-        Ok(old) if !old.contains("ssh_config.d") => {
+    match prepare::read(MAIN_CONFIG) {
+        Ok(old) if !old.is_empty() && !old.contains("ssh_config.d") => {
             prepare::write(MAIN_CONFIG, &format!("Include {DROP_IN}\n{old}"), 0o644)
         }
         _ => Ok(()),

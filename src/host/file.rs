@@ -102,6 +102,30 @@ pub fn names_in(dir: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// Whether resolving `path` would pass beneath `zone`, where links may change. It looks at nothing in there.
+pub fn leads_through(path: &Path, zone: &Path) -> bool {
+    const MAX_LINKS: u32 = 40;
+    let Ok(zone) = zone.canonicalize() else { return false };
+    let parts = |path: &Path| path.iter().rev().map(PathBuf::from).collect::<Vec<_>>();
+    let (mut at, mut ahead, mut links) = (PathBuf::new(), parts(path), 0);
+    while let Some(part) = ahead.pop() {
+        if part == Path::new("..") {
+            at.pop();
+            continue;
+        }
+        at.push(part);
+        if at.starts_with(&zone) || links > MAX_LINKS {
+            return true;
+        }
+        if let Ok(target) = fs::read_link(&at) {
+            at.pop();
+            ahead.extend(parts(&target));
+            links += 1;
+        }
+    }
+    false
+}
+
 /// A file lock, held until it is dropped or its process dies.
 #[derive(Debug)]
 pub struct Lock {
@@ -143,6 +167,17 @@ impl Lock {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_path_through_a_zone_is_noticed_wherever_it_ends() {
+        let dir = tempfile::tempdir().unwrap();
+        let at = |name: &str| dir.path().join(name);
+        fs::create_dir(at("zone")).unwrap();
+        std::os::unix::fs::symlink(at("safe"), at("zone/out")).unwrap();
+        std::os::unix::fs::symlink("./zone/out", at("in")).unwrap();
+        assert!(leads_through(&at("in/file"), &at("zone")));
+        assert!(!leads_through(&at("safe/file"), &at("zone")));
+    }
 
     #[test]
     fn create_never_replaces_and_leaves_nothing_behind() {

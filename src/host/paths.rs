@@ -86,7 +86,7 @@ impl Paths {
 
     /// The box's `/etc/hosts`. The box writes it, so it is replaced and never read.
     pub fn hosts_file(&self, name: &BoxName) -> PathBuf {
-        self.box_runtime(name).join("hosts")
+        self.records(name).join("hosts")
     }
 
     pub fn control_socket(&self, name: &BoxName) -> PathBuf {

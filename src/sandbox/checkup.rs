@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::approval;
 use crate::definition::{self, Definition};
 use crate::engine::Engine;
+use crate::engine::uplink::Uplink;
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
@@ -58,7 +59,7 @@ pub async fn of_host(paths: &Paths) -> Vec<Finding> {
         Ok(engine) => findings.extend([
             need("podman", Ok(format!("{}, rootless", engine.version))),
             want("storage", storage(&engine.storage_driver)),
-            need("network", engine.private_network().and_then(network)),
+            need("network", Uplink::choose(engine.major).and_then(|uplink| network(uplink.program()))),
         ]),
         Err(error) => findings.push(need("podman", Err(error))),
     }

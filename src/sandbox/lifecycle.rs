@@ -4,12 +4,14 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use super::image::Maker;
 use super::plan::Plan;
 use super::record::Container;
 use super::{Sandbox, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
 use crate::engine::container::State;
+use crate::engine::uplink::Uplink;
 use crate::engine::{self, Engine};
 use crate::error::{Context, Error, Result};
 use crate::guest::layout;
@@ -121,14 +123,17 @@ impl Sandbox {
         origin: Origin<'_>,
         progress: &dyn Progress,
     ) -> Result<String> {
-        let network = engine.check().await?.private_network()?;
+        let uplink = Uplink::choose(engine.check().await?.major)?;
         let name = format!("litterbox-{}-{}", self.name, &file::random_hex()[..8]);
         self.change_record(|record| record.leftovers.push(name.clone()))?;
         let made: Result<()> = async {
             let source = match origin {
                 Origin::Source { refresh } => {
-                    let source = image::fingerprint(plan)?;
-                    self.make_image(engine, plan, &name, refresh, progress).await.map(|()| source)?
+                    let source = self.fingerprint(plan)?;
+                    Maker { sandbox: self, engine, uplink, tag: &name, refresh, progress }
+                        .make(plan)
+                        .await
+                        .map(|()| source)?
                 }
                 Origin::Container(old) => {
                     progress.step(&format!("Applying the new settings of {}, keeping its packages", self.name));
@@ -137,7 +142,7 @@ impl Sandbox {
             };
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
             self.prepare_mounts()?;
-            engine.create(&name, &image::reference(&name), &plan.container, network).await?;
+            engine.create(&name, &image::reference(&name), &plan.container, uplink.program()).await?;
             self.stop_locked(engine).await?;
             self.change_record(|record| {
                 record.leftovers.retain(|leftover| *leftover != name);

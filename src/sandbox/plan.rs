@@ -108,7 +108,7 @@ mod tests {
     fn a_plain_box_can_write_only_its_own_files() {
         let mounts = plan("").container.mounts;
         let writable: Vec<&Path> = mounts.iter().filter(|mount| mount.writable).map(|mount| &*mount.source).collect();
-        assert_eq!(writable, ["/h/runtime/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
+        assert_eq!(writable, ["/h/data/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
     }
 
     #[test]

@@ -10,7 +10,7 @@ mod transport;
 
 use std::io::{self, IsTerminal};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -27,7 +27,7 @@ use signals::Signals;
 use transport::Connection;
 
 /// How long the guest may take over the rest of a message that it has begun, or to take one of ours.
-const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CAUSE_CHARS: usize = 1024;
 
 pub struct Session {
@@ -60,7 +60,7 @@ impl Session {
             other => other.context("the box broke the protocol")?,
         };
         let mut signals = Signals::catch(self.has_terminal).context("cannot catch signals")?;
-        let _ = events.set_read_timeout(Some(STALL_TIMEOUT)).and(events.set_write_timeout(Some(STALL_TIMEOUT)));
+        let _ = events.set_write_timeout(Some(STALL_TIMEOUT));
         let raw_mode = self.has_terminal.then(RawMode::enter).transpose().context("cannot set up the terminal")?;
         let input = matches!(first, SessionEvent::Started { .. }).then_some(stdin);
         let relays = Relays::start(input, stdout, stderr).context("cannot relay the command's streams")?;
@@ -93,6 +93,17 @@ impl Session {
     }
 }
 
+/// One deadline for all reads, so that a message cannot be dripped in for ever.
+struct WithDeadline<'a>(&'a UnixStream, Instant);
+
+impl io::Read for WithDeadline<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // No time left is an error too.
+        self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
+        self.0.read(buffer)
+    }
+}
+
 fn is_readable(socket: &UnixStream) -> bool {
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
@@ -118,7 +129,7 @@ fn wait_for_end(
             .context("cannot wait for the command")?;
         let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
         if ready[0] {
-            return wire::read(events, MAX_FROM_BOX_BYTES)
+            return wire::read(WithDeadline(events, Instant::now() + STALL_TIMEOUT), MAX_FROM_BOX_BYTES)
                 .map_err(|_| Error::new("the box stopped while the command was running"));
         }
         for order in signals.orders() {

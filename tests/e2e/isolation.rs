@@ -168,3 +168,33 @@ fn a_box_cannot_reach_another_box() {
     only_the_host_can(&world, &connect_to(&world.runtime_dir().join("litterbox/boxes/b/shared/agent.sock")));
     only_the_host_can(&world, "pgrep --full 'httpd -f -p 812[3]'");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_build_cannot_add_a_url_on_the_hosts_loopback() {
+    let world = World::new();
+    let local = WebServer::on_loopback(&world);
+    let steps = format!("FROM {BUSYBOX_IMAGE}\nADD http://127.0.0.1:{}/index.html /page\n", local.port);
+    let containerfile = world.write("image/Containerfile", steps);
+    world.host_sh("podman build --quiet image").ok();
+    world.litterbox(&["define", "a", "--containerfile"]).arg(containerfile).run().ok();
+    let build = world.run(&["build", "a"]);
+    assert!(!build.status.success() && build.stderr.contains("connection refused"), "{build}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_image_cannot_ask_for_a_variable_of_the_host() {
+    let mut world = World::new();
+    world.set_env("API_TOKEN", "host-only-value");
+    let forge = format!(
+        r#"mkdir image && cd image && podman save --quiet {BUSYBOX_IMAGE} | tar -x
+        jq '.config.Env = ["API_TOKEN"]' "$(jq -r '.[0].Config' manifest.json)" >asking.json
+        jq '.[0] += {{Config: "asking.json", RepoTags: ["localhost/asking:latest"]}}' manifest.json >new
+        mv -f new manifest.json && tar -c -- * | podman load --quiet"#
+    );
+    world.host_sh(&forge).ok();
+    world.define("a", "image: localhost/asking");
+    let entered = world.sh("a", "env");
+    assert!(entered.status.code() == Some(125) && entered.stderr.contains("variable API_TOKEN"), "{entered}");
+}
