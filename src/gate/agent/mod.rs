@@ -93,6 +93,8 @@ impl Client {
                 response = self.respond(&body) => response,
                 () = hung_up(&mut stream) => break,
             };
+            // Lets a notice go out first: a refused client may exit at once, and its terminal with it.
+            tokio::task::yield_now().await;
             timeout(MAX_STALL, stream.write_all(&response.frame())).await??;
         }
         Ok(())
