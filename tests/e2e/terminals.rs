@@ -15,7 +15,7 @@ fn the_default_is_a_login_shell_with_job_control() {
     terminal.expect("started 42");
     terminal.send("\x1a");
     terminal.expect("Stopped");
-    terminal.send("kill -9 %1; wait; exit 33\r");
+    terminal.send("kill -9 %1; disown -a; exit 33\r");
     assert_eq!(terminal.wait().code(), Some(33));
     assert!(terminal.has_initial_modes());
 }
