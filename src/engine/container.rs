@@ -1,6 +1,6 @@
 //! Containers: what to ask Podman for, and their life.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
@@ -25,6 +25,13 @@ pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
     pub writable: bool,
+}
+
+impl Mount {
+    /// Podman joins a mount's fields into a line of CSV, unquoted, and would read part of some paths as options.
+    pub fn can_name(path: &Path) -> bool {
+        !path.to_string_lossy().contains([',', '"', '=', '\n', '\r'])
+    }
 }
 
 /// All that is fixed when a container is created.

@@ -74,7 +74,7 @@ impl Sandbox {
             Some(container) => self.replace_container(&engine, plan, Origin::Container(&container), progress).await?,
             None => self.replace_container(&engine, plan, Origin::Source { refresh: false }, progress).await?,
         };
-        self.prepare_mounts()?;
+        self.prepare_mounts(plan)?;
         guest_files::install(&self.paths, &self.name)?;
         file::write_atomic(&self.paths.hosts_file(&self.name), shared::hosts(&self.name).as_bytes(), 0o644)?;
         shared::publish(&self.paths, &self.name, definition)?;
@@ -103,10 +103,13 @@ impl Sandbox {
     }
 
     /// Podman would create a missing source as a directory, with the wrong mode.
-    fn prepare_mounts(&self) -> Result<()> {
+    fn prepare_mounts(&self, plan: &Plan) -> Result<()> {
         let shared = self.paths.shared(&self.name);
         for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
             file::create_private_dir(directory)?;
+        }
+        for alias in plan.aliases.iter().filter(|alias| !alias.link.is_symlink()) {
+            std::os::unix::fs::symlink(&alias.source, &alias.link).context(alias.link.display())?;
         }
         // Every user in the box may use the gates; the parent keeps out the host's other users.
         fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
@@ -141,7 +144,7 @@ impl Sandbox {
                 }
             };
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
-            self.prepare_mounts()?;
+            self.prepare_mounts(plan)?;
             engine.create(&name, &image::reference(&name), &plan.container, uplink.program()).await?;
             self.stop_locked(engine).await?;
             self.change_record(|record| {

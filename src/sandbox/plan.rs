@@ -1,16 +1,18 @@
 //! Turns a definition into what Podman is asked for. Pure, and what `show` prints.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use super::guest_files;
 use crate::definition::{Definition, Source, yaml};
 use crate::engine::container::{ContainerSpec, Mount};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guest::layout;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::text;
 
 /// Only what is used takes memory; Electron wants far more than Podman's 64 MB.
 const SHM_BYTES: i64 = 2 << 30;
@@ -32,6 +34,14 @@ pub struct Plan {
     pub source: Source,
     pub container: ContainerSpec,
     pub reach: Vec<Reach>,
+    pub aliases: Vec<Alias>,
+}
+
+/// A link that stands in for a mount's source, whose own path Podman would misread.
+#[derive(Debug, Clone)]
+pub struct Alias {
+    pub link: PathBuf,
+    pub source: PathBuf,
 }
 
 /// One thing that the box can reach, in plain words.
@@ -53,6 +63,7 @@ impl Plan {
                 shm_bytes: SHM_BYTES,
             },
             reach: Vec::new(),
+            aliases: Vec::new(),
         };
         plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
         plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
@@ -73,7 +84,23 @@ impl Plan {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();
             plan.tell("variables", names.join(", "));
         }
+        plan.alias_odd_sources(&paths.box_runtime(name))?;
         Ok(plan)
+    }
+
+    fn alias_odd_sources(&mut self, directory: &Path) -> Result<()> {
+        for mount in &mut self.container.mounts {
+            if !Mount::can_name(&mount.source) {
+                let hash = Sha256::digest(mount.source.as_os_str().as_encoded_bytes());
+                let link = directory.join(format!("mount-{}", text::hex(&hash[..16])));
+                self.aliases.push(Alias { source: std::mem::replace(&mut mount.source, link.clone()), link });
+            }
+            if let Some(path) = [&mount.source, &mount.target].into_iter().find(|path| !Mount::can_name(path)) {
+                return Err(Error::new(format!("Podman cannot mount {}", path.display()))
+                    .hint("use a path with no comma, equals sign, double quote or line break"));
+            }
+        }
+        Ok(())
     }
 
     fn mount(&mut self, source: &Path, target: &Path, writable: bool) -> Result<()> {

@@ -63,6 +63,10 @@ fn a_directory_with_an_odd_name_mounts() {
     let home = world.show("a")["home"].as_str().unwrap().to_owned();
     assert!(home.contains("a  b (c) 'é':,x"), "{home}");
     assert_eq!(fs::read_to_string(format!("{home}/file")).unwrap(), "kept\n");
+
+    world.run(&["stop", "a"]).ok();
+    fs::remove_dir_all(world.runtime_dir().join("litterbox/boxes")).unwrap();
+    assert_eq!(world.sh("a", "cat ~/file").ok(), "kept");
 }
 
 #[test]
