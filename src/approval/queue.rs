@@ -78,13 +78,12 @@ impl Queue {
         self.live_grants().next().is_some()
     }
 
-    /// Whether a grant allows `request`. The use is logged.
+    /// Whether a grant allows `request`. A use that cannot be logged is not allowed.
     pub fn use_grant(&self, request: &Request) -> bool {
         let Some((id, _)) = self.live_grants().find(|(_, granted)| covers(&granted.request, request)) else {
             return false;
         };
-        self.log(request).event(&request.kind, "allowed", &format!("{} (under grant {id})", request.summary()));
-        true
+        self.log(request).usage(&request.kind, "allowed", &format!("{} (under grant {id})", request.summary())).is_ok()
     }
 
     pub fn waiting_for(&self, name: &BoxName) -> usize {

@@ -4,6 +4,7 @@ use super::output::{self, Format};
 use crate::approval::client;
 use crate::error::Result;
 use crate::host::paths::Paths;
+use crate::host::terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,6 +13,7 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
+    terminal::ensure_not_lent(paths)?;
     args.format.report(&client::status(paths)?.pending, |pending| {
         if pending.is_empty() {
             output::message("Nothing is waiting.");

@@ -1,6 +1,6 @@
 //! A box's log: one JSON object a line, appended by the keeper, the supervisor and the CLI.
 //!
-//! Decisions and other events have separate files, so no flood of events pushes out a decision.
+//! Decisions, uses of grants and other events have separate files, so no flood of one pushes out another.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -36,18 +36,24 @@ pub struct Entry {
 #[derive(Debug, Clone)]
 pub struct Log {
     decisions: PathBuf,
+    uses: PathBuf,
     events: PathBuf,
 }
 
 impl Log {
     pub fn of(paths: &Paths, name: &BoxName) -> Self {
         let decisions = paths.log(name);
-        Self { events: decisions.with_extension("events"), decisions }
+        Self { uses: decisions.with_extension("uses"), events: decisions.with_extension("events"), decisions }
     }
 
     /// Records what a person decided or was asked. Act on an Allow only if this succeeded.
     pub fn decision(&self, kind: &str, outcome: &str, message: &str) -> Result<()> {
         append(&self.decisions, kind, outcome, message)
+    }
+
+    /// Records what was done without a new question. Act only if this succeeded.
+    pub fn usage(&self, kind: &str, outcome: &str, message: &str) -> Result<()> {
+        append(&self.uses, kind, outcome, message)
     }
 
     /// Records something that a box can cause at will. A failure to do so stops nothing.
@@ -74,8 +80,8 @@ impl Log {
         self.files().iter().try_for_each(|path| file::remove_if_present(path))
     }
 
-    fn files(&self) -> [PathBuf; 4] {
-        [older(&self.decisions), self.decisions.clone(), older(&self.events), self.events.clone()]
+    fn files(&self) -> Vec<PathBuf> {
+        [&self.decisions, &self.uses, &self.events].into_iter().flat_map(|path| [older(path), path.clone()]).collect()
     }
 }
 

@@ -9,7 +9,6 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Keeper, gone};
-use crate::approval::pinentry::Pinentry;
 use crate::approval::prompt::Prompt;
 use crate::approval::protocol::{Question, Reply, Verdict};
 use crate::approval::{Answer, Request, RequestId};
@@ -26,7 +25,6 @@ const GATHERING_TIME: Duration = Duration::from_millis(100);
 const MIN_TIME_BETWEEN_PROMPTS: Duration = Duration::from_secs(1);
 /// Time to stop a flooding box without a dialog taking the keyboard.
 const QUIET_AFTER_DENY_ALL: Duration = Duration::from_secs(15);
-const PASSPHRASE_ATTEMPTS: u32 = 3;
 
 /// A box's right to show one prompt, and the earliest time for its next.
 /// Each box has its own, so a flood holds up no other box.
@@ -34,7 +32,7 @@ pub type Turn = Arc<Mutex<Instant>>;
 
 /// A request that is in the queue.
 struct Asking<'a> {
-    keeper: &'a Keeper,
+    keeper: &'a Arc<Keeper>,
     id: RequestId,
     request: &'a Request,
     desktop: &'a Desktop,
@@ -45,7 +43,7 @@ struct Asking<'a> {
 }
 
 impl Keeper {
-    pub(super) async fn ask(&self, question: Question, caller: &mut UnixStream) -> Result<Verdict> {
+    pub(super) async fn ask(self: &Arc<Self>, question: Question, caller: &mut UnixStream) -> Result<Verdict> {
         let Question { request, desktop, to_sign } = question;
         let request = request.cleaned();
         self.ensure_attached(&request)?;
@@ -78,7 +76,12 @@ impl Keeper {
     }
 
     /// Whether the user allowed it. Returning takes down whatever is shown.
-    async fn wait_for_answer(&self, request: &Request, desktop: &Desktop, caller: &mut UnixStream) -> Result<bool> {
+    async fn wait_for_answer(
+        self: &Arc<Self>,
+        request: &Request,
+        desktop: &Desktop,
+        caller: &mut UnixStream,
+    ) -> Result<bool> {
         let settings = Settings::load(&self.paths)?;
         let patience = settings.approval_timeout;
         let (id, allowed) = self.queue().add(request.clone())?;
@@ -137,7 +140,7 @@ impl Asking<'_> {
         let answer = prompt.show(self.desktop, pinentry, || self.needs_terminal.notify_one()).await?;
         let Some(key) = self.keeper.locked_key(self.request).filter(|_| answer.allows()) else { return Some(answer) };
         self.unlock_began.notify_one();
-        match self.unlock(key).await {
+        match self.keeper.unlock_by_dialog(key, self.desktop, self.settings.pinentry.clone()).await {
             Ok(unlocked) => Some(if unlocked { answer } else { Answer::Deny }),
             Err(error) => {
                 let advice = format!("{}. In a host terminal, run: litterbox approve {}", error.cause, self.id);
@@ -145,25 +148,5 @@ impl Asking<'_> {
                 None
             }
         }
-    }
-
-    /// False if the user cancelled, or did not know the passphrase.
-    async fn unlock(&self, key: &KeyName) -> Result<bool> {
-        let _one_dialog = self.keeper.unlocking.lock().await;
-        if !self.keeper.keyring.is_locked(key) {
-            return Ok(true);
-        }
-        let dialog = Pinentry::find(self.desktop, self.settings.pinentry.as_deref()).await;
-        let mut dialog = dialog.ok_or_else(|| Error::new("No graphical pinentry is installed"))?;
-        let description = format!("Unlock Litterbox key {key}.\nBoxes will still ask before they use it.");
-        dialog.set(&[("SETTITLE", "Litterbox key"), ("SETDESC", &description), ("SETPROMPT", "Passphrase:")]).await?;
-        for _ in 0..PASSPHRASE_ATTEMPTS {
-            let Some(passphrase) = dialog.read_hidden().await? else { break };
-            if self.keeper.keyring.unlock(key, passphrase).await? {
-                return Ok(true);
-            }
-            dialog.set(&[("SETERROR", "Wrong passphrase")]).await?;
-        }
-        Ok(false)
     }
 }

@@ -3,6 +3,7 @@
 //! No box can reach its socket. Only supervisors and the command line call it.
 
 mod asking;
+mod unlocking;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -35,7 +36,7 @@ struct Keeper {
     queue: Mutex<Queue>,
     turns: Mutex<HashMap<BoxName, asking::Turn>>,
     /// Held while a passphrase dialog is open, so that two boxes do not ask for one key.
-    unlocking: tokio::sync::Mutex<()>,
+    unlocking: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// Serves until idle. Returns at once if another keeper is running.
@@ -47,7 +48,7 @@ pub async fn run(paths: Paths) -> Result<()> {
         keyring: Keyring::new(paths.clone()),
         queue: Mutex::new(Queue::new(paths.clone())),
         turns: Mutex::default(),
-        unlocking: tokio::sync::Mutex::default(),
+        unlocking: Arc::default(),
         paths,
     });
     let mut connections = JoinSet::new();

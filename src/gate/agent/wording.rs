@@ -59,12 +59,13 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
 /// The host in words, and the id of a grant's scope if it may have one.
 async fn describe_host(context: &Context, login: &Login<'_>, host: &VerifiedHost) -> Result<(String, Option<String>)> {
     let fingerprint = host.signing_key().fingerprint(HashAlg::Sha256);
-    let scope_id = format!("{fingerprint} {}", text::hex(login.user));
+    let scope_id = format!("{fingerprint} {} {}", text::hex(login.user), login.host_key.is_some());
     match known_hosts::identify(context, host.key()).await {
         Identity::Named(name) => Ok((name, Some(scope_id))),
         // The box may own this key, and sign with it the id of a session with any other server.
         // Only a login that names the host key is useless there.
-        Identity::Unknown => Ok((format!("unknown host {fingerprint}"), login.host_key.map(|_| scope_id))),
+        Identity::Unknown if login.host_key.is_some() => Ok((format!("unknown host {fingerprint}"), Some(scope_id))),
+        Identity::Unknown => Ok((format!("an unverified destination (perhaps unknown host {fingerprint})"), None)),
         Identity::Revoked => Err(Error::new(format!("host key {fingerprint} is revoked in your known_hosts"))),
     }
 }
