@@ -21,7 +21,7 @@ fn container_exists(world: &World, container: &str) -> bool {
 }
 
 /// Starts an empty image registry on loopback, and gives its address.
-fn start_registry(world: &mut World) -> (String, Running) {
+fn start_registry(world: &World) -> (String, Running) {
     let port = free_loopback_port();
     let address = format!("127.0.0.1:{port}");
     let storage = world.home().join("registry");
@@ -29,8 +29,6 @@ fn start_registry(world: &mut World) -> (String, Running) {
     let config = world.write("registry.yaml", format!("version: 0.1\n{storage}\nhttp: {{addr: '{address}'}}\n"));
     let registry = world.command("docker-registry").arg("serve").arg(config).start();
     wait_for_port(Ipv4Addr::LOCALHOST, port);
-    let trust = world.write("registries.conf", format!("[[registry]]\nlocation = '{address}'\ninsecure = true\n"));
-    world.set_env("CONTAINERS_REGISTRIES_CONF", trust);
     (address, registry)
 }
 
@@ -164,8 +162,8 @@ fn a_failed_build_leaves_the_old_box_working() {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn a_missing_image_is_pulled_with_progress_on_standard_error() {
-    let mut world = World::new();
-    let (address, _registry) = start_registry(&mut world);
+    let world = World::new();
+    let (address, _registry) = start_registry(&world);
     let image = format!("{address}/tiny:1");
     world.command("podman").args(["push", BUSYBOX_IMAGE, &format!("docker://{image}")]).run().ok();
     world.command("podman").args(["image", "exists", &image]).run().exits(1);
@@ -177,8 +175,8 @@ fn a_missing_image_is_pulled_with_progress_on_standard_error() {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn a_failed_pull_names_the_image_and_makes_no_box() {
-    let mut world = World::new();
-    let (address, registry) = start_registry(&mut world);
+    let world = World::new();
+    let (address, registry) = start_registry(&world);
     let image = format!("{address}/absent:1");
     world.run(&["define", "a", "--image", &image]).ok();
     world.sh("a", "true").exits(125).says(&image).says("manifest unknown");

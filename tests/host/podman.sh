@@ -20,6 +20,7 @@ write_podman_config() {
 configure_podman() {
     local engine=$1 runtime_dir=$2 prefix=$CACHE/podman5
     write_podman_config storage.conf <<<$'[storage]\ndriver = "overlay"'
+    write_podman_config registries.conf <<<$'[[registry]]\nlocation = "127.0.0.1"\ninsecure = true'
     {
         printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
         [[ $engine == system ]] || cat <<END
