@@ -54,6 +54,8 @@ impl Build<'_> {
                     _uplink = Some(self.uplink.attach(pid)?);
                     go.write_all(b"\n").context("cannot start the build")?;
                 }
+                // Podman lists every tag of the image, other boxes' too.
+                None if last.starts_with("Successfully tagged ") => {}
                 None => progress.output(&last),
             }
             line.clear();
