@@ -15,6 +15,22 @@ pub struct Attachment {
     pub key: KeyName,
     /// In OpenSSH's one-line form. It is kept here so that a supervisor never opens a private key's file.
     pub public: String,
+    /// The key's certificate, in the same form.
+    #[serde(default)]
+    pub certificate: Option<String>,
+    /// Logins go through the git gate only. The agent still makes signatures.
+    #[serde(default)]
+    pub git_only: bool,
+    /// The only servers that the key logs in to, as known_hosts names them. Empty means any.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+}
+
+impl Attachment {
+    /// The name is `host`, or `[host]:port` for a port other than 22.
+    pub fn allows_host(&self, known_hosts_name: &str) -> bool {
+        self.hosts.is_empty() || self.hosts.iter().any(|host| host.eq_ignore_ascii_case(known_hosts_name))
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -32,7 +48,7 @@ fn path(paths: &Paths, name: &BoxName) -> PathBuf {
 
 fn from_key_file(paths: &Paths, key: &KeyName) -> Result<Attachment> {
     let public = super::describe(paths, key)?.public.to_openssh().context(format_args!("cannot read key {key}"))?;
-    Ok(Attachment { key: key.clone(), public })
+    Ok(Attachment { key: key.clone(), public, certificate: None, git_only: false, hosts: Vec::new() })
 }
 
 pub fn of(paths: &Paths, name: &BoxName) -> Result<Vec<Attachment>> {
@@ -67,7 +83,7 @@ pub fn detach(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
 /// Fails unless the key that is now in `key`'s file is attached to the box.
 pub fn ensure_attached(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
     let cause = match of(paths, name)?.into_iter().find(|attached| attached.key == *key) {
-        Some(attached) if attached == from_key_file(paths, key)? => return Ok(()),
+        Some(attached) if attached.public == from_key_file(paths, key)?.public => return Ok(()),
         Some(_) => format!("key {key} was replaced after it was attached to {name}"),
         None => format!("key {key} is not attached to {name}"),
     };
