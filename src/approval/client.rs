@@ -1,4 +1,4 @@
-//! Calls to the keeper. Only a gate's request starts it: without one, nothing waits and nothing is granted.
+//! Calls to the keeper. Only a gate's request starts it: without one, nothing waits.
 
 use std::io::{self, ErrorKind};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::protocol::{Call, MAX_MESSAGE_BYTES, Question, Reply, Selection, Status, VERSION, Verdict};
-use super::{Answer, RequestId};
+use super::{Answer, Request, RequestId, standing};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
@@ -55,11 +55,13 @@ fn call(paths: &Paths, call: &Call) -> Result<Option<Reply>> {
 }
 
 pub fn status(paths: &Paths) -> Result<Status> {
-    match call(paths, &Call::Status)? {
-        None => Ok(Status::default()),
-        Some(Reply::Status(status)) => Ok(status),
-        Some(other) => Err(unexpected(other)),
-    }
+    let mut status = match call(paths, &Call::Status)? {
+        None => Status::default(),
+        Some(Reply::Status(status)) => status,
+        Some(other) => return Err(unexpected(other)),
+    };
+    status.grants.extend(standing::list(paths)?);
+    Ok(status)
 }
 
 /// Returns false, and leaves the request waiting, if the passphrase was wrong.
@@ -74,7 +76,8 @@ pub fn answer(paths: &Paths, id: RequestId, answer: Answer, passphrase: Option<P
 
 /// Returns how many grants ended.
 pub fn revoke(paths: &Paths, selection: Selection, id: Option<RequestId>) -> Result<usize> {
-    count_ended(call(paths, &Call::Revoke { selection, id })?)
+    let standing = standing::revoke(paths, &selection, id)?;
+    Ok(standing + count_ended(call(paths, &Call::Revoke { selection, id })?)?)
 }
 
 /// Returns how many requests were denied.
@@ -91,6 +94,7 @@ fn count_ended(reply: Option<Reply>) -> Result<usize> {
 }
 
 pub fn forget(paths: &Paths, selection: Selection) -> Result<()> {
+    standing::revoke(paths, &selection, None)?;
     match call(paths, &Call::Forget(selection))? {
         None | Some(Reply::Done) => Ok(()),
         Some(other) => Err(unexpected(other)),
@@ -140,6 +144,15 @@ impl Client {
             *hold = Some(held);
         }
         Ok(stream)
+    }
+
+    pub async fn is_granted(&self, request: Request) -> Result<bool> {
+        let mut stream = self.connect_and_hold().await?;
+        wire::write_async(&mut stream, &Call::IsGranted(request)).await.context(UNREACHABLE)?;
+        match wire::read_async(&mut stream, MAX_MESSAGE_BYTES).await.context(UNREACHABLE)? {
+            Reply::Granted(granted) => Ok(granted),
+            other => Err(unexpected(other)),
+        }
     }
 
     /// Waits for the verdict. Dropping the future withdraws the request.

@@ -11,6 +11,7 @@ pub mod prompt;
 pub mod protocol;
 pub mod queue;
 mod request;
+mod standing;
 
 pub use request::{Answer, Grant, Pending, Request, RequestId, Scope};
 
@@ -33,7 +34,7 @@ pub fn forget_box(paths: &Paths, name: &BoxName) -> Result<()> {
 /// One line for each of the box's grants.
 pub fn describe_grants(paths: &Paths, name: &BoxName) -> Result<Vec<String>> {
     let grants = client::status(paths)?.grants.into_iter().filter(|grant| grant.name == *name);
-    Ok(grants.map(|grant| format!("{} ({} left)", grant.covers, grant.time_left())).collect())
+    Ok(grants.map(|grant| format!("{} ({})", grant.covers, grant.time_left())).collect())
 }
 
 /// Shows a notification that asks nothing.

@@ -23,11 +23,11 @@ pub struct Prompt<'a> {
     pub others: usize,
 }
 
-struct Choice {
+struct Choice<'a> {
     answer: Answer,
     /// The notification's action key, and the word to type in a dialog without buttons.
     word: &'static str,
-    label: &'static str,
+    label: &'a str,
 }
 
 const ONCE: Choice = Choice { answer: Answer::AllowOnce, word: "once", label: "Allow once" };
@@ -71,14 +71,18 @@ impl Prompt<'_> {
         select_ok(ways.into_iter().map(Box::pin)).await.ok().map(|(answer, _)| answer)
     }
 
-    fn refusal(&self) -> Choice {
+    fn refusal(&self) -> Choice<'_> {
         if self.others > 0 { DENY_ALL } else { DENY }
     }
 
     /// Never more than three, which is all that GNOME draws; never an Allow alone.
-    fn choices(&self) -> Vec<Choice> {
-        let a_while = self.request.scope.as_ref().map(|_| A_WHILE);
-        [ONCE].into_iter().chain(a_while).chain([self.refusal()]).collect()
+    fn choices(&self) -> Vec<Choice<'_>> {
+        [ONCE].into_iter().chain(self.grant()).chain([self.refusal()]).collect()
+    }
+
+    fn grant(&self) -> Option<Choice<'_>> {
+        let always = |label| Choice { answer: Answer::AllowAlways, word: "always", label };
+        Some(self.request.scope.as_ref()?.always.as_deref().map_or(A_WHILE, always))
     }
 
     fn chosen(&self, word: &str) -> Option<Answer> {
@@ -150,22 +154,20 @@ impl Prompt<'_> {
 
     async fn by_buttons(&self, dialog: &mut Pinentry) -> Result<Answer> {
         dialog.set(&[("SETDESC", &self.description(None)), ("SETOK", ONCE.label)]).await?;
-        let grantable = self.request.scope.is_some();
-        if grantable {
-            dialog.set(&[("SETNOTOK", A_WHILE.label)]).await?;
+        if let Some(grant) = self.grant() {
+            dialog.set(&[("SETNOTOK", grant.label)]).await?;
         }
         Ok(match dialog.confirm().await? {
             Button::Ok => ONCE.answer,
-            Button::NotOk if grantable => A_WHILE.answer,
-            Button::NotOk | Button::Cancel => self.refusal().answer,
+            Button::NotOk => self.grant().unwrap_or(self.refusal()).answer,
+            Button::Cancel => self.refusal().answer,
         })
     }
 
     /// Where Enter would press OK, an Allow must be typed, so that a stray key denies.
     async fn by_typing(&self, dialog: &mut Pinentry) -> Result<Answer> {
         let allowing = self.choices().into_iter().filter(|choice| choice.answer.allows());
-        let ways: Vec<String> =
-            allowing.map(|choice| format!("\"{}\" to {}", choice.word, choice.label.to_lowercase())).collect();
+        let ways: Vec<String> = allowing.map(|choice| format!("\"{}\" ({})", choice.word, choice.label)).collect();
         let how_to_answer = format!("\nType {}. Anything else denies.", ways.join(", or "));
         let description = self.description(Some(&how_to_answer));
         // GNOME labels the field "Password" whatever we say.

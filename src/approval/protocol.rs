@@ -17,6 +17,8 @@ pub enum Call {
     Hold,
     /// Closing the connection withdraws the request.
     Ask(Question),
+    /// Whether a grant allows this request now. Nothing is asked or used.
+    IsGranted(Request),
     Status,
     Answer {
         id: RequestId,
@@ -56,7 +58,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn includes(&self, request: &Request) -> bool {
-        self.name.as_ref().is_none_or(|name| *name == request.name) && (self.key.is_none() || self.key == request.key)
+        self.selects(&request.name, &request.key)
+    }
+
+    pub fn selects(&self, name: &BoxName, key: &Option<KeyName>) -> bool {
+        self.name.as_ref().is_none_or(|selected| selected == name) && (self.key.is_none() || self.key == *key)
     }
 }
 
@@ -66,6 +72,7 @@ pub enum Reply {
     Notice(String),
     Verdict(Verdict),
     Status(Status),
+    Granted(bool),
     WrongPassphrase,
     Done,
     /// How many grants or requests ended.

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::ids::Ids;
 use super::protocol::{Selection, Status};
-use super::{Answer, Grant, Pending, Request, RequestId};
+use super::{Answer, Grant, Pending, Request, RequestId, standing};
 use crate::error::{Error, Result};
 use crate::host::log::Log;
 use crate::host::paths::Paths;
@@ -78,11 +78,14 @@ impl Queue {
         self.live_grants().next().is_some()
     }
 
+    pub fn grant_for(&self, request: &Request) -> Option<RequestId> {
+        let timed = self.live_grants().find(|(_, granted)| covers(&granted.request, request));
+        timed.map(|(id, _)| id).or_else(|| standing::covering(&self.paths, request))
+    }
+
     /// Whether a grant allows `request`. A use that cannot be logged is not allowed.
     pub fn use_grant(&self, request: &Request) -> bool {
-        let Some((id, _)) = self.live_grants().find(|(_, granted)| covers(&granted.request, request)) else {
-            return false;
-        };
+        let Some(id) = self.grant_for(request) else { return false };
         self.log(request).usage(&request.kind, "allowed", &format!("{} (under grant {id})", request.summary())).is_ok()
     }
 
@@ -108,8 +111,10 @@ impl Queue {
         let request = &self.waiting.get(&id).ok_or_else(|| not_waiting(id))?.request;
         match answer {
             Answer::AllowFor(_) if request.scope.is_none() => {
-                Err(Error::new(format!("request {id} is not verified, so it can be allowed only once"))
-                    .hint("leave out --for"))
+                Err(Error::new(format!("request {id} can be allowed only once")).hint("leave out --for"))
+            }
+            Answer::AllowAlways if !request.offers_always() => {
+                Err(Error::new(format!("request {id} cannot be allowed for always")).hint("leave out --always"))
             }
             Answer::AllowFor(span) if span.is_zero() || span > MAX_GRANT => {
                 let longest = humantime::format_duration(MAX_GRANT);
@@ -128,14 +133,23 @@ impl Queue {
             Answer::AllowOnce => self.allow(id, how)?,
             Answer::AllowFor(span) => {
                 self.allow(id, &format!("{how}, for {}", humantime::format_duration(span)))?;
-                let covered = self.waiting.iter().filter(|(_, other)| covers(&request, &other.request));
-                let covered: Vec<RequestId> = covered.map(|(other, _)| *other).collect();
                 self.grants.retain(|_, granted| now() < granted.until);
-                self.grants.insert(id, Granted { request, until: now().saturating_add(span) });
-                covered.into_iter().try_for_each(|other| self.allow(other, &format!("under grant {id}")))?;
+                self.grants.insert(id, Granted { request: request.clone(), until: now().saturating_add(span) });
+                self.allow_covered(id, &request)?;
+            }
+            Answer::AllowAlways => {
+                self.allow(id, &format!("{how}, for always"))?;
+                standing::add(&self.paths, id, &request)?;
+                self.allow_covered(id, &request)?;
             }
         }
         Ok(())
+    }
+
+    fn allow_covered(&mut self, grant: RequestId, granted: &Request) -> Result<()> {
+        let covered = self.waiting.iter().filter(|(_, other)| covers(granted, &other.request));
+        let covered: Vec<RequestId> = covered.map(|(other, _)| *other).collect();
+        covered.into_iter().try_for_each(|other| self.allow(other, &format!("under grant {grant}")))
     }
 
     /// An Allow that cannot be logged is a denial.
@@ -193,6 +207,7 @@ impl Queue {
             summary: request.summary(),
             detail: request.detail.clone(),
             grantable: coverage(request),
+            always: request.offers_always(),
             locked_key: request.key.clone().filter(&is_locked),
         });
         let grants = self.live_grants().map(|(id, Granted { request, until })| Grant {
@@ -201,7 +216,7 @@ impl Queue {
             kind: request.kind.clone(),
             key: request.key.clone(),
             covers: coverage(request).unwrap_or_default(),
-            seconds_left: until.saturating_sub(now()).as_secs(),
+            seconds_left: Some(until.saturating_sub(now()).as_secs()),
         });
         Status { pending: pending.collect(), grants: grants.collect() }
     }
@@ -220,7 +235,7 @@ mod tests {
             kind: kind.into(),
             action: "act".into(),
             detail: Vec::new(),
-            scope: scope.map(|id| Scope { id: id.into(), description: "act".into() }),
+            scope: scope.map(|id| Scope { id: id.into(), description: "act".into(), always: None }),
             key: key.parse().ok(),
         }
     }

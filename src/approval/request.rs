@@ -32,11 +32,17 @@ pub struct Scope {
     pub id: String,
     /// Completes "BOX may …".
     pub description: String,
+    /// The label of an answer that never expires, which the desktop then offers in place of a timed one.
+    pub always: Option<String>,
 }
 
 impl Request {
     pub fn summary(&self) -> String {
         format!("{} wants to {}", self.name, self.action)
+    }
+
+    pub fn offers_always(&self) -> bool {
+        self.scope.as_ref().is_some_and(|scope| scope.always.is_some())
     }
 
     /// Bounds and cleans all that is shown, whichever gate wrote it.
@@ -58,6 +64,7 @@ impl Request {
 pub enum Answer {
     AllowOnce,
     AllowFor(Duration),
+    AllowAlways,
     Deny,
     /// Denies all that this request's box has waiting.
     DenyAll,
@@ -65,7 +72,7 @@ pub enum Answer {
 
 impl Answer {
     pub fn allows(self) -> bool {
-        matches!(self, Self::AllowOnce | Self::AllowFor(_))
+        matches!(self, Self::AllowOnce | Self::AllowFor(_) | Self::AllowAlways)
     }
 }
 
@@ -80,6 +87,8 @@ pub struct Pending {
     pub detail: Vec<String>,
     /// What `approve --for` would cover.
     pub grantable: Option<String>,
+    /// Whether `approve --always` is possible.
+    pub always: bool,
     /// The key whose passphrase an Allow needs.
     pub locked_key: Option<KeyName>,
 }
@@ -94,11 +103,13 @@ pub struct Grant {
     pub kind: String,
     pub key: Option<KeyName>,
     pub covers: String,
-    pub seconds_left: u64,
+    /// `None` for a grant that never expires.
+    pub seconds_left: Option<u64>,
 }
 
 impl Grant {
     pub fn time_left(&self) -> String {
-        humantime::format_duration(Duration::from_secs(self.seconds_left)).to_string()
+        let left = |seconds| format!("{} left", humantime::format_duration(Duration::from_secs(seconds)));
+        self.seconds_left.map_or("always".to_owned(), left)
     }
 }

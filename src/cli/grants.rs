@@ -20,6 +20,6 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         let rows = grants
             .iter()
             .map(|grant| [grant.id.to_string(), grant.name.to_string(), grant.time_left(), grant.covers.clone()]);
-        output::table(["ID", "BOX", "LEFT", "MAY"], rows)
+        output::table(["ID", "BOX", "LASTS", "MAY"], rows)
     })
 }

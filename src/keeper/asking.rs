@@ -137,7 +137,11 @@ impl Asking<'_> {
         let others = self.keeper.queue().waiting_for(&self.request.name).saturating_sub(1);
         let prompt = Prompt { id: self.id, request: self.request, others };
         let pinentry = self.settings.pinentry.as_deref();
-        let answer = prompt.show(self.desktop, pinentry, || self.needs_terminal.notify_one()).await?;
+        let only_locked = self.keeper.queue().grant_for(self.request).is_some();
+        let answer = match only_locked {
+            true => Answer::AllowOnce,
+            false => prompt.show(self.desktop, pinentry, || self.needs_terminal.notify_one()).await?,
+        };
         let Some(key) = self.keeper.locked_key(self.request).filter(|_| answer.allows()) else { return Some(answer) };
         self.unlock_began.notify_one();
         match self.keeper.unlock_by_dialog(key, self.desktop, self.settings.pinentry.clone()).await {

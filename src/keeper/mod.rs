@@ -93,6 +93,7 @@ impl Keeper {
                 return Ok(());
             }
             Call::Ask(question) => self.ask(question, &mut stream).await.map(Reply::Verdict),
+            Call::IsGranted(request) => Ok(Reply::Granted(self.queue().grant_for(&request).is_some())),
             Call::Status => Ok(Reply::Status(self.queue().status(|key| self.keyring.is_locked(key)))),
             Call::Answer { id, answer, passphrase } => self.answer_from_terminal(id, answer, passphrase).await,
             Call::DenyAll(selection) => Ok(Reply::Ended(self.queue().deny_all(&selection, IN_A_TERMINAL))),

@@ -50,7 +50,7 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
         name: context.name.clone(),
         kind: kind.to_owned(),
         detail: forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()).into_iter().collect(),
-        scope: scope_id.filter(|_| !forwarded).map(|id| Scope { id, description: action.clone() }),
+        scope: scope_id.filter(|_| !forwarded).map(|id| Scope { id, description: action.clone(), always: None }),
         action,
         key: Some(key.clone()),
     })
