@@ -51,14 +51,6 @@ pub struct Shown {
     signals: MessageStream,
 }
 
-fn bus_address(desktop: &Desktop) -> Option<String> {
-    let usual = || {
-        let socket = directories::BaseDirs::new()?.runtime_dir()?.join("bus");
-        socket.exists().then(|| format!("unix:path={}", socket.display()))
-    };
-    desktop.get("DBUS_SESSION_BUS_ADDRESS").map(str::to_owned).or_else(usual)
-}
-
 async fn in_time<T>(call: impl Future<Output = zbus::Result<T>>) -> Result<T> {
     tokio::time::timeout(CALL_TIMEOUT, call).await.context(FAILED)?.context(FAILED)
 }
@@ -77,7 +69,7 @@ fn escape_markup(text: &str) -> String {
 
 impl Server {
     pub async fn connect(desktop: &Desktop) -> Result<Self> {
-        let address = bus_address(desktop).ok_or_else(|| Error::new("there is no session bus to notify on"))?;
+        let address = desktop.bus_address().ok_or_else(|| Error::new("there is no session bus to notify on"))?;
         let bus = in_time(zbus::connection::Builder::address(address.as_str()).build()).await?;
         let reply = call(&bus, INTERFACE, "GetServerInformation", &()).await?;
         let unique_name = sender(&reply).ok_or_else(|| Error::new(FAILED))?;

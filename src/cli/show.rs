@@ -36,17 +36,26 @@ struct Report {
 
 pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let sandbox = Sandbox::new(paths, &name);
-    let plan = sandbox.plan(&sandbox.definition()?)?;
-    let keys: Vec<String> =
-        keys::attachments::of(paths, &name)?.iter().map(|attached| attached.key.to_string()).collect();
+    let definition = sandbox.definition()?;
+    let plan = sandbox.plan(&definition)?;
+    let attached = keys::attachments::of(paths, &name)?;
+    let keys: Vec<String> = attached.iter().map(|attached| attached.key.to_string()).collect();
+    let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let mut reach = plan.reach.clone();
     reach.push(Reach {
         topic: "keys",
         detail: match keys.is_empty() {
             true => format!("none; `litterbox keys attach KEY {name}` adds one"),
-            false => format!("{}: it may ask for signatures, and never sees a private key", keys.join(", ")),
+            false => format!("{}: it may ask for signatures, and never sees a private key", labels.join(", ")),
         },
     });
+    reach.extend(definition.sign_commits.map(|key| Reach {
+        topic: "commits",
+        detail: match keys.contains(&key.to_string()) {
+            true => format!("git asks to sign each with key {key}"),
+            false => format!("signing fails until you run `litterbox keys attach {key} {name}`"),
+        },
+    }));
     reach.extend(approval::describe_grants(paths, &name)?.into_iter().map(|detail| Reach { topic: "granted", detail }));
     let report = Report {
         state: daemon::block_on(sandbox.state())?,

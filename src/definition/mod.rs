@@ -34,6 +34,7 @@ pub struct Definition {
     #[serde(default = "yes")]
     pub sudo: bool,
     stop_after: Option<Span>,
+    pub sign_commits: Option<name::KeyName>,
 }
 
 fn yes() -> bool {

@@ -87,6 +87,14 @@ pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
     identifying.await.unwrap_or(Identity::Unknown)
 }
 
+/// Whether the host's known_hosts ties this key to one of `names`.
+pub async fn is_one_of(context: &Context, host_key: &KeyData, names: &[String]) -> bool {
+    let _reading = context.lookups.reading.lock().await;
+    let (paths, host_key, names) = (context.paths.clone(), host_key.clone(), names.to_vec());
+    let is_named = move || matches!(identity_in(&read_known(&paths), &host_key, &names), Identity::Named(name) if names.contains(&name));
+    tokio::task::spawn_blocking(is_named).await.unwrap_or(false)
+}
+
 /// Only a name with no pattern, list or comment characters can be written into a line.
 fn plain_name(host: &str) -> Option<String> {
     let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte));

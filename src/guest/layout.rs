@@ -19,6 +19,7 @@ pub const AGENT_SOCKET: &str = "agent.sock";
 pub const GATE_SOCKET: &str = "gate.sock";
 pub const GUEST_SOCKET: &str = "guest.sock";
 pub const GIT_CONFIG: &str = "gitconfig";
+pub const ALLOWED_SIGNERS: &str = "allowed_signers";
 pub const SETTINGS: &str = "settings.json";
 
 pub fn shared(name: &str) -> String {

@@ -30,6 +30,14 @@ impl Desktop {
         self.0.get(variable).map(String::as_str)
     }
 
+    pub fn bus_address(&self) -> Option<String> {
+        let usual = || {
+            let socket = directories::BaseDirs::new()?.runtime_dir()?.join("bus");
+            socket.exists().then(|| format!("unix:path={}", socket.display()))
+        };
+        self.get("DBUS_SESSION_BUS_ADDRESS").map(str::to_owned).or_else(usual)
+    }
+
     pub fn has_display(&self) -> bool {
         self.get("WAYLAND_DISPLAY").or(self.get("DISPLAY")).is_some()
     }

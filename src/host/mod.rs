@@ -7,6 +7,7 @@ pub mod log;
 pub mod paths;
 pub mod programs;
 pub mod readiness;
+pub mod secret_service;
 pub mod settings;
 pub mod socket;
 pub mod store;

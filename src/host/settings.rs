@@ -13,11 +13,14 @@ const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 64 << 10;
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_LOCK_AFTER: Duration = Duration::from_secs(4 * 60 * 60);
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     /// How long a request waits before silence denies it.
     pub approval_timeout: Duration,
+    /// How long a key stays unlocked after its last use.
+    pub lock_after: Duration,
     pub pinentry: Option<PathBuf>,
 }
 
@@ -26,6 +29,7 @@ pub struct Settings {
 struct Written {
     version: u32,
     approval_timeout: Option<String>,
+    lock_after: Option<String>,
     pinentry: Option<PathBuf>,
 }
 
@@ -33,7 +37,7 @@ impl Settings {
     pub fn load(paths: &Paths) -> Result<Self> {
         let path = paths.config.join("config.yaml");
         let Some(text) = file::read_text(&path, MAX_FILE_BYTES)? else {
-            return Ok(Self { approval_timeout: MAX_TIMEOUT, pinentry: None });
+            return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
         };
         let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
         let written: Written = serde_yaml::from_str(&text)
@@ -49,7 +53,16 @@ impl Settings {
                 .filter(|timeout| (MIN_TIMEOUT..=MAX_TIMEOUT).contains(timeout))
                 .ok_or_else(|| wrong(format!("approval_timeout cannot be '{text}'")).hint("give 1s to 60s"))?,
         };
-        Ok(Self { approval_timeout, pinentry: written.pinentry.map(|program| paths.expand(&program)) })
+        let lock_after = match written.lock_after.as_deref() {
+            None => DEFAULT_LOCK_AFTER,
+            Some("never") => Duration::MAX,
+            Some(text) => {
+                humantime::parse_duration(text).ok().filter(|time| *time >= MIN_TIMEOUT).ok_or_else(|| {
+                    wrong(format!("lock_after cannot be '{text}'")).hint("give a time such as 30m or 8h, or `never`")
+                })?
+            }
+        };
+        Ok(Self { approval_timeout, lock_after, pinentry: written.pinentry.map(|program| paths.expand(&program)) })
     }
 }
 

@@ -42,11 +42,20 @@ pub fn load<T: Record>(path: &Path) -> Result<T> {
     serde_json::from_str(&text).map_err(damaged)
 }
 
-pub fn save<T: Record>(path: &Path, record: &T) -> Result<()> {
+fn encode<T: Record>(path: &Path, record: &T) -> Result<Vec<u8>> {
     let mut json = serde_json::to_vec_pretty(&Versioned { version: T::VERSION, record })
         .context(format_args!("cannot write {}", path.display()))?;
     json.push(b'\n');
-    file::write_atomic(path, &json, file::PRIVATE)
+    Ok(json)
+}
+
+pub fn save<T: Record>(path: &Path, record: &T) -> Result<()> {
+    file::write_atomic(path, &encode(path, record)?, file::PRIVATE)
+}
+
+/// As [`save`], but fails if `path` exists.
+pub fn create<T: Record>(path: &Path, record: &T) -> Result<()> {
+    file::create_atomic(path, &encode(path, record)?, file::PRIVATE)
 }
 
 /// Loads, changes and saves under a lock, so that no concurrent change is lost.

@@ -47,6 +47,10 @@ impl Keeper {
         let Question { request, desktop, to_sign } = question;
         let request = request.cleaned();
         self.ensure_attached(&request)?;
+        if let Some(key) = self.locked_key(&request) {
+            self.keyring.unlock_if_remembered(key, &desktop).await?;
+            self.ensure_attached(&request)?;
+        }
         let granted = self.locked_key(&request).is_none() && self.queue().use_grant(&request);
         if !granted {
             if !self.wait_for_answer(&request, &desktop, caller).await? {
@@ -56,14 +60,19 @@ impl Keeper {
         }
         let signature = match (to_sign, &request.key) {
             (None, _) => None,
-            (Some(to_sign), Some(key)) => Some(self.keyring.sign(key, &to_sign.data, to_sign.rsa_hash)?),
+            (Some(to_sign), Some(key)) => tokio::select! {
+                biased;
+                signature = self.keyring.sign(key, &to_sign.data, to_sign.rsa_hash, &desktop) => Some(signature?),
+                () = gone(caller) => return Ok(Verdict::Denied),
+            },
             (Some(_), None) => return Err(Error::new("a request to sign names no key")),
         };
         Ok(Verdict::Allowed { signature })
     }
 
     fn ensure_attached(&self, request: &Request) -> Result<()> {
-        request.key.iter().try_for_each(|key| attachments::ensure_attached(&self.paths, key, &request.name))
+        let Some(key) = &request.key else { return Ok(()) };
+        attachments::ensure_attached(&self.paths, key, &self.keyring.public(key)?, &request.name)
     }
 
     fn locked_key<'a>(&self, request: &'a Request) -> Option<&'a KeyName> {

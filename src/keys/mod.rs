@@ -1,9 +1,12 @@
 //! The user's SSH keys: ordinary OpenSSH files, and the only code that holds private keys.
 
 pub mod attachments;
+pub mod decode;
+pub mod extras;
 mod keyring;
+pub mod upstream;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ssh_key::getrandom::SysRng;
 use ssh_key::rand_core::UnwrapErr;
@@ -13,11 +16,12 @@ use zeroize::Zeroizing;
 pub use keyring::{Keyring, RsaHash};
 
 use crate::error::{Context, Error, Result};
-use crate::host::file;
 use crate::host::paths::Paths;
+use crate::host::{file, store};
 use crate::name::{self, KeyName};
+use upstream::AgentKey;
 
-const MAX_KEY_FILE_BYTES: usize = 64 << 10;
+pub const MAX_KEY_FILE_BYTES: usize = 64 << 10;
 
 pub type Passphrase = Zeroizing<String>;
 
@@ -26,6 +30,41 @@ pub struct Description {
     /// Its comment is the key's name.
     pub public: PublicKey,
     pub has_passphrase: bool,
+    /// The private half stays in the user's own agent.
+    pub in_agent: bool,
+}
+
+impl Description {
+    /// The public key in OpenSSH's one-line form.
+    pub fn line(&self) -> Result<String> {
+        self.public.to_openssh().context("cannot write the public key")
+    }
+}
+
+/// What a key's file holds.
+enum Stored {
+    File(Box<PrivateKey>),
+    Agent(AgentKey),
+}
+
+impl Stored {
+    fn describe(&self, key: &KeyName) -> Result<Description> {
+        let (public, has_passphrase) = match self {
+            Self::File(private) => (private.public_key().clone(), private.is_encrypted()),
+            Self::Agent(held) => {
+                (PublicKey::from_openssh(&held.public).context(format_args!("key {key} is damaged"))?, false)
+            }
+        };
+        let in_agent = matches!(self, Self::Agent(_));
+        Ok(Description { public: PublicKey::new(public.into(), key.as_str()), has_passphrase, in_agent })
+    }
+}
+
+/// Where OpenSSH looks for the certificate of the key in `file`.
+pub fn certificate_beside(file: &Path) -> PathBuf {
+    let mut path = file.as_os_str().to_owned();
+    path.push("-cert.pub");
+    path.into()
 }
 
 pub fn path(paths: &Paths, key: &KeyName) -> PathBuf {
@@ -61,35 +100,72 @@ pub fn ensure_unused(paths: &Paths, key: &KeyName) -> Result<()> {
     }
 }
 
-fn read(paths: &Paths, key: &KeyName) -> Result<PrivateKey> {
+fn read(paths: &Paths, key: &KeyName) -> Result<Stored> {
     let path = path(paths, key);
     let bytes = Zeroizing::new(file::read(&path, MAX_KEY_FILE_BYTES)?.ok_or_else(|| missing(paths, key))?);
-    PrivateKey::from_openssh(&*bytes).map_err(|cause| {
+    if bytes.starts_with(b"{") {
+        return store::load(&path).map(Stored::Agent);
+    }
+    PrivateKey::from_openssh(&*bytes).map(|private| Stored::File(Box::new(private))).map_err(|cause| {
         Error::new(format!("the key file {} is damaged: {cause}", path.display()))
             .hint(format!("restore it from a backup, or run `litterbox keys delete {key}`"))
     })
 }
 
 pub fn describe(paths: &Paths, key: &KeyName) -> Result<Description> {
-    let private = read(paths, key)?;
-    let public = PublicKey::new(private.public_key().key_data().clone(), key.as_str());
-    Ok(Description { public, has_passphrase: private.is_encrypted() })
+    read(paths, key)?.describe(key)
 }
 
-/// Makes an Ed25519 key. Never replaces one.
-pub fn generate(paths: &Paths, key: &KeyName, passphrase: Option<&Passphrase>) -> Result<()> {
-    ensure_unused(paths, key)?;
-    let make = || {
-        let mut private = PrivateKey::random(&mut UnwrapErr(SysRng), Algorithm::Ed25519)?;
-        private.set_comment(key.as_str());
-        if let Some(passphrase) = passphrase {
-            private = private.encrypt(&mut SysRng, passphrase.as_bytes())?;
+/// The key as it is stored: still encrypted, if it has a passphrase.
+pub fn private(paths: &Paths, key: &KeyName) -> Result<PrivateKey> {
+    match read(paths, key)? {
+        Stored::File(private) => Ok(*private),
+        Stored::Agent(_) => Err(Error::new(format!("key {key} stays in your SSH agent"))
+            .hint("Litterbox has only its public half; use that agent's own tools")),
+    }
+}
+
+/// The text of an OpenSSH key file.
+pub fn encode(private: &PrivateKey, passphrase: Option<&Passphrase>) -> Result<Zeroizing<String>> {
+    let text = match passphrase {
+        Some(passphrase) => {
+            private.encrypt(&mut SysRng, passphrase.as_bytes()).and_then(|sealed| sealed.to_openssh(LineEnding::LF))
         }
-        private.to_openssh(LineEnding::LF)
+        None => private.to_openssh(LineEnding::LF),
     };
-    file::create_atomic(&path(paths, key), make().context("cannot make a key")?.as_bytes(), file::PRIVATE)
+    text.context("cannot write the key")
+}
+
+/// Stores a decrypted key under a new name. Never replaces one.
+pub fn add(paths: &Paths, key: &KeyName, mut private: PrivateKey, passphrase: Option<&Passphrase>) -> Result<()> {
+    ensure_unused(paths, key)?;
+    private.set_comment(key.as_str());
+    file::create_atomic(&path(paths, key), encode(&private, passphrase)?.as_bytes(), file::PRIVATE)
+}
+
+pub fn add_from_agent(paths: &Paths, key: &KeyName, public: &PublicKey, socket: PathBuf) -> Result<()> {
+    let public =
+        PublicKey::new(public.key_data().clone(), key.as_str()).to_openssh().context("cannot store the key")?;
+    store::create(&path(paths, key), &AgentKey { public, socket })
+}
+
+/// Makes an Ed25519 key.
+pub fn generate(paths: &Paths, key: &KeyName, passphrase: Option<&Passphrase>) -> Result<()> {
+    let private = PrivateKey::random(&mut UnwrapErr(SysRng), Algorithm::Ed25519).context("cannot make a key")?;
+    add(paths, key, private, passphrase)
+}
+
+/// Stores the same key, given decrypted, with another passphrase.
+pub fn replace(paths: &Paths, key: &KeyName, private: &PrivateKey, passphrase: Option<&Passphrase>) -> Result<()> {
+    if describe(paths, key)?.public.key_data() != private.public_key().key_data() {
+        return Err(Error::new(format!("key {key} was replaced meanwhile")).hint("try again"));
+    }
+    // Replacing a link would leave the key behind it under the old passphrase.
+    let path = path(paths, key);
+    file::write_atomic(&path.canonicalize().unwrap_or(path), encode(private, passphrase)?.as_bytes(), file::PRIVATE)
 }
 
 pub fn delete(paths: &Paths, key: &KeyName) -> Result<()> {
+    file::remove_if_present(&extras::path(paths, key))?;
     file::remove_if_present(&path(paths, key))
 }

@@ -3,21 +3,49 @@
 use std::process::{Command, Stdio};
 
 use crate::definition::Definition;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::guest::layout;
 use crate::guest::protocol::Settings;
 use crate::host::file;
 use crate::host::paths::Paths;
-use crate::name::BoxName;
+use crate::keys;
+use crate::name::{BoxName, KeyName};
 
 const READABLE: u32 = 0o644;
 
 pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
     let directory = paths.shared(name);
-    file::write_atomic(&directory.join(layout::GIT_CONFIG), git_config(&git_identity()).as_bytes(), READABLE)?;
+    let mut git = git_identity();
+    if let Some(key) = &definition.sign_commits {
+        git.extend(commit_signing(paths, name, key, &git)?);
+    }
+    file::write_atomic(&directory.join(layout::GIT_CONFIG), git_config(&git).as_bytes(), READABLE)?;
     let settings = Settings { sudo: definition.sudo, stop_after: definition.stop_after() };
     let settings = serde_json::to_vec(&settings).context("cannot write the box's settings")?;
     file::write_atomic(&directory.join(layout::SETTINGS), &settings, READABLE)
+}
+
+/// The git settings that sign with `key` through the agent. Writes the file by which git verifies.
+fn commit_signing(
+    paths: &Paths,
+    name: &BoxName,
+    key: &KeyName,
+    identity: &[(String, String)],
+) -> Result<Vec<(String, String)>> {
+    let in_definition = |error: Error| Error { cause: format!("sign_commits: {}", error.cause), ..error };
+    let public = keys::describe(paths, key).map_err(in_definition)?.line()?;
+    let email = identity.iter().rfind(|(setting, _)| setting == "user.email").map(|(_, email)| email.as_str());
+    let is_plain =
+        |email: &&str| email.contains('@') && email.chars().all(|c| c.is_alphanumeric() || "@.+-_".contains(c));
+    let signers = format!("{} namespaces=\"git\" {public}\n", email.filter(is_plain).unwrap_or(key.as_str()));
+    file::write_atomic(&paths.shared(name).join(layout::ALLOWED_SIGNERS), signers.as_bytes(), READABLE)?;
+    Ok(vec![
+        ("gpg.format".into(), "ssh".into()),
+        ("gpg.ssh.allowedSignersFile".into(), layout::shared(layout::ALLOWED_SIGNERS)),
+        ("user.signingKey".into(), format!("key::{public}")),
+        ("commit.gpgSign".into(), "true".into()),
+        ("tag.forceSignAnnotated".into(), "true".into()),
+    ])
 }
 
 pub fn hosts(name: &BoxName) -> String {

@@ -3,11 +3,17 @@
 
 mod entering;
 mod measure;
+mod signing;
 
 use measure::Figure;
 
 /// A new row is a function and a line here.
-const ROWS: &[(&str, Row)] = &[("enter", entering::warm), ("start", entering::cold), ("memory", entering::idle_memory)];
+const ROWS: &[(&str, Row)] = &[
+    ("enter", entering::warm),
+    ("start", entering::cold),
+    ("memory", entering::idle_memory),
+    ("signature", signing::granted),
+];
 
 type Row = fn() -> Vec<Figure>;
 

@@ -5,6 +5,7 @@ mod boxes;
 mod entering;
 mod environment;
 mod isolation;
+mod key_custody;
 mod keys;
 mod signing;
 mod support;

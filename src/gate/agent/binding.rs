@@ -65,13 +65,22 @@ impl Binding {
         verified && !matches!(self, Self::Spoiled)
     }
 
+    /// ssh binds before it lists keys, so such a connection is for a login.
+    pub fn is_bound(&self) -> bool {
+        !matches!(self, Self::Unbound)
+    }
+
+    pub fn host(&self) -> Option<&VerifiedHost> {
+        if let Self::Direct(host) = self { Some(host) } else { None }
+    }
+
     pub fn is_forwarded(&self) -> bool {
         matches!(self, Self::Forwarded)
     }
 
     /// The server, if `login` is for the very session that it signed.
     pub fn destination(&self, login: &Login) -> Option<&VerifiedHost> {
-        let Self::Direct(host) = self else { return None };
+        let host = self.host()?;
         let same_host = login.host_key.is_none_or(|key| key == host.encoded_key);
         (same_host && login.session_id == host.session_id).then_some(host)
     }

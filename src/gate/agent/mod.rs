@@ -10,20 +10,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ssh_key::PublicKey;
+use ssh_key::encoding::base64::{Base64, Encoding};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::Context;
 use super::rate::Rate;
+use super::{Context, known_hosts};
 use crate::approval::protocol::{ToSign, Verdict};
 use crate::error::{Error, Result};
 use crate::host::socket;
-use crate::keys::{self, RsaHash, attachments};
-use crate::name::KeyName;
-use binding::Binding;
+use crate::keys::attachments::{self, Attachment};
+use crate::keys::{self, RsaHash};
+use binding::{Binding, VerifiedHost};
 use message::{Message, Purpose, Response};
 
 /// Further clients wait in the socket's backlog.
@@ -36,9 +36,6 @@ const TIME_PER_MESSAGE: Duration = Duration::from_millis(2);
 /// For the rest of a message that has begun, and for taking a response.
 const MAX_STALL: Duration = Duration::from_secs(10);
 const MAX_IDLE: Duration = Duration::from_secs(10 * 60);
-
-const FLAG_RSA_SHA256: u32 = 2;
-const FLAG_RSA_SHA512: u32 = 4;
 
 pub async fn serve(listener: UnixListener, context: Arc<Context>) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
@@ -63,10 +60,10 @@ struct Client {
     binding: Binding,
 }
 
-struct Offered {
-    name: KeyName,
-    encoded: Vec<u8>,
-    is_rsa: bool,
+/// The key and its certificate as the protocol carries them. They stay opaque, so every type passes.
+fn blobs(attached: &Attachment) -> impl Iterator<Item = Vec<u8>> {
+    let lines = [&attached.public].into_iter().chain(&attached.certificate);
+    lines.filter_map(|line| Base64::decode_vec(line.split(' ').nth(1)?).ok())
 }
 
 /// Ends when the client hangs up while it waits for a response.
@@ -102,7 +99,7 @@ impl Client {
 
     async fn respond(&mut self, body: &[u8]) -> Response {
         let response = match Message::parse(body) {
-            Some(Message::List) => self.list(),
+            Some(Message::List) => self.list().await,
             Some(Message::Sign { key, data, flags }) => self.sign(key, data, flags).await,
             Some(Message::Bind(bind)) if self.binding.add(&bind) => Ok(Response::Success),
             Some(Message::Bind(_)) | None => Ok(Response::Failure),
@@ -115,15 +112,23 @@ impl Client {
     }
 
     /// Read anew each time, so that attaching and detaching act at once.
-    fn offered(&self) -> Result<Vec<Offered>> {
-        let offer = |attached: attachments::Attachment| {
-            let public = PublicKey::from_openssh(&attached.public).ok()?;
-            Some(Offered { name: attached.key, encoded: public.to_bytes().ok()?, is_rsa: public.key_data().is_rsa() })
-        };
-        Ok(attachments::of(&self.context.paths, &self.context.name)?.into_iter().filter_map(offer).collect())
+    fn offered(&self) -> Result<Vec<Attachment>> {
+        attachments::of(&self.context.paths, &self.context.name)
     }
 
-    fn list(&self) -> Result<Response> {
+    /// Holds a login to the limits that the key was attached with.
+    async fn ensure_may_log_in(&self, attached: &Attachment, host: Option<&VerifiedHost>) -> Result<()> {
+        let Attachment { key, git_only, hosts, .. } = attached;
+        let cause = match host {
+            _ if *git_only => format!("key {key} is attached for git only"),
+            _ if hosts.is_empty() => return Ok(()),
+            Some(host) if known_hosts::is_one_of(&self.context, host.key(), hosts).await => return Ok(()),
+            _ => format!("key {key} logs in only to {}, as verified by the host's known_hosts", hosts.join(" and ")),
+        };
+        Err(Error::new(cause).hint(format!("`litterbox keys attach {key} {}` sets its limits", self.context.name)))
+    }
+
+    async fn list(&self) -> Result<Response> {
         let offered = self.offered()?;
         if offered.is_empty() {
             let name = &self.context.name;
@@ -134,22 +139,36 @@ impl Client {
             };
             self.context.tell_user(self.peer, &format!("no key is attached to {name}; on the host, run {fix}"));
         }
-        Ok(Response::Identities(offered.into_iter().map(|key| (key.encoded, key.name.to_string())).collect()))
+        let (mut identities, mut hidden) = (Vec::new(), None);
+        for attached in &offered {
+            if self.binding.is_bound()
+                && let Err(why) = self.ensure_may_log_in(attached, self.binding.host()).await
+            {
+                hidden = Some(why);
+            } else {
+                identities.extend(blobs(attached).map(|blob| (blob, attached.key.to_string())));
+            }
+        }
+        if let Some(why) = hidden.filter(|_| identities.is_empty()) {
+            self.context.log.event("agent", "refused", &why.cause);
+            self.context.tell_user(self.peer, &why.to_string());
+        }
+        Ok(Response::Identities(identities))
     }
 
     async fn sign(&self, encoded_key: &[u8], data: &[u8], flags: u32) -> Result<Response> {
-        let key = self.offered()?.into_iter().find(|key| key.encoded == encoded_key);
+        let key = self.offered()?.into_iter().find(|key| blobs(key).any(|blob| blob == encoded_key));
         let key = key.ok_or_else(|| Error::new(format!("that key is not attached to {}", self.context.name)))?;
         let purpose = Purpose::parse(data)
             .filter(|purpose| !matches!(purpose, Purpose::Login(login) if login.key != encoded_key))
             .ok_or_else(|| Error::new("the data is neither a login with that key nor an SSH signature"))?;
-        let rsa_hash = match key.is_rsa {
-            false => None,
-            true if flags & FLAG_RSA_SHA256 != 0 => Some(RsaHash::Sha256),
-            true if flags & FLAG_RSA_SHA512 != 0 => Some(RsaHash::Sha512),
-            true => return Err(Error::new("RSA with SHA-1 is too weak").hint("use rsa-sha2-256 or rsa-sha2-512")),
-        };
-        let request = wording::request(&self.context, &key.name, &purpose, &self.binding).await?;
+        if let Purpose::Login(login) = &purpose {
+            self.ensure_may_log_in(&key, self.binding.destination(login)).await?;
+        }
+        let asked_hash = [RsaHash::Sha256, RsaHash::Sha512].into_iter().find(|hash| flags & hash.agent_flag() != 0);
+        let sha1 = || Error::new("RSA with SHA-1 is too weak").hint("use rsa-sha2-256 or rsa-sha2-512");
+        let rsa_hash = key.public.starts_with("ssh-rsa ").then(|| asked_hash.ok_or_else(sha1)).transpose()?;
+        let request = wording::request(&self.context, &key.key, &purpose, &self.binding).await?;
         Ok(match self.context.ask(self.peer, request, Some(ToSign { data: data.to_vec(), rsa_hash })).await? {
             Verdict::Allowed { signature: Some(signature) } => Response::Signature(signature),
             Verdict::Allowed { signature: None } | Verdict::Denied => Response::Failure,

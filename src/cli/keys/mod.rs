@@ -1,16 +1,25 @@
 //! `litterbox keys`
 
+mod import;
+mod protection;
+
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use super::output::{self, Format};
-use super::{passphrase, question};
+use super::question;
 use crate::approval::client;
 use crate::approval::protocol::Selection;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+use crate::host::daemon;
+use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
-use crate::keys::{self, Passphrase, attachments};
+use crate::keys::attachments::{self, Attachment};
+use crate::keys::{self, extras};
 use crate::name::{BoxName, KeyName};
+use protection::Protection;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,16 +39,54 @@ enum Command {
         #[arg(long)]
         passphrase_stdin: bool,
     },
+    /// Take in an OpenSSH, PEM or PKCS#8 key, or one that stays in your own agent
+    Import(import::Args),
+    /// Write a private key, and its certificate, to a new file that only you can read
+    Export {
+        key: String,
+        file: PathBuf,
+        #[command(flatten)]
+        protection: Protection,
+    },
+    /// Change the passphrase of one key, or of all that have one
+    ChangePassword {
+        key: Option<String>,
+        #[command(flatten)]
+        protection: Protection,
+    },
+    /// Keep a key's passphrase in the desktop's keyring
+    RememberPassword {
+        key: String,
+        /// Read the passphrase from the first line of standard input
+        #[arg(long)]
+        passphrase_stdin: bool,
+    },
+    /// Take a key's passphrase out of the desktop's keyring, and lock the key
+    ForgetPassword { key: String },
     /// List keys and the boxes that they are attached to
     List(Format),
     /// Print a public key
     Print {
         key: String,
+        /// Print the private key instead, encrypted as it is stored
+        #[arg(long, conflicts_with = "json")]
+        private: bool,
+        #[command(flatten)]
+        protection: Protection,
         #[command(flatten)]
         format: Format,
     },
     /// Let a box ask to use a key
-    Attach { key: String, name: String },
+    Attach {
+        key: String,
+        name: String,
+        /// Log in only to this server, once its host key is verified; may be repeated
+        #[arg(long = "host", value_name = "HOST[:PORT]", value_parser = attachments::host_name)]
+        hosts: Vec<String>,
+        /// Log in only through the git gate; commits can still be signed
+        #[arg(long)]
+        git_only: bool,
+    },
     /// Take a key from one box, or from all
     Detach { key: String, name: Option<String> },
     /// Detach a key from all boxes and delete its file
@@ -55,6 +102,7 @@ enum Command {
 struct Listed {
     name: KeyName,
     boxes: Vec<BoxName>,
+    attachments: Vec<Use>,
     #[serde(flatten)]
     public: Option<Public>,
     /// Why the file cannot be used.
@@ -62,11 +110,24 @@ struct Listed {
 }
 
 #[derive(Serialize)]
+struct Use {
+    #[serde(rename = "box")]
+    name: BoxName,
+    git_only: bool,
+    hosts: Vec<String>,
+    #[serde(skip)]
+    label: String,
+}
+
+#[derive(Serialize)]
 struct Public {
     algorithm: String,
     fingerprint: String,
     public_key: String,
+    certificate: Option<String>,
     has_passphrase: bool,
+    passphrase_remembered: bool,
+    in_agent: bool,
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
@@ -74,49 +135,60 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::Generate { key, no_passphrase, passphrase_stdin } => {
             let key = key.parse()?;
             keys::ensure_unused(paths, &key)?;
-            let passphrase = match (no_passphrase, passphrase_stdin) {
-                (true, _) => None,
-                (_, true) => Some(passphrase::from_stdin(paths)?),
-                _ => Some(choose_passphrase(paths, &key)?),
-            };
+            let passphrase =
+                Protection { no_passphrase, passphrase_stdin }.new_passphrase(paths, &format!("key {key}"))?;
             keys::generate(paths, &key, passphrase.as_ref())?;
             output::message(format!("Made key {key}. Let a box use it with `litterbox keys attach {key} NAME`."));
             output::result(public(paths, &key)?.public_key)
         }
         Command::List(format) => list(paths, &format),
-        Command::Print { key, format } => {
+        Command::Import(args) => import::run(paths, args),
+        Command::Export { key, file, protection } => protection::export(paths, &key.parse()?, &file, &protection),
+        Command::ChangePassword { key, protection } => {
+            protection::change(paths, key.map(|key| key.parse()).transpose()?, &protection)
+        }
+        Command::RememberPassword { key, passphrase_stdin } => {
+            protection::remember(paths, &key.parse()?, passphrase_stdin)
+        }
+        Command::ForgetPassword { key } => protection::forget(paths, &key.parse()?),
+        Command::Print { key, private: true, protection, .. } => {
+            protection::print_private(paths, &key.parse()?, &protection)
+        }
+        Command::Print { key, format, .. } => {
             format.report(&public(paths, &key.parse()?)?, |public| output::result(&public.public_key))
         }
-        Command::Attach { key, name } => attach(paths, &key.parse()?, &name.parse()?),
+        Command::Attach { key, name, hosts, git_only } => attach(
+            paths,
+            Attachment { git_only, hosts, ..attachments::from_key_file(paths, &key.parse()?)? },
+            &name.parse()?,
+        ),
         Command::Detach { key, name } => detach(paths, &key.parse()?, name.map(|name| name.parse()).transpose()?),
         Command::Delete { key, yes } => delete(paths, &key.parse()?, yes),
     }
 }
 
 fn public(paths: &Paths, key: &KeyName) -> Result<Public> {
-    let keys::Description { public, has_passphrase } = keys::describe(paths, key)?;
+    let described = keys::describe(paths, key)?;
     Ok(Public {
-        algorithm: public.algorithm().to_string(),
-        fingerprint: keys::fingerprint(&public),
-        public_key: public.to_openssh().context(format_args!("cannot print key {key}"))?,
-        has_passphrase,
+        algorithm: described.public.algorithm().to_string(),
+        fingerprint: keys::fingerprint(&described.public),
+        public_key: described.line()?,
+        certificate: extras::certificate(paths, key, described.public.key_data())?,
+        has_passphrase: described.has_passphrase,
+        passphrase_remembered: extras::is_remembered(paths, key),
+        in_agent: described.in_agent,
     })
 }
 
-fn choose_passphrase(paths: &Paths, key: &KeyName) -> Result<Passphrase> {
-    let ask = |prompt: &str| passphrase::ask(paths, prompt, "--passphrase-stdin or --no-passphrase");
-    for _ in 0..passphrase::ATTEMPTS {
-        let chosen = ask(&format!("New passphrase for key {key}"))?;
-        if chosen.is_empty() {
-            output::message("The passphrase cannot be empty.");
-        } else if chosen == ask("Repeat it")? {
-            return Ok(chosen);
-        } else {
-            output::message("The two differ.");
+impl Public {
+    fn protection(&self) -> &'static str {
+        match self {
+            Self { in_agent: true, .. } => "your agent's",
+            Self { has_passphrase: false, .. } => "no",
+            Self { passphrase_remembered: true, .. } => "remembered",
+            _ => "yes",
         }
     }
-    Err(Error::new("no passphrase was chosen")
-        .hint(format!("for a key without one, run `litterbox keys generate {key} --no-passphrase`")))
 }
 
 fn joined(names: &[impl ToString]) -> String {
@@ -127,7 +199,13 @@ fn list(paths: &Paths, format: &Format) -> Result<()> {
     let describe = |name: KeyName| {
         let public = public(paths, &name);
         let error = public.as_ref().err().map(Error::to_string);
-        Ok(Listed { boxes: attachments::boxes_with(paths, &name)?, name, public: public.ok(), error })
+        let boxes = attachments::boxes_with(paths, &name)?;
+        let use_in = |place: &BoxName| {
+            let attached = attachments::find(paths, &name, place).ok()??;
+            let label = attached.labelled(place);
+            Some(Use { name: place.clone(), git_only: attached.git_only, hosts: attached.hosts, label })
+        };
+        Ok(Listed { attachments: boxes.iter().filter_map(use_in).collect(), boxes, name, public: public.ok(), error })
     };
     let listed: Vec<Listed> = keys::names(paths)?.into_iter().map(describe).collect::<Result<_>>()?;
     format.report(&listed, |listed| {
@@ -138,23 +216,30 @@ fn list(paths: &Paths, format: &Format) -> Result<()> {
         listed.iter().filter_map(|key| key.error.as_ref()).for_each(output::warning);
         let rows = listed.iter().map(|key| {
             let (fingerprint, passphrase) = match &key.public {
-                Some(public) => (public.fingerprint.as_str(), if public.has_passphrase { "yes" } else { "no" }),
+                Some(public) => (public.fingerprint.as_str(), public.protection()),
                 None => ("(unusable)", ""),
             };
-            [key.name.to_string(), fingerprint.to_owned(), passphrase.to_owned(), joined(&key.boxes)]
+            let boxes: Vec<&String> = key.attachments.iter().map(|used| &used.label).collect();
+            [key.name.to_string(), fingerprint.to_owned(), passphrase.to_owned(), joined(&boxes)]
         });
         output::table(["KEY", "FINGERPRINT", "PASSPHRASE", "BOXES"], rows)
     })
 }
 
-fn attach(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
-    if attachments::ensure_attached(paths, key, name).is_err() {
-        // An earlier key of this name must not pass on its grants.
-        client::forget(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) })?;
+fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
+    let (key, label) = (attachment.key.clone(), attachment.labelled(&attachment.key));
+    let before = attachments::find(paths, &key, name)?;
+    let lifted = before.as_ref().and_then(Attachment::limits).filter(|_| attachment.limits().is_none());
+    let forget = || client::forget(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) });
+    if before.as_ref() != Some(&attachment) {
+        // Neither an earlier key of this name nor wider limits may pass on grants or waiting requests.
+        forget()?;
+        attachments::attach(paths, attachment, name)?;
+        forget()?;
     }
-    attachments::attach(paths, key, name)?;
-    output::message(format!("Attached key {key} to {name}."));
-    Log::of(paths, name).decision("key", "attached", key.as_str())
+    output::message(format!("Attached key {label} to {name}."));
+    lifted.inspect(|limits| output::message(format!("Its earlier limits ({limits}) are lifted.")));
+    Log::of(paths, name).decision("key", "attached", &label)
 }
 
 fn detach_from(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
@@ -190,6 +275,9 @@ fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
         return Err(Error::new(format!("key {key} was kept")));
     }
     attachments::boxes_with(paths, key)?.iter().try_for_each(|name| detach_from(paths, key, name))?;
+    if extras::is_remembered(paths, key) {
+        daemon::block_on(extras::forget(paths, key, &Desktop::from_env())).unwrap_or_else(output::warning);
+    }
     keys::delete(paths, key)?;
     client::forget(paths, Selection { name: None, key: Some(key.clone()) })?;
     output::message(format!("Deleted key {key}."));
@@ -217,9 +305,10 @@ pub fn offer_key(paths: &Paths, name: &BoxName) -> Result<()> {
             },
         };
         if !known.contains(&key) {
-            keys::generate(paths, &key, Some(&choose_passphrase(paths, &key)?))?;
+            let passphrase = Protection::default().new_passphrase(paths, &format!("key {key}"))?;
+            keys::generate(paths, &key, passphrase.as_ref())?;
             output::message(format!("Add this public key to your git server:\n{}", public(paths, &key)?.public_key));
         }
-        return attach(paths, &key, name);
+        return attach(paths, attachments::from_key_file(paths, &key)?, name);
     }
 }
