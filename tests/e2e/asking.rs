@@ -122,6 +122,17 @@ fn an_allow_counts_only_from_the_server_and_not_at_once() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_prompt_passes_do_not_disturb() {
+    let mut world = World::with_key();
+    world.write("quiet", "invisible=1\n[urgency=critical]\ninvisible=0\non-notify=exec touch ~/shown\n");
+    let _desktop = Desktop::start(&mut world).serving(&world, "mako --config quiet", NOTIFICATIONS);
+    let _waiting = world.script("myproj", &sign("git")).start();
+    world.request();
+    wait_until("a critical notification", || world.home().join("shown").exists());
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_client_that_gives_up_withdraws_its_prompt() {
     let mut world = World::with_key();
     let desktop = Desktop::with_mako(&mut world);

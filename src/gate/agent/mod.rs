@@ -159,8 +159,9 @@ impl Client {
     async fn sign(&self, encoded_key: &[u8], data: &[u8], flags: u32) -> Result<Response> {
         let key = self.offered()?.into_iter().find(|key| blobs(key).any(|blob| blob == encoded_key));
         let key = key.ok_or_else(|| Error::new(format!("that key is not attached to {}", self.context.name)))?;
+        // ssh may name the plain key in its request, and the certificate in the login.
         let purpose = Purpose::parse(data)
-            .filter(|purpose| !matches!(purpose, Purpose::Login(login) if login.key != encoded_key))
+            .filter(|purpose| !matches!(purpose, Purpose::Login(login) if !blobs(&key).any(|blob| blob == login.key)))
             .ok_or_else(|| Error::new("the data is neither a login with that key nor an SSH signature"))?;
         if let Purpose::Login(login) = &purpose {
             self.ensure_may_log_in(&key, self.binding.destination(login)).await?;
