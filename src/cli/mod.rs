@@ -22,6 +22,7 @@ mod revoke;
 mod show;
 mod stop;
 mod supervisor;
+mod unpin;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -78,6 +79,8 @@ enum Command {
     Grants(grants::Args),
     /// End grants early
     Revoke(revoke::Args),
+    /// Forget a host key that you accepted for a box
+    Unpin(unpin::Args),
     #[command(hide = true)]
     Keeper,
     #[command(hide = true)]
@@ -108,6 +111,7 @@ impl Command {
             Self::Deny(args) => deny::run(paths, args),
             Self::Grants(args) => grants::run(paths, args),
             Self::Revoke(args) => revoke::run(paths, args),
+            Self::Unpin(args) => unpin::run(paths, args),
             Self::Keeper => keeper::run(paths),
             Self::Supervisor(args) => supervisor::run(paths, args),
             Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),

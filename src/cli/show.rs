@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::output::{self, Format};
 use crate::error::Result;
+use crate::gate::known_hosts::pins;
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -57,6 +58,10 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         },
     }));
     reach.extend(approval::describe_grants(paths, &name)?.into_iter().map(|detail| Reach { topic: "granted", detail }));
+    for (host, key) in pins::of(paths, &name)? {
+        let fingerprint = ssh_key::PublicKey::from_openssh(&key).map(|key| keys::fingerprint(&key)).unwrap_or(key);
+        reach.push(Reach { topic: "pinned", detail: format!("{host}, with host key {fingerprint}") });
+    }
     let report = Report {
         state: daemon::block_on(sandbox.state())?,
         source: plan.source.to_string(),

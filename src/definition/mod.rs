@@ -1,6 +1,7 @@
 //! The YAML file that says what a box is.
 
 pub mod image_ref;
+pub mod network;
 pub mod template;
 pub mod yaml;
 
@@ -35,6 +36,8 @@ pub struct Definition {
     pub sudo: bool,
     stop_after: Option<Span>,
     pub sign_commits: Option<name::KeyName>,
+    #[serde(default)]
+    pub network: network::Network,
 }
 
 fn yes() -> bool {

@@ -3,6 +3,7 @@
 //! Reads hostile input: names and host keys come from the box. The list itself never enters it.
 
 mod entry;
+pub mod pins;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -15,8 +16,12 @@ use ssh_key::{Certificate, HashAlg, PublicKey};
 
 use super::rate::Rate;
 use super::{Context, lock};
+use crate::definition::network::Host;
+use crate::error::{Error, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
+use crate::name::BoxName;
+pub(super) use entry::glob;
 use entry::{Entry, Marker};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
@@ -63,8 +68,9 @@ pub async fn answer(context: &Context, host: &str) -> Vec<String> {
     context.lookups.rate.pass().await;
     let Some(name) = plain_name(host) else { return Vec::new() };
     let _reading = context.lookups.reading.lock().await;
-    let (paths, wanted) = (context.paths.clone(), name.clone());
-    let lines = tokio::task::spawn_blocking(move || lines_for(&read_known(&paths), &wanted)).await.unwrap_or_default();
+    let (paths, of_box, wanted) = (context.paths.clone(), context.name.clone(), name.clone());
+    let lines =
+        tokio::task::spawn_blocking(move || lines_for(&read_known(&paths, &of_box), &wanted)).await.unwrap_or_default();
     if !lines.is_empty() {
         let mut hints = lock(&context.lookups.hints);
         hints.retain(|hint| *hint != name);
@@ -78,11 +84,11 @@ pub async fn answer(context: &Context, host: &str) -> Vec<String> {
 pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
     let _reading = context.lookups.reading.lock().await;
     let mut candidates: Vec<String> = lock(&context.lookups.hints).iter().cloned().collect();
-    let (paths, host_key) = (context.paths.clone(), host_key.clone());
+    let (paths, of_box, host_key) = (context.paths.clone(), context.name.clone(), host_key.clone());
     let identifying = tokio::task::spawn_blocking(move || {
         candidates.extend(FORGES.map(str::to_owned));
         candidates.extend(configured_names(&read_all([paths.user_home.join(".ssh/config")])));
-        identity_in(&read_known(&paths), &host_key, &candidates)
+        identity_in(&read_known(&paths, &of_box), &host_key, &candidates)
     });
     identifying.await.unwrap_or(Identity::Unknown)
 }
@@ -90,9 +96,55 @@ pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
 /// Whether the host's known_hosts ties this key to one of `names`.
 pub async fn is_one_of(context: &Context, host_key: &KeyData, names: &[String]) -> bool {
     let _reading = context.lookups.reading.lock().await;
-    let (paths, host_key, names) = (context.paths.clone(), host_key.clone(), names.to_vec());
-    let is_named = move || matches!(identity_in(&read_known(&paths), &host_key, &names), Identity::Named(name) if names.contains(&name));
+    let (paths, of_box, host_key, names) = (context.paths.clone(), context.name.clone(), host_key.clone(), names.to_vec());
+    let is_named = move || matches!(identity_in(&read_known(&paths, &of_box), &host_key, &names), Identity::Named(name) if names.contains(&name));
     tokio::task::spawn_blocking(is_named).await.unwrap_or(false)
+}
+
+/// Whether a server's key may be trusted under one name.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Standing {
+    Known,
+    /// `known_as` is another name that has this key.
+    Unknown {
+        known_as: Option<String>,
+    },
+}
+
+/// Fails if the key is revoked, or if the name is known with another.
+pub async fn check(context: &Context, name: &str, host_key: &KeyData) -> Result<Standing> {
+    let is_pinned = pins::of(&context.paths, &context.name)?.contains_key(name);
+    let plain = host_key.certificate().map_or(host_key, Certificate::public_key);
+    let fingerprint = plain.fingerprint(HashAlg::Sha256);
+    let known_as = match identify(context, host_key).await {
+        Identity::Revoked => return Err(Error::new(format!("host key {fingerprint} is revoked in your known_hosts"))),
+        Identity::Named(other) => Some(other),
+        Identity::Unknown => None,
+    };
+    let lines = answer(context, name).await;
+    if let Identity::Named(_) = identity_in(&lines.join("\n"), host_key, &[name.to_owned()]) {
+        return Ok(Standing::Known);
+    }
+    if lines.iter().all(|line| line.starts_with('@')) {
+        return Ok(Standing::Unknown { known_as });
+    }
+    let forget = if is_pinned {
+        format!("litterbox unpin {} '{name}'", context.name)
+    } else {
+        format!("ssh-keygen -R '{name}'")
+    };
+    Err(Error::new(format!("the host key of {name} has changed, to {fingerprint}, so someone may be in between"))
+        .hint(format!("if you expected that, run `{forget}` on the host")))
+}
+
+/// As known_hosts spells a server.
+pub fn name_of(host: &Host, port: u16) -> String {
+    if port == 22 { host.to_string() } else { format!("[{host}]:{port}") }
+}
+
+/// Whether a login there would open git repositories.
+pub fn is_git_server(context: &Context, name: &str, fingerprint: &str) -> bool {
+    FORGES.contains(&name) || pins::is_git_server(&context.paths, fingerprint)
 }
 
 /// Only a name with no pattern, list or comment characters can be written into a line.
@@ -102,14 +154,20 @@ fn plain_name(host: &str) -> Option<String> {
 }
 
 /// As in ssh, a file that cannot be read knows no host.
-fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
+pub(super) fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
     let contents = files.into_iter().filter_map(|path| file::read(&path, MAX_FILE_BYTES).ok()?);
     contents.map(|bytes| crate::text::normalize(&String::from_utf8_lossy(&bytes)) + "\n").collect()
 }
 
-fn read_known(paths: &Paths) -> String {
+/// The host's files, then the box's pins for names that those files do not have.
+fn read_known(paths: &Paths, of_box: &BoxName) -> String {
     let own = [".ssh/known_hosts", ".ssh/known_hosts2"].map(|name| paths.user_home.join(name));
-    read_all(own.into_iter().chain(["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"].map(PathBuf::from)))
+    let known =
+        read_all(own.into_iter().chain(["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"].map(PathBuf::from)));
+    let is_new = |(name, _): &(String, String)| lines_for(&known, name).iter().all(|line| line.starts_with('@'));
+    let pinned = pins::of(paths, of_box).unwrap_or_default().into_iter().filter(is_new);
+    let pinned: String = pinned.map(|(name, key)| format!("{name} {key}\n")).collect();
+    known + &pinned
 }
 
 /// Names in an ssh config, alone and with each port in it. They are mere guesses, so scope is ignored.

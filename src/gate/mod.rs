@@ -1,7 +1,9 @@
 //! The gates: the host-side code that reads a box's input.
 
 pub mod agent;
+pub mod git;
 pub mod known_hosts;
+pub mod network;
 pub mod rate;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -34,6 +36,7 @@ pub struct Context {
     /// Apart from the rest, so that other notices cannot hide the way to answer.
     approval_notices: Rate,
     lookups: known_hosts::Lookups,
+    git_operations: git::Operations,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -52,6 +55,7 @@ impl Context {
             notify: Box::new(notify),
             notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
             approval_notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
+            git_operations: git::Operations::default(),
             lookups: known_hosts::Lookups::default(),
         }
     }

@@ -2,6 +2,7 @@
 
 mod account;
 mod environment;
+mod git;
 mod init;
 pub mod layout;
 mod prepare;
@@ -17,13 +18,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
-pub const TOOLS: [&str; 1] = ["known-hosts"];
+pub const TOOLS: [&str; 2] = ["git-ssh", "known-hosts"];
 
 /// Runs `litterbox guest ARGS`.
 pub fn main(args: &[OsString]) -> ExitCode {
     let outcome = match args.split_first().map(|(tool, rest)| (tool.to_str(), rest)) {
         Some((Some("init"), [])) => init::run(),
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
+        Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("sudo"), rest)) => sudo::run(rest),
         _ => Err(io::Error::other("`guest` is for Litterbox's own use inside a box")),
     };

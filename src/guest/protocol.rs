@@ -85,6 +85,47 @@ pub enum SessionEvent {
 pub enum GateRequest {
     /// Answered with a list of known_hosts lines.
     KnownHosts { host: String },
+    /// Answered with [`GitFrame`]s. After `Ready` the box sends the service's input as it is.
+    Git(GitRequest),
+}
+
+/// What git would have asked of ssh.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitRequest {
+    pub user: Option<String>,
+    pub host: String,
+    pub port: Option<u16>,
+    pub command: String,
+    pub protocol: Option<String>,
+    pub preferred_keys: Vec<String>,
+}
+
+/// The attached key that an `IdentityFile` stands for: the one with that file's name.
+pub fn key_name_of(identity_file: &str) -> String {
+    identity_file.rsplit('/').next().unwrap_or_default().trim_end_matches(".pub").to_owned()
+}
+
+/// The kind of one frame from the git gate. A 32-bit length and that many bytes follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GitFrame {
+    Ready,
+    Output,
+    Errors,
+    Exit,
+    Fallback,
+    Refused,
+}
+
+impl GitFrame {
+    pub fn header(self, length: usize) -> [u8; 5] {
+        let [a, b, c, d] = (length as u32).to_be_bytes();
+        [self as u8, a, b, c, d]
+    }
+
+    pub fn parse([kind, length @ ..]: [u8; 5]) -> Option<(Self, usize)> {
+        let kinds = [Self::Ready, Self::Output, Self::Errors, Self::Exit, Self::Fallback, Self::Refused];
+        Some((*kinds.get(usize::from(kind))?, u32::from_be_bytes(length) as usize))
+    }
 }
 
 #[cfg(test)]

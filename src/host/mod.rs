@@ -5,6 +5,7 @@ pub mod desktop;
 pub mod file;
 pub mod log;
 pub mod paths;
+pub mod process;
 pub mod programs;
 pub mod readiness;
 pub mod secret_service;

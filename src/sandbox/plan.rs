@@ -79,6 +79,12 @@ impl Plan {
                 false => "no sudo, and no other way to gain privileges",
             },
         );
+        for rule in &definition.network.allow {
+            plan.tell(
+                "network",
+                format!("{rule}, also through the git gate, even if that is this machine or a private network"),
+            );
+        }
         plan.tell("identity", "your git name and e-mail");
         if !definition.env.is_empty() {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();

@@ -53,7 +53,7 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
     let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
     let ended = readiness::watch(init, Interest::READABLE).context("cannot watch the container")?;
 
-    let notices = Arc::new(Notices::new(name, pid));
+    let notices = Arc::new(Notices::new(name));
     let for_gates = Arc::clone(&notices);
     let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, line| for_gates.tell(peer, line)));
     let supervisor = Arc::new(Supervisor { context: Arc::clone(&context), guest: GuestLink::new(pid), notices });

@@ -7,14 +7,13 @@ use tokio::sync::mpsc;
 
 use crate::approval;
 use crate::host::desktop::Desktop;
+use crate::host::process;
 use crate::name::BoxName;
 
 const MAX_WAITING_NOTICES: usize = 16;
-const MAX_ANCESTORS: usize = 64;
 
 pub struct Notices {
     name: BoxName,
-    init_pid: i32,
     audience: Mutex<Audience>,
 }
 
@@ -26,8 +25,8 @@ struct Audience {
 }
 
 impl Notices {
-    pub fn new(name: &BoxName, init_pid: i32) -> Self {
-        Self { name: name.clone(), init_pid, audience: Mutex::default() }
+    pub fn new(name: &BoxName) -> Self {
+        Self { name: name.clone(), audience: Mutex::default() }
     }
 
     fn audience(&self) -> MutexGuard<'_, Audience> {
@@ -48,27 +47,12 @@ impl Notices {
 
     /// `peer` is the host's pid of the process that the notice is about.
     pub fn tell(&self, peer: Option<i32>, line: String) {
-        let command = peer.and_then(|pid| self.command_above(pid));
+        let command = peer.and_then(|pid| process::lineage(pid).last()).map(|command| command.inner_pid);
         let audience = self.audience();
         let session = command.and_then(|pid| audience.sessions.get(&pid));
         if session.is_none_or(|session| session.try_send(line.clone()).is_err()) {
             let (desktop, title) = (audience.desktop.clone(), format!("Litterbox: {}", self.name));
             tokio::spawn(async move { approval::inform(&desktop, &title, &line).await });
         }
-    }
-
-    /// The box's own pid for the ancestor that the guest started.
-    fn command_above(&self, mut pid: i32) -> Option<i32> {
-        for _ in 0..MAX_ANCESTORS {
-            let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-            let status = String::from_utf8_lossy(&status);
-            let last_of =
-                |field: &str| status.lines().find(|line| line.starts_with(field))?.rsplit('\t').next()?.parse().ok();
-            pid = last_of("PPid:")?;
-            if pid == self.init_pid {
-                return last_of("NSpid:");
-            }
-        }
-        None
     }
 }

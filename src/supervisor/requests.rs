@@ -34,6 +34,7 @@ pub async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
 
 async fn answer(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
     match timeout(REQUEST_TIMEOUT, wire::read_async(&mut stream, MAX_FROM_BOX_BYTES)).await?? {
+        GateRequest::Git(request) => gate::git::serve(stream, request, &supervisor.context).await,
         GateRequest::KnownHosts { host } => {
             let lines = gate::known_hosts::answer(&supervisor.context, &host).await;
             timeout(REQUEST_TIMEOUT, wire::write_async(&mut stream, &lines)).await?

@@ -16,6 +16,7 @@ const READABLE: u32 = 0o644;
 pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
     let directory = paths.shared(name);
     let mut git = git_identity();
+    git.extend(git_gate());
     if let Some(key) = &definition.sign_commits {
         git.extend(commit_signing(paths, name, key, &git)?);
     }
@@ -63,6 +64,11 @@ fn git_identity() -> Vec<(String, String)> {
         .filter_map(|entry| entry.split_once('\n'))
         .map(|(key, value)| (key.into(), value.into()))
         .collect()
+}
+
+/// Sends git and git-lfs through the git gate.
+fn git_gate() -> [(String, String); 2] {
+    [("core.sshCommand".into(), format!("{}/git-ssh", layout::TOOLS)), ("ssh.variant".into(), "ssh".into())]
 }
 
 fn git_config(entries: &[(String, String)]) -> String {

@@ -1,6 +1,7 @@
 //! The benchmark: `tests/run.sh --bench [ROW...]`. It reports, and passes no judgement.
 //! Each figure stands beside its peers', measured in the same run.
 
+mod cloning;
 mod entering;
 mod measure;
 mod signing;
@@ -13,6 +14,7 @@ const ROWS: &[(&str, Row)] = &[
     ("start", entering::cold),
     ("memory", entering::idle_memory),
     ("signature", signing::granted),
+    ("clone", cloning::large_clone),
 ];
 
 type Row = fn() -> Vec<Figure>;

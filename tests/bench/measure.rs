@@ -55,11 +55,21 @@ fn field(file: &str, name: &str) -> Option<String> {
     Some(line.split_once(':')?.1.trim().to_owned())
 }
 
+fn megabytes(pid: &str, name: &str) -> f64 {
+    let value = field(&format!("/proc/{pid}/status"), name).expect("the process is alive");
+    value.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn peak_memory(what: &str, pid: &str) -> Figure {
+    Figure {
+        what: what.to_owned(),
+        result: format!("{:.1} MB resident", megabytes(pid, "VmHWM")),
+        note: "at its peak".into(),
+    }
+}
+
 pub fn resident_memory(what: &str, pid: &str) -> Figure {
-    let megabytes = |name| {
-        let value = field(&format!("/proc/{pid}/status"), name).expect("the process is alive");
-        value.trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
-    };
+    let megabytes = |name| megabytes(pid, name);
     Figure {
         what: what.to_owned(),
         result: format!("{:.1} MB resident", megabytes("VmRSS")),

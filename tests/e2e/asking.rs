@@ -47,7 +47,7 @@ fn a_push_lands_only_on_allow() {
     let mut world = World::with_key();
     let desktop = Desktop::with_mako(&mut world);
     let sshd = Sshd::known(&world);
-    let text = format!("myproj wants to log in as {} to {} with key work", sshd.user, sshd.host);
+    let text = format!("myproj wants to push to {}{}/repo with key work", sshd.host, sshd.dir.display());
     only_allow_lets_it_happen(&world, &desktop, &sshd.push("one"), &text, || sshd.newest_commit(&world) == "one");
 }
 

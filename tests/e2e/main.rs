@@ -4,6 +4,7 @@ mod asking;
 mod boxes;
 mod entering;
 mod environment;
+mod git_gate;
 mod isolation;
 mod key_custody;
 mod keys;

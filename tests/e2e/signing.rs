@@ -22,7 +22,7 @@ fn keeper_pid(world: &World) -> u32 {
 fn without_a_desktop_a_push_is_answered_from_a_host_terminal() {
     let world = World::with_key();
     let sshd = Sshd::known(&world);
-    let push = world.script("myproj", &format!("{{ {}; }} 2>&1", sshd.push("one"))).start();
+    let push = world.script("myproj", &format!("export GIT_SSH_COMMAND=ssh; {{ {}; }} 2>&1", sshd.push("one"))).start();
     let request = world.request();
     assert_eq!(request.summary, format!("myproj wants to log in as {} to {} with key work", sshd.user, sshd.host));
     assert_eq!((&request.json["box"], &request.json["kind"]), (&"myproj".into(), &"login".into()));

@@ -16,6 +16,8 @@ use crate::text;
 /// Short, so that it cannot push the host's name out of a small notification.
 const MAX_WORD_CHARS: usize = 40;
 
+const GIT_ACCOUNTS: [&str; 7] = ["git", "gitea", "forgejo", "gitlab", "gitolite", "gitolite3", "gogs"];
+
 /// The box's text as one word, which cannot pass for the rest of our sentence.
 fn word(bytes: &[u8]) -> String {
     if (1..=MAX_WORD_CHARS).contains(&bytes.len())
@@ -28,6 +30,7 @@ fn word(bytes: &[u8]) -> String {
 }
 
 pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, binding: &Binding) -> Result<Request> {
+    let mut warning = "";
     let (kind, action, scope_id) = match purpose {
         Purpose::Signature { namespace } => {
             let action = match *namespace {
@@ -41,10 +44,16 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
                 Some(host) => describe_host(context, login, host).await?,
                 None => ("an unverified destination".to_owned(), None),
             };
-            ("login", format!("log in as {} to {place}", word(login.user)), scope_id)
+            let fingerprint = binding.destination(login).map(|host| host.signing_key().fingerprint(HashAlg::Sha256));
+            let is_git_server = GIT_ACCOUNTS.iter().any(|account| account.as_bytes() == login.user)
+                || fingerprint.is_some_and(|it| known_hosts::is_git_server(context, &place, &it.to_string()));
+            if is_git_server {
+                warning = ". This bypasses the git gate and opens every repository there";
+            }
+            ("login", format!("log in as {} to {place}", word(login.user)), scope_id.filter(|_| !is_git_server))
         }
     };
-    let action = format!("{action} with key {key}");
+    let action = format!("{action} with key {key}{warning}");
     let forwarded = binding.is_forwarded();
     Ok(Request {
         name: context.name.clone(),

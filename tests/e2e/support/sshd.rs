@@ -7,7 +7,7 @@ use super::{Run, Running, World, peer};
 pub struct Sshd {
     pub host: String,
     pub user: String,
-    dir: PathBuf,
+    pub dir: PathBuf,
     _server: Running,
 }
 
@@ -18,7 +18,7 @@ impl Sshd {
         let dir = world.home().join(&host);
         let at = dir.display();
         let config = format!(
-            "ListenAddress {address}\nHostKey {at}/key\nAuthorizedKeysFile {at}/authorized\nPidFile none\n\
+            "Port 22\nPort 2222\nAcceptEnv GIT_PROTOCOL\nSetEnv PATH={at}:/usr/bin:/bin\nListenAddress {address}\nHostKey {at}/key\nAuthorizedKeysFile {at}/authorized\nPidFile none\n\
              StrictModes no\nUsePAM no\nAuthenticationMethods publickey\nMaxStartups 100\nPubkeyAcceptedAlgorithms +ssh-rsa\n"
         );
         let config = world.write(dir.join("config"), config);

@@ -1,0 +1,143 @@
+//! What a login to a git server was approved for, and the questions that approve it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Stop;
+use super::command::Access;
+use super::push::Commands;
+use super::remote::Remote;
+use super::server::Server;
+use crate::approval::{Request, Scope};
+use crate::error::{Error, Result};
+use crate::gate::Context;
+use crate::gate::known_hosts::{self, Standing};
+use crate::keys::attachments::{self, Attachment};
+use crate::name::KeyName;
+
+const REFS_PER_LOG_LINE: usize = 10;
+
+pub struct Login {
+    pub server: Server,
+    pub remote: Remote,
+    pub access: Access,
+    key: KeyName,
+    /// A person has said yes to this operation. Otherwise a grant opened it, and each write needs one or a yes.
+    answered: AtomicBool,
+}
+
+fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, access: Access) -> Request {
+    let (kind, verb) = if access == Access::Fetch { ("fetch", "fetch from") } else { ("push", "push to") };
+    let fingerprint = server.fingerprint();
+    let mut detail = Vec::new();
+    if let Standing::Unknown { known_as } = &server.standing {
+        detail.push(format!("Unknown host key {fingerprint}. Allowing pins it for this box."));
+        detail.extend(known_as.iter().map(|name| format!("You know this host key as {name}.")));
+    }
+    // On a forge the short form is exact enough.
+    if remote.user != "git" {
+        detail.push(format!("Repository {}.", remote.exact()));
+    }
+    let action = format!("{verb} {remote} with key {key}");
+    let scope = Scope {
+        id: format!("{} {fingerprint}", remote.exact()),
+        description: action.clone(),
+        always: (access == Access::Fetch).then(|| "Always for this repository".to_owned()),
+    };
+    Request {
+        name: context.name.clone(),
+        kind: kind.to_owned(),
+        action,
+        detail,
+        scope: Some(scope),
+        key: Some(key.clone()),
+    }
+}
+
+/// The attached keys that may be used here, the likeliest first.
+fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>, Stop> {
+    let mut keys = attachments::of(&context.paths, &context.name)?;
+    if keys.is_empty() {
+        return Err(Stop::Fallback(format!("no key is attached to {}", context.name)));
+    }
+    keys.retain(|key| key.allows_host(&known_hosts::name_of(&remote.host, remote.port)));
+    if keys.is_empty() {
+        let hint = format!("on the host, run `litterbox keys attach KEY {} --host {}`", context.name, remote.server());
+        return Err(Error::new(format!("no attached key may be used for {}", remote.server())).hint(hint).into());
+    }
+    let preference = |key: &Attachment| remote.preferred_keys.iter().position(|name| name == key.key.as_str());
+    keys.sort_by_key(|key| (preference(key).unwrap_or(usize::MAX), key.hosts.is_empty()));
+    Ok(keys)
+}
+
+impl Login {
+    pub async fn open(context: &Context, peer: Option<i32>, remote: Remote, access: Access) -> Result<Self, Stop> {
+        let keys = candidates(context, &remote)?;
+        let mut server = Server::connect(context, &remote).await?;
+        for key in &keys {
+            let about = |access| question(context, &remote, &server, &key.key, access);
+            let mut request = about(access);
+            let mut answered = !context.keeper.is_granted(request.clone()).await?;
+            if answered && access == Access::Push && context.keeper.is_granted(about(Access::Fetch)).await? {
+                // The box may see the server's refs anyway, so the question can wait until its own are known.
+                request = Request {
+                    action: format!("list the refs of {remote} with key {}", key.key),
+                    ..about(Access::Fetch)
+                };
+                answered = false;
+            }
+            if server.log_in(context, peer, &remote, key, request).await? {
+                return Ok(Self { server, remote, access, key: key.key.clone(), answered: answered.into() });
+            }
+        }
+        let tried: Vec<&str> = keys.iter().map(|key| key.key.as_str()).collect();
+        Err(Error::new(format!(
+            "{}@{} accepts none of the attached keys ({})",
+            remote.user,
+            remote.server(),
+            tried.join(", ")
+        ))
+        .hint("give the server the public key that `litterbox keys print KEY` shows")
+        .into())
+    }
+
+    pub fn was_answered(&self) -> bool {
+        self.answered.load(Ordering::Relaxed)
+    }
+
+    pub fn ensure_attached(&self, context: &Context) -> Result<()> {
+        attachments::ensure_attached(&context.paths, &self.key, &context.name)
+    }
+
+    /// git uploads LFS files before it says which refs it pushes, so a yes here is the push's one answer.
+    pub async fn approve_lfs_upload(&self, context: &Context, peer: Option<i32>) -> Result<()> {
+        if !self.was_answered() {
+            let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
+            request.detail.push("The push begins with LFS, so its branches are not known yet.".to_owned());
+            let granted = context.keeper.is_granted(request.clone()).await?;
+            super::ask(context, peer, request, None).await?;
+            self.answered.fetch_or(!granted, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Succeeds only once the refs are approved and in the log.
+    pub async fn approve_refs(&self, context: &Context, peer: Option<i32>, commands: &Commands) -> Result<()> {
+        let lines = commands.lines();
+        self.ensure_attached(context)?;
+        let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
+        let by_grant = !self.was_answered() && context.keeper.is_granted(request.clone()).await?;
+        if !self.was_answered() {
+            request.action = format!("{}: {}", request.action, commands.summary());
+            request.detail.extend(lines.iter().cloned());
+            super::ask(context, peer, request, None).await?;
+        }
+        lines.chunks(REFS_PER_LOG_LINE).try_for_each(|refs| {
+            let message = format!("to {}: {}", self.remote, refs.join(", "));
+            if by_grant {
+                context.log.usage("push", "sent", &message)
+            } else {
+                context.log.decision("push", "sent", &message)
+            }
+        })
+    }
+}

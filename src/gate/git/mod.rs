@@ -1,0 +1,206 @@
+//! The git gate: the host logs in to the server, and runs only the approved service on the approved repository.
+//!
+//! Reads hostile input: the request, and the start of a push. The box gets the git stream and never a signature.
+
+mod command;
+mod login;
+mod operation;
+mod push;
+mod remote;
+mod server;
+mod ssh_config;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+use tokio::net::unix::{ReadHalf, WriteHalf};
+
+use super::Context;
+use crate::approval::Request;
+use crate::approval::protocol::{ToSign, Verdict};
+use crate::error::{Context as _, Error, Result};
+use crate::guest::protocol::{GitFrame, GitRequest};
+use crate::host::readiness;
+use crate::text;
+use command::{Access, Service};
+use login::Login;
+pub(super) use operation::Operations;
+use operation::Running;
+use push::Commands;
+use remote::Remote;
+
+/// How long an answer to a push holds while hooks run and LFS files are uploaded.
+const MAX_TIME_TO_PUSH: Duration = Duration::from_secs(60 * 60);
+const UPLOAD_BUFFER_BYTES: usize = 64 << 10;
+const MAX_MESSAGE_CHARS: usize = 1024;
+const CONNECTION_LOST: u8 = 255;
+
+/// Why the gate does not serve a request.
+pub(super) enum Stop {
+    /// The box may try plain ssh, where the agent asks its own question.
+    Fallback(String),
+    Refused(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+async fn send(to_box: &mut (impl AsyncWrite + Unpin), frame: GitFrame, bytes: &[u8]) -> io::Result<()> {
+    to_box.write_all_buf(&mut bytes::Buf::chain(&frame.header(bytes.len())[..], bytes)).await
+}
+
+pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Context) -> io::Result<()> {
+    // With no interest in data, this wakes only when the client has gone, which withdraws its prompt.
+    let hung_up = readiness::watch(stream.as_fd().try_clone_to_owned()?, Interest::PRIORITY)?;
+    let outcome = tokio::select! {
+        outcome = run(&mut stream, &request, context) => outcome,
+        _ = hung_up.ready(Interest::PRIORITY) => return Ok(()),
+    };
+    let (frame, outcome, message) = match outcome {
+        Ok(status) => return send(&mut stream, GitFrame::Exit, &[status]).await,
+        Err(Stop::Fallback(why)) => (GitFrame::Fallback, "passed", why),
+        Err(Stop::Refused(error)) => (GitFrame::Refused, "refused", error.to_string()),
+    };
+    context.log.event("git", outcome, &message);
+    send(&mut stream, frame, text::line(&message, MAX_MESSAGE_CHARS).as_bytes()).await
+}
+
+/// The signature, if one was asked for. A denial is an error.
+async fn ask(
+    context: &Context,
+    peer: Option<i32>,
+    request: Request,
+    to_sign: Option<ToSign>,
+) -> Result<Option<Vec<u8>>> {
+    let denied = Error::new(format!("the request to {} was denied, or not answered in time", request.action));
+    match context.ask(peer, request, to_sign).await? {
+        Verdict::Allowed { signature } => Ok(signature),
+        Verdict::Denied => Err(denied),
+    }
+}
+
+async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -> Result<u8, Stop> {
+    let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+    let not_git = || Stop::Fallback("the remote command is no git service".to_owned());
+    let (service, path) = command::parse(&request.command).ok_or_else(not_git)??;
+    let remote = Remote::resolve(&context.paths, request, path)?;
+    let (login, channel, mut running) = open(context, peer, remote, service).await?;
+
+    let lost = "the connection to the server was lost";
+    if let Some(version @ ("version=1" | "version=2")) = request.protocol.as_deref() {
+        channel.set_env(false, "GIT_PROTOCOL", version).await.context(lost)?;
+    }
+    channel.exec(true, service.command_on(&login.remote.path)).await.context(lost)?;
+    send(stream, GitFrame::Ready, &[]).await.context("git has gone")?;
+    let (from_server, to_server) = channel.split();
+    let (mut from_box, to_box) = stream.split();
+    let upload = async {
+        if service.access == Access::Push {
+            let commands = tokio::time::timeout(MAX_TIME_TO_PUSH, Commands::read(&mut from_box)).await;
+            running = None;
+            let commands = commands.context("the push took too long to begin")??;
+            if commands.is_empty() {
+                // Nothing was asked, so nothing of the box's is sent.
+                return relay_up(&b"0000"[..], &to_server).await;
+            }
+            login.approve_refs(context, peer, &commands).await?;
+            to_server.data_bytes(commands.bytes).await.context(lost)?;
+        }
+        relay_up::<ReadHalf>(from_box, &to_server).await
+    };
+    let outcome = relay_down(from_server, to_box, upload).await;
+    let _ = to_server.close().await;
+    if let Some(running) = running.filter(|_| service.access != Access::Push) {
+        running.linger();
+    }
+    Ok(outcome?)
+}
+
+/// A channel on the login that this git already has, or else on a new one.
+async fn open(
+    context: &Context,
+    peer: Option<i32>,
+    remote: Remote,
+    service: Service,
+) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>), Stop> {
+    let git = operation::git_above(peer);
+    if let Some(login) = git.and_then(|git| context.git_operations.find(git, &remote, service)) {
+        login.ensure_attached(context)?;
+        // A fetch that nobody answered needs its grant still to stand, which a new login checks.
+        if (login.was_answered() || service.access == Access::UploadLfs)
+            && let Ok(channel) = login.server.open_channel().await
+        {
+            if service.access == Access::UploadLfs {
+                login.approve_lfs_upload(context, peer).await?;
+            }
+            return Ok((login, channel, None));
+        }
+    }
+    let login = Arc::new(Login::open(context, peer, remote, service.access).await?);
+    let channel = login.server.open_channel().await?;
+    let is_worth_keeping = login.was_answered() || service.access == Access::Push;
+    let running = git.filter(|_| is_worth_keeping).map(|git| context.git_operations.begin(git, &login));
+    Ok((login, channel, running))
+}
+
+/// If either side breaks off, the server's exit status tells the story.
+async fn relay_up<R: AsyncReadExt + Unpin>(mut from_box: R, to_server: &ChannelWriteHalf<client::Msg>) -> Result<()> {
+    let mut buffer = vec![0; UPLOAD_BUFFER_BYTES];
+    while let Ok(length @ 1..) = from_box.read(&mut buffer).await {
+        if to_server.data_bytes(buffer[..length].to_vec()).await.is_err() {
+            break;
+        }
+    }
+    let _ = to_server.eof().await;
+    Ok(())
+}
+
+/// Returns the service's exit status. A failed `upload` ends it between two frames.
+async fn relay_down(
+    mut from_server: ChannelReadHalf,
+    mut to_box: WriteHalf<'_>,
+    upload: impl Future<Output = Result<()>>,
+) -> Result<u8> {
+    let (refuse, mut refused) = tokio::sync::mpsc::channel(1);
+    let upload = async {
+        if let Err(error) = upload.await {
+            let _ = refuse.send(error).await;
+        }
+        std::future::pending().await
+    };
+    let download = async {
+        let mut status = CONNECTION_LOST;
+        loop {
+            let message = tokio::select! {
+                Some(error) = refused.recv() => return Err(error),
+                message = from_server.wait() => message,
+            };
+            match message {
+                Some(ChannelMsg::Data { data }) => {
+                    send(&mut to_box, GitFrame::Output, &data).await.context("git has gone")?
+                }
+                Some(ChannelMsg::ExtendedData { data, .. }) => {
+                    send(&mut to_box, GitFrame::Errors, &data).await.context("git has gone")?
+                }
+                Some(ChannelMsg::ExitStatus { exit_status }) => {
+                    status = exit_status.try_into().unwrap_or(CONNECTION_LOST)
+                }
+                Some(ChannelMsg::Failure) => return Err(Error::new("the server refused to run git")),
+                Some(ChannelMsg::Close) | None => return Ok(status),
+                Some(_) => {}
+            }
+        }
+    };
+    tokio::select! {
+        outcome = download => outcome,
+        never = upload => never,
+    }
+}

@@ -1,0 +1,88 @@
+//! Lets one clone, fetch or push make several connections, as LFS does, on one answer.
+//!
+//! The box decides what counts as one git process, so that is only a convenience. What bounds an answer
+//! is the repository, the kind of access and the time.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::process::{Pid, PidfdFlags};
+use tokio::io::Interest;
+
+use super::command::{Access, Service};
+use super::login::Login;
+use super::remote::Remote;
+use crate::gate::lock;
+use crate::host::{process, readiness};
+
+const MAX_OPEN: usize = 16;
+/// Time for the LFS downloads of a checkout, after the fetch itself.
+const MAX_AFTERMATH: Duration = Duration::from_secs(10 * 60);
+
+/// The logins that further connections may use, each with the pid of its git.
+#[derive(Default)]
+pub struct Operations(Arc<Mutex<Vec<Operation>>>);
+
+type Operation = (i32, Arc<Login>);
+
+/// Ends an operation when it is dropped.
+pub struct Running {
+    all: Operations,
+    git: i32,
+    login: Arc<Login>,
+}
+
+/// The outermost git above a process.
+pub fn git_above(peer: Option<i32>) -> Option<i32> {
+    Some(process::lineage(peer?).filter(|process| matches!(&*process.name, "git" | "git-lfs")).last()?.pid)
+}
+
+fn covers(login: &Login, remote: &Remote, service: Service) -> bool {
+    // git-lfs respells the path; it is run on the approved one.
+    let same_path =
+        login.remote.path == remote.path || (service.is_lfs() && login.remote.path.short() == remote.path.short());
+    let within = match service.access {
+        Access::Fetch => true,
+        Access::UploadLfs => login.access != Access::Fetch,
+        Access::Push => false,
+    };
+    within && same_path && login.remote.is_same_account(remote)
+}
+
+impl Operations {
+    pub fn find(&self, git: i32, remote: &Remote, service: Service) -> Option<Arc<Login>> {
+        let open = lock(&self.0);
+        open.iter()
+            .rev()
+            .find(|(pid, login)| *pid == git && covers(login, remote, service))
+            .map(|(_, login)| Arc::clone(login))
+    }
+
+    pub fn begin(&self, git: i32, login: &Arc<Login>) -> Running {
+        let mut open = lock(&self.0);
+        if open.len() == MAX_OPEN {
+            open.remove(0);
+        }
+        open.push((git, Arc::clone(login)));
+        Running { all: Self(Arc::clone(&self.0)), git, login: Arc::clone(login) }
+    }
+}
+
+impl Running {
+    /// Keeps the operation until its git ends.
+    pub fn linger(self) {
+        let git = Pid::from_raw(self.git).and_then(|git| rustix::process::pidfd_open(git, PidfdFlags::empty()).ok());
+        if let Some(git) = git.and_then(|git| readiness::watch(git, Interest::READABLE).ok()) {
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(MAX_AFTERMATH, git.readable()).await;
+                drop(self);
+            });
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        lock(&self.all.0).retain(|(_, login)| !Arc::ptr_eq(login, &self.login));
+    }
+}

@@ -1,0 +1,240 @@
+//! The commands that open a push: which refs it creates, updates and deletes.
+//!
+//! Reads hostile input. What the server could read differently from us is refused.
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::error::{Context, Error, Result};
+use crate::text;
+
+/// About 20,000 refs.
+const MAX_COMMAND_BYTES: usize = 2 << 20;
+const MAX_REF_BYTES: usize = 255;
+const MAX_OPTIONS: usize = 32;
+const REFS_IN_SUMMARY: usize = 3;
+const MAX_REF_CHARS_IN_SUMMARY: usize = 60;
+
+/// In the order in which they are shown: the most harmful first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    Delete,
+    Update,
+    Create,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct RefUpdate {
+    change: Change,
+    name: String,
+    old: String,
+    new: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Commands {
+    /// Exactly what was read, to be sent if it is approved.
+    pub bytes: Vec<u8>,
+    updates: Vec<RefUpdate>,
+    options: Vec<String>,
+}
+
+fn malformed() -> Error {
+    Error::new("the push is malformed")
+}
+
+fn is_object_id(word: &str) -> bool {
+    matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl RefUpdate {
+    fn parse(line: &str) -> Option<Self> {
+        let [old, new, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let is_ref = name.starts_with("refs/")
+            && name.len() <= MAX_REF_BYTES
+            && !name.contains(|c: char| c.is_whitespace() || c.is_control());
+        let is_absent = |id: &str| id.bytes().all(|digit| digit == b'0');
+        let change = match (is_absent(old), is_absent(new)) {
+            (_, true) => Change::Delete,
+            (true, false) => Change::Create,
+            (false, false) => Change::Update,
+        };
+        (is_object_id(old) && is_object_id(new) && is_ref).then(|| Self {
+            change,
+            name: name.into(),
+            old: old.into(),
+            new: new.into(),
+        })
+    }
+
+    fn describe(&self, max_chars: usize) -> String {
+        let verb = match self.change {
+            Change::Delete => "delete",
+            Change::Update => "update",
+            Change::Create => "create",
+        };
+        let kinds = [("refs/heads/", "branch"), ("refs/tags/", "tag")];
+        let known = kinds.into_iter().find_map(|(prefix, kind)| Some((kind, self.name.strip_prefix(prefix)?)));
+        let (kind, name) = known.unwrap_or(("ref", &self.name));
+        format!("{verb} {kind} {}", text::line(name, max_chars))
+    }
+}
+
+impl Commands {
+    pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self> {
+        let mut commands = Self::default();
+        let (mut has_options, mut certificate) = (false, None::<String>);
+        while let Some(packet) = commands.next_packet(stream).await? {
+            if let Some(certificate) = &mut certificate {
+                certificate.push_str(&packet);
+                continue;
+            }
+            let packet = packet.strip_suffix('\n').unwrap_or(&packet);
+            let (line, capabilities) = packet.split_once('\0').unwrap_or((packet, ""));
+            has_options |= capabilities.contains("push-options");
+            if line == "push-cert" {
+                certificate = Some(String::new());
+            } else if !line.strip_prefix("shallow ").is_some_and(is_object_id) {
+                commands.updates.push(RefUpdate::parse(line).ok_or_else(malformed)?);
+            }
+        }
+        certificate.map(|certificate| commands.add_signed(&certificate)).transpose()?;
+        while has_options && let Some(option) = commands.next_packet(stream).await? {
+            commands.options.push(option.trim_end().to_owned());
+            if commands.options.len() > MAX_OPTIONS {
+                return Err(Error::new(format!("the push has more than {MAX_OPTIONS} options")));
+            }
+        }
+        commands.updates.sort();
+        Ok(commands)
+    }
+
+    /// A signed push has its commands inside the certificate, whose lines may span packets.
+    fn add_signed(&mut self, certificate: &str) -> Result<()> {
+        let signed = certificate
+            .strip_suffix("push-cert-end\n")
+            .filter(|it| !it.contains('\0') && !it.contains("push-cert-end"));
+        let (_header, body) = signed.and_then(|signed| signed.split_once("\n\n")).ok_or_else(malformed)?;
+        let (commands, signature) = body.split_once("-----BEGIN ").ok_or_else(malformed)?;
+        // git takes the last signature, and would read commands from an earlier one.
+        if signature.contains("-----BEGIN ") || !commands.ends_with('\n') {
+            return Err(malformed());
+        }
+        let updates: Option<Vec<RefUpdate>> = commands.split_terminator('\n').map(RefUpdate::parse).collect();
+        self.updates.extend(updates.ok_or_else(malformed)?);
+        Ok(())
+    }
+
+    /// `None` at a flush packet.
+    async fn next_packet(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<String>> {
+        let mut header = [0; 4];
+        stream.read_exact(&mut header).await.context("git gave up before it pushed")?;
+        self.bytes.extend(header);
+        let digits = str::from_utf8(&header).ok().filter(|_| header.iter().all(u8::is_ascii_hexdigit));
+        let length = match digits.and_then(|digits| usize::from_str_radix(digits, 16).ok()) {
+            Some(0) => return Ok(None),
+            Some(length @ 5..) => length - header.len(),
+            _ => return Err(malformed()),
+        };
+        if self.bytes.len() + length > MAX_COMMAND_BYTES {
+            return Err(Error::new(format!("the push's list of refs is over {MAX_COMMAND_BYTES} bytes"))
+                .hint("push fewer at a time"));
+        }
+        let mut packet = vec![0; length];
+        stream.read_exact(&mut packet).await.context("git gave up before it pushed")?;
+        self.bytes.extend(&packet);
+        Ok(Some(String::from_utf8_lossy(&packet).into_owned()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.updates.is_empty()
+    }
+
+    pub fn summary(&self) -> String {
+        let mut parts: Vec<String> =
+            self.updates.iter().take(REFS_IN_SUMMARY).map(|it| it.describe(MAX_REF_CHARS_IN_SUMMARY)).collect();
+        if self.updates.len() > REFS_IN_SUMMARY {
+            parts.push(format!("and {} more", self.updates.len() - REFS_IN_SUMMARY));
+        }
+        parts.join(", ")
+    }
+
+    /// One line for each push option and each ref.
+    pub fn lines(&self) -> Vec<String> {
+        let options = self.options.iter().map(|option| format!("push option {}", text::line(option, MAX_REF_BYTES)));
+        let updates =
+            self.updates.iter().map(|it| format!("{} {:.10}..{:.10}", it.describe(MAX_REF_BYTES), it.old, it.new));
+        options.chain(updates).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn packets(lines: &[&str]) -> Vec<u8> {
+        let expand = |line: &&str| line.replace('A', &"a".repeat(40)).replace('Z', &"0".repeat(40));
+        let frame =
+            |line: String| if line.is_empty() { "0000".to_owned() } else { format!("{:04x}{line}", line.len() + 4) };
+        lines.iter().map(expand).map(frame).collect::<String>().into_bytes()
+    }
+
+    fn read(mut bytes: &[u8]) -> Result<Commands> {
+        Commands::read(&mut bytes).now_or_never().unwrap()
+    }
+
+    fn typical() -> Vec<u8> {
+        packets(&[
+            "shallow A",
+            "Z A refs/tags/v1\0 push-options",
+            "A A refs/heads/main\n",
+            "A Z refs/heads/old",
+            "",
+            "ci.skip",
+            "",
+        ])
+    }
+
+    #[test]
+    fn deletions_come_first_and_the_pack_is_left_unread() {
+        let commands = read(&[typical(), b"PACK".to_vec()].concat()).unwrap();
+        assert_eq!(commands.summary(), "delete branch old, update branch main, create tag v1");
+        assert_eq!(commands.lines()[0], "push option ci.skip");
+        assert_eq!(commands.bytes, typical());
+    }
+
+    #[test]
+    fn a_signed_push_cannot_hide_a_ref() {
+        let signed = |rest: &[&str]| {
+            read(&packets(&[&["push-cert\0x", "pusher p\n", "\n"], rest, &["push-cert-end\n", ""]].concat()))
+        };
+        let begin = "-----BEGIN SSH-----\n";
+        assert_eq!(signed(&["A Z refs/he", "ads/main\n", begin]).unwrap().summary(), "delete branch main");
+        assert!(signed(&["A A refs/heads/a\n", begin, "A Z refs/heads/main\n", begin]).is_err());
+        assert!(signed(&["A A refs/heads/main\0-draft\n", begin]).is_err());
+    }
+
+    #[test]
+    fn an_endless_list_is_refused() {
+        assert!(read(&packets(&["A A refs/heads/a"]).repeat(30_000)).unwrap_err().cause.contains("over"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn what_is_accepted_is_the_input_and_shows_cleanly(damage in proptest::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3)) {
+            let mut bytes = typical();
+            for (at, byte) in damage {
+                *at.get_mut(&mut bytes) = byte;
+            }
+            if let Ok(commands) = read(&bytes) {
+                prop_assert!(bytes.starts_with(&commands.bytes));
+                prop_assert!(!commands.lines().concat().contains(text::is_deceptive));
+            }
+        }
+    }
+}

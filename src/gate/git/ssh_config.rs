@@ -1,0 +1,100 @@
+//! What the host's ssh config says about one name.
+//!
+//! Not `ssh -G`: that would run the user's `Match exec` commands and DNS look-ups on a name from the box.
+//! So `Match` blocks are skipped.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::gate::known_hosts::{glob, read_all};
+use crate::host::file;
+use crate::host::paths::Paths;
+
+const MAX_INCLUDE_DEPTH: u32 = 4;
+
+/// Each keyword, in lower case, with its values in the order in which they apply.
+#[derive(Default)]
+pub struct Options(HashMap<String, Vec<String>>);
+
+impl Options {
+    pub fn of(paths: &Paths, host: &str) -> Self {
+        let mut options = Self::default();
+        for (directory, name) in [(paths.user_home.join(".ssh"), "config"), ("/etc/ssh".into(), "ssh_config")] {
+            options.read(paths, &directory, directory.join(name), host, 0);
+        }
+        options
+    }
+
+    fn read(&mut self, paths: &Paths, directory: &Path, config: PathBuf, host: &str, depth: u32) {
+        let mut applies = true;
+        for line in read_all([config]).lines() {
+            let Some((keyword, rest)) = line.trim().split_once([' ', '\t', '=']) else { continue };
+            let values = words(rest.trim_start_matches([' ', '\t', '=']));
+            match keyword.to_ascii_lowercase().as_str() {
+                "host" => {
+                    let excluded =
+                        values.iter().any(|it| it.strip_prefix('!').is_some_and(|pattern| glob(pattern, host)));
+                    applies = !excluded && values.iter().any(|pattern| glob(pattern, host));
+                }
+                "match" => applies = values == ["all"],
+                "include" if applies && depth < MAX_INCLUDE_DEPTH => {
+                    for included in
+                        values.iter().flat_map(|pattern| matching(&directory.join(paths.expand(Path::new(pattern)))))
+                    {
+                        self.read(paths, directory, included, host, depth + 1);
+                    }
+                }
+                keyword if applies => self.0.entry(keyword.to_owned()).or_default().extend(values.into_iter().next()),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn all(&self, keyword: &str) -> &[String] {
+        self.0.get(keyword).map_or(&[], Vec::as_slice)
+    }
+
+    /// As in ssh, the first value wins.
+    pub fn get(&self, keyword: &str) -> Option<&str> {
+        self.all(keyword).first().map(String::as_str).filter(|value| *value != "none")
+    }
+}
+
+fn words(text: &str) -> Vec<String> {
+    let parts = text.split('"').enumerate();
+    let words =
+        parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+    words.take_while(|word| !word.starts_with('#')).map(str::to_owned).collect()
+}
+
+/// Wildcards count in the last part of the path.
+fn matching(pattern: &Path) -> Vec<PathBuf> {
+    let (Some(directory), Some(name)) = (pattern.parent(), pattern.file_name().and_then(|name| name.to_str())) else {
+        return Vec::new();
+    };
+    let names = file::names_in(directory).unwrap_or_default();
+    names.iter().filter(|found| glob(name, found)).map(|found| directory.join(found)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_value_that_applies_wins() {
+        let home = tempfile::tempdir().unwrap();
+        let write =
+            |name: &str, text: &str| file::write_atomic(&home.path().join(name), text.as_bytes(), 0o600).unwrap();
+        write(
+            ".ssh/config",
+            "\u{feff}Include conf.d/*.conf\r\nMatch exec true\r\n Port 1\r\nHost w* !web\r\n Port = 2\r\n User late\r\nHost *\r\n Port 3",
+        );
+        write(".ssh/conf.d/a.conf", "Host work\n  HostName \"git.example.com\" # note\n  User=git\n");
+        let of = |host| Options::of(&Paths::beneath(home.path()), host);
+        assert_eq!(
+            ["hostname", "user", "port"].map(|keyword| of("work").get(keyword).unwrap().to_owned()),
+            ["git.example.com", "git", "2"]
+        );
+        assert_eq!(of("web").get("port"), Some("3"));
+    }
+}
