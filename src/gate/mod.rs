@@ -36,7 +36,7 @@ pub struct Context {
     /// Apart from the rest, so that other notices cannot hide the way to answer.
     approval_notices: Rate,
     lookups: known_hosts::Lookups,
-    git_operations: git::Operations,
+    git: git::Memory,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -55,7 +55,7 @@ impl Context {
             notify: Box::new(notify),
             notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
             approval_notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
-            git_operations: git::Operations::default(),
+            git: git::Memory::default(),
             lookups: known_hosts::Lookups::default(),
         }
     }

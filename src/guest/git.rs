@@ -54,7 +54,8 @@ fn parse(words: &[String]) -> Option<GitRequest> {
     let (user, host) =
         destination.rsplit_once('@').map_or((None, &**destination), |(user, host)| (Some(user.to_owned()), host));
     let protocol = std::env::var("GIT_PROTOCOL").ok();
-    let chosen_key = output_of(Command::new("git").args(["config", "litterbox.key"]));
+    let configured = |_| output_of(Command::new("git").args(["config", "litterbox.key"]));
+    let chosen_key = std::env::var("LITTERBOX_KEY").unwrap_or_else(configured);
     Some(GitRequest {
         user,
         host: host.to_owned(),

@@ -116,7 +116,7 @@ fn aliases_keys_and_submodules_lead_to_the_real_repository() {
     let inner = format!("Host inner\n HostName {host}\n User {user}\n IdentityFile ~/.ssh/work.pub\n");
     world.sh("myproj", &format!("mkdir -p .ssh && echo '{inner}' >.ssh/config")).ok();
     for (git, alias, key) in
-        [("git", "outer", "second"), ("git", "inner", "work"), ("git -c litterbox.key=work", "outer", "work")]
+        [("git", "outer", "second"), ("git", "inner", "work"), ("LITTERBOX_KEY=work git", "outer", "work")]
     {
         let (request, listed) =
             world.answering("myproj", &format!("{git} ls-remote {alias}:{at}/repo.git"), &["approve"]);
@@ -157,7 +157,7 @@ fn hostile_names_and_private_hosts_are_refused_unasked() {
         (&*account, "'a'; touch owned; ''", "not a repository path"),
         (&account, "'repo.git/../other.git'", "not a repository path"),
         (&account, "'--upload-pack=id'", "not a repository path"),
-        ("git@0x7f.1", "'a'", "not a valid host name"),
+        ("git@a<b>.test", "'a'", "not a valid host name"),
         ("a<b>@git.example.test", "'a'", "not a valid user name"),
         ("git@localhost", "'a'", "private network"),
         ("git@203.0.113.2", "'a'", "this machine"),

@@ -29,8 +29,7 @@ use crate::host::readiness;
 use crate::text;
 use command::{Access, Service};
 use login::Login;
-pub(super) use operation::Operations;
-use operation::Running;
+use operation::{Attempt, Operations, Refusals, Running};
 use push::Commands;
 use remote::Remote;
 
@@ -40,8 +39,15 @@ const UPLOAD_BUFFER_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_CHARS: usize = 1024;
 const CONNECTION_LOST: u8 = 255;
 
+/// What the gate remembers of the git commands that are running in one box.
+#[derive(Default)]
+pub(super) struct Memory {
+    operations: Operations,
+    refusals: Refusals,
+}
+
 /// Why the gate does not serve a request.
-pub(super) enum Stop {
+enum Stop {
     /// The box may try plain ssh, where the agent asks its own question.
     Fallback(String),
     Refused(Error),
@@ -92,7 +98,14 @@ async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -
     let not_git = || Stop::Fallback("the remote command is no git service".to_owned());
     let (service, path) = command::parse(&request.command).ok_or_else(not_git)??;
     let remote = Remote::resolve(&context.paths, request, path)?;
-    let (login, channel, mut running) = open(context, peer, remote, service).await?;
+    let git = operation::git_above(peer);
+    let attempt = Attempt::new(git, &remote, service);
+    context.git.refusals.check(&attempt)?;
+    let (login, channel, mut running) = open(context, peer, git, remote, service).await.inspect_err(|stop| {
+        if let Stop::Refused(why) = stop {
+            context.git.refusals.note(attempt, why);
+        }
+    })?;
 
     let lost = "the connection to the server was lost";
     if let Some(version @ ("version=1" | "version=2")) = request.protocol.as_deref() {
@@ -128,11 +141,11 @@ async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -
 async fn open(
     context: &Context,
     peer: Option<i32>,
+    git: Option<i32>,
     remote: Remote,
     service: Service,
 ) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>), Stop> {
-    let git = operation::git_above(peer);
-    if let Some(login) = git.and_then(|git| context.git_operations.find(git, &remote, service)) {
+    if let Some(login) = git.and_then(|git| context.git.operations.find(git, &remote, service)) {
         login.ensure_attached(context)?;
         // A fetch that nobody answered needs its grant still to stand, which a new login checks.
         if (login.was_answered() || service.access == Access::UploadLfs)
@@ -147,7 +160,7 @@ async fn open(
     let login = Arc::new(Login::open(context, peer, remote, service.access).await?);
     let channel = login.server.open_channel().await?;
     let is_worth_keeping = login.was_answered() || service.access == Access::Push;
-    let running = git.filter(|_| is_worth_keeping).map(|git| context.git_operations.begin(git, &login));
+    let running = git.filter(|_| is_worth_keeping).map(|git| context.git.operations.begin(git, &login));
     Ok((login, channel, running))
 }
 

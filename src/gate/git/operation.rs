@@ -4,7 +4,7 @@
 //! is the repository, the kind of access and the time.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, PidfdFlags};
 use tokio::io::Interest;
@@ -12,6 +12,7 @@ use tokio::io::Interest;
 use super::command::{Access, Service};
 use super::login::Login;
 use super::remote::Remote;
+use crate::error::{Error, Result};
 use crate::gate::lock;
 use crate::host::{process, readiness};
 
@@ -84,5 +85,38 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         lock(&self.all.0).retain(|(_, login)| !Arc::ptr_eq(login, &self.login));
+    }
+}
+
+/// git-lfs tries again and again, so a no must hold for the rest of the operation as a yes does.
+#[derive(Default)]
+pub struct Refusals(Mutex<Vec<(Attempt, Instant, Error)>>);
+
+#[derive(PartialEq, Eq)]
+pub struct Attempt {
+    git: Option<i32>,
+    repository: String,
+    writes: bool,
+}
+
+impl Attempt {
+    pub fn new(git: Option<i32>, remote: &Remote, service: Service) -> Self {
+        Self { git, repository: remote.to_string(), writes: service.access != Access::Fetch }
+    }
+}
+
+impl Refusals {
+    pub fn check(&self, attempt: &Attempt) -> Result<()> {
+        let mut refusals = lock(&self.0);
+        refusals.retain(|(_, when, _)| when.elapsed() < MAX_AFTERMATH);
+        refusals.iter().find(|(refused, ..)| refused == attempt).map_or(Ok(()), |(.., why)| Err(why.clone()))
+    }
+
+    pub fn note(&self, attempt: Attempt, why: &Error) {
+        let mut refusals = lock(&self.0);
+        if refusals.len() == MAX_OPEN {
+            refusals.remove(0);
+        }
+        refusals.extend(attempt.git.is_some().then(|| (attempt, Instant::now(), why.clone())));
     }
 }
