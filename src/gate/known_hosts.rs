@@ -96,7 +96,8 @@ pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
 /// Whether the host's known_hosts ties this key to one of `names`.
 pub async fn is_one_of(context: &Context, host_key: &KeyData, names: &[String]) -> bool {
     let _reading = context.lookups.reading.lock().await;
-    let (paths, of_box, host_key, names) = (context.paths.clone(), context.name.clone(), host_key.clone(), names.to_vec());
+    let (paths, of_box, host_key, names) =
+        (context.paths.clone(), context.name.clone(), host_key.clone(), names.to_vec());
     let is_named = move || matches!(identity_in(&read_known(&paths, &of_box), &host_key, &names), Identity::Named(name) if names.contains(&name));
     tokio::task::spawn_blocking(is_named).await.unwrap_or(false)
 }

@@ -108,6 +108,7 @@ fn aliases_keys_and_submodules_lead_to_the_real_repository() {
     world.run(&["keys", "generate", "second", "--no-passphrase"]).ok();
     let sshd = forge(&world, Sshd::known(&world));
     world.run(&["keys", "generate", "stranger", "--no-passphrase"]).ok();
+    world.run(&["keys", "detach", "work"]).ok();
     for key in ["stranger", "second", "work"] {
         world.run(&["keys", "attach", key, "myproj"]).ok();
     }

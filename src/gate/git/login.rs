@@ -105,7 +105,12 @@ impl Login {
     }
 
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {
-        attachments::ensure_attached(&context.paths, &self.key, &context.name)
+        match candidates(context, &self.remote).is_ok_and(|keys| keys.iter().any(|attached| attached.key == self.key)) {
+            true => Ok(()),
+            false => {
+                Err(Error::new(format!("key {} is no longer attached to {} for this host", self.key, context.name)))
+            }
+        }
     }
 
     /// git uploads LFS files before it says which refs it pushes, so a yes here is the push's one answer.
