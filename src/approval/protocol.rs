@@ -82,8 +82,15 @@ pub enum Reply {
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
-    Allowed { signature: Option<Vec<u8>> },
+    Allowed(Allowed),
     Denied,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allowed {
+    pub signature: Option<Vec<u8>>,
+    /// No grant stands behind it. What does rest on a grant must be asked again, so that it ends with the grant.
+    pub once: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -143,9 +143,13 @@ pub fn name_of(host: &Host, port: u16) -> String {
     if port == 22 { host.to_string() } else { format!("[{host}]:{port}") }
 }
 
+pub fn is_forge(name: &str) -> bool {
+    FORGES.contains(&name)
+}
+
 /// Whether a login there would open git repositories.
 pub fn is_git_server(context: &Context, name: &str, fingerprint: &str) -> bool {
-    FORGES.contains(&name) || pins::is_git_server(&context.paths, fingerprint)
+    is_forge(name) || pins::is_git_server(&context.paths, fingerprint)
 }
 
 /// Only a name with no pattern, list or comment characters can be written into a line.

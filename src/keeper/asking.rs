@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Keeper, gone};
 use crate::approval::prompt::Prompt;
-use crate::approval::protocol::{Question, Reply, Verdict};
+use crate::approval::protocol::{Allowed, Question, Reply, Verdict};
 use crate::approval::{Answer, Request, RequestId};
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
@@ -67,7 +67,7 @@ impl Keeper {
             },
             (Some(_), None) => return Err(Error::new("a request to sign names no key")),
         };
-        Ok(Verdict::Allowed { signature })
+        Ok(Verdict::Allowed(Allowed { signature, once: !granted && self.queue().grant_for(&request).is_none() }))
     }
 
     fn ensure_attached(&self, request: &Request) -> Result<()> {

@@ -97,6 +97,7 @@ fn an_unknown_host_is_pinned_per_port_and_a_changed_one_refused() {
     );
     world.host_sh(&impostor).ok();
     unasked(&world, &list).fails().says("has changed");
+    world.answering("myproj", &other_port, &["approve", "--always"]).1.ok();
     world.run(&["unpin", "myproj", &format!("[{}]:2222", sshd.host)]).ok();
     assert!(world.answering("myproj", &other_port, &["deny"]).0.json.to_string().contains("Unknown host key"));
 }

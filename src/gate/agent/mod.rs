@@ -171,8 +171,8 @@ impl Client {
         let rsa_hash = key.public.starts_with("ssh-rsa ").then(|| asked_hash.ok_or_else(sha1)).transpose()?;
         let request = wording::request(&self.context, &key.key, &purpose, &self.binding).await?;
         Ok(match self.context.ask(self.peer, request, Some(ToSign { data: data.to_vec(), rsa_hash })).await? {
-            Verdict::Allowed { signature: Some(signature) } => Response::Signature(signature),
-            Verdict::Allowed { signature: None } | Verdict::Denied => Response::Failure,
+            Verdict::Allowed(allowed) => allowed.signature.map_or(Response::Failure, Response::Signature),
+            Verdict::Denied => Response::Failure,
         })
     }
 }

@@ -9,7 +9,7 @@ use super::message::{Login, Purpose};
 use crate::approval::{Request, Scope};
 use crate::error::{Error, Result};
 use crate::gate::Context;
-use crate::gate::known_hosts::{self, Identity};
+use crate::gate::known_hosts::{self, Identity, pins};
 use crate::name::KeyName;
 use crate::text;
 
@@ -70,6 +70,12 @@ async fn describe_host(context: &Context, login: &Login<'_>, host: &VerifiedHost
     let fingerprint = host.signing_key().fingerprint(HashAlg::Sha256);
     let scope_id = format!("{fingerprint} {} {}", text::hex(login.user), login.host_key.is_some());
     match known_hosts::identify(context, host.key()).await {
+        // A pinned key may be the box's own, like an unknown one.
+        Identity::Named(name)
+            if login.host_key.is_none() && pins::of(&context.paths, &context.name)?.contains_key(&name) =>
+        {
+            Ok((format!("an unverified destination (perhaps {name})"), None))
+        }
         Identity::Named(name) => Ok((name, Some(scope_id))),
         // The box may own this key, and sign with it the id of a session with any other server.
         // Only a login that names the host key is useless there.

@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use std::time::Instant;
+
 use super::Stop;
 use super::command::Access;
 use super::push::Commands;
@@ -14,7 +16,8 @@ use crate::gate::known_hosts::{self, Standing};
 use crate::keys::attachments::{self, Attachment};
 use crate::name::KeyName;
 
-const REFS_PER_LOG_LINE: usize = 10;
+/// With the longest ref on top, still within what the log keeps of one message.
+const LOG_LINE_BYTES: usize = 1500;
 
 pub struct Login {
     pub server: Server,
@@ -22,7 +25,9 @@ pub struct Login {
     pub access: Access,
     key: KeyName,
     /// A person has said yes to this operation. Otherwise a grant opened it, and each write needs one or a yes.
-    answered: AtomicBool,
+    pub answered: bool,
+    lfs_answered: AtomicBool,
+    pub opened: Instant,
 }
 
 fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, access: Access) -> Request {
@@ -33,13 +38,13 @@ fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, 
         detail.push(format!("Unknown host key {fingerprint}. Allowing pins it for this box."));
         detail.extend(known_as.iter().map(|name| format!("You know this host key as {name}.")));
     }
-    // On a forge the short form is exact enough.
-    if remote.user != "git" {
+    // Only a forge takes `/a.git` and `a` for one repository.
+    if !known_hosts::is_forge(&remote.known_as) {
         detail.push(format!("Repository {}.", remote.exact()));
     }
     let action = format!("{verb} {remote} with key {key}");
     let scope = Scope {
-        id: format!("{} {fingerprint}", remote.exact()),
+        id: format!("{}@{} {fingerprint} {}", remote.user, remote.server(), remote.path.as_str()),
         description: action.clone(),
         always: (access == Access::Fetch).then(|| "Always for this repository".to_owned()),
     };
@@ -76,17 +81,35 @@ impl Login {
         for key in &keys {
             let about = |access| question(context, &remote, &server, &key.key, access);
             let mut request = about(access);
-            let mut answered = !context.keeper.is_granted(request.clone()).await?;
-            if answered && access == Access::Push && context.keeper.is_granted(about(Access::Fetch)).await? {
+            let is_granted = |request: Request| context.keeper.is_granted(request);
+            let mut waits_for_refs = false;
+            if server.standing != Standing::Known {
+                // A grant must not pin a host key unseen, as after `unpin`.
+                if is_granted(request.clone()).await? {
+                    request.scope = None;
+                }
+            } else if access == Access::Push
+                && !is_granted(request.clone()).await?
+                && is_granted(about(Access::Fetch)).await?
+            {
                 // The box may see the server's refs anyway, so the question can wait until its own are known.
                 request = Request {
                     action: format!("list the refs of {remote} with key {}", key.key),
                     ..about(Access::Fetch)
                 };
-                answered = false;
+                waits_for_refs = true;
             }
-            if server.log_in(context, peer, &remote, key, request).await? {
-                return Ok(Self { server, remote, access, key: key.key.clone(), answered: answered.into() });
+            if let Some(once) = server.log_in(context, peer, &remote, key, request).await? {
+                let (key, answered) = (key.key.clone(), once && !waits_for_refs);
+                return Ok(Self {
+                    server,
+                    remote,
+                    access,
+                    key,
+                    opened: Instant::now(),
+                    answered,
+                    lfs_answered: false.into(),
+                });
             }
         }
         let tried: Vec<&str> = keys.iter().map(|key| key.key.as_str()).collect();
@@ -100,10 +123,6 @@ impl Login {
         .into())
     }
 
-    pub fn was_answered(&self) -> bool {
-        self.answered.load(Ordering::Relaxed)
-    }
-
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {
         match candidates(context, &self.remote).is_ok_and(|keys| keys.iter().any(|attached| attached.key == self.key)) {
             true => Ok(()),
@@ -115,12 +134,10 @@ impl Login {
 
     /// git uploads LFS files before it says which refs it pushes, so a yes here is the push's one answer.
     pub async fn approve_lfs_upload(&self, context: &Context, peer: Option<i32>) -> Result<()> {
-        if !self.was_answered() {
+        if !self.answered && !self.lfs_answered.load(Ordering::Relaxed) {
             let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
-            request.detail.push("The push begins with LFS, so its branches are not known yet.".to_owned());
-            let granted = context.keeper.is_granted(request.clone()).await?;
-            super::ask(context, peer, request, None).await?;
-            self.answered.fetch_or(!granted, Ordering::Relaxed);
+            request.detail.push("It begins with LFS, so it may then create or update any branch or tag.".to_owned());
+            self.lfs_answered.store(super::ask(context, peer, request, None).await?.once, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -129,19 +146,24 @@ impl Login {
     pub async fn approve_refs(&self, context: &Context, peer: Option<i32>, commands: &Commands) -> Result<()> {
         let lines = commands.lines();
         self.ensure_attached(context)?;
-        let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
-        let by_grant = !self.was_answered() && context.keeper.is_granted(request.clone()).await?;
-        if !self.was_answered() {
+        let mut once = self.answered || (self.lfs_answered.load(Ordering::Relaxed) && !commands.deletes());
+        if !once {
+            let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
             request.action = format!("{}: {}", request.action, commands.summary());
             request.detail.extend(lines.iter().cloned());
-            super::ask(context, peer, request, None).await?;
+            once = super::ask(context, peer, request, None).await?.once;
         }
-        lines.chunks(REFS_PER_LOG_LINE).try_for_each(|refs| {
+        let mut filled = 0;
+        let fits = |_: &String, next: &String| {
+            filled = if filled + next.len() > LOG_LINE_BYTES { 0 } else { filled + next.len() };
+            filled > 0
+        };
+        lines.chunk_by(fits).try_for_each(|refs| {
             let message = format!("to {}: {}", self.remote, refs.join(", "));
-            if by_grant {
-                context.log.usage("push", "sent", &message)
-            } else {
+            if once {
                 context.log.decision("push", "sent", &message)
+            } else {
+                context.log.usage("push", "sent", &message)
             }
         })
     }

@@ -22,7 +22,7 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 
 use super::Context;
 use crate::approval::Request;
-use crate::approval::protocol::{ToSign, Verdict};
+use crate::approval::protocol::{Allowed, ToSign, Verdict};
 use crate::error::{Context as _, Error, Result};
 use crate::guest::protocol::{GitFrame, GitRequest};
 use crate::host::readiness;
@@ -33,8 +33,9 @@ use operation::{Attempt, Operations, Refusals, Running};
 use push::Commands;
 use remote::Remote;
 
-/// How long an answer to a push holds while hooks run and LFS files are uploaded.
-const MAX_TIME_TO_PUSH: Duration = Duration::from_secs(60 * 60);
+/// How long one answer holds while hooks run and LFS files are moved.
+const MAX_ANSWER_AGE: Duration = Duration::from_secs(60 * 60);
+const MAX_CONNECTION_TIME: Duration = Duration::from_secs(6 * 60 * 60);
 const UPLOAD_BUFFER_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_CHARS: usize = 1024;
 const CONNECTION_LOST: u8 = 255;
@@ -68,6 +69,7 @@ pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Contex
     let hung_up = readiness::watch(stream.as_fd().try_clone_to_owned()?, Interest::PRIORITY)?;
     let outcome = tokio::select! {
         outcome = run(&mut stream, &request, context) => outcome,
+        () = tokio::time::sleep(MAX_CONNECTION_TIME) => Err(Error::new("the git connection was open for too long").into()),
         _ = hung_up.ready(Interest::PRIORITY) => return Ok(()),
     };
     let (frame, outcome, message) = match outcome {
@@ -79,16 +81,11 @@ pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Contex
     send(&mut stream, frame, text::line(&message, MAX_MESSAGE_CHARS).as_bytes()).await
 }
 
-/// The signature, if one was asked for. A denial is an error.
-async fn ask(
-    context: &Context,
-    peer: Option<i32>,
-    request: Request,
-    to_sign: Option<ToSign>,
-) -> Result<Option<Vec<u8>>> {
+/// A denial is an error.
+async fn ask(context: &Context, peer: Option<i32>, request: Request, to_sign: Option<ToSign>) -> Result<Allowed> {
     let denied = Error::new(format!("the request to {} was denied, or not answered in time", request.action));
     match context.ask(peer, request, to_sign).await? {
-        Verdict::Allowed { signature } => Ok(signature),
+        Verdict::Allowed(allowed) => Ok(allowed),
         Verdict::Denied => Err(denied),
     }
 }
@@ -117,7 +114,7 @@ async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -
     let (mut from_box, to_box) = stream.split();
     let upload = async {
         if service.access == Access::Push {
-            let commands = tokio::time::timeout(MAX_TIME_TO_PUSH, Commands::read(&mut from_box)).await;
+            let commands = tokio::time::timeout(MAX_ANSWER_AGE, Commands::read(&mut from_box)).await;
             running = None;
             let commands = commands.context("the push took too long to begin")??;
             if commands.is_empty() {
@@ -148,7 +145,7 @@ async fn open(
     if let Some(login) = git.and_then(|git| context.git.operations.find(git, &remote, service)) {
         login.ensure_attached(context)?;
         // A fetch that nobody answered needs its grant still to stand, which a new login checks.
-        if (login.was_answered() || service.access == Access::UploadLfs)
+        if (login.answered || service.access == Access::UploadLfs)
             && let Ok(channel) = login.server.open_channel().await
         {
             if service.access == Access::UploadLfs {
@@ -159,7 +156,7 @@ async fn open(
     }
     let login = Arc::new(Login::open(context, peer, remote, service.access).await?);
     let channel = login.server.open_channel().await?;
-    let is_worth_keeping = login.was_answered() || service.access == Access::Push;
+    let is_worth_keeping = login.answered || service.access == Access::Push;
     let running = git.filter(|_| is_worth_keeping).map(|git| context.git.operations.begin(git, &login));
     Ok((login, channel, running))
 }

@@ -47,7 +47,7 @@ fn covers(login: &Login, remote: &Remote, service: Service) -> bool {
         Access::UploadLfs => login.access != Access::Fetch,
         Access::Push => false,
     };
-    within && same_path && login.remote.is_same_account(remote)
+    within && login.opened.elapsed() < super::MAX_ANSWER_AGE && same_path && login.remote.is_same_account(remote)
 }
 
 impl Operations {

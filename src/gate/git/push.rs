@@ -22,7 +22,7 @@ enum Change {
     Create,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug)]
 struct RefUpdate {
     change: Change,
     name: String,
@@ -46,6 +46,16 @@ fn is_object_id(word: &str) -> bool {
     matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+impl Change {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Delete => "delete",
+            Self::Update => "update",
+            Self::Create => "create",
+        }
+    }
+}
+
 impl RefUpdate {
     fn parse(line: &str) -> Option<Self> {
         let [old, new, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
@@ -67,11 +77,7 @@ impl RefUpdate {
     }
 
     fn describe(&self, max_chars: usize) -> String {
-        let verb = match self.change {
-            Change::Delete => "delete",
-            Change::Update => "update",
-            Change::Create => "create",
-        };
+        let verb = self.change.verb();
         let kinds = [("refs/heads/", "branch"), ("refs/tags/", "tag")];
         let known = kinds.into_iter().find_map(|(prefix, kind)| Some((kind, self.name.strip_prefix(prefix)?)));
         let (kind, name) = known.unwrap_or(("ref", &self.name));
@@ -104,7 +110,8 @@ impl Commands {
                 return Err(Error::new(format!("the push has more than {MAX_OPTIONS} options")));
             }
         }
-        commands.updates.sort();
+        // Decoys must not crowd out the branch that matters most.
+        commands.updates.sort_by_key(|it| (!matches!(&*it.name, "refs/heads/main" | "refs/heads/master"), it.change));
         Ok(commands)
     }
 
@@ -149,21 +156,27 @@ impl Commands {
         self.updates.is_empty()
     }
 
+    pub fn deletes(&self) -> bool {
+        self.updates.iter().any(|update| update.change == Change::Delete)
+    }
+
     pub fn summary(&self) -> String {
         let mut parts: Vec<String> =
             self.updates.iter().take(REFS_IN_SUMMARY).map(|it| it.describe(MAX_REF_CHARS_IN_SUMMARY)).collect();
-        if self.updates.len() > REFS_IN_SUMMARY {
-            parts.push(format!("and {} more", self.updates.len() - REFS_IN_SUMMARY));
+        let rest = self.updates.get(REFS_IN_SUMMARY..).unwrap_or_default();
+        for same in rest.chunk_by(|a, b| a.change == b.change) {
+            parts.push(format!("{} {} more", same[0].change.verb(), same.len()));
         }
+        parts.extend((!self.options.is_empty()).then(|| "with push options".to_owned()));
         parts.join(", ")
     }
 
-    /// One line for each push option and each ref.
+    /// One line for each ref and each push option.
     pub fn lines(&self) -> Vec<String> {
         let options = self.options.iter().map(|option| format!("push option {}", text::line(option, MAX_REF_BYTES)));
         let updates =
             self.updates.iter().map(|it| format!("{} {:.10}..{:.10}", it.describe(MAX_REF_BYTES), it.old, it.new));
-        options.chain(updates).collect()
+        updates.chain(options).collect()
     }
 }
 
@@ -199,10 +212,10 @@ mod tests {
     }
 
     #[test]
-    fn deletions_come_first_and_the_pack_is_left_unread() {
+    fn main_and_deletions_come_first_and_the_pack_is_left_unread() {
         let commands = read(&[typical(), b"PACK".to_vec()].concat()).unwrap();
-        assert_eq!(commands.summary(), "delete branch old, update branch main, create tag v1");
-        assert_eq!(commands.lines()[0], "push option ci.skip");
+        assert_eq!(commands.summary(), "update branch main, delete branch old, create tag v1, with push options");
+        assert_eq!(commands.lines()[3], "push option ci.skip");
         assert_eq!(commands.bytes, typical());
     }
 

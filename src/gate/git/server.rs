@@ -90,7 +90,8 @@ impl Server {
         crate::keys::fingerprint(&self.key)
     }
 
-    /// Offers one key, and puts `request` to the user only if the server would take it. False if it would not.
+    /// Offers one key, and puts `request` to the user only if the server would take it. `None` if it would
+    /// not; otherwise whether the answer was for this once.
     pub async fn log_in(
         &mut self,
         context: &Context,
@@ -98,15 +99,15 @@ impl Server {
         remote: &Remote,
         key: &Attachment,
         request: Request,
-    ) -> Result<bool> {
-        let Ok(public) = PublicKey::from_openssh(&key.public) else { return Ok(false) };
+    ) -> Result<Option<bool>> {
+        let Ok(public) = PublicKey::from_openssh(&key.public) else { return Ok(None) };
         let hash = match public.key_data().is_rsa() {
             true => {
                 Some(self.handle.best_supported_rsa_hash().await.ok().flatten().flatten().unwrap_or(HashAlg::Sha512))
             }
             false => None,
         };
-        let mut signer = Signer { context, peer, request: Some(request) };
+        let mut signer = Signer { context, peer, request: Some(request), once: false };
         let mut accepted = false;
         if let Some(certificate) = key.certificate.as_deref().and_then(|line| Certificate::from_openssh(line).ok()) {
             accepted = self
@@ -119,15 +120,15 @@ impl Server {
             accepted =
                 self.handle.authenticate_publickey_with(&remote.user, public, hash, &mut signer).await?.success();
         }
-        match (accepted, signer.request) {
-            (false, Some(_)) => return Ok(false),
+        let once = match (accepted, signer.request) {
+            (false, Some(_)) => return Ok(None),
             (false, None) => {
                 return Err(Error::new(format!("{} did not accept the signature of key {}", remote.server(), key.key)));
             }
             // A server that wants no signature is no reason to skip the question.
-            (true, Some(unasked)) => drop(super::ask(context, peer, unasked, None).await?),
-            (true, None) => {}
-        }
+            (true, Some(unasked)) => super::ask(context, peer, unasked, None).await?.once,
+            (true, None) => signer.once,
+        };
         if let Standing::Unknown { .. } = self.standing {
             pins::add(
                 &context.paths,
@@ -138,7 +139,7 @@ impl Server {
             self.standing = Standing::Known;
         }
         pins::note_git_server(&context.paths, &context.name, &self.fingerprint())?;
-        Ok(true)
+        Ok(Some(once))
     }
 
     pub async fn open_channel(&self) -> Result<Channel<client::Msg>> {
@@ -151,6 +152,7 @@ struct Signer<'a> {
     peer: Option<i32>,
     /// Taken when it is asked: one request, one signature.
     request: Option<Request>,
+    once: bool,
 }
 
 impl From<russh::SendError> for Error {
@@ -166,7 +168,9 @@ impl russh::Signer for Signer<'_> {
         let request = self.request.take().ok_or_else(|| Error::new("the server asked for a second signature"))?;
         let rsa_hash = hash.map(|hash| if hash == HashAlg::Sha256 { RsaHash::Sha256 } else { RsaHash::Sha512 });
         let to_sign = Some(ToSign { data: data.clone(), rsa_hash });
-        let signature = super::ask(self.context, self.peer, request, to_sign).await?.unwrap_or_default();
+        let allowed = super::ask(self.context, self.peer, request, to_sign).await?;
+        self.once = allowed.once;
+        let signature = allowed.signature.unwrap_or_default();
         data.extend((signature.len() as u32).to_be_bytes());
         data.extend(signature);
         Ok(data)
