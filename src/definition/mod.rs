@@ -1,5 +1,7 @@
 //! The YAML file that says what a box is.
 
+pub mod desktop;
+pub mod edit;
 pub mod image_ref;
 pub mod network;
 pub mod template;
@@ -38,6 +40,8 @@ pub struct Definition {
     pub sign_commits: Option<name::KeyName>,
     #[serde(default)]
     pub network: network::Network,
+    #[serde(default)]
+    pub desktop: desktop::Desktop,
 }
 
 fn yes() -> bool {
