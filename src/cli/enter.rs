@@ -13,7 +13,8 @@ use crate::guest::protocol::Run;
 use crate::host::paths::Paths;
 use crate::host::{daemon, terminal};
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
+use crate::sandbox::company::CompanyNetwork;
+use crate::sandbox::{Sandbox, setup};
 use crate::session::{self, Session};
 use crate::text;
 
@@ -37,6 +38,9 @@ pub struct Args {
     /// Create the box from the base template if it does not exist
     #[arg(long)]
     create: bool,
+    /// Skip the setup commands that have not run yet
+    #[arg(long)]
+    no_setup: bool,
     /// The command to run instead of a login shell
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -54,10 +58,16 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let sandbox = Sandbox::new(paths, &name);
     let definition = sandbox.definition()?;
     let defined = definition.env.iter().map(|(name, value)| (name.0.as_str().into(), value.0.as_str().into()));
+    let company = CompanyNetwork::of(&definition);
+    company.warning().iter().for_each(output::warning);
+    let inherited =
+        company.for_command(&paths.shared(&name))?.into_iter().map(|(name, value)| (name.into(), value.into()));
+    let defined: Vec<(OsString, OsString)> = inherited.chain(defined).collect();
+    let steps = if args.no_setup { Vec::new() } else { setup::steps(&definition, &defined) };
     let run = Run {
         command: args.command,
         directory: args.workdir,
-        env: defined.chain(asked).collect(),
+        env: defined.into_iter().chain(asked).collect(),
         preferences: PREFERENCES
             .iter()
             .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
@@ -65,10 +75,10 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
         root: args.root,
         terminal: session::wanted_terminal(),
     };
-    execute(&sandbox, &definition, &run)
+    execute(&sandbox, &definition, &steps, &run)
 }
 
-fn execute(sandbox: &Sandbox, definition: &Definition, run: &Run) -> Result<u8> {
+fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], run: &Run) -> Result<u8> {
     let Sandbox { paths, name } = sandbox;
     let plan = sandbox.plan(definition)?;
     let start = || daemon::block_on(sandbox.start(definition, &plan, &Reporter::new()));
@@ -80,7 +90,9 @@ fn execute(sandbox: &Sandbox, definition: &Definition, run: &Run) -> Result<u8> 
             sandbox.ensure_within(&plan)?;
             unapplied = sandbox.unapplied(&plan)?;
         }
-        if let Some(session) = Session::open(paths, name, run)? {
+        if sandbox.run_once(steps, &Reporter::new())?
+            && let Some(session) = Session::open(paths, name, run)?
+        {
             unapplied.iter().chain(&session.warnings).for_each(output::warning);
             if let Some(status) = session.attend(paths, &notice)? {
                 return Ok(status);

@@ -17,6 +17,7 @@ pub mod output;
 mod passphrase;
 mod pending;
 mod progress;
+mod prune;
 pub mod question;
 mod revoke;
 mod show;
@@ -63,6 +64,8 @@ enum Command {
     Edit(edit::Args),
     /// Delete a box
     Delete(delete::Args),
+    /// Remove the images of ours that no box uses
+    Prune(output::Format),
     /// Show what a box asked for, and the answers
     Log(log::Args),
     /// Check that this machine can run boxes
@@ -103,6 +106,7 @@ impl Command {
             Self::Stop(args) => stop::run(paths, args),
             Self::Edit(args) => edit::run(paths, args),
             Self::Delete(args) => delete::run(paths, args),
+            Self::Prune(format) => prune::run(paths, &format),
             Self::Log(args) => log::run(paths, args),
             Self::Doctor(format) => doctor::run(paths, &format),
             Self::Keys(args) => keys::run(paths, args),

@@ -43,6 +43,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let keys: Vec<String> = attached.iter().map(|attached| attached.key.to_string()).collect();
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let mut reach = plan.reach.clone();
+    reach.extend(plan.company.reach());
     reach.push(Reach {
         topic: "keys",
         detail: match keys.is_empty() {

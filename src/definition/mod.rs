@@ -4,6 +4,7 @@ pub mod desktop;
 pub mod edit;
 pub mod image_ref;
 pub mod network;
+pub mod software;
 pub mod template;
 pub mod yaml;
 
@@ -32,6 +33,14 @@ pub struct Definition {
     image: Option<ImageRef>,
     containerfile: Option<PathBuf>,
     template: Option<Template>,
+    #[serde(default)]
+    pub packages: Vec<software::Package>,
+    #[serde(default)]
+    pub setup: Vec<software::Script>,
+    #[serde(default)]
+    pub host_proxy: bool,
+    #[serde(default)]
+    pub host_certificates: bool,
     #[serde(default)]
     pub env: BTreeMap<VariableName, VariableValue>,
     #[serde(default = "yes")]

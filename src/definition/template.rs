@@ -1,4 +1,4 @@
-//! The starter definitions in templates/ and their images in images/, both embedded.
+//! The starter definitions in templates/ and what their images hold.
 
 use serde::{Serialize, Serializer};
 
@@ -9,14 +9,47 @@ use crate::error::Error;
 pub struct Template {
     name: &'static str,
     definition: &'static str,
-    containerfile: &'static str,
+    /// Debian's, on top of the base image.
+    packages: &'static str,
+    /// They make each language's installer use the home, whose `.local/bin` is on the PATH.
+    variables: &'static str,
 }
 
-const TEMPLATES: [Template; 1] = [Template {
-    name: "base",
-    definition: include_str!("../../templates/base.yaml"),
-    containerfile: include_str!("../../images/base.Containerfile"),
-}];
+pub const BASE_CONTAINERFILE: &str = include_str!("../../images/base.Containerfile");
+
+const TEMPLATES: [Template; 6] = [
+    Template { name: "base", definition: include_str!("../../templates/base.yaml"), packages: "", variables: "" },
+    Template {
+        name: "rust",
+        definition: include_str!("../../templates/rust.yaml"),
+        packages: "rustc cargo rust-clippy rustfmt gcc libc6-dev make pkg-config",
+        variables: "CARGO_INSTALL_ROOT=/home/user/.local",
+    },
+    Template {
+        name: "node",
+        definition: include_str!("../../templates/node.yaml"),
+        packages: "nodejs npm",
+        variables: "NPM_CONFIG_PREFIX=/home/user/.local",
+    },
+    Template {
+        name: "python",
+        definition: include_str!("../../templates/python.yaml"),
+        packages: "python3 python3-pip python3-venv python-is-python3 pipx",
+        variables: "",
+    },
+    Template {
+        name: "go",
+        definition: include_str!("../../templates/go.yaml"),
+        packages: "golang-go gcc libc6-dev make",
+        variables: "GOBIN=/home/user/.local/bin",
+    },
+    Template {
+        name: "desktop",
+        definition: include_str!("../../templates/desktop.yaml"),
+        packages: "geany fonts-dejavu-core fonts-noto-color-emoji librsvg2-common xwayland wl-clipboard",
+        variables: "",
+    },
+];
 
 yaml::checked_scalar!(Template, |name| Template::all().find(|template| template.name == name).ok_or_else(|| {
     let names: Vec<&str> = Template::all().map(Template::name).collect();
@@ -36,8 +69,13 @@ impl Template {
         self.definition
     }
 
-    pub fn containerfile(self) -> &'static str {
-        self.containerfile
+    pub fn packages(self) -> Vec<&'static str> {
+        self.packages.split_whitespace().collect()
+    }
+
+    /// As `NAME=VALUE`.
+    pub fn variables(self) -> impl Iterator<Item = &'static str> {
+        self.variables.split_whitespace()
     }
 }
 

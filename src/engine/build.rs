@@ -10,6 +10,7 @@ use std::process::Stdio;
 use super::service::{cannot_run, podman};
 use super::uplink::{NAME_SERVER, Uplink};
 use crate::error::{Context, Error, Result};
+use crate::guest::layout;
 use crate::host::file;
 use crate::progress::Progress;
 use crate::text;
@@ -20,10 +21,17 @@ const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
 const IN_OWN_NETWORK: &str =
     r#"echo "litterbox-build $$" && read -r _ && mount --bind "$0" /etc/resolv.conf && exec "$@" </dev/null"#;
 
+/// Podman copies these, in either case, from its own environment unless it is told not to.
+pub const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
+
 pub struct Build<'a> {
     pub containerfile: &'a Path,
     pub context: &'a Path,
     pub arguments: Vec<(String, String)>,
+    /// For the steps only: these variables do not stay in the image.
+    pub proxy: Vec<(String, String)>,
+    /// A directory that the steps see, read-only, at `/run/litterbox`.
+    pub shared: Option<&'a Path>,
     pub tag: &'a str,
     pub uplink: Uplink,
 }
@@ -36,7 +44,18 @@ impl Build<'_> {
         let mut command = podman();
         command.args(["unshare", "unshare", "--net", "--mount", "sh", "-c", IN_OWN_NETWORK]).arg(&resolver);
         // The "host" whose network the steps share is that new namespace.
-        command.args(["podman", "build", "--network=host", "--http-proxy=false", "--layers", "--force-rm"]);
+        command.args(["podman", "build", "--network=host", "--layers", "--force-rm"]);
+        // By the environment, since a password on the command line would show in `ps`.
+        command.arg(format!("--http-proxy={}", !self.proxy.is_empty()));
+        if !self.proxy.is_empty() {
+            for name in PROXY_VARIABLES {
+                command.env_remove(name).env_remove(name.to_uppercase());
+            }
+            command.envs(self.proxy.iter().cloned());
+        }
+        if let Some(shared) = self.shared {
+            command.arg(format!("--volume={}:{}:ro,z", shared.display(), layout::SHARED));
+        }
         command.args(self.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
         command.args(["--tag", self.tag, "--file"]).arg(self.containerfile).arg(self.context);
         command.stdin(Stdio::piped()).stdout(writer.try_clone().context("cannot start the build")?).stderr(writer);
@@ -56,6 +75,8 @@ impl Build<'_> {
                 }
                 // Podman lists every tag of the image, other boxes' too.
                 None if last.starts_with("Successfully tagged ") => {}
+                // The arguments are ours, and most Containerfiles have no use for them.
+                None if last.contains("build args were not consumed") => {}
                 None => progress.output(&last),
             }
             line.clear();

@@ -10,6 +10,7 @@ use bollard::query_parameters::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::build::PROXY_VARIABLES;
 use super::{Engine, failure, none_if_missing};
 use crate::error::Result;
 use crate::guest::layout::USER_ID;
@@ -17,8 +18,6 @@ use crate::guest::layout::USER_ID;
 const STOP_TIMEOUT_SECS: i32 = 5;
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
 const SETTLE_TRIES: u32 = 400;
-/// Podman copies these from its own environment unless they are set.
-const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {

@@ -1,6 +1,6 @@
 //! Images in Podman's store.
 
-use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions, TagImageOptions};
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
 
@@ -49,6 +49,15 @@ impl Engine {
     pub async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
         self.api.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
+    }
+
+    pub async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
+        let filters = Some([("reference".to_owned(), vec![repository.to_owned()])].into());
+        let listed = self.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
+        let names = listed.map_err(failure("cannot list images"))?.into_iter().flat_map(|image| image.repo_tags);
+        let tags: std::collections::BTreeSet<String> =
+            names.filter_map(|name| Some(name.strip_prefix(repository)?.strip_prefix(':')?.to_owned())).collect();
+        Ok(tags.into_iter().collect())
     }
 
     /// Removes a name, and the image with its last name.

@@ -22,6 +22,17 @@ pub const GIT_CONFIG: &str = "gitconfig";
 pub const ALLOWED_SIGNERS: &str = "allowed_signers";
 pub const SETTINGS: &str = "settings.json";
 
+/// Where programs look for the name of a file of trusted certificates.
+pub const CA_BUNDLE_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "CARGO_HTTP_CAINFO",
+];
+
 pub fn shared(name: &str) -> String {
     format!("{SHARED}/{name}")
 }

@@ -17,6 +17,8 @@ use super::{layout, prepare};
 const RULES: &str = "/etc/sudoers.d/zz-litterbox";
 const STAND_IN: &str = "/usr/local/bin/sudo";
 const SETUID_COPY: &str = "/usr/local/libexec/litterbox-sudo";
+const KEPT_VARIABLES: &str =
+    "SSH_AUTH_SOCK APT_CONFIG http_proxy https_proxy ftp_proxy no_proxy HTTP_PROXY HTTPS_PROXY FTP_PROXY NO_PROXY";
 const MARK: &str = "# Written by Litterbox at each start.";
 
 pub fn set_up(enabled: bool) -> io::Result<()> {
@@ -28,8 +30,8 @@ pub fn set_up(enabled: bool) -> io::Result<()> {
         let _ = fs::remove_file(RULES);
         return Ok(());
     }
-    let rules =
-        format!("{MARK}\nDefaults env_keep += \"SSH_AUTH_SOCK\"\n#{} ALL=(ALL:ALL) NOPASSWD: ALL\n", layout::USER_ID);
+    let kept = format!("{KEPT_VARIABLES} {}", layout::CA_BUNDLE_VARIABLES.join(" "));
+    let rules = format!("{MARK}\nDefaults env_keep += \"{kept}\"\n#{} ALL=(ALL:ALL) NOPASSWD: ALL\n", layout::USER_ID);
     prepare::write(RULES, &rules, 0o440)?;
     if ["/usr/bin/sudo", "/bin/sudo", STAND_IN].iter().any(|sudo| Path::new(sudo).exists()) {
         return Ok(());

@@ -150,6 +150,15 @@ impl Lock {
         Self::take(path, File::lock)
     }
 
+    /// Calls `on_wait` first if someone else holds it.
+    pub fn exclusive_or_wait(path: &Path, on_wait: impl FnOnce()) -> Result<Self> {
+        if let Some(lock) = Self::try_exclusive(path)? {
+            return Ok(lock);
+        }
+        on_wait();
+        Self::exclusive(path)
+    }
+
     pub fn shared(path: &Path) -> Result<Self> {
         Self::take(path, File::lock_shared)
     }

@@ -1,17 +1,22 @@
 //! Makes a box's image from its source.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 use super::Sandbox;
+use super::company::CompanyNetwork;
 use super::plan::Plan;
 use crate::definition::Source;
 use crate::definition::image_ref::ImageRef;
+use crate::definition::template::BASE_CONTAINERFILE;
 use crate::engine::Engine;
 use crate::engine::build::Build;
 use crate::engine::uplink::Uplink;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::guest::layout;
 use crate::host::file;
 use crate::progress::Progress;
 use crate::text;
@@ -22,6 +27,8 @@ pub const REPOSITORY: &str = "localhost/litterbox-box";
 const BOOTSTRAPPED_BASE: &str = "localhost/litterbox-base";
 const PUBLIC_BASE: &str = "docker.io/library/debian:stable-slim";
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
+const INSTALLER: &str = include_str!("../../images/install-packages.sh");
+const INSTALLER_NAME: &str = "install-packages.sh";
 
 pub fn reference(container: &str) -> String {
     format!("{REPOSITORY}:{container}")
@@ -57,6 +64,7 @@ pub struct Maker<'a> {
     pub sandbox: &'a Sandbox,
     pub engine: &'a Engine,
     pub uplink: Uplink,
+    pub company: CompanyNetwork,
     pub tag: &'a str,
     /// Ask the registry for a newer image even if we have one.
     pub refresh: bool,
@@ -76,7 +84,9 @@ impl Maker<'_> {
                     None => PUBLIC_BASE,
                 };
                 self.obtain(&base.parse()?).await?;
-                self.build(template.containerfile(), None, vec![("BASE".to_owned(), base.to_owned())])
+                let variables: String = template.variables().map(|variable| format!("ENV {variable}\n")).collect();
+                let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
+                self.build(&text, None, vec![("BASE".to_owned(), base.to_owned())])
             }
             Source::Containerfile(path) => {
                 let (path, text) = self.sandbox.read_containerfile(path)?;
@@ -87,9 +97,27 @@ impl Maker<'_> {
                 for base in bases_on_loopback(&text) {
                     self.obtain(&base).await?;
                 }
-                self.build(&text, context, Vec::new())
+                // The Dockerfiles of Litterbox 0.5 make their user from these.
+                let id = layout::USER_ID.to_string();
+                let user = [("USER", "user"), ("UID", &id), ("GID", &id)];
+                self.build(&text, context, user.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec())
             }
         }
+    }
+
+    /// Adds packages to the image that has our tag.
+    pub async fn install(&self, packages: &[&str]) -> Result<()> {
+        if packages.is_empty() {
+            return Ok(());
+        }
+        let image = reference(self.tag);
+        self.engine.ensure_asks_for_no_variables(&image).await?;
+        self.build(&format!("FROM {image}\nUSER 0:0\n{}", install_step(packages)), None, Vec::new()).map_err(|error| {
+            Error::new(format!("cannot install {}: {error}", packages.join(", "))).hint(format!(
+                "the box is as it was; if a name is wrong, correct it with `litterbox edit {}`",
+                self.sandbox.name
+            ))
+        })
     }
 
     fn build(&self, text: &str, context: Option<&Path>, arguments: Vec<(String, String)>) -> Result<()> {
@@ -98,9 +126,28 @@ impl Maker<'_> {
         let scratch = paths.box_runtime(name).join("build");
         let (containerfile, empty) = (scratch.join("Containerfile"), scratch.join("context"));
         file::create_private_dir(&empty)?;
-        file::write_atomic(&containerfile, text.as_bytes(), file::PRIVATE)?;
-        let (context, tag) = (context.unwrap_or(&empty), &reference(self.tag));
-        Build { containerfile: &containerfile, context, arguments, tag, uplink: self.uplink }.run(self.progress)
+        self.company.warning().iter().for_each(|warning| self.progress.warn(warning));
+        let (proxy, variables) = (self.company.proxy_variables(), self.company.certificate_variables());
+        file::write_atomic(&containerfile, with_arguments(text, &variables).as_bytes(), file::PRIVATE)?;
+        let shared = scratch.join("shared");
+        let exports: String =
+            proxy.iter().map(|(name, url)| format!("export {name}={}\n", text::shell_quote(url))).collect();
+        file::write_atomic(&shared.join("proxy.sh"), exports.as_bytes(), file::PRIVATE)?;
+        file::write_atomic(&shared.join(INSTALLER_NAME), INSTALLER.as_bytes(), file::PRIVATE)?;
+        self.company.publish(&shared)?;
+        // Steps may run as any user; the parent keeps out the host's other users.
+        fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
+        let needs_shared = !variables.is_empty() || text.contains(&layout::shared(INSTALLER_NAME));
+        let build = Build {
+            containerfile: &containerfile,
+            context: context.unwrap_or(&empty),
+            arguments,
+            proxy,
+            shared: needs_shared.then_some(&shared),
+            tag: &reference(self.tag),
+            uplink: self.uplink,
+        };
+        build.run(self.progress).and(file::remove_if_present(&shared))
     }
 
     async fn obtain(&self, image: &ImageRef) -> Result<String> {
@@ -119,6 +166,42 @@ impl Maker<'_> {
     }
 }
 
+fn install_step(packages: &[&str]) -> String {
+    if packages.is_empty() {
+        return String::new();
+    }
+    let installer = layout::shared(INSTALLER_NAME);
+    format!("RUN {}\n", serde_json::Value::from([&["/bin/sh", &installer], packages].concat()))
+}
+
+/// Declares `variables` in every stage: its steps see them, and the image does not keep them.
+/// Podman 4.3's `--env` with `--unsetenv` never reaches the steps.
+fn with_arguments(containerfile: &str, variables: &[(String, String)]) -> String {
+    let (mut text, mut instruction, mut heredoc_ends) = (String::new(), String::new(), Vec::<String>::new());
+    for line in containerfile.lines() {
+        text.extend([line, "\n"]);
+        let line = line.trim();
+        if let Some(end) = heredoc_ends.first() {
+            if end == line {
+                heredoc_ends.remove(0);
+            }
+        } else if !line.is_empty() && !line.starts_with('#') {
+            instruction.push_str(line.trim_end_matches('\\'));
+            if line.ends_with('\\') {
+                continue;
+            }
+            let words: Vec<&str> = instruction.split_whitespace().collect();
+            if words.first().is_some_and(|keyword| keyword.eq_ignore_ascii_case("FROM")) {
+                text.extend(variables.iter().map(|(name, value)| format!("ARG {name}={value}\n")));
+            }
+            let ends = words.iter().filter_map(|word| Some(word.strip_prefix("<<")?.trim_matches(['-', '"', '\''])));
+            heredoc_ends = ends.filter(|end| end.starts_with(char::is_alphabetic)).map(str::to_owned).collect();
+            instruction.clear();
+        }
+    }
+    text
+}
+
 /// Base images in a registry on the host's loopback, which the build cannot reach by itself.
 fn bases_on_loopback(containerfile: &str) -> Vec<ImageRef> {
     let base_of = |line: &str| {
@@ -127,4 +210,15 @@ fn bases_on_loopback(containerfile: &str) -> Vec<ImageRef> {
         words.find(|word| word.starts_with("localhost:") || word.starts_with("127.0.0.1"))?.parse().ok()
     };
     containerfile.lines().filter_map(base_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arguments_follow_each_stage_and_no_other_from() {
+        let expected = "from \\\n a AS b\nARG A=1\nRUN python <<'END'\nfrom a import b\nEND\nRUN echo \\\nFROM x\nFROM b\nARG A=1\n";
+        assert_eq!(with_arguments(&expected.replace("ARG A=1\n", ""), &[("A".into(), "1".into())]), expected);
+    }
 }

@@ -10,6 +10,7 @@ use super::record::Container;
 use super::{Sandbox, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
+use crate::definition::software::Package;
 use crate::engine::container::State;
 use crate::engine::uplink::Uplink;
 use crate::engine::{self, Engine};
@@ -70,7 +71,9 @@ impl Sandbox {
             None => None,
         };
         let name = match container {
-            Some(container) if container.spec == plan.container => container.name,
+            Some(container) if container.spec == plan.container && container.lacks(&plan.packages).is_empty() => {
+                container.name
+            }
             Some(container) => self.replace_container(&engine, plan, Origin::Container(&container), progress).await?,
             None => self.replace_container(&engine, plan, Origin::Source { refresh: false }, progress).await?,
         };
@@ -78,6 +81,7 @@ impl Sandbox {
         guest_files::install(&self.paths, &self.name)?;
         file::write_atomic(&self.paths.hosts_file(&self.name), shared::hosts(&self.name).as_bytes(), 0o644)?;
         shared::publish(&self.paths, &self.name, definition)?;
+        plan.company.publish(&self.paths.shared(&self.name))?;
         engine.start(&name).await?;
         match engine.state(&name).await? {
             State::Running { pid } => supervisor::start(&self.name, pid),
@@ -105,6 +109,7 @@ impl Sandbox {
     /// Podman would create a missing source as a directory, with the wrong mode.
     fn prepare_mounts(&self, plan: &Plan) -> Result<()> {
         let shared = self.paths.shared(&self.name);
+        self.forget_setup_of_missing_home()?;
         for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
             file::create_private_dir(directory)?;
         }
@@ -127,20 +132,24 @@ impl Sandbox {
         progress: &dyn Progress,
     ) -> Result<String> {
         let uplink = Uplink::choose(engine.check().await?.major)?;
-        let name = format!("litterbox-{}-{}", self.name, &file::random_hex()[..8]);
+        let name = self.new_container_name();
         self.change_record(|record| record.leftovers.push(name.clone()))?;
         let made: Result<()> = async {
+            let refresh = matches!(origin, Origin::Source { refresh: true });
+            let maker = Maker { sandbox: self, engine, uplink, company: plan.company, tag: &name, refresh, progress };
             let source = match origin {
-                Origin::Source { refresh } => {
+                Origin::Source { .. } => {
                     let source = self.fingerprint(plan)?;
-                    Maker { sandbox: self, engine, uplink, tag: &name, refresh, progress }
-                        .make(plan)
-                        .await
-                        .map(|()| source)?
+                    maker.make(plan).await?;
+                    maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>()).await?;
+                    self.look_for_prep_home_again()?;
+                    source
                 }
                 Origin::Container(old) => {
                     progress.step(&format!("Applying the new settings of {}, keeping its packages", self.name));
-                    engine.commit(&old.name, image::REPOSITORY, &name).await.map(|()| old.source.clone())?
+                    engine.commit(&old.name, image::REPOSITORY, &name).await?;
+                    maker.install(&old.lacks(&plan.packages)).await?;
+                    old.source.clone()
                 }
             };
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
@@ -149,8 +158,12 @@ impl Sandbox {
             self.stop_locked(engine).await?;
             self.change_record(|record| {
                 record.leftovers.retain(|leftover| *leftover != name);
-                let old =
-                    record.current.replace(Container { name: name.clone(), source, spec: plan.container.clone() });
+                let old = record.current.replace(Container {
+                    name: name.clone(),
+                    source,
+                    spec: plan.container.clone(),
+                    packages: plan.packages.clone(),
+                });
                 record.leftovers.extend(old.map(|old| old.name));
             })
         }
@@ -163,7 +176,7 @@ impl Sandbox {
         Ok(name)
     }
 
-    async fn remove_leftovers(&self, engine: &Engine) -> Result<()> {
+    pub(super) async fn remove_leftovers(&self, engine: &Engine) -> Result<()> {
         for name in self.record()?.leftovers {
             engine.remove(&name).await?;
             engine.untag(&image::reference(&name)).await?;
@@ -204,6 +217,7 @@ impl Sandbox {
         approval::forget_box(paths, name)?;
         if with_home {
             engine::build::remove_box_tree(&paths.home(name))?;
+            self.forget_setup_of_missing_home()?;
         }
         Log::of(paths, name).remove()?;
         [paths.box_runtime(name), paths.records(name), paths.definition(name)]

@@ -1,11 +1,14 @@
 //! A box as the user knows it: its plan, its image and its life.
 
 pub mod checkup;
+pub mod company;
 mod guest_files;
 mod image;
 mod lifecycle;
 pub mod plan;
+pub mod prune;
 mod record;
+pub mod setup;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags};
@@ -106,6 +109,10 @@ impl Sandbox {
                 "changed settings apply when {name} next starts; `litterbox stop {name}` brings that about"
             ));
         }
+        if let missing @ [_, ..] = &container.lacks(&plan.packages)[..] {
+            let missing = missing.join(", ");
+            notes.push(format!("{name} gets {missing} when it next starts; `litterbox stop {name}` brings that about"));
+        }
         Ok(notes)
     }
 
@@ -131,13 +138,10 @@ impl Sandbox {
 
     /// Held while the container is made, started, stopped or removed.
     fn lock(&self, on_wait: impl FnOnce()) -> Result<Lock> {
-        let path = self.paths.runtime.join("locks").join(self.name.as_str());
-        Lock::try_exclusive(&path)?.map_or_else(
-            || {
-                on_wait();
-                Lock::exclusive(&path)
-            },
-            Ok,
-        )
+        Lock::exclusive_or_wait(&self.lock_path(), on_wait)
+    }
+
+    fn lock_path(&self) -> std::path::PathBuf {
+        self.paths.runtime.join("locks").join(self.name.as_str())
     }
 }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::company::CompanyNetwork;
 use super::guest_files;
+use crate::definition::software::Package;
 use crate::definition::{Definition, Source, yaml};
 use crate::engine::container::{ContainerSpec, Mount};
 use crate::error::{Error, Result};
@@ -32,6 +34,8 @@ impl Host {
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub source: Source,
+    pub packages: Vec<Package>,
+    pub company: CompanyNetwork,
     pub container: ContainerSpec,
     pub reach: Vec<Reach>,
     pub aliases: Vec<Alias>,
@@ -55,6 +59,8 @@ impl Plan {
     pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, host: &Host) -> Result<Self> {
         let mut plan = Self {
             source: definition.source(),
+            packages: definition.packages.clone(),
+            company: CompanyNetwork::of(definition),
             container: ContainerSpec {
                 hostname: name.to_string(),
                 entrypoint: layout::guest_command(host.has_loader),

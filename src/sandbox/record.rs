@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
+use crate::definition::software::Package;
 use crate::engine::container::ContainerSpec;
 use crate::error::Result;
 use crate::host::store::{self, Record};
@@ -23,6 +24,15 @@ pub struct Container {
     /// A fingerprint of what the image was made from.
     pub source: String,
     pub spec: ContainerSpec,
+    /// The entries of `packages:` that have been installed.
+    #[serde(default)]
+    pub packages: Vec<Package>,
+}
+
+impl Container {
+    pub fn lacks<'a>(&self, wanted: &'a [Package]) -> Vec<&'a str> {
+        wanted.iter().filter(|package| !self.packages.contains(package)).map(Package::as_str).collect()
+    }
 }
 
 impl Record for Containers {

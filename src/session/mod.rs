@@ -7,6 +7,7 @@ pub mod raw_mode;
 mod relay;
 mod signals;
 mod transport;
+pub mod unattended;
 
 use std::io::{self, IsTerminal};
 use std::os::unix::net::UnixStream;

@@ -10,4 +10,5 @@ mod key_custody;
 mod keys;
 mod signing;
 mod support;
+mod templates;
 mod terminals;

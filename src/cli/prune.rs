@@ -1,0 +1,21 @@
+//! `litterbox prune`
+
+use super::output::{self, Format};
+use crate::error::{Error, Result};
+use crate::host::daemon;
+use crate::host::paths::Paths;
+use crate::sandbox::prune;
+
+pub fn run(paths: &Paths, format: &Format) -> Result<()> {
+    let pruned = daemon::block_on(prune::prune(paths))?;
+    format.report(&pruned, |pruned| {
+        if pruned.removed.is_empty() {
+            output::message("Nothing was removed.");
+        }
+        pruned.removed.iter().try_for_each(|image| output::result(format_args!("Removed {image}")))
+    })?;
+    match pruned.problems.is_empty() {
+        true => Ok(()),
+        false => Err(Error::new(pruned.problems.join("\n"))),
+    }
+}

@@ -1,0 +1,147 @@
+//! The host's proxy and trusted certificates, for the builds and boxes that opt in.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use super::plan::Reach;
+use crate::definition::Definition;
+use crate::engine::build::PROXY_VARIABLES;
+use crate::error::{Error, Result};
+use crate::guest::layout;
+use crate::host::file;
+use crate::text;
+
+const BUNDLE: &str = "ca-bundle.pem";
+const APT_CONFIG: &str = "apt.conf";
+const MAX_BUNDLE_BYTES: usize = 16 << 20;
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+#[derive(Debug, Clone, Copy)]
+pub struct CompanyNetwork {
+    proxy: bool,
+    certificates: bool,
+}
+
+impl CompanyNetwork {
+    pub fn of(definition: &Definition) -> Self {
+        Self { proxy: definition.host_proxy, certificates: definition.host_certificates }
+    }
+
+    fn host_proxies(self) -> impl Iterator<Item = (&'static str, String)> {
+        let set = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let names = PROXY_VARIABLES.into_iter().filter(move |_| self.proxy);
+        names.filter_map(move |name| Some((name, set(name).or_else(|| set(&name.to_uppercase()))?)))
+    }
+
+    /// In both spellings, since apt and curl read only `http_proxy`, and others only `HTTP_PROXY`.
+    pub fn proxy_variables(self) -> Vec<(String, String)> {
+        let usable = self.host_proxies().filter(|(name, url)| !is_on_loopback(name, url));
+        usable.flat_map(|(name, url)| [(name.to_owned(), url.clone()), (name.to_uppercase(), url)]).collect()
+    }
+
+    pub fn warning(self) -> Option<String> {
+        let (name, url) = self.host_proxies().find(|(name, url)| is_on_loopback(name, url))?;
+        Some(format!(
+            "{name} is {}, on the host's loopback, which no box or build can reach, so it is not passed on; give the proxy another address",
+            address(&url)
+        ))
+    }
+
+    /// They name the files that [`Self::publish`] writes.
+    pub fn certificate_variables(self) -> Vec<(String, String)> {
+        let bundles = layout::CA_BUNDLE_VARIABLES.map(|name| (name, BUNDLE));
+        let all = bundles.into_iter().chain([("APT_CONFIG", APT_CONFIG)]).filter(|_| self.certificates);
+        all.map(|(name, file)| (name.to_owned(), layout::shared(file))).collect()
+    }
+
+    /// Brings up to date the directory that a box or a build sees as `/run/litterbox`.
+    pub fn publish(self, directory: &Path) -> Result<()> {
+        if !self.certificates {
+            return [BUNDLE, APT_CONFIG].iter().try_for_each(|name| file::remove_if_present(&directory.join(name)));
+        }
+        let source = host_bundle();
+        let bundle = file::read(&source, MAX_BUNDLE_BYTES)?.unwrap_or_default();
+        let bundle = only_certificates(&text::normalize(&String::from_utf8_lossy(&bundle)));
+        if bundle.is_empty() {
+            return Err(Error::new(format!("host_certificates: found no certificate in {}", source.display()))
+                .hint("set SSL_CERT_FILE to a PEM bundle"));
+        }
+        let apt = format!("Acquire::https::CAInfo \"{}\";\n", layout::shared(BUNDLE));
+        file::write_atomic(&directory.join(APT_CONFIG), apt.as_bytes(), 0o644)?;
+        file::write_atomic(&directory.join(BUNDLE), bundle.as_bytes(), 0o644)
+    }
+
+    /// The variables for a command in a box, which may have opted in since it started.
+    pub fn for_command(self, shared: &Path) -> Result<Vec<(String, String)>> {
+        if self.certificates && !shared.join(BUNDLE).exists() {
+            self.publish(shared)?;
+        }
+        Ok([self.proxy_variables(), self.certificate_variables()].concat())
+    }
+
+    pub fn reach(self) -> Vec<Reach> {
+        let usable = self.host_proxies().filter(|(name, url)| *name != "no_proxy" && !is_on_loopback(name, url));
+        let mut proxies: Vec<String> = usable
+            .map(|(name, url)| {
+                let login = if url.contains('@') { ", with its user name and password" } else { "" };
+                format!("the host's {name}, {}{login}", address(&url))
+            })
+            .chain(self.warning())
+            .collect();
+        if self.proxy && proxies.is_empty() {
+            proxies.push("the host's proxy variables, with any password in them; none is set now".to_owned());
+        }
+        let trust = self.certificates.then(|| format!("a copy of the certificates in {}", host_bundle().display()));
+        let proxies = proxies.into_iter().map(|detail| Reach { topic: "proxy", detail });
+        proxies.chain(trust.map(|detail| Reach { topic: "trust", detail })).collect()
+    }
+}
+
+fn host_bundle() -> PathBuf {
+    let system = || SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(SYSTEM_BUNDLES[0]);
+    std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map_or_else(|| system().into(), PathBuf::from)
+}
+
+/// A PEM file can hold private keys too.
+fn only_certificates(pem: &str) -> String {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    bodies.filter(|body| !body.contains('-')).map(|body| format!("{BEGIN}{body}{END}\n")).collect()
+}
+
+/// The host and port of a proxy's URL, without its password.
+fn address(url: &str) -> &str {
+    let rest = url.rsplit_once('@').or_else(|| url.split_once("://")).map_or(url, |(_, rest)| rest);
+    rest.split('/').next().unwrap_or_default()
+}
+
+fn is_on_loopback(variable: &str, url: &str) -> bool {
+    let address = address(url).to_ascii_lowercase();
+    let host = match address.strip_prefix('[') {
+        Some(rest) => rest.split(']').next(),
+        None => address.split(':').next(),
+    };
+    let host = host.unwrap_or_default().trim_end_matches('.');
+    let is_own = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
+    variable != "no_proxy" && (host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_own))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_proxies_are_recognised() {
+        for url in ["localhost:3128", "http://a:b@127.0.0.2:1/", "socks5://[::1]:1080", "http://LOCALHOST"] {
+            assert!(is_on_loopback("http_proxy", url), "{url}");
+        }
+        assert!(!is_on_loopback("http_proxy", "http://localhost:p@ss@proxy.example:8080"));
+        assert!(!is_on_loopback("no_proxy", "localhost"));
+    }
+}

@@ -1,0 +1,132 @@
+//! Commands that run in a box before the user's own, each once per home.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Sandbox;
+use crate::definition::{Definition, Source};
+use crate::error::{Error, Result};
+use crate::guest::protocol::Run;
+use crate::host::file::{self, Lock};
+use crate::host::store::{self, Record};
+use crate::progress::Progress;
+use crate::session::unattended;
+use crate::text;
+
+const MAX_TITLE_CHARS: usize = 120;
+const PREP_HOME_ID: &str = "prep-home";
+/// What Litterbox 0.5 does for its Dockerfiles.
+const PREP_HOME: &str = r#"[ -e .home-built ] || [ ! -e /prep-home.sh ] || {
+    echo "Running /prep-home.sh"
+    if [ -x /prep-home.sh ]; then /prep-home.sh; else sh /prep-home.sh; fi && : >.home-built
+}"#;
+
+pub struct Step {
+    /// A step runs until it has succeeded once under this id.
+    pub id: String,
+    pub title: String,
+    /// False for a step that mostly finds nothing to do.
+    pub is_announced: bool,
+    pub run: Run,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Finished {
+    steps: BTreeSet<String>,
+}
+
+impl Record for Finished {
+    const VERSION: u32 = 1;
+}
+
+/// The definition's steps, in order.
+pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step> {
+    let shell = |script: &str| Run {
+        command: vec!["/bin/sh".into(), "-ec".into(), script.into()],
+        env: env.to_vec(),
+        ..Run::default()
+    };
+    let prep_home = matches!(definition.source(), Source::Containerfile(_)).then(|| Step {
+        id: PREP_HOME_ID.to_owned(),
+        title: "/prep-home.sh".to_owned(),
+        is_announced: false,
+        run: shell(PREP_HOME),
+    });
+    let defined = definition.setup.iter().enumerate().map(|(index, script)| {
+        let repeats = definition.setup[..index].iter().filter(|earlier| *earlier == script).count();
+        Step {
+            id: format!("setup-{}-{repeats}", text::hex(&Sha256::digest(&script.0)[..16])),
+            title: text::line(script.0.trim(), MAX_TITLE_CHARS),
+            is_announced: true,
+            run: shell(&script.0),
+        }
+    });
+    prep_home.into_iter().chain(defined).collect()
+}
+
+impl Sandbox {
+    /// Not among the box's records, because a home can outlive its box.
+    fn finished_path(&self) -> PathBuf {
+        self.paths.data.join("setup").join(format!("{}.json", self.name))
+    }
+
+    /// Runs the steps that have not succeeded yet. False if the box must be started first.
+    pub fn run_once(&self, steps: &[Step], progress: &dyn Progress) -> Result<bool> {
+        let Self { paths, name } = self;
+        let path = self.finished_path();
+        let pending = || -> Result<Vec<&Step>> {
+            let finished: Finished = store::load(&path)?;
+            Ok(steps.iter().filter(|step| !finished.steps.contains(&step.id)).collect())
+        };
+        if steps.is_empty() || pending()?.is_empty() {
+            return Ok(true);
+        }
+        let lock = paths.runtime.join("setup-locks").join(name.as_str());
+        let _lock = Lock::exclusive_or_wait(&lock, || progress.step(&format!("Waiting for {name} to be set up")))?;
+        for step in pending()? {
+            if self.supervisor_pid().is_none() {
+                return Ok(false);
+            }
+            if step.is_announced {
+                progress.step(&format!("Setting up {name}: {}", step.title));
+            }
+            match unattended::run(paths, name, &step.run, progress)? {
+                None => return Ok(false),
+                Some(0) => store::update(&path, |finished: &mut Finished| {
+                    finished.steps.insert(step.id.clone());
+                    Ok(())
+                })?,
+                Some(status) => {
+                    return Err(Error::new(format!("setting up {name} failed: `{}` exited with {status}", step.title))
+                        .hint(format!(
+                            "the next enter resumes there; `litterbox enter {name} --no-setup` gets you in now"
+                        )));
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// A new image may bring the `/prep-home.sh` that the old one lacked.
+    pub(super) fn look_for_prep_home_again(&self) -> Result<()> {
+        let path = self.finished_path();
+        if !path.exists() {
+            return Ok(());
+        }
+        store::update(&path, |finished: &mut Finished| {
+            finished.steps.remove(PREP_HOME_ID);
+            Ok(())
+        })
+    }
+
+    pub(super) fn forget_setup_of_missing_home(&self) -> Result<()> {
+        match self.paths.home(&self.name).exists() {
+            true => Ok(()),
+            false => file::remove_if_present(&self.finished_path()),
+        }
+    }
+}
