@@ -13,6 +13,7 @@ pub mod guest;
 pub mod host;
 pub mod keeper;
 pub mod keys;
+pub mod migration;
 pub mod name;
 pub mod progress;
 pub mod sandbox;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::progress::Reporter;
-use super::{define, output, question};
+use super::{define, old_spellings, output, question};
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
 use crate::error::{Error, Result};
@@ -41,6 +41,8 @@ pub struct Args {
     /// Skip the setup commands that have not run yet
     #[arg(long)]
     no_setup: bool,
+    #[command(flatten)]
+    old: old_spellings::Flags,
     /// The command to run instead of a login shell
     #[arg(last = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -73,7 +75,8 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
             .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
             .collect(),
         root: args.root,
-        terminal: session::wanted_terminal(),
+        wait: args.old.wait(),
+        terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
     };
     execute(&sandbox, &definition, &steps, &run)
 }

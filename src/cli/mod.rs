@@ -5,6 +5,7 @@ mod build;
 mod define;
 mod delete;
 mod deny;
+mod device;
 mod doctor;
 mod edit;
 mod enter;
@@ -13,6 +14,8 @@ mod keeper;
 pub mod keys;
 mod list;
 mod log;
+mod migrate;
+mod old_spellings;
 pub mod output;
 mod passphrase;
 mod pending;
@@ -51,10 +54,12 @@ enum Command {
     /// Open a shell in a box, or run a command there; builds and starts it as needed
     Enter(enter::Args),
     /// Write the definition of a new box
+    #[command(alias = "def")]
     Define(define::Args),
     /// Make a box anew from its source; keeps its home, drops packages installed by hand
     Build(build::Args),
     /// List your boxes
+    #[command(alias = "ls")]
     List(output::Format),
     /// Say all that a box can reach
     Show(show::Args),
@@ -63,9 +68,15 @@ enum Command {
     /// Change a box's definition in your editor
     Edit(edit::Args),
     /// Delete a box
+    #[command(aliases = ["rm", "del"])]
     Delete(delete::Args),
     /// Remove the images of ours that no box uses
     Prune(output::Format),
+    /// Give a box a device, such as a serial port
+    #[command(alias = "dev")]
+    Device(device::Args),
+    /// Bring over boxes and keys from Litterbox 0.5
+    Migrate(migrate::Args),
     /// Show what a box asked for, and the answers
     Log(log::Args),
     /// Check that this machine can run boxes
@@ -107,6 +118,8 @@ impl Command {
             Self::Edit(args) => edit::run(paths, args),
             Self::Delete(args) => delete::run(paths, args),
             Self::Prune(format) => prune::run(paths, &format),
+            Self::Device(args) => device::run(paths, args),
+            Self::Migrate(args) => migrate::run(paths, args),
             Self::Log(args) => log::run(paths, args),
             Self::Doctor(format) => doctor::run(paths, &format),
             Self::Keys(args) => keys::run(paths, args),
@@ -125,12 +138,18 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let args: Vec<OsString> = std::env::args_os().collect();
+    let mut args: Vec<OsString> = std::env::args_os().collect();
     let first = args.get(1).and_then(|word| word.to_str());
     if first == Some("guest") {
         return crate::guest::main(&args[2..]);
     }
     let own_failure = (first == Some("enter")).then_some(OWN_FAILURE_OF_ENTER);
+    if args.get(1).is_some_and(|word| word == "enter") {
+        old_spellings::separate_command(
+            &mut args,
+            &<enter::Args as clap::Args>::augment_args(clap::Command::new("enter")),
+        );
+    }
     let cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
         Err(usage) => {

@@ -70,7 +70,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         home: paths.home(&name),
         container: sandbox.container()?,
         supervisor_pid: sandbox.supervisor_pid(),
-        unapplied: sandbox.unapplied(&plan)?,
+        unapplied: [sandbox.unapplied(&plan)?, daemon::block_on(sandbox.unenforced())?].concat(),
         keys,
         reach,
         name,

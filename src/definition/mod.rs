@@ -1,5 +1,6 @@
 //! The YAML file that says what a box is.
 
+pub mod access;
 pub mod desktop;
 pub mod edit;
 pub mod image_ref;
@@ -51,6 +52,14 @@ pub struct Definition {
     pub network: network::Network,
     #[serde(default)]
     pub desktop: desktop::Desktop,
+    #[serde(default)]
+    pub mounts: Vec<access::Mount>,
+    #[serde(default)]
+    pub devices: Vec<access::Device>,
+    #[serde(default)]
+    pub system: access::System,
+    #[serde(default)]
+    pub limits: access::Limits,
 }
 
 fn yes() -> bool {
@@ -111,6 +120,9 @@ impl Definition {
         }
         let directory = path.parent().unwrap_or(path);
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
+        for mount in &mut definition.mounts {
+            mount.source = directory.join(paths.expand(&mount.source));
+        }
         Ok(definition)
     }
 

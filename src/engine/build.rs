@@ -102,3 +102,18 @@ pub fn remove_box_tree(path: &Path) -> Result<()> {
         }
     }
 }
+
+/// Copies a tree that a box wrote, with its owners and modes. Follows no link, provided that no box is writing it.
+/// Returns the number of device files, which only the host's root could make.
+pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
+    let mut command = podman();
+    command.args(["unshare", "env", "LC_ALL=C", "cp", "-a", "--reflink=auto", "-T", "--"]).arg(from).arg(to);
+    let copy = command.output().map_err(cannot_run)?;
+    let said = String::from_utf8_lossy(&copy.stderr);
+    let (devices, others): (Vec<&str>, Vec<&str>) =
+        said.lines().partition(|line| line.starts_with("cp: cannot create special file"));
+    match copy.status.success() || (copy.status.code() == Some(1) && others.is_empty() && !devices.is_empty()) {
+        true => Ok(devices.len()),
+        false => Err(Error::new(format!("cannot copy {}: {}", from.display(), text::line(&others.join("; "), 1024)))),
+    }
+}

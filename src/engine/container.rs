@@ -11,6 +11,7 @@ use bollard::query_parameters::{
 use serde::{Deserialize, Serialize};
 
 use super::build::PROXY_VARIABLES;
+use super::options::Options;
 use super::{Engine, failure, none_if_missing};
 use crate::error::Result;
 use crate::guest::layout::USER_ID;
@@ -41,6 +42,8 @@ pub struct ContainerSpec {
     pub mounts: Vec<Mount>,
     pub no_new_privileges: bool,
     pub shm_bytes: i64,
+    #[serde(default)]
+    pub options: Options,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +81,7 @@ impl ContainerSpec {
             working_dir: Some("/".to_owned()),
             stop_signal: Some("SIGTERM".to_owned()),
             healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
-            host_config: Some(HostConfig {
+            host_config: Some(self.options.apply(HostConfig {
                 mounts: Some(mounts.collect()),
                 network_mode: Some(network.to_owned()),
                 userns_mode: Some(format!("keep-id:uid={USER_ID},gid={USER_ID}")),
@@ -93,7 +96,7 @@ impl ContainerSpec {
                 shm_size: Some(self.shm_bytes),
                 log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
                 ..Default::default()
-            }),
+            })),
             ..Default::default()
         }
     }

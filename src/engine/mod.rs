@@ -3,6 +3,7 @@
 pub mod build;
 pub mod container;
 mod image;
+pub mod options;
 mod service;
 pub mod uplink;
 

@@ -9,6 +9,9 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use super::layout::{HOME, USER_ID};
 use super::prepare::{read, write};
 
+/// How the kernel shows a group from outside the box.
+const UNMAPPED_ID: u32 = 65534;
+
 #[derive(Debug, Clone)]
 pub struct Account {
     pub name: String,
@@ -22,7 +25,8 @@ pub struct Account {
 pub struct Identity {
     uid: Uid,
     gid: Gid,
-    groups: Vec<Gid>,
+    /// `None` keeps the host's groups, which have no number here and so could not be set again.
+    groups: Option<Vec<Gid>>,
 }
 
 fn read_table(path: &str) -> Vec<Vec<String>> {
@@ -70,7 +74,9 @@ impl Account {
             [_, _, gid, members] if members.split(',').any(|member| member == self.name) => id(gid),
             _ => None,
         });
-        let groups = std::iter::once(self.gid).chain(memberships).map(Gid::from_raw).collect();
+        let has_host_groups = rustix::process::getgroups().is_ok_and(|own| own.contains(&Gid::from_raw(UNMAPPED_ID)));
+        let groups =
+            (!has_host_groups).then(|| std::iter::once(self.gid).chain(memberships).map(Gid::from_raw).collect());
         Identity { uid: Uid::from_raw(self.uid), gid: Gid::from_raw(self.gid), groups }
     }
 }
@@ -79,7 +85,7 @@ impl Identity {
     /// Changes the calling thread alone, so call it just before an exec. Async-signal-safe.
     pub fn assume(&self) -> io::Result<()> {
         // An image may name a group beyond the ids that this user namespace has.
-        set_thread_groups(&self.groups).or_else(|_| set_thread_groups(&[]))?;
+        self.groups.iter().try_for_each(|groups| set_thread_groups(groups).or_else(|_| set_thread_groups(&[])))?;
         set_thread_res_gid(self.gid, self.gid, self.gid)?;
         Ok(set_thread_res_uid(self.uid, self.uid, self.uid)?)
     }

@@ -11,6 +11,8 @@ pub const SHARED: &str = "/run/litterbox";
 /// A link to the one build in [`BUILDS`] that this box runs.
 pub const BUILD: &str = "/run/litterbox/guest";
 pub const TOOLS: &str = "/run/litterbox/guest/bin";
+/// Mounts that the box reaches through a link.
+pub const MOUNTS: &str = "/.litterbox-mounts";
 
 pub const LOADER: &str = "ld.so";
 pub const PROGRAM: &str = "litterbox";
@@ -20,6 +22,7 @@ pub const GATE_SOCKET: &str = "gate.sock";
 pub const GUEST_SOCKET: &str = "guest.sock";
 pub const GIT_CONFIG: &str = "gitconfig";
 pub const ALLOWED_SIGNERS: &str = "allowed_signers";
+pub const LINKS: &str = "links.json";
 pub const SETTINGS: &str = "settings.json";
 
 /// Where programs look for the name of a file of trusted certificates.

@@ -12,6 +12,7 @@ mod reaper;
 mod session;
 mod ssh;
 mod sudo;
+mod wait;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -27,6 +28,7 @@ pub fn main(args: &[OsString]) -> ExitCode {
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("sudo"), rest)) => sudo::run(rest),
+        Some((Some("wait"), rest)) => wait::run(rest),
         _ => Err(io::Error::other("`guest` is for Litterbox's own use inside a box")),
     };
     outcome.unwrap_or_else(|error| {

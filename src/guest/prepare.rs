@@ -1,9 +1,10 @@
 //! Turns any image into a place to work, each time the box starts.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::layout::{self, HOME, USER_ID, USER_RUNTIME};
 use super::protocol::Settings;
@@ -22,6 +23,7 @@ pub fn run(settings: &Settings) -> Vec<String> {
         ("the user", account::register()),
         ("the home", fill_empty_home()),
         ("/tmp and /run/user", scratch_directories()),
+        ("the links to mounts", link_mounts()),
         ("login shells", write("/etc/profile.d/00-litterbox.sh", PROFILE, 0o644)),
         ("sudo", sudo::set_up(settings.sudo)),
         ("git", include_git_config()),
@@ -62,6 +64,18 @@ fn scratch_directories() -> io::Result<()> {
     fs::create_dir_all(USER_RUNTIME)?;
     fs::set_permissions(USER_RUNTIME, Permissions::from_mode(0o700))?;
     lchown(USER_RUNTIME, Some(USER_ID), Some(USER_ID))
+}
+
+fn link_mounts() -> io::Result<()> {
+    let links: BTreeMap<PathBuf, PathBuf> = serde_json::from_slice(&fs::read(layout::shared(layout::LINKS))?)?;
+    for (link, mount) in links {
+        fs::create_dir_all(link.parent().unwrap_or(&link))?;
+        if link.is_symlink() {
+            fs::remove_file(&link)?;
+        }
+        symlink(mount, link)?;
+    }
+    Ok(())
 }
 
 fn fill_empty_home() -> io::Result<()> {

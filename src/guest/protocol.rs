@@ -45,6 +45,9 @@ pub struct Run {
     /// The host's terminal and locale variables, taken where the image can honour them.
     pub preferences: BTreeMap<String, String>,
     pub root: bool,
+    /// The mode of `guest wait`, if the command runs beneath that.
+    #[serde(default)]
+    pub wait: Option<String>,
     pub terminal: Option<Terminal>,
 }
 

@@ -13,10 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::account::Account;
-use super::environment;
 use super::protocol::{MAX_FROM_HOST_BYTES, Run, SessionEvent, SessionOrder};
 use super::pty::Pty;
 use super::reaper::{Child, Reaper};
+use super::{environment, layout};
 use crate::wire;
 
 /// How long a command may take to end once its CLI has gone.
@@ -75,6 +75,12 @@ fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Rea
 #[allow(unsafe_code)]
 fn command_for(run: &Run, account: &Account) -> io::Result<Command> {
     let mut command = match run.command.split_first() {
+        _ if run.wait.is_some() => {
+            let words = layout::guest_command(Path::new(layout::BUILD).join(layout::LOADER).exists());
+            let mut command = Command::new(&words[0]);
+            command.args(&words[1..]).arg("wait").args(&run.wait).args(&run.command);
+            command
+        }
         Some((program, arguments)) => {
             let mut command = Command::new(program);
             command.args(arguments);

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::image::Maker;
 use super::plan::Plan;
 use super::record::Container;
-use super::{Sandbox, guest_files, image};
+use super::{Sandbox, enforcement, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
 use crate::definition::software::Package;
@@ -82,9 +82,17 @@ impl Sandbox {
         file::write_atomic(&self.paths.hosts_file(&self.name), shared::hosts(&self.name).as_bytes(), 0o644)?;
         shared::publish(&self.paths, &self.name, definition)?;
         plan.company.publish(&self.paths.shared(&self.name))?;
-        engine.start(&name).await?;
+        let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
+        file::write_atomic(&self.paths.shared(&self.name).join(layout::LINKS), &links, 0o644)?;
+        engine.start(&name).await.map_err(|error| match error.cause.contains("cgroup") {
+            true => error.hint(enforcement::DELEGATION),
+            false => error,
+        })?;
         match engine.state(&name).await? {
-            State::Running { pid } => supervisor::start(&self.name, pid),
+            State::Running { pid } => {
+                enforcement::shortfalls(&plan.container.options, pid).iter().for_each(|note| progress.warn(note));
+                supervisor::start(&self.name, pid)
+            }
             _ => Err(Error::new(format!("{} ended as soon as it started", self.name))
                 .hint(format!("`podman start --attach {name}` shows why"))),
         }

@@ -2,9 +2,11 @@
 
 pub mod checkup;
 pub mod company;
+mod enforcement;
 mod guest_files;
 mod image;
 mod lifecycle;
+pub mod offers;
 pub mod plan;
 pub mod prune;
 mod record;
@@ -70,7 +72,12 @@ impl Sandbox {
     }
 
     pub fn plan(&self, definition: &Definition) -> Result<Plan> {
-        Plan::new(&self.paths, &self.name, definition, &plan::Host::look())
+        Plan::new(
+            &self.paths,
+            &self.name,
+            definition,
+            &plan::Host { offers: self.offers(definition)?, ..plan::Host::look() },
+        )
     }
 
     /// Podman's name for the container.

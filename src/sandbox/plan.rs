@@ -1,5 +1,8 @@
 //! Turns a definition into what Podman is asked for. Pure, and what `show` prints.
 
+mod opt_in;
+
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -7,6 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::company::CompanyNetwork;
 use super::guest_files;
+use super::offers::Offers;
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source, yaml};
 use crate::engine::container::{ContainerSpec, Mount};
@@ -23,11 +27,12 @@ const SHM_BYTES: i64 = 2 << 30;
 #[derive(Debug, Clone, Default)]
 pub struct Host {
     pub has_loader: bool,
+    pub offers: Offers,
 }
 
 impl Host {
     pub fn look() -> Self {
-        Self { has_loader: guest_files::has_loader() }
+        Self { has_loader: guest_files::has_loader(), offers: Offers::default() }
     }
 }
 
@@ -39,6 +44,12 @@ pub struct Plan {
     pub container: ContainerSpec,
     pub reach: Vec<Reach>,
     pub aliases: Vec<Alias>,
+    /// The links that the guest makes, each with the mount that it leads to.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+    /// The host paths that the box can write.
+    pub writable: Vec<PathBuf>,
+    /// Places in the box for what it may have, but the host lacks just now.
+    absent: Vec<PathBuf>,
 }
 
 /// A link that stands in for a mount's source, whose own path Podman would misread.
@@ -67,9 +78,13 @@ impl Plan {
                 mounts: Vec::new(),
                 no_new_privileges: !definition.sudo,
                 shm_bytes: SHM_BYTES,
+                options: Default::default(),
             },
             reach: Vec::new(),
             aliases: Vec::new(),
+            links: BTreeMap::new(),
+            writable: Vec::new(),
+            absent: Vec::new(),
         };
         plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
         plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
@@ -96,19 +111,25 @@ impl Plan {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();
             plan.tell("variables", names.join(", "));
         }
-        plan.alias_odd_sources(&paths.box_runtime(name))?;
+        plan.opt_in(definition, &host.offers)?;
+        plan.alias_odd_paths(&paths.box_runtime(name))?;
         Ok(plan)
     }
 
-    fn alias_odd_sources(&mut self, directory: &Path) -> Result<()> {
+    fn alias_odd_paths(&mut self, directory: &Path) -> Result<()> {
+        let plain =
+            |path: &Path| format!("mount-{}", text::hex(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..16]));
         for mount in &mut self.container.mounts {
             if !Mount::can_name(&mount.source) {
-                let hash = Sha256::digest(mount.source.as_os_str().as_encoded_bytes());
-                let link = directory.join(format!("mount-{}", text::hex(&hash[..16])));
+                let link = directory.join(plain(&mount.source));
                 self.aliases.push(Alias { source: std::mem::replace(&mut mount.source, link.clone()), link });
             }
-            if let Some(path) = [&mount.source, &mount.target].into_iter().find(|path| !Mount::can_name(path)) {
-                return Err(Error::new(format!("Podman cannot mount {}", path.display()))
+            if !Mount::can_name(&mount.target) {
+                let place = Path::new(layout::MOUNTS).join(plain(&mount.target));
+                self.links.insert(std::mem::replace(&mut mount.target, place.clone()), place);
+            }
+            if !Mount::can_name(&mount.source) {
+                return Err(Error::new(format!("Podman cannot mount {}", mount.source.display()))
                     .hint("use a path with no comma, equals sign, double quote or line break"));
             }
         }
@@ -118,6 +139,7 @@ impl Plan {
     fn mount(&mut self, source: &Path, target: &Path, writable: bool) -> Result<()> {
         // The API is JSON.
         yaml::path_text(source).and(yaml::path_text(target))?;
+        self.writable.extend(writable.then(|| source.to_owned()));
         self.container.mounts.push(Mount { source: source.to_owned(), target: target.to_owned(), writable });
         Ok(())
     }
@@ -129,7 +151,8 @@ impl Plan {
     pub fn is_stricter_than(&self, running: &ContainerSpec) -> bool {
         let wanted = &self.container;
         (wanted.no_new_privileges && !running.no_new_privileges)
-            || running.mounts.iter().any(|mount| !wanted.mounts.contains(mount))
+            || running.mounts.iter().any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
+            || self.has_stricter_options_than(running)
     }
 }
 
@@ -145,9 +168,7 @@ mod tests {
 
     #[test]
     fn a_plain_box_can_write_only_its_own_files() {
-        let mounts = plan("").container.mounts;
-        let writable: Vec<&Path> = mounts.iter().filter(|mount| mount.writable).map(|mount| &*mount.source).collect();
-        assert_eq!(writable, ["/h/data/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
+        assert_eq!(plan("").writable, ["/h/data/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
     }
 
     #[test]

@@ -8,6 +8,8 @@ mod git_gate;
 mod isolation;
 mod key_custody;
 mod keys;
+mod migrating;
+mod opting_in;
 mod signing;
 mod support;
 mod templates;

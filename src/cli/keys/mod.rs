@@ -1,7 +1,7 @@
 //! `litterbox keys`
 
 mod import;
-mod protection;
+pub(super) mod protection;
 
 use std::path::PathBuf;
 

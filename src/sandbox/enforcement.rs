@@ -1,0 +1,75 @@
+//! Podman accepts limits that it cannot apply, so this asks the kernel what a running box really has.
+
+use std::fs;
+use std::path::Path;
+
+use super::Sandbox;
+use crate::engine::Engine;
+use crate::engine::container::State;
+use crate::engine::options::Options;
+use crate::error::Result;
+
+pub const DELEGATION: &str = "limits need cgroup v2 with the memory, cpu and pids controllers delegated to your user";
+
+impl Sandbox {
+    /// What the running container was made with, and does not have.
+    pub async fn unenforced(&self) -> Result<Vec<String>> {
+        let has_options = |container: &super::record::Container| container.spec.options != Options::default();
+        let Some(container) = self.record()?.current.filter(has_options) else { return Ok(Vec::new()) };
+        Ok(match Engine::connect(&self.paths)?.state(&container.name).await? {
+            State::Running { pid } => shortfalls(&container.spec.options, pid),
+            _ => Vec::new(),
+        })
+    }
+}
+
+pub fn shortfalls(options: &Options, pid: i32) -> Vec<String> {
+    let about = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let missing = missing_limits(options, Path::new("/sys/fs/cgroup"), &about("cgroup"));
+    let mut notes = Vec::new();
+    if !missing.is_empty() {
+        notes.push(format!("this host does not enforce the limit on {}; {DELEGATION}", missing.join(" and ")));
+    }
+    if options.nvidia && !about("mountinfo").contains("nvidia") {
+        notes.push("Podman left out the NVIDIA GPU; its API passes CDI devices from version 5.4".to_owned());
+    }
+    notes
+}
+
+fn missing_limits(options: &Options, root: &Path, membership: &str) -> Vec<&'static str> {
+    let group = membership.lines().find_map(|line| line.strip_prefix("0::/")).map(Path::new);
+    let holds = |file: &str, wanted: i64| {
+        group.into_iter().flat_map(Path::ancestors).any(|group| {
+            let text = fs::read_to_string(root.join(group).join(file)).unwrap_or_default();
+            match text.split_whitespace().map(str::parse).collect::<Result<Vec<i64>, _>>().as_deref() {
+                Ok(&[most]) => most <= wanted,
+                Ok(&[quota, period]) => quota.saturating_mul(1000) <= wanted.saturating_mul(period),
+                _ => false,
+            }
+        })
+    };
+    let limits = [
+        ("memory", "memory.max", options.memory_bytes),
+        ("cpus", "cpu.max", options.millicpus),
+        ("processes", "pids.max", options.processes),
+    ];
+    limits.into_iter().filter(|&(_, file, most)| most.is_some_and(|most| !holds(file, most))).map(|it| it.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_counts_only_if_a_group_of_the_box_holds_it() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("a/b")).unwrap();
+        for (file, text) in [("a/memory.max", "4096\n"), ("a/b/cpu.max", "50000 100000\n"), ("a/b/pids.max", "max\n")] {
+            fs::write(root.path().join(file), text).unwrap();
+        }
+        let options =
+            Options { memory_bytes: Some(4096), millicpus: Some(500), processes: Some(9), ..Default::default() };
+        assert_eq!(missing_limits(&options, root.path(), "0::/a/b\n"), ["processes"]);
+        assert_eq!(missing_limits(&options, root.path(), "0::/\n"), ["memory", "cpus", "processes"]);
+    }
+}

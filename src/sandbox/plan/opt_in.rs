@@ -1,0 +1,207 @@
+//! The part of a plan that a definition has to ask for.
+
+use std::path::{Path, PathBuf};
+
+use super::Plan;
+use crate::definition::Definition;
+use crate::definition::access::{Limits, Mount, System};
+use crate::engine::container::ContainerSpec;
+use crate::error::{Error, Result};
+use crate::guest::layout;
+use crate::sandbox::offers::{GPU_DEVICES, KVM, Offers, TUN, WSL_LIBRARIES};
+
+impl Plan {
+    pub(super) fn opt_in(&mut self, definition: &Definition, offers: &Offers) -> Result<()> {
+        definition.mounts.iter().try_for_each(|mount| self.extra_mount(mount, offers))?;
+        if definition.desktop.gpu {
+            self.gpu(offers)?;
+        }
+        if definition.desktop.audio {
+            self.audio(offers)?;
+        }
+        for device in &definition.devices {
+            self.device(&device.0, "all that you may do with it", offers);
+        }
+        self.system(&definition.system, offers);
+        self.limits(&definition.limits);
+        Ok(())
+    }
+
+    fn extra_mount(&mut self, mount: &Mount, offers: &Offers) -> Result<()> {
+        let (given, target) = (mount.source.display(), &mount.target.0);
+        let source = offers.sources.get(&mount.source).ok_or_else(|| Error::new(format!("{given} does not exist")))?;
+        let warning = match &source.danger {
+            Some(danger) if !mount.dangerous => {
+                return Err(Error::new(format!("mounting {given} would expose {danger}"))
+                    .hint("mount something narrower, or add `dangerous: true` to that mount if you mean it"));
+            }
+            Some(danger) => format!("; DANGEROUS: this exposes {danger}"),
+            None => String::new(),
+        };
+        if self.container.mounts.iter().any(|other| other.target == *target) {
+            return Err(Error::new(format!("two mounts have the target {}", target.display())).hint("remove one"));
+        }
+        let how = if mount.writable { "to read and write" } else { "read-only" };
+        self.tell("files", format!("{} at {}, {how}{warning}", source.resolved.display(), target.display()));
+        self.mount(&source.resolved, target, mount.writable)
+    }
+
+    /// Whether the host has it now.
+    fn pass(&mut self, path: &Path, offers: &Offers) -> bool {
+        let node = offers.devices.get(path);
+        match node {
+            Some(node) => drop(self.container.options.devices.insert(path.to_owned(), node.clone())),
+            None => self.absent.push(path.to_owned()),
+        }
+        node.is_some()
+    }
+
+    fn device(&mut self, path: &Path, exposes: &str, offers: &Offers) {
+        let now = if self.pass(path, offers) { "" } else { " (not on this host now)" };
+        self.tell("device", format!("{}{now}: {exposes}", path.display()));
+    }
+
+    fn gpu(&mut self, offers: &Offers) -> Result<()> {
+        let mut found: Vec<&str> = GPU_DEVICES.into_iter().filter(|path| self.pass(path.as_ref(), offers)).collect();
+        self.container.options.nvidia = offers.has_nvidia_cdi;
+        found.extend(offers.has_nvidia_cdi.then_some("NVIDIA's devices and libraries"));
+        if offers.has_wsl_libraries {
+            self.mount(WSL_LIBRARIES.as_ref(), WSL_LIBRARIES.as_ref(), false)?;
+            found.push(WSL_LIBRARIES);
+        }
+        let found = if found.is_empty() { "none on this host now".to_owned() } else { found.join(", ") };
+        self.tell("gpu", format!("{found}; a flaw in a GPU's driver is a way out of the box"));
+        Ok(())
+    }
+
+    fn audio(&mut self, offers: &Offers) -> Result<()> {
+        let target = Path::new(layout::MOUNTS).join("pipewire-0");
+        let now = if offers.pipewire.is_some() { "" } else { " (not running now)" };
+        let exposes = "speakers, and without asking your microphone, cameras, other programs' sound and screen casts";
+        self.tell("audio", format!("PipeWire{now}: {exposes}"));
+        match &offers.pipewire {
+            Some(socket) => self.mount(socket, &target, false)?,
+            None => self.absent.push(target.clone()),
+        }
+        self.links.insert(Path::new(layout::USER_RUNTIME).join("pipewire-0"), target);
+        Ok(())
+    }
+
+    fn system(&mut self, system: &System, offers: &Offers) {
+        if system.kvm {
+            self.device(KVM.as_ref(), "virtual machines, and more of the kernel to attack", offers);
+        }
+        if system.tun {
+            self.device(TUN.as_ref(), "tunnels in a nested `unshare -Urn`, not in the box's own network", offers);
+        }
+        let ping = format!("{0} {0}", layout::USER_ID);
+        for (wanted, name, value, detail) in [
+            (system.ping, "net.ipv4.ping_group_range", ping.as_str(), "ping, but no raw sockets"),
+            (system.forwarding, "net.ipv4.ip_forward", "1", "forwarding of IPv4 packets within its own network"),
+        ] {
+            if wanted {
+                self.container.options.sysctls.insert(name.to_owned(), value.to_owned());
+                self.tell("network", detail);
+            }
+        }
+        if system.keep_groups {
+            self.container.options.keep_groups = true;
+            self.tell("groups", "the rights of your groups on the host, over its mounts and devices");
+        }
+        if system.unconfined_seccomp {
+            self.container.options.unconfined_seccomp = true;
+            self.tell("kernel", "every system call, with no seccomp filter: much more of the kernel to attack");
+        }
+        if let Some(size) = system.shm_size {
+            self.container.shm_bytes = size.0;
+            self.tell("memory", format!("up to {size} in /dev/shm"));
+        }
+    }
+
+    fn limits(&mut self, limits: &Limits) {
+        let options = &mut self.container.options;
+        options.memory_bytes = limits.memory.map(|size| size.0);
+        options.millicpus = limits.cpus.map(|cpus| cpus.0);
+        options.processes = limits.processes.map(|count| count.get().into());
+        let words = [
+            limits.memory.map(|size| format!("{size} of memory")),
+            limits.cpus.map(|cpus| format!("{} processors", cpus.0 as f64 / 1000.0)),
+            limits.processes.map(|count| format!("{count} processes and threads")),
+        ];
+        words.into_iter().flatten().for_each(|limit| self.tell("limit", format!("at most {limit}")));
+    }
+
+    pub(super) fn has_stricter_options_than(&self, running: &ContainerSpec) -> bool {
+        let (wanted, has) = (&self.container.options, &running.options);
+        let is_lower = |wanted: Option<i64>, has: Option<i64>| wanted.unwrap_or(i64::MAX) < has.unwrap_or(i64::MAX);
+        let is_allowed = |path: &PathBuf| wanted.devices.contains_key(path) || self.absent.contains(path);
+        !has.devices.keys().all(is_allowed)
+            || has.sysctls.keys().any(|name| !wanted.sysctls.contains_key(name))
+            || (has.nvidia && !wanted.nvidia)
+            || (has.keep_groups && !wanted.keep_groups)
+            || (has.unconfined_seccomp && !wanted.unconfined_seccomp)
+            || self.container.shm_bytes < running.shm_bytes
+            || is_lower(wanted.memory_bytes, has.memory_bytes)
+            || is_lower(wanted.millicpus, has.millicpus)
+            || is_lower(wanted.processes, has.processes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::paths::Paths;
+    use crate::sandbox::plan::Host;
+
+    fn plan(settings: &str, is_equipped: bool) -> Plan {
+        let (paths, mut host) = (Paths::beneath(Path::new("/h")), Host::default());
+        if is_equipped {
+            let nodes = GPU_DEVICES.into_iter().chain([KVM, TUN, "/dev/ttyUSB0"]);
+            host.offers.devices = nodes.map(|node| (node.into(), node.into())).collect();
+            (host.offers.has_nvidia_cdi, host.offers.has_wsl_libraries) = (true, true);
+            host.offers.pipewire = Some("/run/user/7/pipewire-0".into());
+        }
+        let definition = Definition::parse(&format!("version: 1\nimage: a\n{settings}"), Path::new("/a.yaml"), &paths);
+        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &host).unwrap()
+    }
+
+    #[test]
+    fn each_option_is_shown_and_taking_it_back_is_stricter() {
+        let plain = plan("", true);
+        assert_eq!(plain.container.options, Default::default());
+        let system = ["kvm", "keep_groups", "ping", "tun", "forwarding", "unconfined_seccomp"];
+        let others =
+            ["desktop: {gpu: true}", "desktop: {audio: true}", "devices: [/dev/ttyUSB0]", "system: {shm_size: 4G}"];
+        for option in system.map(|key| format!("system: {{{key}: true}}")).into_iter().chain(others.map(String::from)) {
+            let wider = plan(&option, true);
+            assert_eq!(wider.reach.len(), plain.reach.len() + 1, "{option}");
+            assert!(plain.is_stricter_than(&wider.container) && !wider.is_stricter_than(&plain.container), "{option}");
+        }
+        for limit in ["memory: 1.5G", "cpus: 0.5", "processes: 9"] {
+            assert!(plan(&format!("limits: {{{limit}}}"), true).is_stricter_than(&plain.container), "{limit}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_is_every_kind_that_the_host_has() {
+        let container = plan("desktop: {gpu: true}", true).container;
+        assert!(container.options.devices.keys().eq(["/dev/dri", "/dev/dxg", "/dev/kfd"].map(Path::new)));
+        assert!(container.options.nvidia);
+        assert!(container.mounts.iter().any(|mount| mount.source == Path::new(WSL_LIBRARIES) && !mount.writable));
+        assert_eq!(plan("desktop: {gpu: true}", false).container, plan("", false).container);
+    }
+
+    #[test]
+    fn unplugging_locks_nobody_out() {
+        let settings = "devices: [/dev/ttyUSB0]\ndesktop: {audio: true}";
+        assert!(!plan(settings, false).is_stricter_than(&plan(settings, true).container));
+    }
+
+    #[test]
+    fn a_record_without_options_is_an_unchanged_box() {
+        let container = plan("", true).container;
+        let mut stored = serde_json::to_value(&container).unwrap();
+        stored.as_object_mut().unwrap().remove("options").unwrap();
+        assert_eq!(serde_json::from_value::<ContainerSpec>(stored).unwrap(), container);
+    }
+}

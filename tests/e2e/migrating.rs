@@ -1,0 +1,47 @@
+//! Coming from Litterbox 0.5.
+
+use crate::support::{Run, World};
+
+#[test]
+fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
+    let world = World::new();
+    world.write("secret", "of the host");
+    let old_tree = r#"cp -r "$LITTERBOX_TEST_SHARED/data/litterbox-0.5/Litterbox" . && chmod -R u+w Litterbox &&
+        mkdir -p Litterbox/homes/demo/closed && cd Litterbox/homes/demo && ln -s ~/secret link && mkfifo pipe &&
+        echo kept > closed/file && podman unshare sh -c 'chown -R 7:7 closed && chmod 0 closed'"#;
+    world.host_sh(old_tree).ok();
+    let listing = |tree: &str| {
+        world.host_sh(&format!("cd {tree} && podman unshare find . -printf '%p %y %U %m %T@ %l\n' | sort")).ok()
+    };
+    let before = listing("Litterbox");
+    let migrate = |password: &str| world.host_sh(&format!("echo {password} | litterbox migrate --passphrase-stdin"));
+    let first = migrate("wrong");
+    first.exits(1).says("wrong passphrase").says("--label team=blue").says("PastaHostToContainer");
+    assert!(migrate("throwaway-litter-1").ok().contains("Carried:\n  key work"));
+    assert!(world.run(&["keys", "print", "work"]).ok().contains("IOZUsZShRQINJt9UGZ8wEULf7S9dNB6CN8PAg2N4Gwhi"));
+    assert_eq!(world.show("demo")["keys"][0], "work");
+    let tuned = world.run(&["show", "tuned"]).ok();
+    assert!(["FOO", "ping", "forwarding", "seccomp", "2G"].iter().all(|word| tuned.contains(word)), "{tuned}");
+    assert_eq!(listing(".local/share/litterbox/homes/demo"), listing("Litterbox/homes/demo"));
+
+    world.run(&["keys", "detach", "work", "demo"]).ok();
+    assert_eq!(world.run(&["migrate", "--json"]).json()["carried"], serde_json::json!([]));
+    assert_eq!(world.show("demo")["keys"], serde_json::json!([]));
+    assert_eq!(listing("Litterbox"), before);
+}
+
+#[test]
+fn the_old_spellings_work() {
+    let world = World::with_small_box("a");
+    let words = ["enter", "-i", "true", "a", "-t", "true", "-w", "/", "echo", "--root", "--", "x"];
+    assert_eq!(world.litterbox(&words).run().ok().trim(), "--root -- x");
+    let leave = |mode, script| world.run(&["enter", "a", "--wait", mode, "sh", "-c", script]);
+    leave("foreground", "(setsid sh -c 'sleep 0.2; touch late' &); exit 33").exits(33);
+    leave("kill", "test -e late && (setsid sleep 987 &)").ok();
+    world.sh("a", "pidof sleep").exits(1);
+    leave("background", "sleep 987 &").ok();
+    world.sh("a", "ps | grep 'slee[p] 987'").ok();
+    world.run(&["def", "b"]).ok();
+    world.run(&["rm", "b", "--yes"]).ok();
+    assert_eq!(world.run(&["ls", "--json"]).json().as_array().unwrap().len(), 1);
+}
