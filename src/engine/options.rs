@@ -35,7 +35,7 @@ impl Options {
             vec![DeviceRequest { driver: Some("cdi".to_owned()), device_ids, ..Default::default() }]
         });
         config.sysctls = (!self.sysctls.is_empty()).then(|| self.sysctls.clone().into_iter().collect());
-        config.group_add = self.keep_groups.then(|| vec!["keep-groups".to_owned()]);
+        config.annotations = self.keep_groups.then(|| [("run.oci.keep_original_groups".into(), "1".into())].into());
         let seccomp = self.unconfined_seccomp.then(|| "seccomp=unconfined".to_owned());
         config.security_opt.get_or_insert_default().extend(seccomp);
         config.memory = self.memory_bytes;

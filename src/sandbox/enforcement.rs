@@ -33,7 +33,16 @@ pub fn shortfalls(options: &Options, pid: i32) -> Vec<String> {
     if options.nvidia && !about("mountinfo").contains("nvidia") {
         notes.push("Podman left out the NVIDIA GPU; its API passes CDI devices from version 5.4".to_owned());
     }
+    if options.keep_groups && !has_our_groups(&about("status")) {
+        notes.push("Podman did not keep your groups; that needs crun and a recent Podman".to_owned());
+    }
     notes
+}
+
+fn has_our_groups(status: &str) -> bool {
+    let kept = status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default();
+    let ours = rustix::process::getgroups().unwrap_or_default();
+    ours.iter().all(|group| kept.split_whitespace().any(|id| id.parse() == Ok(group.as_raw())))
 }
 
 fn missing_limits(options: &Options, root: &Path, membership: &str) -> Vec<&'static str> {

@@ -46,7 +46,6 @@ impl Record for Finished {
 /// The definition's steps, in order.
 pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step> {
     let shell = |script: &str| Run {
-        wait: None,
         command: vec!["/bin/sh".into(), "-ec".into(), script.into()],
         env: env.to_vec(),
         ..Run::default()

@@ -16,7 +16,11 @@ fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
     let before = listing("Litterbox");
     let migrate = |password: &str| world.host_sh(&format!("echo {password} | litterbox migrate --passphrase-stdin"));
     let first = migrate("wrong");
-    first.exits(1).says("wrong passphrase").says("--label team=blue").says("PastaHostToContainer");
+    let report = first.exits(1).to_string();
+    assert!(
+        ["wrong passphrase", "--label team=blue", "PastaHostToContainer"].iter().all(|it| report.contains(it)),
+        "{report}"
+    );
     assert!(migrate("throwaway-litter-1").ok().contains("Carried:\n  key work"));
     assert!(world.run(&["keys", "print", "work"]).ok().contains("IOZUsZShRQINJt9UGZ8wEULf7S9dNB6CN8PAg2N4Gwhi"));
     assert_eq!(world.show("demo")["keys"][0], "work");

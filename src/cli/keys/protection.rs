@@ -71,7 +71,7 @@ pub fn until_right(
             return Ok((private, given));
         }
     }
-    Err(Error::new(format!("wrong passphrase for {what}")).hint("nothing was changed; try again"))
+    Err(Error::new(format!("wrong passphrase for {what}")).hint("no key was changed; try again"))
 }
 
 /// The key in the clear, and its passphrase if it has one.
