@@ -10,6 +10,7 @@ use crate::host::paths::Paths;
 use crate::host::{file, programs, terminal};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
+use crate::supervisor::control;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +42,7 @@ pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
         }
     }
     file::remove_if_present(&draft)?;
+    control::reload(paths, &name)?.iter().for_each(output::warning);
     let sandbox = Sandbox::new(paths, &name);
     sandbox.unapplied(&sandbox.plan(&sandbox.definition()?)?)?.iter().for_each(output::message);
     Ok(())

@@ -97,7 +97,7 @@ fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], ru
             && let Some(session) = Session::open(paths, name, run)?
         {
             unapplied.iter().chain(&session.warnings).for_each(output::warning);
-            if let Some(status) = session.attend(paths, &notice)? {
+            if let Some(status) = session.attend(paths, definition.terminal, &notice)? {
                 return Ok(status);
             }
             sandbox.wait_while_stopping();

@@ -12,6 +12,7 @@ mod enter;
 mod grants;
 mod keeper;
 pub mod keys;
+mod launcher;
 mod list;
 mod log;
 mod migrate;
@@ -19,6 +20,7 @@ mod old_spellings;
 pub mod output;
 mod passphrase;
 mod pending;
+mod port;
 mod progress;
 mod prune;
 pub mod question;
@@ -79,6 +81,12 @@ enum Command {
     Migrate(migrate::Args),
     /// Show what a box asked for, and the answers
     Log(log::Args),
+    /// Publish a port of a box on this machine's loopback
+    Port(port::Args),
+    /// Add a program in a box to your desktop's menu
+    Launcher(launcher::Args),
+    #[command(hide = true)]
+    Launch(launcher::Args),
     /// Check that this machine can run boxes
     Doctor(output::Format),
     /// Make SSH keys, and attach them to boxes
@@ -121,6 +129,9 @@ impl Command {
             Self::Device(args) => device::run(paths, args),
             Self::Migrate(args) => migrate::run(paths, args),
             Self::Log(args) => log::run(paths, args),
+            Self::Port(args) => port::run(paths, args),
+            Self::Launcher(args) => launcher::run(paths, args),
+            Self::Launch(args) => launcher::launch(args),
             Self::Doctor(format) => doctor::run(paths, &format),
             Self::Keys(args) => keys::run(paths, args),
             Self::Pending(args) => pending::run(paths, args),

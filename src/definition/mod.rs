@@ -6,7 +6,9 @@ pub mod edit;
 pub mod image_ref;
 pub mod network;
 pub mod software;
+pub mod port;
 pub mod template;
+pub mod terminal;
 pub mod yaml;
 
 use std::collections::BTreeMap;
@@ -50,6 +52,10 @@ pub struct Definition {
     pub sign_commits: Option<name::KeyName>,
     #[serde(default)]
     pub network: network::Network,
+    #[serde(default)]
+    pub ports: Vec<port::Port>,
+    #[serde(default)]
+    pub terminal: terminal::Terminal,
     #[serde(default)]
     pub desktop: desktop::Desktop,
     #[serde(default)]

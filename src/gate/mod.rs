@@ -3,8 +3,10 @@
 pub mod agent;
 pub mod git;
 pub mod known_hosts;
+pub mod link;
 pub mod network;
 pub mod rate;
+pub mod terminal;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -18,7 +18,12 @@ const LOCALE_INDEX_BYTES: u64 = 128 << 10;
 
 pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().filter(|(_, value)| !value.is_empty()).collect();
-    let path = format!("{}/.local/bin:{}", account.home, std::env::var("PATH").as_deref().unwrap_or(DEFAULT_PATH));
+    let path = format!(
+        "{}/.local/bin:{}:{}",
+        account.home,
+        layout::TOOLS,
+        std::env::var("PATH").as_deref().unwrap_or(DEFAULT_PATH)
+    );
     let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
     set("HOME", &account.home);
     set("USER", &account.name);
@@ -26,6 +31,7 @@ pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
     set("SHELL", &account.shell);
     set("PATH", &path);
     set("LANG", std::env::var("LANG").as_deref().unwrap_or("C.UTF-8"));
+    set("BROWSER", &format!("{}/xdg-open", layout::TOOLS));
     set("SSH_AUTH_SOCK", &layout::shared(layout::AGENT_SOCKET));
     set("XDG_RUNTIME_DIR", layout::USER_RUNTIME);
     for (name, value) in &run.preferences {

@@ -11,7 +11,7 @@ use rustix::fs::inotify;
 
 use super::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION};
 use super::reaper::Reaper;
-use super::{layout, prepare, session};
+use super::{forward, layout, prepare, session};
 use crate::wire;
 
 fn settings() -> io::Result<Settings> {
@@ -59,6 +59,11 @@ fn take_orders(link: &UnixStream, hello: &Hello, reaper: &Arc<Reaper>) -> io::Re
     wire::write(link, hello)?;
     loop {
         match wire::read_with_fds(link, MAX_FROM_HOST_BYTES)? {
+            (Order::Connect { port }, fds) => {
+                for socket in fds {
+                    let _ = thread::Builder::new().spawn(move || forward::connect(port, &socket.into()));
+                }
+            }
             (Order::Run(run), fds) => {
                 let reaper = Arc::clone(reaper);
                 // Without a thread the session's socket closes, which the CLI reports.

@@ -2,9 +2,11 @@
 
 mod account;
 mod environment;
+mod forward;
 mod git;
 mod init;
 pub mod layout;
+mod link;
 mod prepare;
 pub mod protocol;
 mod pty;
@@ -19,7 +21,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
-pub const TOOLS: [&str; 2] = ["git-ssh", "known-hosts"];
+pub const TOOLS: &[&str] = &["git-ssh", "known-hosts", "xdg-open"];
 
 /// Runs `litterbox guest ARGS`.
 pub fn main(args: &[OsString]) -> ExitCode {
@@ -27,6 +29,8 @@ pub fn main(args: &[OsString]) -> ExitCode {
         Some((Some("init"), [])) => init::run(),
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
         Some((Some("git-ssh"), rest)) => git::run(rest),
+        Some((Some("xdg-open"), [target])) => link::open(target),
+        Some((Some("xdg-open"), _)) => Err(io::Error::other("usage: xdg-open URL")),
         Some((Some("sudo"), rest)) => sudo::run(rest),
         Some((Some("wait"), rest)) => wait::run(rest),
         _ => Err(io::Error::other("`guest` is for Litterbox's own use inside a box")),

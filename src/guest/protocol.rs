@@ -33,6 +33,8 @@ pub struct Hello {
 pub enum Order {
     /// Comes with the session's socket and the command's three pipes.
     Run(Run),
+    /// Comes with a socket, to be joined to this port on the box's loopback.
+    Connect { port: u16 },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -90,6 +92,8 @@ pub enum GateRequest {
     KnownHosts { host: String },
     /// Answered with [`GitFrame`]s. After `Ready` the box sends the service's input as it is.
     Git(GitRequest),
+    /// Answered with success, or the reason for a refusal.
+    Open { url: String },
 }
 
 /// What git would have asked of ssh.

@@ -106,6 +106,14 @@ impl Plan {
                 format!("{rule}, also through the git gate, even if that is this machine or a private network"),
             );
         }
+        for port in &definition.ports {
+            plan.tell(
+                "ports",
+                format!("programs on this machine reach its port {} at localhost:{}", port.in_box, port.on_host),
+            );
+        }
+        definition.terminal.exposes().for_each(|what| plan.tell("terminal", what));
+        plan.tell("links", "it may ask to open web links in your browser");
         plan.tell("identity", "your git name and e-mail");
         if !definition.env.is_empty() {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();

@@ -21,7 +21,7 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::supervisor::control::{Follow, MAX_REPLY_BYTES, Reply};
-use crate::{text, wire};
+use crate::{definition, text, wire};
 use raw_mode::RawMode;
 use relay::Relays;
 use signals::Signals;
@@ -52,7 +52,12 @@ impl Session {
     }
 
     /// Relays until the command ends, and returns its status. `None` if the box stopped before it began.
-    pub fn attend(self, paths: &Paths, notify: &dyn Fn(&str)) -> Result<Option<u8>> {
+    pub fn attend(
+        self,
+        paths: &Paths,
+        allowed: definition::terminal::Terminal,
+        notify: &dyn Fn(&str),
+    ) -> Result<Option<u8>> {
         let Connection { control, events, stdin, stdout, stderr } = self.connection;
         let _lent = terminal::lend_to_box(paths)?;
         // Nothing is read from the user's input until the command is known to run.
@@ -64,7 +69,7 @@ impl Session {
         let _ = events.set_write_timeout(Some(STALL_TIMEOUT));
         let raw_mode = self.has_terminal.then(RawMode::enter).transpose().context("cannot set up the terminal")?;
         let input = matches!(first, SessionEvent::Started { .. }).then_some(stdin);
-        let relays = Relays::start(input, stdout, stderr).context("cannot relay the command's streams")?;
+        let relays = Relays::start(input, stdout, stderr, allowed).context("cannot relay the command's streams")?;
 
         let mut control = Some(control);
         let last = match first {

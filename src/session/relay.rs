@@ -10,6 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom};
 use rustix::io::Errno;
 use rustix::stdio;
+use rustix::termios::{self, QueueSelector};
+
+use crate::definition::terminal::Terminal;
+use crate::gate::terminal::Filter;
 
 const SMALL_BUFFER: usize = 16 << 10;
 /// For bulk data only: large pipes count against a per-user limit.
@@ -17,6 +21,9 @@ const LARGE_BUFFER: usize = 256 << 10;
 const LARGE_PIPE: usize = 1 << 20;
 /// A background job cannot wait for its turn at the terminal in any other way.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
+
+/// For a terminal to answer what the box asked it last.
+const REPLY_TIME: Duration = Duration::from_millis(100);
 
 type Output = JoinHandle<io::Result<Option<PipeReader>>>;
 
@@ -39,6 +46,7 @@ impl Relays {
         stdin: Option<(PipeReader, PipeWriter)>,
         stdout: PipeReader,
         stderr: Option<PipeReader>,
+        allowed: Terminal,
     ) -> io::Result<Self> {
         let (ended, running) = io::pipe()?;
         let ended = Arc::new(ended);
@@ -46,7 +54,8 @@ impl Relays {
         for (pipe, user) in [(Some(stdout), stdio::stdout()), (stderr, stdio::stderr())] {
             let ended = Arc::clone(&ended);
             outputs.extend(
-                pipe.map(|pipe| thread::Builder::new().spawn(move || relay_output(pipe, user, &ended))).transpose()?,
+                pipe.map(|pipe| thread::Builder::new().spawn(move || relay_filtered(pipe, user, allowed, &ended)))
+                    .transpose()?,
             );
         }
         let is_file =
@@ -130,11 +139,39 @@ fn write_all(user: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
+/// A terminal gets only harmless sequences, and its replies to them never reach the user's shell.
+fn relay_filtered(
+    pipe: PipeReader,
+    user: BorrowedFd,
+    allowed: Terminal,
+    ended: &PipeReader,
+) -> io::Result<Option<PipeReader>> {
+    if !user.is_terminal() {
+        return relay_output(pipe, ended, |bytes| write_all(user, bytes));
+    }
+    let (mut filter, mut passed, mut has_drawn) = (Filter::new(allowed), Vec::new(), false);
+    let outcome = relay_output(pipe, ended, |bytes| {
+        passed.clear();
+        filter.apply(bytes, &mut passed);
+        has_drawn = true;
+        // A terminal that was closed is a reader that has gone.
+        write_all(user, &passed).map_err(|_| Errno::PIPE)
+    });
+    if has_drawn && !termios::tcgetpgrp(user).is_ok_and(|group| group != rustix::process::getpgrp()) {
+        thread::sleep(filter.last_query.map_or(Duration::ZERO, |asked| REPLY_TIME.saturating_sub(asked.elapsed())));
+        let _ = termios::tcflush(user, QueueSelector::IFlush);
+    }
+    outcome
+}
+
 /// Returns the pipe if a process that stayed behind can still write to it.
-fn relay_output(pipe: PipeReader, user: BorrowedFd, ended: &PipeReader) -> io::Result<Option<PipeReader>> {
+fn relay_output(
+    pipe: PipeReader,
+    ended: &PipeReader,
+    mut write: impl FnMut(&[u8]) -> Result<(), Errno>,
+) -> io::Result<Option<PipeReader>> {
     // The box can open the pipe for reading too, and must not leave us blocked by emptying it.
     rustix::io::ioctl_fionbio(&pipe, true)?;
-    let is_terminal = user.is_terminal();
     let mut buffer = vec![0; SMALL_BUFFER];
     let mut left_at_end: Option<usize> = None;
     loop {
@@ -155,10 +192,10 @@ fn relay_output(pipe: PipeReader, user: BorrowedFd, ended: &PipeReader) -> io::R
             length => length?,
         };
         left_at_end = left_at_end.map(|left| left.saturating_sub(length));
-        match write_all(user, &buffer[..length]) {
+        match write(&buffer[..length]) {
             Ok(()) => grow_if_full(&mut buffer, length, &pipe),
             // Closing the pipe gives the command the SIGPIPE that it would have got here.
-            Err(error) if error == Errno::PIPE || is_terminal => return Ok(None),
+            Err(Errno::PIPE) => return Ok(None),
             Err(error) => return Err(error.into()),
         }
     }

@@ -10,7 +10,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::Supervisor;
 use super::guest_link::Unreachable;
-use crate::error::Error;
+use crate::error::{Context, Error, Result};
 use crate::guest::protocol::{MAX_FROM_HOST_BYTES, Order, Run};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
@@ -23,7 +23,12 @@ pub const MAX_REPLY_BYTES: usize = 1 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Comes with the descriptors of [`Order::Run`].
-    Enter { version: u32, run: Run, desktop: Desktop },
+    Enter {
+        version: u32,
+        run: Run,
+        desktop: Desktop,
+    },
+    Reload,
 }
 
 /// Follows an accepted [`Request::Enter`], and asks for the notices about that command.
@@ -37,11 +42,23 @@ pub enum Reply {
     Accepted { warnings: Vec<String> },
     Refused(Error),
     Notice(String),
+    Reloaded { failures: Vec<Error> },
 }
 
 pub fn supervisor_pid(paths: &Paths, name: &BoxName) -> Option<i32> {
     let stream = socket::connect(&paths.control_socket(name)).ok()?;
     Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
+}
+
+/// Has a running box take up its changed definition. Returns the parts that failed.
+pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
+    let Ok(stream) = socket::connect(&paths.control_socket(name)) else { return Ok(Vec::new()) };
+    let reply = wire::write(&stream, &Request::Reload).and_then(|()| wire::read(&stream, MAX_REPLY_BYTES));
+    match reply.context(format_args!("cannot tell {name} of the change"))? {
+        Reply::Reloaded { failures } => Ok(failures),
+        Reply::Refused(error) => Err(error),
+        _ => Err(Error::new("the supervisor's reply does not fit the question")),
+    }
 }
 
 pub(super) async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
@@ -59,17 +76,22 @@ fn refusal(name: &BoxName, why: Unreachable) -> Reply {
     Reply::Refused(Error::new(cause).hint(format!("run `litterbox stop {name}` and try again")))
 }
 
-async fn answer(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Result<()> {
     let name = &supervisor.context.name;
     match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
         Ok((Request::Enter { version: crate::guest::protocol::VERSION, run, desktop }, fds)) => {
             supervisor.move_to(desktop);
+            let failures = supervisor.reload().await;
             let borrowed: Vec<BorrowedFd> = fds.iter().map(AsFd::as_fd).collect();
             let sent = supervisor.guest.send(&Order::Run(run), &borrowed).await;
             drop(fds);
-            let reply = sent.map_or_else(|why| refusal(name, why), |warnings| Reply::Accepted { warnings });
+            let warnings = failures.iter().map(Error::to_string).chain(supervisor.guest.take_problems()).collect();
+            let reply = sent.map_or_else(|why| refusal(name, why), |()| Reply::Accepted { warnings });
             wire::write_async(&mut stream, &reply).await?;
             forward_notices(stream, supervisor).await
+        }
+        Ok((Request::Reload, _)) => {
+            wire::write_async(&mut stream, &Reply::Reloaded { failures: supervisor.reload().await }).await
         }
         _ => wire::write_async(&mut stream, &refusal(name, Unreachable::OtherVersion)).await,
     }

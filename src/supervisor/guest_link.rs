@@ -1,7 +1,7 @@
 //! The supervisor's line to the guest. Reads hostile input: one bounded greeting, and nothing after it.
 
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
@@ -24,11 +24,12 @@ pub struct GuestLink {
     init_pid: i32,
     link: Mutex<Option<Link>>,
     connected: Notify,
+    problems: std::sync::Mutex<Vec<String>>,
 }
 
 struct Link {
     stream: UnixStream,
-    hello: Hello,
+    version: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -39,23 +40,29 @@ pub enum Unreachable {
 
 impl GuestLink {
     pub fn new(init_pid: i32) -> Self {
-        Self { init_pid, link: Mutex::default(), connected: Notify::new() }
+        Self { init_pid, link: Mutex::default(), connected: Notify::new(), problems: Default::default() }
     }
 
-    /// Sends an order once the guest is there. Returns its set-up problems, the first time only.
-    pub async fn send(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<Vec<String>, Unreachable> {
+    /// What failed when the guest set the box up. It is told once.
+    pub fn take_problems(&self) -> Vec<String> {
+        std::mem::take(&mut self.problems.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Sends an order once the guest is there.
+    pub async fn send(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<(), Unreachable> {
         let send = async {
             loop {
                 let connected = self.connected.notified();
                 let mut slot = self.link.lock().await;
                 // Taken out, so that a time-out half way through a message drops the link.
                 if let Some(mut link) = slot.take() {
-                    if link.hello.version != protocol::VERSION {
+                    if link.version != protocol::VERSION {
                         *slot = Some(link);
                         return Err(Unreachable::OtherVersion);
                     }
                     if wire::write_with_fds_async(&mut link.stream, order, fds).await.is_ok() {
-                        return Ok(std::mem::take(&mut slot.insert(link).hello.problems));
+                        *slot = Some(link);
+                        return Ok(());
                     }
                 }
                 drop(slot);
@@ -71,12 +78,12 @@ pub async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
     loop {
         let mut stream = socket::accept(&listener).await;
         if stream.peer_cred().is_ok_and(|peer| peer.pid() == Some(guest.init_pid))
-            && let Ok(Ok(mut hello)) =
+            && let Ok(Ok(hello)) =
                 timeout(ANSWER_TIMEOUT, wire::read_async::<Hello>(&mut stream, MAX_FROM_BOX_BYTES)).await
         {
-            hello.problems =
+            *guest.problems.lock().unwrap_or_else(PoisonError::into_inner) =
                 hello.problems.iter().take(MAX_PROBLEMS).map(|it| text::line(it, MAX_PROBLEM_CHARS)).collect();
-            *guest.link.lock().await = Some(Link { stream, hello });
+            *guest.link.lock().await = Some(Link { stream, version: hello.version });
             guest.connected.notify_waiters();
         }
         tokio::time::sleep(PAUSE_AFTER_CONNECTION).await;

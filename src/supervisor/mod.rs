@@ -3,6 +3,7 @@
 pub mod control;
 mod guest_link;
 mod notices;
+mod ports;
 mod requests;
 pub mod shared;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use tokio::io::Interest;
 
+use crate::definition::Definition;
 use crate::error::{Context as _, Error, Result};
 use crate::gate::{self, Context};
 use crate::guest::layout;
@@ -28,6 +30,7 @@ struct Supervisor {
     context: Arc<Context>,
     guest: GuestLink,
     notices: Arc<Notices>,
+    ports: ports::Ports,
 }
 
 /// Starts the supervisor of the container whose first process is `pid`.
@@ -56,7 +59,12 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
     let notices = Arc::new(Notices::new(name));
     let for_gates = Arc::clone(&notices);
     let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, line| for_gates.tell(peer, line)));
-    let supervisor = Arc::new(Supervisor { context: Arc::clone(&context), guest: GuestLink::new(pid), notices });
+    let supervisor = Arc::new(Supervisor {
+        context: Arc::clone(&context),
+        guest: GuestLink::new(pid),
+        notices,
+        ports: Default::default(),
+    });
     supervisor.move_to(Desktop::from_env());
 
     let for_box = |socket: &str| socket::listen(&paths.shared(name).join(socket), 0o666);
@@ -73,6 +81,14 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
 }
 
 impl Supervisor {
+    /// Puts the parts of the definition that need no restart into force. Returns what failed.
+    async fn reload(self: &Arc<Self>) -> Vec<Error> {
+        match Definition::load(&self.context.paths, &self.context.name) {
+            Ok(definition) => self.publish(&definition.ports).await,
+            Err(error) => vec![error],
+        }
+    }
+
     fn move_to(&self, newer: Desktop) {
         self.context.set_desktop(newer);
         self.notices.set_desktop(self.context.desktop());

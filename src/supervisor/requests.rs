@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -32,9 +33,19 @@ pub async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
     }
 }
 
-async fn answer(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Result<()> {
     match timeout(REQUEST_TIMEOUT, wire::read_async(&mut stream, MAX_FROM_BOX_BYTES)).await?? {
         GateRequest::Git(request) => gate::git::serve(stream, request, &supervisor.context).await,
+        GateRequest::Open { url } => {
+            let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+            let opened = tokio::select! {
+                opened = supervisor.open_link(&url, peer) => opened.map_err(|error| error.to_string()),
+                // The client has gone, which withdraws its prompt.
+                _ = stream.read_u8() => return Ok(()),
+            };
+            opened.as_ref().err().into_iter().for_each(|why| supervisor.context.log.event("link", "refused", why));
+            timeout(REQUEST_TIMEOUT, wire::write_async(&mut stream, &opened)).await?
+        }
         GateRequest::KnownHosts { host } => {
             let lines = gate::known_hosts::answer(&supervisor.context, &host).await;
             timeout(REQUEST_TIMEOUT, wire::write_async(&mut stream, &lines)).await?

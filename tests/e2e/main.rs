@@ -10,6 +10,7 @@ mod key_custody;
 mod keys;
 mod migrating;
 mod opting_in;
+mod ports_and_links;
 mod signing;
 mod support;
 mod templates;

@@ -43,14 +43,18 @@ fn embedded(address: IpAddr) -> Option<IpAddr> {
     Some(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into())
 }
 
-pub fn is_private(address: IpAddr) -> bool {
+fn is_private(address: IpAddr) -> bool {
     let address = address.to_canonical();
     PRIVATE_RANGES.iter().any(|range| range.contains(&address)) || embedded(address).is_some_and(is_private)
 }
 
 /// Whether this machine has the address: only then can a socket be bound to it. When in doubt, it has.
-pub fn is_own(address: IpAddr) -> bool {
+fn is_own(address: IpAddr) -> bool {
     !UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrNotAvailable)
+}
+
+pub fn is_public(address: IpAddr) -> bool {
+    !is_private(address) && !is_own(address.to_canonical())
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStr
     let found = lookup_host((host.to_string(), port)).await.context(format_args!("cannot find {host}"))?;
     let may_reach = |to: &SocketAddr| {
         let ip = to.ip().to_canonical();
-        is_listed(host) || is_listed(&Host::Address(ip)) || !(address::is_private(ip) || address::is_own(ip))
+        is_listed(host) || is_listed(&Host::Address(ip)) || address::is_public(ip)
     };
     let mut outcome = Err(Error::new(format!("{host} is this machine or in a private network")).hint(format!(
         "to allow it, add \"{}\" to `network: allow:` with `litterbox edit {}`",

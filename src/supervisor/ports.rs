@@ -1,0 +1,117 @@
+//! Ports on the host's loopback that lead into the box.
+//!
+//! The guest gets a fresh socket for each connection. The TCP socket itself belongs to the host's network
+//! namespace, and a box could connect it anew to anything there.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinSet;
+
+use super::Supervisor;
+use crate::definition::port::Port;
+use crate::error::{Error, Result};
+use crate::gate::link::{CALLBACK_MINUTES, Link};
+use crate::guest::protocol::Order;
+
+const MAX_CONNECTIONS_PER_LISTENER: usize = 512;
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+
+/// Dropping it closes the port and its connections.
+type Forward = JoinSet<()>;
+
+#[derive(Default)]
+pub struct Ports {
+    published: Mutex<HashMap<Port, Forward>>,
+    /// The latest login's. One at a time bounds what a box can occupy.
+    callback: Mutex<Forward>,
+}
+
+/// Both loopback addresses, or `localhost` might lead the browser to some other program.
+async fn listen(port: u16) -> Result<Vec<TcpListener>> {
+    let mut listeners = Vec::new();
+    for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+        match TcpListener::bind((address, port)).await {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
+            Err(error) => return Err(Error::new(format!("cannot listen on the host's port {port}: {error}"))),
+        }
+    }
+    Ok(listeners)
+}
+
+async fn accept(listener: TcpListener, in_box: u16, supervisor: Arc<Supervisor>) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_LISTENER));
+    let mut connections = JoinSet::new();
+    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        let supervisor = Arc::clone(&supervisor);
+        connections.spawn(async move { (relay(client, in_box, &supervisor).await, place).0.is_ok() });
+    }
+}
+
+async fn relay(mut client: TcpStream, port: u16, supervisor: &Supervisor) -> io::Result<()> {
+    let (mut near, far) = UnixStream::pair()?;
+    let far = far.into_std()?;
+    far.set_nonblocking(false)?;
+    supervisor.guest.send(&Order::Connect { port }, &[far.as_fd()]).await.map_err(|_| ErrorKind::NotConnected)?;
+    drop(far);
+    client.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut client, &mut near).await.map(drop)
+}
+
+impl Supervisor {
+    /// Makes `wanted` the published ports. Returns why some could not be.
+    pub(super) async fn publish(self: &Arc<Self>, wanted: &[Port]) -> Vec<Error> {
+        let mut published = self.ports.published.lock().await;
+        let unwanted: Vec<Forward> =
+            published.extract_if(|port, _| !wanted.contains(port)).map(|(_, forward)| forward).collect();
+        for mut forward in unwanted {
+            forward.shutdown().await;
+        }
+        let mut failures = Vec::new();
+        for port in wanted {
+            if published.contains_key(port) {
+                continue;
+            }
+            match listen(port.on_host).await {
+                Ok(listeners) => {
+                    published.insert(
+                        *port,
+                        listeners.into_iter().map(|it| accept(it, port.in_box, Arc::clone(self))).collect(),
+                    );
+                }
+                Err(error) => failures.push(error.hint(format!("choose another, as in {}:HOSTPORT", port.in_box))),
+            }
+        }
+        failures
+    }
+
+    pub(super) async fn open_link(self: &Arc<Self>, text: &str, peer: Option<i32>) -> Result<()> {
+        let published: Vec<Port> = self.ports.published.lock().await.keys().copied().collect();
+        let link = Link::parse(text, &published)?;
+        link.approve(&self.context, peer).await?;
+        if let Some(port) = link.callback {
+            let mut callback = self.ports.callback.lock().await;
+            callback.shutdown().await;
+            for listener in listen(port).await? {
+                let serving = tokio::time::timeout(
+                    Duration::from_secs(CALLBACK_MINUTES * 60),
+                    accept(listener, port, Arc::clone(self)),
+                );
+                callback.spawn(async { serving.await.unwrap_or(()) });
+            }
+        }
+        link.open(&self.context)
+    }
+}
