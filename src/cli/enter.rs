@@ -75,6 +75,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
             .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
             .collect(),
         root: args.root,
+        display: false,
         wait: args.old.wait(),
         terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
     };

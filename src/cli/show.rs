@@ -7,7 +7,9 @@ use serde::Serialize;
 use super::output::{self, Format};
 use crate::error::Result;
 use crate::gate::known_hosts::pins;
+use crate::gate::wayland;
 use crate::host::daemon;
+use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::plan::Reach;
@@ -44,6 +46,11 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let mut reach = plan.reach.clone();
     reach.extend(plan.company.reach());
+    if definition.desktop.wayland {
+        let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));
+        let detail = "windows of its own, marked with its name; it can set the clipboard, and read it just after you press a key or button in one";
+        reach.push(Reach { topic: "display", detail: format!("{detail}{}", here.unwrap_or_default()) });
+    }
     reach.push(Reach {
         topic: "keys",
         detail: match keys.is_empty() {

@@ -7,6 +7,7 @@ pub mod link;
 pub mod network;
 pub mod rate;
 pub mod terminal;
+pub mod wayland;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -34,6 +34,9 @@ pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
     set("BROWSER", &format!("{}/xdg-open", layout::TOOLS));
     set("SSH_AUTH_SOCK", &layout::shared(layout::AGENT_SOCKET));
     set("XDG_RUNTIME_DIR", layout::USER_RUNTIME);
+    if run.display {
+        super::display::variables().iter().for_each(|(name, value)| set(name, value));
+    }
     for (name, value) in &run.preferences {
         match name.as_str() {
             "TERM" => set(name, known_terminal(value)),

@@ -65,6 +65,10 @@ fn take_orders(link: &UnixStream, hello: &Hello, reaper: &Arc<Reaper>) -> io::Re
                 }
             }
             (Order::Run(run), fds) => {
+                if run.display {
+                    // The command then finds no DISPLAY, and X11 programs say so.
+                    let _ = super::display::offer_x11(reaper);
+                }
                 let reaper = Arc::clone(reaper);
                 // Without a thread the session's socket closes, which the CLI reports.
                 let _ = thread::Builder::new().spawn(move || session::serve(&run, fds, &reaper));

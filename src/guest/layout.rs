@@ -20,6 +20,7 @@ pub const PROGRAM: &str = "litterbox";
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const GATE_SOCKET: &str = "gate.sock";
 pub const GUEST_SOCKET: &str = "guest.sock";
+pub const WAYLAND_SOCKET: &str = "wayland.sock";
 pub const GIT_CONFIG: &str = "gitconfig";
 pub const ALLOWED_SIGNERS: &str = "allowed_signers";
 pub const LINKS: &str = "links.json";

@@ -51,6 +51,9 @@ pub struct Run {
     #[serde(default)]
     pub wait: Option<String>,
     pub terminal: Option<Terminal>,
+    /// Whether the Wayland socket leads to a desktop. The supervisor decides.
+    #[serde(default)]
+    pub display: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -63,6 +63,7 @@ pub async fn of_host(paths: &Paths) -> Vec<Finding> {
         ]),
         Err(error) => findings.push(need("podman", Err(error))),
     }
+    findings.push(want("display", crate::gate::wayland::availability(&Desktop::from_env())));
     findings.push(want("asking", ways_to_ask().await));
     findings.push(need("definitions", definitions(paths)));
     findings

@@ -69,6 +69,7 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
 
     let for_box = |socket: &str| socket::listen(&paths.shared(name).join(socket), 0o666);
     tokio::spawn(gate::agent::serve(for_box(layout::AGENT_SOCKET)?, Arc::clone(&context)));
+    tokio::spawn(gate::wayland::serve(for_box(layout::WAYLAND_SOCKET)?, Arc::clone(&context)));
     tokio::spawn(requests::serve(for_box(layout::GATE_SOCKET)?, Arc::clone(&supervisor)));
     tokio::spawn(guest_link::serve(for_box(layout::GUEST_SOCKET)?, Arc::clone(&supervisor)));
     tokio::spawn(control::serve(socket::listen(&paths.control_socket(name), file::PRIVATE)?, supervisor));

@@ -15,3 +15,4 @@ mod signing;
 mod support;
 mod templates;
 mod terminals;
+mod wayland;

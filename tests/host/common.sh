@@ -41,6 +41,10 @@ busybox_tarball() {
     echo "$CACHE/busybox-$(digest <tests/host/busybox.sh).tar"
 }
 
+desktop_tarball() {
+    echo "$CACHE/desktop-$(digest <tests/host/desktop.sh).tar"
+}
+
 # Installs those of the named Debian packages that are missing. Needs root.
 install_packages() {
     local package missing=()

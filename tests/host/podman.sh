@@ -69,4 +69,5 @@ reset_store() {
     as_account podman image prune --all --force --filter until=24h >/dev/null
     import_image localhost/litterbox-base "$(base_tarball)"
     import_image localhost/busybox "$(busybox_tarball)"
+    import_image localhost/litterbox-desktop "$(desktop_tarball)"
 }

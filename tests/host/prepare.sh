@@ -30,6 +30,10 @@ if [[ ! -f $(base_tarball) ]]; then
         fail "$(tail "$CACHE/bootstrap.log")"
 fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
+if [[ ! -f $(desktop_tarball) ]]; then
+    say "bootstrapping the desktop image, once"
+    tests/host/desktop.sh "$(desktop_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
+fi
 
 if [[ $engine == podman5 && ! -x $CACHE/podman5/bin/podman ]]; then
     [[ $micromamba ]] || fail "--podman5 needs micromamba on PATH"
