@@ -75,6 +75,10 @@ fn run_xwayland(listener: &UnixListener, reaper: &Reaper) -> io::Result<u8> {
     let (account, inherited) = (Account::of(false), OwnedFd::from(listener.try_clone()?));
     let mut command = Command::new(xwayland().ok_or(io::ErrorKind::NotFound)?);
     command.args([&format!(":{X_DISPLAY}"), "-terminate", "-listenfd", &inherited.as_raw_fd().to_string()]);
+    if !Path::new("/dev/dri").exists() {
+        // Else it loads libEGL, and aborts in an image that has none.
+        command.arg("-shm");
+    }
     command.envs(variables()).env("HOME", &account.home).env("XDG_RUNTIME_DIR", layout::USER_RUNTIME);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(X_LOG)?);
     let identity = account.identity();

@@ -38,15 +38,17 @@ fn an_editor_is_typed_into_and_the_desktop_stays_out_of_reach() {
     for global in PRIVILEGED {
         assert!(outside.contains(global) && !inside.contains(global), "{global}: {inside}");
     }
-    for (probe, complaint) in [("grim shot.png", "screencopy"), ("wtype -k Shift_L", "virtual keyboard")] {
-        world.host_sh(probe).ok();
-        world.sh("a", probe).fails().says(complaint);
-    }
 
     world.host_sh("wl-copy copied >/dev/null 2>&1 && wl-copy --primary selected >/dev/null 2>&1").ok();
     assert_eq!(world.host_sh("wl-paste; wl-paste --primary").ok(), "copied\nselected");
     assert_eq!(world.sh("a", "wl-paste -n; wl-paste -n --primary").ok(), "");
     assert!(world.run(&["log", "a"]).ok().contains("followed no key or button press"));
+
+    // After the pastes: a wtype that ends leaves the seat without the keymap that wl-paste waits for.
+    for (probe, complaint) in [("grim shot.png", "screencopy"), ("wtype -k Shift_L", "virtual keyboard")] {
+        world.host_sh(probe).ok();
+        world.sh("a", probe).fails().says(complaint);
+    }
 
     let editor = world.script("a", "touch note && exec l3afpad note").start();
     let keys = ["typed ", "-M", "ctrl", "v", "-m", "ctrl"];
