@@ -51,11 +51,12 @@ fn an_editor_is_typed_into_and_the_desktop_stays_out_of_reach() {
     }
 
     let editor = world.script("a", "touch note && exec l3afpad note").start();
-    let keys = ["typed ", "-M", "ctrl", "v", "-m", "ctrl"];
+    // GTK has no shortcuts on the last key of a keymap, and wtype makes its keymap from these.
+    let keys = ["typed ", "-M", "ctrl", "v", "-m", "ctrl", "-k", "Shift_L"];
     desktop.type_into(&world, "[a] note", &keys);
     assert!(windows(&world).contains("\"app_id\": \"litterbox.a.l3afpad\""));
     wait_until("the saved text", || {
-        world.host_sh("wtype -s 200 -M ctrl s -m ctrl -s 100").ok();
+        world.host_sh("wtype -s 200 -M ctrl s -m ctrl -k Shift_L -s 100").ok();
         world.sh("a", "cat note").ok() == "typed copied"
     });
 

@@ -14,7 +14,7 @@ chmod 755 "$tree"
 mmdebstrap --variant=extract --format=directory \
     --include=busybox-static,libc-bin,l3afpad,fonts-dejavu-core,xwayland,wayland-utils,grim,wtype,wl-clipboard \
     "${suite:-stable}" "$tree"
-rm -rf "$tree"/usr/share/{doc,locale,man} "$tree"/usr/lib/*/{dri,libLLVM*,libgallium*,libz3*,perl*} "$tree"/dev
+rm -rf "$tree"/usr/share/{doc,locale,man} "$tree"/usr/lib/*/{dri,libLLVM*,libgallium*,libz3*,perl*} "${tree:?}"/dev
 install -d -m 1777 "$tree/tmp"
 mkdir -p "$tree/bin"
 [[ -e $tree/bin/busybox ]] || ln -s ../usr/bin/busybox "$tree/bin/"
