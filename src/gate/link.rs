@@ -93,10 +93,13 @@ impl Link {
             return Err(Error::new("the request to open the link was denied, or not answered in time"));
         }
         if let Some(host) = host_of(&self.url).filter(|_| !is_loopback(&self.url)) {
-            // Behind a proxy the browser finds names that we cannot.
-            let mut found = tokio::net::lookup_host((host.to_string(), 0)).await.into_iter().flatten();
-            if found.any(|to| !address::is_public(to.ip())) {
-                return Err(closed(&host));
+            match tokio::net::lookup_host((host.to_string(), 0)).await {
+                Ok(mut found) => {
+                    found.all(|to| address::is_public(to.ip())).then_some(()).ok_or_else(|| closed(&host))?
+                }
+                // Behind a proxy the browser finds names that we cannot.
+                Err(_) if ["https_proxy", "HTTPS_PROXY"].iter().any(|name| std::env::var_os(name).is_some()) => {}
+                Err(error) => return Err(error).context(format_args!("cannot find {host}")),
             }
         }
         Ok(())

@@ -10,3 +10,9 @@ pub fn find(name: &str) -> Option<PathBuf> {
         |file: &PathBuf| file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
     std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(name)).find(is_program)
 }
+
+/// This program, and the directories from which it runs others.
+pub fn places() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(std::env::current_exe()).collect()
+}

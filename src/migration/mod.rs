@@ -70,9 +70,14 @@ fn ledger_path(paths: &Paths) -> PathBuf {
 }
 
 impl Migration<'_> {
+    /// Another directory's box of the same name is another box.
+    fn entry(&self, what: &str) -> String {
+        format!("{what} from {}", self.from.canonicalize().as_deref().unwrap_or(self.from).display())
+    }
+
     /// Whether `what` has been carried, now or earlier.
     fn once(&mut self, what: String, carry: impl FnOnce(&mut Vec<String>) -> Result<()>) -> Result<bool> {
-        if self.ledger.done.contains(&what) {
+        if self.ledger.done.contains(&self.entry(&what)) {
             self.report.carried_before.push(what);
             return Ok(true);
         }
@@ -82,7 +87,7 @@ impl Migration<'_> {
             return Ok(false);
         }
         self.report.left.extend(left.iter().map(|item| format!("{what}: {item}")));
-        self.ledger.done.insert(what.clone());
+        self.ledger.done.insert(self.entry(&what));
         self.report.carried.push(what);
         store::save(&ledger_path(self.paths), &self.ledger).map(|()| true)
     }
@@ -93,7 +98,8 @@ impl Migration<'_> {
         let names: Vec<&str> = files.iter().filter_map(|file| file.strip_suffix(".Dockerfile")).collect();
         for &name in &names {
             let home = homes.join(name);
-            if !home.is_dir() || self.once(format!("home of {name}"), |left| copy_home(paths, name, &home, left))? {
+            let has_none = home.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+            if has_none || self.once(format!("home of {name}"), |left| copy_home(paths, name, &home, left))? {
                 self.once(format!("box {name}"), |left| define(paths, name, &definitions, left))?;
             }
         }
@@ -118,7 +124,7 @@ impl Migration<'_> {
         })?;
         for name in &old.attached_litterboxes {
             // A box or key that merely has the same name must gain nothing.
-            let has_both = has_key && self.ledger.done.contains(&format!("box {name}"));
+            let has_both = has_key && self.ledger.done.contains(&self.entry(&format!("box {name}")));
             self.once(format!("attachment of key {} to {name}", old.name), |_| {
                 if !has_both {
                     return Err(Error::new("the key or the box was not carried"));
@@ -181,16 +187,10 @@ fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> R
     fs::rename(&partial, &home).context(home.display())
 }
 
-/// Whether some process has this directory as the top of a mount.
+/// Whether some process has this directory as the home of an old box.
 fn is_mounted(directory: &Path) -> bool {
-    let tables = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path().join("mountinfo"));
-    tables.flat_map(fs::read).any(|table| {
-        // The field is the path from the top of its file system.
-        String::from_utf8_lossy(&table).lines().filter_map(|line| line.split(' ').nth(3)).any(|top| {
-            let top = PathBuf::from(top.replace(r"\040", " "));
-            let last_two = |path: &Path| path.iter().rev().take(2).map(ToOwned::to_owned).collect::<Vec<_>>();
-            last_two(&top) == last_two(directory)
-                && top.iter().rev().nth(2).is_none_or(|part| part == "/" || Some(part) == directory.iter().rev().nth(2))
-        })
-    })
+    use std::os::unix::fs::MetadataExt;
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let mut processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.any(|process| identity(&process.path().join("root/home/user")) == identity(directory))
 }

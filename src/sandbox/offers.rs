@@ -9,7 +9,7 @@ use super::Sandbox;
 use crate::definition::access::Mount;
 use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
-use crate::host::file;
+use crate::host::{file, programs};
 
 pub const GPU_DEVICES: [&str; 3] = ["/dev/dri", "/dev/kfd", "/dev/dxg"];
 pub const KVM: &str = "/dev/kvm";
@@ -116,6 +116,10 @@ impl Sandbox {
             Some(format!("what ${variable} names"))
         } else if engine_files.iter().any(|files| overlaps(files)) {
             Some("Podman's own files".to_owned())
+        } else if [".docker/desktop", ".docker/run"].iter().any(|place| overlaps(&paths.user_home.join(place))) {
+            Some("a container engine".to_owned())
+        } else if mount.writable && programs::places().iter().any(|place| file::leads_through(place, resolved)) {
+            Some("programs that the host runs".to_owned())
         } else if is_socket(resolved) {
             Some("the service behind that socket".to_owned())
         } else if mount.writable && settings.iter().any(|path| file::leads_through(path, resolved)) {

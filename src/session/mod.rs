@@ -14,6 +14,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::FileType;
+use rustix::process::Pid;
 
 use crate::error::{Context, Error, Result};
 use crate::guest::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, SessionOrder, Terminal};
@@ -68,7 +70,8 @@ impl Session {
         let mut signals = Signals::catch(self.has_terminal).context("cannot catch signals")?;
         let _ = events.set_write_timeout(Some(STALL_TIMEOUT));
         let raw_mode = self.has_terminal.then(RawMode::enter).transpose().context("cannot set up the terminal")?;
-        let input = matches!(first, SessionEvent::Started { .. }).then_some(stdin);
+        let input = (matches!(first, SessionEvent::Started { .. }) && (self.has_terminal || !shares_keyboard()))
+            .then_some(stdin);
         let relays = Relays::start(input, stdout, stderr, allowed).context("cannot relay the command's streams")?;
 
         let mut control = Some(control);
@@ -108,6 +111,27 @@ impl io::Read for WithDeadline<'_> {
         self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
         self.0.read(buffer)
     }
+}
+
+/// As in `enter … | sudo tee`, where what the user types is meant for the other program.
+fn shares_keyboard() -> bool {
+    let (own, group) = (rustix::process::getpid(), rustix::process::getpgrp());
+    let is_piped = || rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
+    let others = || {
+        std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    };
+    io::stdin().is_terminal()
+        && is_piped()
+        && others().any(|pid| pid != own && process_group(pid) == Some(group.as_raw_pid()))
+}
+
+fn process_group(pid: Pid) -> Option<i32> {
+    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
 }
 
 fn is_readable(socket: &UnixStream) -> bool {
