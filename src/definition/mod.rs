@@ -6,6 +6,7 @@ pub mod edit;
 pub mod image_ref;
 pub mod network;
 pub mod port;
+pub mod project;
 pub mod software;
 pub mod template;
 pub mod terminal;
@@ -49,6 +50,7 @@ pub struct Definition {
     #[serde(default = "yes")]
     pub sudo: bool,
     stop_after: Option<Span>,
+    pub project: Option<project::Project>,
     pub sign_commits: Option<name::KeyName>,
     #[serde(default)]
     pub network: network::Network,
@@ -128,6 +130,9 @@ impl Definition {
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
         for mount in &mut definition.mounts {
             mount.source = directory.join(paths.expand(&mount.source));
+        }
+        if let Some(project) = &mut definition.project {
+            project.path = directory.join(paths.expand(&project.path)).components().collect();
         }
         Ok(definition)
     }

@@ -67,6 +67,16 @@ impl Paths {
         self.data.join("boxes")
     }
 
+    /// The review gate's records of one box, and its private copy.
+    pub fn review(&self, name: &BoxName) -> PathBuf {
+        self.data.join("projects").join(name.as_str())
+    }
+
+    /// The box writes here: never follow a link beneath it, and never run git in it.
+    pub fn private_copy(&self, name: &BoxName) -> PathBuf {
+        self.review(name).join("tree")
+    }
+
     pub fn keys(&self) -> PathBuf {
         self.data.join("keys")
     }

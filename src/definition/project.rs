@@ -1,0 +1,28 @@
+//! The `project:` part of a definition.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Project {
+    pub path: PathBuf,
+    #[serde(default)]
+    pub mode: Mode,
+    /// Ignored files that a private copy gets all the same, as .gitignore patterns. They never come back.
+    #[serde(default)]
+    pub include: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// The box works on a private copy, and `apply` brings its changes over
+    #[default]
+    Review,
+    /// The box writes the directory itself, apart from what the host is known to run
+    Shared,
+    /// The box can only read the directory
+    Readonly,
+}
