@@ -24,6 +24,7 @@ mod port;
 mod progress;
 mod prune;
 pub mod question;
+mod review_job;
 mod revoke;
 mod show;
 mod stop;
@@ -109,11 +110,13 @@ enum Command {
     Supervisor(supervisor::Args),
     #[command(hide = true)]
     TerminalGuard,
+    #[command(hide = true)]
+    ReviewJob(review_job::Args),
 }
 
 impl Command {
     fn run(self, paths: &Paths) -> Result<u8> {
-        if !matches!(self, Self::Doctor(_)) {
+        if !matches!(self, Self::Doctor(_) | Self::ReviewJob(_)) {
             user::ensure_not_root()?;
         }
         match self {
@@ -140,6 +143,7 @@ impl Command {
             Self::Grants(args) => grants::run(paths, args),
             Self::Revoke(args) => revoke::run(paths, args),
             Self::Unpin(args) => unpin::run(paths, args),
+            Self::ReviewJob(args) => review_job::run(args),
             Self::Keeper => keeper::run(paths),
             Self::Supervisor(args) => supervisor::run(paths, args),
             Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),

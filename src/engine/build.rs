@@ -117,3 +117,25 @@ pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
         false => Err(Error::new(format!("cannot copy {}: {}", from.display(), text::line(&others.join("; "), 1024)))),
     }
 }
+
+/// Runs this program where it may read and write whatever a box made, and returns what it prints.
+pub fn run_own_as_box_root(arguments: &[&std::ffi::OsStr]) -> Result<Vec<u8>> {
+    let mut command = podman();
+    command.args(["unshare", "env"]);
+    // The user's own, whatever Podman makes of them.
+    for name in ["HOME", "XDG_CONFIG_HOME"] {
+        command.arg(format!("{name}={}", std::env::var(name).unwrap_or_default()));
+    }
+    let output = command
+        .arg(std::env::current_exe().context("cannot find our own program")?)
+        .args(arguments)
+        .output()
+        .map_err(cannot_run)?;
+    match output.status.success() {
+        true => Ok(output.stdout),
+        false => Err(Error::new(format!(
+            "cannot reach the box's files: {}",
+            text::line(String::from_utf8_lossy(&output.stderr).trim(), 1024)
+        ))),
+    }
+}

@@ -6,6 +6,7 @@ pub mod known_hosts;
 pub mod link;
 pub mod network;
 pub mod rate;
+pub mod review;
 pub mod terminal;
 pub mod wayland;
 

@@ -3,6 +3,7 @@
 pub mod daemon;
 pub mod desktop;
 pub mod file;
+pub mod git;
 pub mod log;
 pub mod paths;
 pub mod process;

@@ -1,0 +1,139 @@
+//! Finds how a tree differs from the base, and records the differing bytes.
+//!
+//! Reads hostile input: the copy, while the box may be writing it.
+
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::manifest::{Known, Manifest};
+use super::store::Store;
+use super::transfer::{self, Outcome};
+use super::tree::{Found, MAX_FILE_BYTES, Stamp, Tree};
+use super::walk::{self, Listing};
+use super::{Change, Held, HeldBack, Ignores, Record, Review, path_of, shown};
+use crate::error::{Context, Error, Result};
+
+const MAX_CHANGES: usize = 200_000;
+/// Of new contents in one record. Sparse files cost a box nothing, and us their full size.
+const MAX_RECORD_BYTES: u64 = 4 << 30;
+/// With fewer, rereading those files is cheaper than writing the manifest.
+const STAMPS_WORTH_SAVING: usize = 100;
+
+/// Also returns whether the manifest is worth saving, for the stamps of files that were only touched.
+/// Without `store`, the changes are described but their contents are not kept.
+pub fn compare(
+    tree: &Tree,
+    listing: Listing,
+    manifest: &mut Manifest,
+    stamp_of: fn(&mut Known) -> &mut Option<Stamp>,
+    store: Option<&Store>,
+) -> Result<(Record, bool)> {
+    let mut record = Record { changes: Vec::new(), held_back: listing.held_back };
+    let (mut room, mut restamped) = (MAX_RECORD_BYTES, 0);
+    let mut missing = Vec::new();
+    let mut base = manifest.files.iter_mut().peekable();
+    for (name, stamp) in &listing.files {
+        missing.extend(std::iter::from_fn(|| base.next_if(|(path, _)| *path < name)));
+        let mut known = base.next_if(|(path, _)| *path == name).map(|(_, known)| known);
+        if known.as_mut().is_some_and(|known| *stamp_of(known) == Some(*stamp)) {
+            continue;
+        }
+        let (path, before, settled) =
+            (path_of(name).to_owned(), known.as_ref().map(|known| known.entry), stamp.settled());
+        let may_be_equal = before.is_some_and(|before| before.size == stamp.size);
+        if let Some(known) =
+            known.filter(|_| may_be_equal && tree.look(&path, None).is_ok_and(|found| found.state() == Some(before)))
+        {
+            *stamp_of(known) = settled;
+            restamped += usize::from(settled.is_some());
+            continue;
+        }
+        let found = if stamp.size > room.min(MAX_FILE_BYTES) { Ok(Found::TooLarge) } else { tree.look(&path, store) };
+        let why = match found {
+            Ok(Found::File { entry, .. }) => {
+                room = room.saturating_sub(entry.size);
+                record.changes.extend((before != Some(entry)).then_some(Change { path, before, after: Some(entry) }));
+                if record.changes.len() > MAX_CHANGES {
+                    return Err(Error::new(format!("more than {MAX_CHANGES} files have changed"))
+                        .hint("ignore generated files on the host"));
+                }
+                continue;
+            }
+            Ok(Found::TooLarge) => {
+                // It may have grown after it was listed, at our expense.
+                room = if stamp.size <= MAX_FILE_BYTES { room.saturating_sub(MAX_FILE_BYTES) } else { room };
+                Held::TooLarge
+            }
+            Ok(Found::Special) => Held::Special,
+            Err(error) if error.kind() == ErrorKind::StorageFull => {
+                return Err(error).context(format_args!("cannot record {}", shown(&path)));
+            }
+            Ok(Found::Nothing | Found::Directory | Found::Blocked) => continue,
+            Err(_) => Held::Unreadable,
+        };
+        record.held_back.push(HeldBack { path, why });
+    }
+    // What could not be looked at is not thereby deleted.
+    let unseen: HashSet<&Path> = record.held_back.iter().map(|held| &*held.path).collect();
+    let deleted = missing
+        .into_iter()
+        .chain(base)
+        .filter(|(path, _)| !path_of(path).ancestors().any(|above| unseen.contains(above)));
+    record.changes.extend(deleted.map(|(path, known)| Change {
+        path: path_of(path).to_owned(),
+        before: Some(known.entry),
+        after: None,
+    }));
+    record.changes.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok((record, restamped >= STAMPS_WORTH_SAVING))
+}
+
+/// git obeys the config of any directory with `HEAD` and objects. Parts that are on the host count too, or
+/// such a directory could arrive piece by piece.
+fn hold_back_bare_repositories(record: &mut Record, host: &Tree) {
+    let folded = |path: &Path| PathBuf::from(path.as_os_str().to_ascii_lowercase());
+    let arriving = record.changes.iter().filter(|change| change.after.is_some());
+    let arriving: HashSet<PathBuf> = arriving.flat_map(|change| change.path.ancestors().map(folded)).collect();
+    let will_have = |path: PathBuf| arriving.contains(&folded(&path)) || host.has(&path);
+    let mut judged: HashMap<PathBuf, bool> = HashMap::new();
+    let mut is_bare = |directory: &Path| {
+        *judged.entry(directory.to_owned()).or_insert_with(|| {
+            will_have(directory.join("HEAD"))
+                && (will_have(directory.join("objects")) || will_have(directory.join("commondir")))
+        })
+    };
+    let is_inside = |change: &mut Change| {
+        let top = folded(change.path.iter().next().unwrap_or_default().as_ref());
+        let is_gits =
+            ["head", "objects", "commondir", "refs", "config", "hooks"].iter().any(|name| top == Path::new(name));
+        change.after.is_some()
+            && change.path.ancestors().skip(1).any(|above| (above.parent().is_some() || is_gits) && is_bare(above))
+    };
+    let inside: Vec<Change> = record.changes.extract_if(.., is_inside).collect();
+    record.held_back.extend(inside.into_iter().map(|change| HeldBack { path: change.path, why: Held::BareRepository }));
+}
+
+impl Review {
+    pub(super) fn capture_here(&self) -> Result<Record> {
+        let (host, copy, mut manifest) = (self.host()?, self.copy()?, Manifest::load(&self.directory)?);
+        let listing = walk::list(&copy, Path::new(""), &manifest.files, Some(&Ignores::of(&self.project)?))?;
+        let (mut record, restamped) =
+            compare(&copy, listing, &mut manifest, |known| &mut known.in_copy, Some(&self.store))?;
+        // The copy's own repositories are no news.
+        record
+            .held_back
+            .retain(|held| held.why != Held::GitDirectory || !(held.path == Path::new(".git") || host.has(&held.path)));
+        hold_back_bare_repositories(&mut record, &host);
+        record.held_back.sort_by(|a, b| a.path.cmp(&b.path));
+
+        let is_on_host =
+            |change: &mut Change| matches!(transfer::judge(change, &host, &self.store), Ok(Outcome::Present));
+        let arrived: Vec<Change> = record.changes.extract_if(.., is_on_host).collect();
+        arrived.iter().for_each(|change| manifest.set_base(&change.path, change.after));
+        if restamped || !arrived.is_empty() {
+            manifest.save(&self.directory)?;
+        }
+        Ok(record)
+    }
+}

@@ -1,0 +1,117 @@
+//! Applies changes to the host wholly or not at all.
+//!
+//! The steps are written down first. The next command finishes an apply that was killed, and the same list,
+//! reversed, is the undo.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::manifest::Manifest;
+use super::transfer::{self, Step};
+use super::{Change, Entry, Review, shown, store};
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+
+const JOURNAL: &str = "journal";
+const UNDO: &str = "undo";
+const MAX_CONFLICTS_NAMED: usize = 50;
+
+#[derive(Serialize, Deserialize)]
+struct Journal {
+    steps: Vec<Step>,
+    is_undo: bool,
+}
+
+fn conflict(what: &str, paths: &[PathBuf]) -> Error {
+    let mut lines: Vec<String> =
+        paths.iter().take(MAX_CONFLICTS_NAMED).map(|path| format!("\n  {}", shown(path))).collect();
+    lines.extend(
+        (paths.len() > MAX_CONFLICTS_NAMED).then(|| format!("\n  and {} more", paths.len() - MAX_CONFLICTS_NAMED)),
+    );
+    Error::new(format!("nothing was changed, because these files {what}:{}", lines.concat()))
+}
+
+fn files_changed(steps: &[Step]) -> usize {
+    steps.iter().filter(|step| step.from != step.to).count()
+}
+
+impl Review {
+    /// Returns how many files changed on the host.
+    pub fn apply(&mut self, changes: &[Change]) -> Result<usize> {
+        let (steps, conflicts) = transfer::plan(changes, &self.host()?, &self.store)?;
+        if !conflicts.is_empty() {
+            return Err(conflict("conflict with what the host has", &conflicts)
+                .hint("make the two sides agree, or apply the other files by path"));
+        }
+        // An apply of nothing must not cost the user the undo of the last one.
+        if steps.is_empty() {
+            return Ok(0);
+        }
+        let contents = steps.iter().flat_map(|step| [step.from, step.to]).flatten();
+        self.store.make_durable(contents).context("cannot record the changes")?;
+        self.begin(Journal { steps, is_undo: false })
+    }
+
+    /// Reverses the last apply, whose changes are then pending again. Later edits on the host are kept.
+    pub fn undo(&mut self) -> Result<usize> {
+        let last = store::load::<Journal>(&self.directory.join(UNDO))?
+            .ok_or_else(|| Error::new("there is no apply to undo"))?;
+        let back = |step: &Step| Change { path: step.path.clone(), before: step.to, after: step.from };
+        let changes: Vec<Change> = last.steps.iter().filter(|step| step.from != step.to).map(back).collect();
+        let (mut steps, conflicts) = transfer::plan(&changes, &self.host()?, &self.store)?;
+        if !conflicts.is_empty() {
+            return Err(
+                conflict("were edited on the host after the apply", &conflicts).hint("take those edits back first")
+            );
+        }
+        let original: std::collections::HashMap<&PathBuf, &Step> =
+            last.steps.iter().map(|step| (&step.path, step)).collect();
+        for step in &mut steps {
+            if let Some(applied) = original.get(&step.path) {
+                (step.mode, step.base_from, step.base_to) = (applied.mode, applied.base_to, applied.base_from);
+            }
+        }
+        self.begin(Journal { steps, is_undo: true })
+    }
+
+    fn begin(&self, journal: Journal) -> Result<usize> {
+        store::save(&self.directory.join(JOURNAL), &journal)?;
+        self.carry_out(&journal)
+    }
+
+    pub(super) fn finish_interrupted(&self) -> Result<()> {
+        store::load(&self.directory.join(JOURNAL))?.map(|journal| self.carry_out(&journal)).transpose().map(drop)
+    }
+
+    fn carry_out(&self, journal: &Journal) -> Result<usize> {
+        let (host, mut manifest) = (self.host()?, Manifest::load(&self.directory)?);
+        let (journal_path, undo_path) = (self.directory.join(JOURNAL), self.directory.join(UNDO));
+        for (index, step) in journal.steps.iter().enumerate() {
+            match step.run(&host, &self.store) {
+                Ok(true) => manifest.set_base(&step.path, step.base_to),
+                // The user's newer edit wins, and the change stays pending.
+                Ok(false) => {}
+                Err(error) => {
+                    journal.steps[..index]
+                        .iter()
+                        .rev()
+                        .try_for_each(|done| done.reversed().run(&host, &self.store).map(drop))?;
+                    file::remove_if_present(&journal_path)?;
+                    return Err(error.hint("all files are as they were before"));
+                }
+            }
+        }
+        manifest.save(&self.directory)?;
+        match journal.is_undo {
+            true => file::remove_if_present(&undo_path).and_then(|()| file::remove_if_present(&journal_path))?,
+            false => std::fs::rename(&journal_path, &undo_path).context(undo_path.display())?,
+        }
+        Ok(files_changed(&journal.steps))
+    }
+
+    pub(super) fn undoable_entries(&self) -> Result<Vec<Entry>> {
+        let steps = store::load::<Journal>(&self.directory.join(UNDO))?.into_iter().flat_map(|journal| journal.steps);
+        Ok(steps.flat_map(|step| [step.from, step.to, step.base_from, step.base_to]).flatten().collect())
+    }
+}

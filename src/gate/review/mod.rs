@@ -1,0 +1,236 @@
+//! The review gate: a box works on a private copy, and only recorded, shown bytes cross to the host.
+//!
+//! Reads hostile input: the copy. It is opened beneath a directory handle, no link in it is followed, and git
+//! is never run in it. The *base* is what the copy and the host last had in common.
+
+mod capture;
+mod copy;
+mod ignores;
+mod journal;
+mod manifest;
+mod store;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod tree;
+mod walk;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use copy::create;
+pub use ignores::Ignores;
+pub use store::MAX_TEXT_BYTES;
+pub use sync::Synced;
+pub use walk::is_git_name;
+
+use crate::engine;
+use crate::error::{Context, Error, Result};
+use crate::host::file::Lock;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::text;
+use manifest::Manifest;
+use store::Store;
+use tree::Tree;
+
+const COPY: &str = "tree";
+const RECORD: &str = "record";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Executable,
+    Link,
+}
+
+/// One state of a file. No mode but the executable bit is part of it, so no setuid bit can cross.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Entry {
+    pub kind: Kind,
+    pub size: u64,
+    pub hash: [u8; 32],
+    /// Where the store's pack has the content, if it has.
+    packed_at: Option<u64>,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, self.hash) == (other.kind, other.hash)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    #[serde(with = "store::raw_path")]
+    pub path: PathBuf,
+    pub before: Option<Entry>,
+    pub after: Option<Entry>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Held {
+    Ignored,
+    GitDirectory,
+    BareRepository,
+    Special,
+    TooLarge,
+    TooDeep,
+    Unreadable,
+}
+
+impl Held {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Ignored => "ignored by the host's rules",
+            Self::GitDirectory => "a .git",
+            Self::BareRepository => "part of an embedded bare repository",
+            Self::Special => "a pipe, socket or device",
+            Self::TooLarge => "too large",
+            Self::TooDeep => "nested too deeply",
+            Self::Unreadable => "unreadable",
+        }
+    }
+}
+
+/// A file or a whole directory that does not cross.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HeldBack {
+    #[serde(with = "store::raw_path")]
+    pub path: PathBuf,
+    pub why: Held,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub changes: Vec<Change>,
+    pub held_back: Vec<HeldBack>,
+}
+
+/// What may have to be done with the power of the box's root: files made under sudo are closed to the user.
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Job {
+    Capture,
+    Sync,
+}
+
+pub struct Review {
+    directory: PathBuf,
+    project: PathBuf,
+    store: Store,
+    _lock: Option<Lock>,
+}
+
+pub fn exists(paths: &Paths, name: &BoxName) -> bool {
+    paths.private_copy(name).is_dir()
+}
+
+/// Beside the review's directory, so that it outlasts a restore that replaces that.
+pub fn lock(paths: &Paths, name: &BoxName) -> Result<Lock> {
+    Lock::exclusive(&paths.review(name).with_file_name(format!(".{name}.lock")))
+}
+
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+fn bytes_of(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+fn shown(path: &Path) -> String {
+    text::line(&path.to_string_lossy(), 300)
+}
+
+impl Review {
+    pub fn open(paths: &Paths, name: &BoxName) -> Result<Self> {
+        if !exists(paths, name) {
+            return Err(Error::new(format!("{name} has no private copy of a project"))
+                .hint("a box with a project in review mode gets one when it is first entered"));
+        }
+        let lock = lock(paths, name)?;
+        let review = Self { _lock: Some(lock), ..Self::at(&paths.review(name))? };
+        review.finish_interrupted()?;
+        Ok(review)
+    }
+
+    fn at(directory: &Path) -> Result<Self> {
+        let project = manifest::project_of(directory)?;
+        Ok(Self { directory: directory.to_owned(), project, store: Store::at(directory), _lock: None })
+    }
+
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    fn host(&self) -> Result<Tree> {
+        Tree::open(&self.project).map_err(|error| error.hint("move the project back there"))
+    }
+
+    fn copy(&self) -> Result<Tree> {
+        Tree::open(&self.directory.join(COPY))
+    }
+
+    pub fn capture(&self) -> Result<Record> {
+        let record = self.capture_here()?;
+        match record.held_back.iter().any(|held| held.why == Held::Unreadable) {
+            true => self.as_box_root("capture"),
+            false => Ok(record),
+        }
+    }
+
+    /// Brings the host's newer files into the copy, merged with the box's own edits.
+    pub fn sync_files(&mut self) -> Result<Synced> {
+        self.sync_here().or_else(|_| self.as_box_root("sync"))
+    }
+
+    fn as_box_root<T: DeserializeOwned>(&self, job: &str) -> Result<T> {
+        let printed =
+            engine::build::run_own_as_box_root(&["review-job".as_ref(), job.as_ref(), self.directory.as_ref()])?;
+        postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
+    }
+
+    /// The other side of [`Self::as_box_root`], whose caller holds the lock.
+    pub fn run_job(directory: &Path, job: Job) -> Result<Vec<u8>> {
+        let review = Self::at(directory);
+        match job {
+            Job::Capture => postcard::to_stdvec(&review.and_then(|review| review.capture_here())),
+            Job::Sync => postcard::to_stdvec(&review.and_then(|review| review.sync_here())),
+        }
+        .context("cannot report the result")
+    }
+
+    /// Notes that this was shown, and drops the contents that nothing needs any more.
+    pub fn save_record(&self, record: &Record) -> Result<()> {
+        store::save(&self.directory.join(RECORD), record)?;
+        let mut unneeded = self.store.loose()?;
+        let recorded = record.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
+        for entry in recorded.chain(self.undoable_entries()?) {
+            unneeded.remove(&entry.hash);
+        }
+        if !unneeded.is_empty() {
+            for known in Manifest::load(&self.directory)?.files.values() {
+                unneeded.remove(&known.entry.hash);
+            }
+        }
+        unneeded.iter().try_for_each(|hash| self.store.remove(hash))
+    }
+
+    /// The last record that was shown, less what has been applied since.
+    pub fn saved_record(&self) -> Result<Option<Record>> {
+        let Some(mut record) = store::load::<Record>(&self.directory.join(RECORD))? else { return Ok(None) };
+        let manifest = Manifest::load(&self.directory)?;
+        record.changes.retain(|change| manifest.base(&change.path) == change.before);
+        Ok(Some(record))
+    }
+
+    /// `None` if it is over [`MAX_TEXT_BYTES`]. A link's content is its target.
+    pub fn content(&self, entry: &Entry) -> Result<Option<Vec<u8>>> {
+        self.store.text(entry)
+    }
+}

@@ -1,0 +1,202 @@
+//! A directory whose paths are opened beneath its handle, through no link.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat, openat2, statat, unlinkat};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::store::{self, Store};
+use super::{Entry, Kind};
+use crate::error::{Context, Result};
+
+pub const MAX_FILE_BYTES: u64 = 1 << 30;
+/// One fixed name, so that finishing an interrupted apply also clears it away.
+pub const TEMPORARY: &str = ".litterbox-apply.tmp";
+/// Longer than a tick of any file system's clock.
+const SETTLING_SECS: i64 = 2;
+
+/// Changes with every write. A box can set a file's mtime, but not its ctime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    inode: u64,
+    pub size: u64,
+    changed: (i64, u32),
+}
+
+impl Stamp {
+    pub fn of(stat: &Stat) -> Self {
+        Self { inode: stat.st_ino, size: stat.st_size as u64, changed: (stat.st_ctime, stat.st_ctime_nsec as u32) }
+    }
+
+    /// `None` while another write could still leave the same stamp.
+    pub fn settled(self) -> Option<Self> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?.as_secs() as i64;
+        (self.changed.0 + SETTLING_SECS < now).then_some(self)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Found {
+    Nothing,
+    Directory,
+    /// Something other than a directory stands where a parent would be.
+    Blocked,
+    Special,
+    TooLarge,
+    File {
+        entry: Entry,
+        mode: u32,
+    },
+}
+
+impl Found {
+    /// `None` if there is something that no entry describes.
+    pub fn state(self) -> Option<Option<Entry>> {
+        match self {
+            Self::Nothing | Self::Directory | Self::Blocked => Some(None),
+            Self::Special | Self::TooLarge => None,
+            Self::File { entry, .. } => Some(Some(entry)),
+        }
+    }
+}
+
+pub fn kind_of(stat: &Stat) -> Option<Kind> {
+    match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Symlink => Some(Kind::Link),
+        FileType::RegularFile if stat.st_mode & 0o100 != 0 => Some(Kind::Executable),
+        FileType::RegularFile => Some(Kind::File),
+        _ => None,
+    }
+}
+
+fn split(path: &Path) -> (&Path, &OsStr) {
+    (path.parent().unwrap_or(Path::new("")), path.file_name().unwrap_or_default())
+}
+
+pub struct Tree {
+    root: OwnedFd,
+}
+
+impl Tree {
+    pub fn open(path: &Path) -> Result<Self> {
+        let root = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        Ok(Self { root: root.context(format_args!("cannot open {}", path.display()))? })
+    }
+
+    /// Never waits, as opening a pipe would.
+    pub fn beneath(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        openat2(&self.root, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS)
+    }
+
+    pub fn has(&self, path: &Path) -> bool {
+        let (parent, name) = split(path);
+        self.beneath(parent, OFlags::DIRECTORY)
+            .and_then(|parent| statat(parent, name, AtFlags::SYMLINK_NOFOLLOW))
+            .is_ok()
+    }
+
+    pub fn link_target(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let (parent, name) = split(path);
+        Ok(rustix::fs::readlinkat(self.beneath(parent, OFlags::DIRECTORY)?, name, Vec::new())?.into_bytes())
+    }
+
+    /// What is at `path`. With `store`, the very bytes that the entry describes are kept there.
+    pub fn look(&self, path: &Path, store: Option<&Store>) -> io::Result<Found> {
+        let (parent, name) = split(path);
+        let stat = match self
+            .beneath(parent, OFlags::DIRECTORY)
+            .and_then(|parent| statat(parent, name, AtFlags::SYMLINK_NOFOLLOW))
+        {
+            Err(Errno::NOENT) => return Ok(Found::Nothing),
+            Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Found::Blocked),
+            other => other?,
+        };
+        let read = |kind, content: &mut dyn Read| match store {
+            Some(store) => store.add(kind, content),
+            None => store::measure(kind, content, io::sink()),
+        };
+        let entry = match kind_of(&stat) {
+            None if FileType::from_raw_mode(stat.st_mode).is_dir() => return Ok(Found::Directory),
+            None => return Ok(Found::Special),
+            Some(Kind::Link) => read(Kind::Link, &mut &self.link_target(path)?[..])?,
+            Some(_) if stat.st_size as u64 > MAX_FILE_BYTES => return Ok(Found::TooLarge),
+            Some(_) => {
+                let file = self.beneath(path, OFlags::RDONLY)?;
+                // It may have been swapped since.
+                let Some(kind) = kind_of(&fstat(&file)?) else { return Ok(Found::Special) };
+                read(kind, &mut File::from(file).take(MAX_FILE_BYTES + 1))?
+            }
+        };
+        Ok(if entry.size > MAX_FILE_BYTES {
+            Found::TooLarge
+        } else {
+            Found::File { entry, mode: stat.st_mode & 0o777 }
+        })
+    }
+
+    fn make_directories(&self, path: &Path) -> Result<OwnedFd, Errno> {
+        match self.beneath(path, OFlags::DIRECTORY) {
+            Err(Errno::NOENT) if path.parent().is_some() => {
+                let (parent, name) = split(path);
+                rustix::fs::mkdirat(self.make_directories(parent)?, name, Mode::from_raw_mode(0o777))?;
+                self.beneath(path, OFlags::DIRECTORY)
+            }
+            other => other,
+        }
+    }
+
+    /// Replaces one file atomically. `mode` is that of the file which it replaces.
+    pub fn write(&self, path: &Path, entry: &Entry, mode: Option<u32>, store: &Store) -> io::Result<()> {
+        let (parent, name) = split(path);
+        let parent = self.make_directories(parent)?;
+        let _ = unlinkat(&parent, TEMPORARY, AtFlags::empty());
+        let write = || {
+            if entry.kind == Kind::Link {
+                let mut target = Vec::new();
+                store.write_to(entry, &mut target)?;
+                rustix::fs::symlinkat(target, &parent, TEMPORARY)?;
+            } else {
+                let is_executable = entry.kind == Kind::Executable;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let file = File::from(openat(
+                    &parent,
+                    TEMPORARY,
+                    flags,
+                    Mode::from_raw_mode(if is_executable { 0o777 } else { 0o666 }),
+                )?);
+                let kept = mode.map(|mode| match (is_executable, mode & 0o100 != 0) {
+                    (true, false) => mode | 0o100 | (mode & 0o044) >> 2,
+                    (false, true) => mode & !0o111,
+                    _ => mode,
+                });
+                kept.map(|mode| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))).transpose()?;
+                store.write_to(entry, &file)?;
+                file.sync_data()?;
+            }
+            Ok(rustix::fs::renameat(&parent, TEMPORARY, &parent, name)?)
+        };
+        write().inspect_err(|_| unlinkat(&parent, TEMPORARY, AtFlags::empty()).unwrap_or(()))
+    }
+
+    pub fn unlink(&self, path: &Path, flags: AtFlags) -> Result<(), Errno> {
+        let (parent, name) = split(path);
+        unlinkat(self.beneath(parent, OFlags::DIRECTORY)?, name, flags)
+    }
+
+    /// As git does, takes along the directories that a removed file leaves empty.
+    pub fn prune_above(&self, path: &Path) {
+        for directory in path.ancestors().skip(1).filter(|directory| directory.parent().is_some()) {
+            if !matches!(self.unlink(directory, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Lists a tree without reading a file or following a link.
+//!
+//! Reads hostile input: the tree may be the box's, and may change meanwhile.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::ops::Bound;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Dir, FileType, OFlags, statat};
+use rustix::io::Errno;
+
+use super::tree::{self, Stamp, Tree};
+use super::{Held, HeldBack, Ignores, bytes_of, path_of};
+use crate::error::{Error, Result};
+
+const MAX_ENTRIES: usize = 3_000_000;
+const MAX_DEPTH: usize = 64;
+const MAX_PATH_BYTES: usize = 2048;
+
+/// Also the spellings that case-folding, HFS+ and NTFS take for `.git`.
+pub fn is_git_name(component: &OsStr) -> bool {
+    let bytes = component.as_encoded_bytes();
+    if bytes.first().is_some_and(|first| first.is_ascii() && !b".gG".contains(first)) {
+        return false;
+    }
+    let name = component.to_string_lossy().to_lowercase().replace(crate::text::is_deceptive, "");
+    matches!(name.split([':', '\\']).next().unwrap_or_default().trim_end_matches(['.', ' ']), ".git" | "git~1")
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// Regular files and links.
+    pub files: Vec<(Vec<u8>, Stamp)>,
+    /// Parents come first.
+    pub directories: Vec<Vec<u8>>,
+    pub held_back: Vec<HeldBack>,
+}
+
+struct Walk<'a, T> {
+    tree: &'a Tree,
+    tracked: &'a BTreeMap<Vec<u8>, T>,
+    ignores: Option<&'a Ignores>,
+    listing: Listing,
+    entries: usize,
+}
+
+/// Everything beneath `start`. No ignore rule applies to a path in `tracked`.
+pub fn list<T>(
+    tree: &Tree,
+    start: &Path,
+    tracked: &BTreeMap<Vec<u8>, T>,
+    ignores: Option<&Ignores>,
+) -> Result<Listing> {
+    let mut walk = Walk { tree, tracked, ignores, listing: Listing::default(), entries: 0 };
+    walk.directory(bytes_of(start), 0)?;
+    walk.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(walk.listing)
+}
+
+impl<T> Walk<'_, T> {
+    fn hold(&mut self, path: &[u8], why: Held) {
+        self.listing.held_back.push(HeldBack { path: path_of(path).to_owned(), why });
+    }
+
+    fn is_ignored(&self, path: &[u8], is_dir: bool) -> bool {
+        let is_tracked = if is_dir {
+            let inside = [path, b"/"].concat();
+            let mut after = self.tracked.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
+            after.next().is_some_and(|(first, _)| first.starts_with(&inside))
+        } else {
+            self.tracked.contains_key(path)
+        };
+        !is_tracked && self.ignores.is_some_and(|ignores| ignores.covers(path_of(path), is_dir))
+    }
+
+    fn directory(&mut self, path: &[u8], depth: usize) -> Result<()> {
+        let opened = self.tree.beneath(path_of(path), OFlags::DIRECTORY).and_then(|fd| Ok((Dir::read_from(&fd)?, fd)));
+        let Ok((entries, fd)) = opened else {
+            self.hold(path, Held::Unreadable);
+            return Ok(());
+        };
+        for entry in entries {
+            let Ok(entry) = entry else {
+                self.hold(path, Held::Unreadable);
+                break;
+            };
+            self.entries += 1;
+            if self.entries > MAX_ENTRIES {
+                return Err(
+                    Error::new(format!("the project has more than {MAX_ENTRIES} files")).hint("ignore or remove some")
+                );
+            }
+            let name = entry.file_name().to_bytes();
+            if name != b"." && name != b".." && name != tree::TEMPORARY.as_bytes() {
+                self.entry(
+                    &fd,
+                    name,
+                    if path.is_empty() { name.to_vec() } else { [path, b"/", name].concat() },
+                    depth,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, parent: &OwnedFd, name: &[u8], path: Vec<u8>, depth: usize) -> Result<()> {
+        let held = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+            _ if is_git_name(path_of(name).as_os_str()) => Held::GitDirectory,
+            Err(Errno::NOENT) => return Ok(()),
+            Err(_) => Held::Unreadable,
+            Ok(stat) => match FileType::from_raw_mode(stat.st_mode).is_dir() {
+                _ if depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES => Held::TooDeep,
+                is_dir if self.is_ignored(&path, is_dir) => Held::Ignored,
+                true => {
+                    self.listing.directories.push(path.clone());
+                    return self.directory(&path, depth + 1);
+                }
+                false if tree::kind_of(&stat).is_none() => Held::Special,
+                false => {
+                    self.listing.files.push((path, Stamp::of(&stat)));
+                    return Ok(());
+                }
+            },
+        };
+        self.hold(&path, held);
+        Ok(())
+    }
+}
