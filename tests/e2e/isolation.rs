@@ -76,7 +76,12 @@ fn a_box_cannot_reach_podman_or_the_control_socket() {
 
     let search = "find / -path /proc -prune -o -path /sys -prune -o -type s -print 2>/dev/null | sort";
     let sockets = world.run(&["enter", "a", "--root", "--", "sh", "-c", search]).ok();
-    let offered = ["/run/litterbox/agent.sock", "/run/litterbox/gate.sock", "/run/litterbox/guest.sock"];
+    let offered = [
+        "/run/litterbox/agent.sock",
+        "/run/litterbox/gate.sock",
+        "/run/litterbox/guest.sock",
+        "/run/litterbox/wayland.sock",
+    ];
     assert!(sockets.contains(offered[0]) && sockets.lines().all(|socket| offered.contains(&socket)), "{sockets}");
 }
 

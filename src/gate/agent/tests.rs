@@ -47,14 +47,14 @@ fn question(binding: &Binding, session_id: &[u8], host_key: Option<&[u8]>) -> Re
     let known = format!("forge.test {}\n@revoked * {}\n", line(1), line(3));
     file::write_atomic(&dir.path().join(".ssh/known_hosts"), known.as_bytes(), file::PRIVATE).unwrap();
     let context = Context::new(Paths::beneath(dir.path()), "a".parse().unwrap(), |_, _| {});
-    let login = Purpose::Login(Login { session_id, user: b"git", key: b"", host_key });
+    let login = Purpose::Login(Login { session_id, user: b"dev", key: b"", host_key });
     crate::host::daemon::block_on(wording::request(&context, &"work".parse().unwrap(), &login, binding))
 }
 
 #[track_caller]
 fn assert_unverified(request: Result<Request>) {
     let request = request.unwrap();
-    assert_eq!(request.summary(), "a wants to log in as git to an unverified destination with key work");
+    assert_eq!(request.summary(), "a wants to log in as dev to an unverified destination with key work");
     assert_eq!(request.scope, None);
 }
 
@@ -62,7 +62,7 @@ fn assert_unverified(request: Result<Request>) {
 fn a_host_is_named_only_for_the_session_that_it_signed() {
     let (server, other) = (Server::new(1), Server::new(2));
     let request = question(&server.bound(b"one"), b"one", Some(&server.key())).unwrap();
-    assert_eq!(request.summary(), "a wants to log in as git to forge.test with key work");
+    assert_eq!(request.summary(), "a wants to log in as dev to forge.test with key work");
     assert!(request.scope.is_some());
 
     assert_unverified(question(&Binding::default(), b"one", Some(&server.key())));
