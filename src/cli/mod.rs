@@ -1,11 +1,14 @@
 //! The command line: one file per command, and the only code that prints.
 
+pub mod apply;
 mod approve;
 mod build;
+mod changes;
 mod define;
 mod delete;
 mod deny;
 mod device;
+mod diff;
 mod doctor;
 mod edit;
 mod enter;
@@ -29,6 +32,7 @@ mod revoke;
 mod show;
 mod stop;
 mod supervisor;
+mod sync;
 mod unpin;
 
 use std::ffi::OsString;
@@ -73,6 +77,12 @@ enum Command {
     /// Delete a box
     #[command(aliases = ["rm", "del"])]
     Delete(delete::Args),
+    /// Show what a box changed in its copy of the project, and record it for `apply`
+    Diff(diff::Args),
+    /// Bring the changes that `diff` showed into your project
+    Apply(apply::Args),
+    /// Bring your newer work into a box, keeping its own
+    Sync(sync::Args),
     /// Remove the images of ours that no box uses
     Prune(output::Format),
     /// Give a box a device, such as a serial port
@@ -128,6 +138,9 @@ impl Command {
             Self::Stop(args) => stop::run(paths, args),
             Self::Edit(args) => edit::run(paths, args),
             Self::Delete(args) => delete::run(paths, args),
+            Self::Diff(args) => diff::run(paths, args),
+            Self::Apply(args) => apply::run(paths, args),
+            Self::Sync(args) => sync::run(paths, args),
             Self::Prune(format) => prune::run(paths, &format),
             Self::Device(args) => device::run(paths, args),
             Self::Migrate(args) => migrate::run(paths, args),

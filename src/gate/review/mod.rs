@@ -8,6 +8,7 @@ mod copy;
 mod ignores;
 mod journal;
 mod manifest;
+pub mod risk;
 mod store;
 mod sync;
 #[cfg(test)]

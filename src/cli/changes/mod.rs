@@ -1,0 +1,125 @@
+//! A box's changes as `diff` and `apply` show them. Names and contents come from the box and are hostile.
+
+mod page;
+mod patch;
+pub mod report;
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+use crate::gate::review::risk::{Rules, Side};
+use crate::gate::review::{Change, Entry, Review};
+use crate::host::paths::Paths;
+use crate::text;
+
+pub use page::Page;
+
+/// One change, or the deletion and addition that make a rename. It crosses whole or not at all.
+pub struct Item {
+    pub change: Change,
+    pub renamed_from: Option<Change>,
+    pub reasons: Vec<String>,
+}
+
+impl Item {
+    pub fn is_risky(&self) -> bool {
+        !self.reasons.is_empty()
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.renamed_from.iter().chain([&self.change])
+    }
+
+    /// The change that holds the old name and content.
+    fn origin(&self) -> &Change {
+        self.renamed_from.as_ref().unwrap_or(&self.change)
+    }
+
+    pub fn status(&self) -> &'static str {
+        match (&self.renamed_from, self.change.before, self.change.after) {
+            (Some(_), ..) => "renamed",
+            (_, None, _) => "added",
+            (_, _, None) => "deleted",
+            _ => "modified",
+        }
+    }
+
+    pub fn title(&self) -> String {
+        self.changes().map(|change| shown(&change.path)).collect::<Vec<_>>().join(" => ")
+    }
+}
+
+/// Pairs renames and finds the risks. Risky items come first.
+pub fn items(paths: &Paths, review: &Review, changes: &[Change]) -> Result<Vec<Item>> {
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rules = Rules::load(paths, review.project())?;
+    let mut deleted: HashMap<[u8; 32], Vec<&Change>> = HashMap::new();
+    for change in changes.iter().rev() {
+        if let (Some(before), None) = (change.before, change.after) {
+            deleted.entry(before.hash).or_default().push(change);
+        }
+    }
+    let mut pairs = Vec::new();
+    for change in changes {
+        let Some(after) = change.after else { continue };
+        let is_new = change.before.is_none() && after.size > 0;
+        pairs.push((change, deleted.get_mut(&after.hash).filter(|_| is_new).and_then(Vec::pop)));
+    }
+    pairs.extend(deleted.into_values().flatten().map(|change| (change, None)));
+    let mut items = Vec::new();
+    for (change, from) in pairs {
+        let mut reasons = Vec::new();
+        for change in from.into_iter().chain([change]) {
+            let (old, new) = (content(review, change.before)?, content(review, change.after)?);
+            let before = change.before.map(|entry| Side { kind: entry.kind, content: old.as_deref() });
+            let after = change.after.map(|entry| Side { kind: entry.kind, content: new.as_deref() });
+            reasons.extend(rules.reasons(&change.path, before, after));
+        }
+        reasons.dedup();
+        let reasons = reasons.iter().map(|reason| visible(reason.as_bytes())).collect();
+        items.push(Item { change: change.clone(), renamed_from: from.cloned(), reasons });
+    }
+    items.sort_by(|a, b| (!a.is_risky(), &a.change.path).cmp(&(!b.is_risky(), &b.change.path)));
+    Ok(items)
+}
+
+/// A missing file is empty; one that is too large is `None`.
+fn content(review: &Review, entry: Option<Entry>) -> Result<Option<Vec<u8>>> {
+    entry.map_or(Ok(Some(Vec::new())), |entry| review.content(&entry))
+}
+
+/// The paths at which two lists of changes would leave different files.
+pub fn differences(shown: &[Change], now: &[Change]) -> Vec<PathBuf> {
+    let outcome = |change: &Change| (change.path.clone(), change.after.map(|entry| (entry.kind, entry.hash)));
+    let [shown, now] = [shown, now].map(|changes| changes.iter().map(outcome).collect::<HashMap<_, _>>());
+    let mut paths: Vec<PathBuf> =
+        shown.keys().chain(now.keys()).filter(|path| shown.get(*path) != now.get(*path)).cloned().collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// Spells out invalid bytes and deceptive characters other than tabs.
+fn visible(bytes: &[u8]) -> String {
+    let mut shown = String::new();
+    for chunk in bytes.utf8_chunks() {
+        let cells: Vec<String> = chunk.valid().split('\t').map(|cell| text::line(cell, usize::MAX)).collect();
+        shown += &cells.join("\t");
+        shown.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    shown
+}
+
+/// A path on one line. No two paths look the same, since a real backslash is doubled.
+pub fn shown(path: &Path) -> String {
+    let parts: Vec<String> = path.as_os_str().as_bytes().split(|byte| *byte == b'\\').map(visible).collect();
+    parts.join(r"\\").replace('\t', r"\t")
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,109 @@
+//! The summary, the patches and the JSON of a list of changes.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::page::Style;
+use super::patch::{MAX_SEARCH, Patch, mode};
+use super::{Item, Page, count, shown};
+use crate::error::Result;
+use crate::gate::review::{HeldBack, Review};
+use crate::text;
+
+const MAX_NAME_COLUMN: usize = 60;
+const MAX_BAR: usize = 20;
+const MAX_EXAMPLES: usize = 3;
+
+pub fn risks(page: &mut Page, items: &[Item]) -> Result<()> {
+    let risky: Vec<&Item> = items.iter().filter(|item| item.is_risky()).collect();
+    if risky.is_empty() {
+        return Ok(());
+    }
+    page.line(Style::Bold, &format!("{}, which the host may run:", count(risky.len(), "risky change")))?;
+    for item in risky {
+        page.line(Style::Yellow, &format!("  ! {}: {}", item.title(), item.reasons.join("; ")))?;
+    }
+    page.line(Style::Plain, "")
+}
+
+pub fn patches(page: &mut Page, review: &Review, items: &[Item]) -> Result<()> {
+    let deadline = Instant::now() + MAX_SEARCH;
+    for item in items {
+        let patch = Patch::of(review, item, deadline)?;
+        if item.is_risky() {
+            page.line(Style::Yellow, &format!("! risky: {}", item.reasons.join("; ")))?;
+        }
+        patch.header.iter().try_for_each(|line| page.line(Style::Bold, line))?;
+        for line in &patch.lines {
+            let style = match line.chars().next() {
+                Some('+') => Style::Green,
+                Some('-') => Style::Red,
+                Some('@') => Style::Cyan,
+                _ => Style::Plain,
+            };
+            page.line(style, line)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn stat(page: &mut Page, review: &Review, items: &[Item]) -> Result<()> {
+    let deadline = Instant::now() + MAX_SEARCH;
+    let Some(widest) = items.iter().map(|item| item.title().chars().count()).max() else { return Ok(()) };
+    let width = widest.min(MAX_NAME_COLUMN);
+    let (mut all_insertions, mut all_deletions) = (0, 0);
+    for item in items {
+        let Patch { insertions, deletions, is_text, .. } = Patch::of(review, item, deadline)?;
+        let total = insertions + deletions;
+        let bar = |sign: &str, lines: usize| sign.repeat((lines * MAX_BAR).div_ceil(total.max(MAX_BAR)));
+        let bars = page.paint(Style::Green, &bar("+", insertions)) + &page.paint(Style::Red, &bar("-", deletions));
+        let amount = if is_text { total.to_string() } else { "Bin".to_owned() };
+        let row = format!(" {:8} {:width$} | {amount:>4} {bars}", item.status(), item.title());
+        page.line(Style::Plain, row.trim_end())?;
+        all_insertions += insertions;
+        all_deletions += deletions;
+    }
+    let (files, added) = (count(items.len(), "file"), count(all_insertions, "insertion"));
+    page.line(Style::Plain, &format!(" {files} changed, {added}(+), {}(-)", count(all_deletions, "deletion")))
+}
+
+pub fn held_back(page: &mut Page, held: &[HeldBack]) -> Result<()> {
+    let mut groups: BTreeMap<String, Vec<&HeldBack>> = BTreeMap::new();
+    held.iter().for_each(|item| groups.entry(item.why.describe().to_string()).or_default().push(item));
+    for (why, group) in groups {
+        let mut names: Vec<String> = group.iter().take(MAX_EXAMPLES).map(|item| shown(&item.path)).collect();
+        names.extend((group.len() > MAX_EXAMPLES).then(|| "…".to_owned()));
+        page.line(Style::Plain, &format!("Held back, {} ({why}): {}", count(group.len(), "path"), names.join(", ")))?;
+    }
+    Ok(())
+}
+
+/// Written one change at a time, so that memory does not grow with the box's files.
+pub fn json(page: &mut Page, review: &Review, items: &[Item], held: &[HeldBack], with_patches: bool) -> Result<()> {
+    let deadline = Instant::now() + MAX_SEARCH;
+    page.line(Style::Plain, r#"{"changes": ["#)?;
+    for (index, item) in items.iter().enumerate() {
+        let patch = Patch::of(review, item, deadline)?;
+        let mut change = json!({
+            "path": shown(&item.change.path),
+            "path_hex": text::hex(item.change.path.as_os_str().as_bytes()),
+            "status": item.status(),
+            "renamed_from": item.renamed_from.as_ref().map(|from| shown(&from.path)),
+            "mode": item.change.after.map(mode),
+            "risky": item.is_risky(),
+            "reasons": item.reasons,
+            "binary": !patch.is_text,
+            "insertions": patch.insertions,
+            "deletions": patch.deletions,
+        });
+        if with_patches {
+            change["patch"] = ([patch.header, patch.lines].concat().join("\n") + "\n").into();
+        }
+        page.line(Style::Plain, &format!("  {change}{}", if index + 1 < items.len() { "," } else { "" }))?;
+    }
+    let held: Value = held.iter().map(|item| json!({"path": shown(&item.path), "why": item.why.describe()})).collect();
+    page.line(Style::Plain, &format!(r#"], "held_back": {held}}}"#))
+}

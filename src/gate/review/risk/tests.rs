@@ -1,0 +1,67 @@
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use super::*;
+
+fn side(kind: Kind, content: &str) -> Option<Side<'_>> {
+    Some(Side { kind, content: Some(content.as_bytes()) })
+}
+
+fn added(rules: &Rules, path: &str, kind: Kind, content: &str) -> String {
+    rules.reasons(Path::new(path), None, side(kind, content)).join("; ")
+}
+
+#[test]
+fn names_match_at_any_depth_in_any_case_and_users_can_only_add() {
+    let dir = tempfile::tempdir().unwrap();
+    let paths = Paths::beneath(dir.path());
+    let load = |text: &str| {
+        file::write_atomic(&paths.config.join("risky.yaml"), text.as_bytes(), file::PRIVATE).unwrap();
+        Rules::load(&paths, dir.path())
+    };
+    let rules = load("\u{feff}version: 1\r\nrules: [{reason: mine, paths: [Deploy/, '!.envrc']}]").unwrap();
+    for path in [".envrc", "a/.EnvRC", ".vſcode/tasks.json", ".github/workflows/a.yml", "x/evil.pth", "deploy/a/b"] {
+        assert_ne!(added(&rules, path, Kind::File, ""), "", "{path}");
+    }
+    for path in ["src/main.rs", "README.md", ".github/CODEOWNERS", "deploy"] {
+        assert_eq!(added(&rules, path, Kind::File, ""), "", "{path}");
+    }
+    assert!(added(&rules, ".github", Kind::Link, "docs").contains("CI"));
+    assert!(load("version: 2").err().unwrap().cause.contains("version 2"));
+    assert!(load("version: 1\nrule: []").err().unwrap().cause.contains("line 2"));
+}
+
+#[test]
+fn contents_and_links_are_judged() {
+    let dir = tempfile::tempdir().unwrap();
+    symlink("..", dir.path().join("out")).unwrap();
+    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    for target in ["/etc", "../..", "../.GIT/config", "self/../x", "../out/x"] {
+        assert!(added(&rules, "a/link", Kind::Link, target).contains("link"), "{target}");
+    }
+    assert_eq!(added(&rules, "a/link", Kind::Link, "../b/c"), "");
+    assert!(added(&rules, "tool", Kind::Executable, "\0").contains("new executable; it is binary"));
+    let old = r#"{"scripts":{"prepare":"a"}}"#;
+    let edit = |new| rules.reasons(Path::new("package.json"), side(Kind::File, old), side(Kind::File, new)).len();
+    assert_eq!(edit(r#"{"scripts":{"prepare":"a","test":"b"}}"#), 0);
+    assert_eq!(edit(r#"{"scripts":{"prepare":"b"}}"#), 1);
+    assert_eq!(edit(r#"{"scripts":{"post\u0069nstall":"b"}}"#), 1);
+    assert_eq!(edit("{"), 1);
+}
+
+#[test]
+fn what_the_hosts_git_includes_or_runs_is_risky() {
+    let dir = tempfile::tempdir().unwrap();
+    let script = r#"git init -q && git config include.path ../team.cfg && git config core.fsmonitor tools/watch &&
+        git config filter.x.clean 'sh "my tools/clean" %f' && git config alias.all '!git add .' &&
+        mkdir -p .git/hooks && ln -s ../../check .git/hooks/pre-push && echo 'sh $top/lint' >.git/hooks/pre-commit &&
+        ln -s env.sh .envrc && git init -q sub && git -C sub config core.hooksPath hk &&
+        git config -f .gitmodules submodule.s.path sub"#;
+    assert!(Command::new("sh").args(["-c", script]).current_dir(&dir).status().unwrap().success());
+    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    for path in ["team.cfg", "tools/watch", "my tools/clean", "check", "lint", "env.sh", "sub/hk/pre-commit"] {
+        assert_ne!(added(&rules, path, Kind::File, ""), "", "{path}");
+    }
+    assert_ne!(added(&rules, "tools", Kind::Link, "other"), "");
+    assert_eq!(added(&rules, "tools/other", Kind::File, ""), "");
+}
