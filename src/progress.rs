@@ -9,3 +9,13 @@ pub trait Progress {
     fn output(&self, line: &str);
     fn warn(&self, warning: &str);
 }
+
+/// For work that is only a step of a question.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn step(&self, _: &str) {}
+    fn status(&self, _: &str) {}
+    fn output(&self, _: &str) {}
+    fn warn(&self, _: &str) {}
+}

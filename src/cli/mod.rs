@@ -4,6 +4,7 @@ pub mod apply;
 mod approve;
 mod build;
 mod changes;
+pub mod commits;
 mod define;
 mod delete;
 mod deny;
@@ -30,6 +31,7 @@ pub mod question;
 mod review_job;
 mod revoke;
 mod show;
+mod snapshot;
 mod stop;
 mod supervisor;
 mod sync;
@@ -83,6 +85,12 @@ enum Command {
     Apply(apply::Args),
     /// Bring your newer work into a box, keeping its own
     Sync(sync::Args),
+    /// Stop a box and save its home, private copy and packages
+    Snapshot(snapshot::Take),
+    /// List a box's snapshots, or remove one
+    Snapshots(snapshot::List),
+    /// Take a box back to a snapshot, after saving its present state
+    Restore(snapshot::Restore),
     /// Remove the images of ours that no box uses
     Prune(output::Format),
     /// Give a box a device, such as a serial port
@@ -129,6 +137,10 @@ impl Command {
         if !matches!(self, Self::Doctor(_) | Self::ReviewJob(_)) {
             user::ensure_not_root()?;
         }
+        // Helpers are started by commands that may hold a box's lock.
+        if !matches!(self, Self::Keeper | Self::Supervisor(_) | Self::TerminalGuard | Self::ReviewJob { .. }) {
+            crate::sandbox::restore::finish_interrupted(paths)?;
+        }
         match self {
             Self::Enter(args) => return enter::run(paths, args),
             Self::Define(args) => define::run(paths, args),
@@ -141,6 +153,9 @@ impl Command {
             Self::Diff(args) => diff::run(paths, args),
             Self::Apply(args) => apply::run(paths, args),
             Self::Sync(args) => sync::run(paths, args),
+            Self::Snapshot(args) => snapshot::take(paths, args),
+            Self::Snapshots(args) => snapshot::list(paths, args),
+            Self::Restore(args) => snapshot::restore(paths, args),
             Self::Prune(format) => prune::run(paths, &format),
             Self::Device(args) => device::run(paths, args),
             Self::Migrate(args) => migrate::run(paths, args),

@@ -115,7 +115,7 @@ impl Sandbox {
     }
 
     /// Podman would create a missing source as a directory, with the wrong mode.
-    fn prepare_mounts(&self, plan: &Plan) -> Result<()> {
+    pub(super) fn prepare_mounts(&self, plan: &Plan) -> Result<()> {
         let shared = self.paths.shared(&self.name);
         self.forget_setup_of_missing_home()?;
         for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
@@ -201,7 +201,7 @@ impl Sandbox {
         }
     }
 
-    async fn stop_locked(&self, engine: &Engine) -> Result<()> {
+    pub(super) async fn stop_locked(&self, engine: &Engine) -> Result<()> {
         if let Some(container) = self.container()? {
             engine.stop(&container).await?;
             supervisor::wait_for_exit(&self.paths, &self.name)?;
@@ -223,7 +223,9 @@ impl Sandbox {
             self.remove_leftovers(&engine).await?;
         }
         approval::forget_box(paths, name)?;
+        engine::build::remove_box_tree(&self.staging())?;
         if with_home {
+            self.remove_all_snapshots().await?;
             engine::build::remove_box_tree(&paths.home(name))?;
             self.forget_setup_of_missing_home()?;
         }

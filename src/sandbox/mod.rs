@@ -1,6 +1,7 @@
 //! A box as the user knows it: its plan, its image and its life.
 
 pub mod checkup;
+pub mod commits;
 pub mod company;
 mod enforcement;
 mod guest_files;
@@ -10,7 +11,9 @@ pub mod offers;
 pub mod plan;
 pub mod prune;
 mod record;
+pub mod restore;
 pub mod setup;
+pub mod snapshot;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags};
@@ -145,7 +148,8 @@ impl Sandbox {
 
     /// Held while the container is made, started, stopped or removed.
     fn lock(&self, on_wait: impl FnOnce()) -> Result<Lock> {
-        Lock::exclusive_or_wait(&self.lock_path(), on_wait)
+        let lock = Lock::exclusive_or_wait(&self.lock_path(), on_wait)?;
+        self.finish_restore().map(|()| lock)
     }
 
     fn lock_path(&self) -> std::path::PathBuf {

@@ -70,7 +70,7 @@ pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step>
 
 impl Sandbox {
     /// Not among the box's records, because a home can outlive its box.
-    fn finished_path(&self) -> PathBuf {
+    pub(super) fn finished_path(&self) -> PathBuf {
         self.paths.data.join("setup").join(format!("{}.json", self.name))
     }
 

@@ -3,6 +3,7 @@
 //! Reads hostile input: the guest's events and the command's output. The box gets only fresh pipes
 //! and a fresh socket, which lead here directly, so a session outlives its supervisor.
 
+pub mod piped;
 pub mod raw_mode;
 mod relay;
 mod signals;

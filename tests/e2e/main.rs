@@ -12,6 +12,7 @@ mod migrating;
 mod opting_in;
 mod ports_and_links;
 mod signing;
+mod snapshots;
 mod support;
 mod templates;
 mod terminals;

@@ -5,6 +5,7 @@
 
 mod capture;
 mod copy;
+pub mod git;
 mod ignores;
 mod journal;
 mod manifest;
