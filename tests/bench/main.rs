@@ -4,6 +4,7 @@
 mod cloning;
 mod entering;
 mod measure;
+mod reviewing;
 mod signing;
 
 use measure::Figure;
@@ -14,6 +15,8 @@ const ROWS: &[(&str, Row)] = &[
     ("start", entering::cold),
     ("memory", entering::idle_memory),
     ("signature", signing::granted),
+    ("review", reviewing::usual),
+    ("review-large", reviewing::large),
     ("clone", cloning::large_clone),
 ];
 
@@ -22,6 +25,9 @@ type Row = fn() -> Vec<Figure>;
 fn main() {
     assert!(std::env::var_os("LITTERBOX_TEST_HOST").is_some(), "run this through tests/run.sh --bench");
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if wanted == [reviewing::MAKE_COPY] {
+        return reviewing::make_copy();
+    }
     let names: Vec<&str> = ROWS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("there is no row {unknown}; the rows are {}", names.join(", "));

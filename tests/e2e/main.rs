@@ -2,6 +2,7 @@
 
 mod asking;
 mod boxes;
+mod crashes;
 mod entering;
 mod environment;
 mod git_gate;
