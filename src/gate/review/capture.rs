@@ -2,6 +2,7 @@
 //!
 //! Reads hostile input: the copy, while the box may be writing it.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use super::store::Store;
 use super::transfer::{self, Outcome};
 use super::tree::{Found, MAX_FILE_BYTES, Stamp, Tree};
 use super::walk::{self, Listing};
-use super::{Change, Held, HeldBack, Ignores, Record, Review, path_of, shown};
+use super::{Change, Held, HeldBack, Ignores, Record, Review, bytes_of, copy, path_of, shown};
 use crate::error::{Context, Error, Result};
 
 const MAX_CHANGES: usize = 200_000;
@@ -91,7 +92,7 @@ pub fn compare(
 
 /// git obeys the config of any directory with `HEAD` and objects. Parts that are on the host count too, or
 /// such a directory could arrive piece by piece.
-fn hold_back_bare_repositories(record: &mut Record, host: &Tree) {
+pub fn hold_back_bare_repositories(record: &mut Record, host: &Tree) {
     let folded = |path: &Path| PathBuf::from(path.as_os_str().to_ascii_lowercase());
     let arriving = record.changes.iter().filter(|change| change.after.is_some());
     let arriving: HashSet<PathBuf> = arriving.flat_map(|change| change.path.ancestors().map(folded)).collect();
@@ -107,23 +108,33 @@ fn hold_back_bare_repositories(record: &mut Record, host: &Tree) {
         let top = folded(change.path.iter().next().unwrap_or_default().as_ref());
         let is_gits =
             ["head", "objects", "commondir", "refs", "config", "hooks"].iter().any(|name| top == Path::new(name));
-        change.after.is_some()
-            && change.path.ancestors().skip(1).any(|above| (above.parent().is_some() || is_gits) && is_bare(above))
+        change.path.ancestors().skip(1).any(|above| (above.parent().is_some() || is_gits) && is_bare(above))
     };
     let inside: Vec<Change> = record.changes.extract_if(.., is_inside).collect();
     record.held_back.extend(inside.into_iter().map(|change| HeldBack { path: change.path, why: Held::BareRepository }));
 }
 
 impl Review {
+    /// Being in the base is no exemption: the user may have ignored a file since, and put a secret in it.
+    pub(super) fn hold_back_ignored(&self, record: &mut Record, ignores: &Ignores) {
+        let tracked = LazyCell::new(|| copy::tracked_on_host(&self.project).collect::<HashSet<Vec<u8>>>());
+        let is_ignored =
+            |change: &mut Change| ignores.covers(&change.path, false) && !tracked.contains(bytes_of(&change.path));
+        let ignored: Vec<Change> = record.changes.extract_if(.., is_ignored).collect();
+        record.held_back.extend(ignored.into_iter().map(|change| HeldBack { path: change.path, why: Held::Ignored }));
+    }
+
     pub(super) fn capture_here(&self) -> Result<Record> {
         let (host, copy, mut manifest) = (self.host()?, self.copy()?, Manifest::load(&self.directory)?);
-        let listing = walk::list(&copy, Path::new(""), &manifest.files, Some(&Ignores::of(&self.project)?))?;
+        let ignores = Ignores::of(&self.project)?;
+        let listing = walk::list(&copy, Path::new(""), &manifest.files, Some(&ignores))?;
         let (mut record, restamped) =
             compare(&copy, listing, &mut manifest, |known| &mut known.in_copy, Some(&self.store))?;
         // The copy's own repositories are no news.
         record
             .held_back
             .retain(|held| held.why != Held::GitDirectory || !(held.path == Path::new(".git") || host.has(&held.path)));
+        self.hold_back_ignored(&mut record, &ignores);
         hold_back_bare_repositories(&mut record, &host);
         record.held_back.sort_by(|a, b| a.path.cmp(&b.path));
 

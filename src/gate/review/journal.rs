@@ -29,7 +29,7 @@ fn conflict(what: &str, paths: &[PathBuf]) -> Error {
     lines.extend(
         (paths.len() > MAX_CONFLICTS_NAMED).then(|| format!("\n  and {} more", paths.len() - MAX_CONFLICTS_NAMED)),
     );
-    Error::new(format!("nothing was changed, because these files {what}:{}", lines.concat()))
+    Error::new(format!("{what}:{}", lines.concat()))
 }
 
 fn files_changed(steps: &[Step]) -> usize {
@@ -41,12 +41,17 @@ impl Review {
     pub fn apply(&mut self, changes: &[Change]) -> Result<usize> {
         let (steps, conflicts) = transfer::plan(changes, &self.host()?, &self.store)?;
         if !conflicts.is_empty() {
-            return Err(conflict("conflict with what the host has", &conflicts)
-                .hint("make the two sides agree, or apply the other files by path"));
+            return Err(conflict(
+                "nothing was changed, because these files conflict with what the host has",
+                &conflicts,
+            )
+            .hint("make the two sides agree, or apply the other files by path"));
         }
         // An apply of nothing must not cost the user the undo of the last one.
-        if steps.is_empty() {
-            return Ok(0);
+        if files_changed(&steps) == 0 {
+            let mut manifest = Manifest::load(&self.directory)?;
+            steps.iter().for_each(|step| manifest.set_base(&step.path, step.base_to));
+            return manifest.save(&self.directory).map(|()| 0);
         }
         let contents = steps.iter().flat_map(|step| [step.from, step.to]).flatten();
         self.store.make_durable(contents).context("cannot record the changes")?;
@@ -61,9 +66,11 @@ impl Review {
         let changes: Vec<Change> = last.steps.iter().filter(|step| step.from != step.to).map(back).collect();
         let (mut steps, conflicts) = transfer::plan(&changes, &self.host()?, &self.store)?;
         if !conflicts.is_empty() {
-            return Err(
-                conflict("were edited on the host after the apply", &conflicts).hint("take those edits back first")
-            );
+            return Err(conflict(
+                "nothing was changed, because these files were edited on the host after the apply",
+                &conflicts,
+            )
+            .hint("take those edits back first"));
         }
         let original: std::collections::HashMap<&PathBuf, &Step> =
             last.steps.iter().map(|step| (&step.path, step)).collect();
@@ -87,27 +94,37 @@ impl Review {
     fn carry_out(&self, journal: &Journal) -> Result<usize> {
         let (host, mut manifest) = (self.host()?, Manifest::load(&self.directory)?);
         let (journal_path, undo_path) = (self.directory.join(JOURNAL), self.directory.join(UNDO));
-        for (index, step) in journal.steps.iter().enumerate() {
+        let (mut done, mut skipped) = (Vec::<Step>::new(), Vec::new());
+        for step in &journal.steps {
             match step.run(&host, &self.store) {
-                Ok(true) => manifest.set_base(&step.path, step.base_to),
+                Ok(true) => {
+                    manifest.set_base(&step.path, step.base_to);
+                    done.push(step.clone());
+                }
                 // The user's newer edit wins, and the change stays pending.
-                Ok(false) => {}
+                Ok(false) => skipped.push(step.path.clone()),
                 Err(error) => {
-                    journal.steps[..index]
-                        .iter()
-                        .rev()
-                        .try_for_each(|done| done.reversed().run(&host, &self.store).map(drop))?;
+                    done.iter().rev().try_for_each(|done| done.reversed().run(&host, &self.store).map(drop))?;
                     file::remove_if_present(&journal_path)?;
                     return Err(error.hint("all files are as they were before"));
                 }
             }
         }
         manifest.save(&self.directory)?;
+        let changed = files_changed(&done);
         match journal.is_undo {
-            true => file::remove_if_present(&undo_path).and_then(|()| file::remove_if_present(&journal_path))?,
-            false => std::fs::rename(&journal_path, &undo_path).context(undo_path.display())?,
+            true => file::remove_if_present(&undo_path)?,
+            false => store::save(&undo_path, &Journal { steps: done, is_undo: false })?,
         }
-        Ok(files_changed(&journal.steps))
+        file::remove_if_present(&journal_path)?;
+        match skipped.is_empty() {
+            true => Ok(changed),
+            false => Err(conflict(
+                &format!("{changed} files were changed, but not these, which you edited meanwhile"),
+                &skipped,
+            )
+            .hint("run `litterbox diff` again")),
+        }
     }
 
     pub(super) fn undoable_entries(&self) -> Result<Vec<Entry>> {

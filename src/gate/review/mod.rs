@@ -42,6 +42,8 @@ use store::Store;
 use tree::Tree;
 
 const COPY: &str = "tree";
+/// What captures that were never recorded may leave in the store.
+const UNSWEPT_BYTES: u64 = 64 << 20;
 const RECORD: &str = "record";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,7 +92,7 @@ impl Held {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Ignored => "ignored by the host's rules",
-            Self::GitDirectory => "a .git",
+            Self::GitDirectory => "a .git, or the like",
             Self::BareRepository => "part of an embedded bare repository",
             Self::Special => "a pipe, socket or device",
             Self::TooLarge => "too large",
@@ -158,6 +160,9 @@ impl Review {
         let lock = lock(paths, name)?;
         let review = Self { _lock: Some(lock), ..Self::at(&paths.review(name))? };
         review.finish_interrupted()?;
+        if review.store.loose_bytes() > UNSWEPT_BYTES {
+            review.drop_unneeded(&store::load(&review.directory.join(RECORD))?.unwrap_or_default())?;
+        }
         Ok(review)
     }
 
@@ -210,6 +215,10 @@ impl Review {
     /// Notes that this was shown, and drops the contents that nothing needs any more.
     pub fn save_record(&self, record: &Record) -> Result<()> {
         store::save(&self.directory.join(RECORD), record)?;
+        self.drop_unneeded(record)
+    }
+
+    fn drop_unneeded(&self, record: &Record) -> Result<()> {
         let mut unneeded = self.store.loose()?;
         let recorded = record.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
         for entry in recorded.chain(self.undoable_entries()?) {
@@ -228,6 +237,8 @@ impl Review {
         let Some(mut record) = store::load::<Record>(&self.directory.join(RECORD))? else { return Ok(None) };
         let manifest = Manifest::load(&self.directory)?;
         record.changes.retain(|change| manifest.base(&change.path) == change.before);
+        self.hold_back_ignored(&mut record, &Ignores::of(&self.project)?);
+        capture::hold_back_bare_repositories(&mut record, &self.host()?);
         Ok(Some(record))
     }
 

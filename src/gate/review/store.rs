@@ -126,6 +126,16 @@ impl Store {
         Ok(file::names_in(&self.objects)?.iter().flat_map(blake3::Hash::from_hex).map(Into::into).collect())
     }
 
+    pub fn loose_bytes(&self) -> u64 {
+        fs::read_dir(&self.objects)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flat_map(|entry| entry.metadata())
+            .map(|found| found.len())
+            .sum()
+    }
+
     pub fn remove(&self, hash: &[u8; 32]) -> Result<()> {
         file::remove_if_present(&self.path(hash))
     }

@@ -33,11 +33,13 @@ impl Review {
         let host = self.host()?;
         let tracked = copy::tracked_on_host(&self.project).chain(manifest.files.keys().cloned());
         let tracked: BTreeMap<Vec<u8>, ()> = tracked.map(|path| (path, ())).collect();
-        let listing = walk::list(&host, Path::new(""), &tracked, Some(&Ignores::of(&self.project)?))?;
-        let (record, restamped) = capture::compare(&host, listing, manifest, |known| &mut known.on_host, store)?;
+        let ignores = Ignores::of(&self.project)?;
+        let listing = walk::list(&host, Path::new(""), &tracked, Some(&ignores))?;
+        let (mut record, restamped) = capture::compare(&host, listing, manifest, |known| &mut known.on_host, store)?;
         if restamped {
             manifest.save(&self.directory)?;
         }
+        self.hold_back_ignored(&mut record, &ignores);
         Ok(record.changes)
     }
 

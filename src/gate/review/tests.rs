@@ -147,3 +147,17 @@ fn ignored_files_and_repositories_stay_on_their_side() {
     assert_eq!(record.changes.iter().map(|change| &*change.path).collect::<Vec<_>>(), [Path::new(".gitignore")]);
     assert_eq!(record.held_back.len(), 6);
 }
+
+#[test]
+fn a_file_that_the_host_ignores_later_stops_crossing_both_ways() {
+    let sides =
+        Sides::new(|host| ["local.conf", "other.conf", ".hg/hgrc"].iter().for_each(|path| put(host, path, "sample")));
+    let mut review = sides.review();
+    put(&sides.copy, "other.conf", "box");
+    review.save_record(&review.capture().unwrap()).unwrap();
+    put(&sides.host, ".gitignore", "*.conf");
+    put(&sides.host, "local.conf", "secret");
+    assert_eq!(review.sync_files().unwrap().updated, 1);
+    assert!(fs::read(sides.copy.join("local.conf")).unwrap() == b"sample" && !sides.copy.join(".hg").exists());
+    assert!(review.saved_record().unwrap().unwrap().changes.is_empty() && review.capture().unwrap().changes.is_empty());
+}

@@ -15,7 +15,11 @@ use super::tree::{self, Stamp, Tree};
 use super::{Held, HeldBack, Ignores, bytes_of, path_of};
 use crate::error::{Error, Result};
 
-const MAX_ENTRIES: usize = 3_000_000;
+/// About three million files with paths of usual length.
+const MAX_LISTING_BYTES: usize = 512 << 20;
+const BYTES_PER_ENTRY: usize = 100;
+/// These can hold credentials and hooks as `.git` does.
+const OTHER_VERSION_CONTROL: [&[u8]; 5] = [b".hg", b".jj", b".sl", b".svn", b".bzr"];
 const MAX_DEPTH: usize = 64;
 const MAX_PATH_BYTES: usize = 2048;
 
@@ -43,7 +47,7 @@ struct Walk<'a, T> {
     tracked: &'a BTreeMap<Vec<u8>, T>,
     ignores: Option<&'a Ignores>,
     listing: Listing,
-    entries: usize,
+    bytes: usize,
 }
 
 /// Everything beneath `start`. No ignore rule applies to a path in `tracked`.
@@ -53,7 +57,7 @@ pub fn list<T>(
     tracked: &BTreeMap<Vec<u8>, T>,
     ignores: Option<&Ignores>,
 ) -> Result<Listing> {
-    let mut walk = Walk { tree, tracked, ignores, listing: Listing::default(), entries: 0 };
+    let mut walk = Walk { tree, tracked, ignores, listing: Listing::default(), bytes: 0 };
     walk.directory(bytes_of(start), 0)?;
     walk.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Ok(walk.listing)
@@ -64,15 +68,22 @@ impl<T> Walk<'_, T> {
         self.listing.held_back.push(HeldBack { path: path_of(path).to_owned(), why });
     }
 
-    fn is_ignored(&self, path: &[u8], is_dir: bool) -> bool {
-        let is_tracked = if is_dir {
+    fn is_tracked(&self, path: &[u8], is_dir: bool) -> bool {
+        if is_dir {
             let inside = [path, b"/"].concat();
             let mut after = self.tracked.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
             after.next().is_some_and(|(first, _)| first.starts_with(&inside))
         } else {
             self.tracked.contains_key(path)
-        };
-        !is_tracked && self.ignores.is_some_and(|ignores| ignores.covers(path_of(path), is_dir))
+        }
+    }
+
+    fn is_bare_repository(&self, path: &[u8]) -> bool {
+        !self.is_tracked(path, true) && ["HEAD", "objects"].iter().all(|part| self.tree.has(&path_of(path).join(part)))
+    }
+
+    fn is_ignored(&self, path: &[u8], is_dir: bool) -> bool {
+        !self.is_tracked(path, is_dir) && self.ignores.is_some_and(|ignores| ignores.covers(path_of(path), is_dir))
     }
 
     fn directory(&mut self, path: &[u8], depth: usize) -> Result<()> {
@@ -86,11 +97,9 @@ impl<T> Walk<'_, T> {
                 self.hold(path, Held::Unreadable);
                 break;
             };
-            self.entries += 1;
-            if self.entries > MAX_ENTRIES {
-                return Err(
-                    Error::new(format!("the project has more than {MAX_ENTRIES} files")).hint("ignore or remove some")
-                );
+            self.bytes += BYTES_PER_ENTRY + path.len() + entry.file_name().count_bytes();
+            if self.bytes > MAX_LISTING_BYTES {
+                return Err(Error::new("the project has too many files to list").hint("ignore or remove some"));
             }
             let name = entry.file_name().to_bytes();
             if name != b"." && name != b".." && name != tree::TEMPORARY.as_bytes() {
@@ -108,11 +117,13 @@ impl<T> Walk<'_, T> {
     fn entry(&mut self, parent: &OwnedFd, name: &[u8], path: Vec<u8>, depth: usize) -> Result<()> {
         let held = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
             _ if is_git_name(path_of(name).as_os_str()) => Held::GitDirectory,
+            _ if OTHER_VERSION_CONTROL.iter().any(|other| other.eq_ignore_ascii_case(name)) => Held::GitDirectory,
             Err(Errno::NOENT) => return Ok(()),
             Err(_) => Held::Unreadable,
             Ok(stat) => match FileType::from_raw_mode(stat.st_mode).is_dir() {
                 _ if depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES => Held::TooDeep,
                 is_dir if self.is_ignored(&path, is_dir) => Held::Ignored,
+                true if self.is_bare_repository(&path) => Held::BareRepository,
                 true => {
                     self.listing.directories.push(path.clone());
                     return self.directory(&path, depth + 1);
