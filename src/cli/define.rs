@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use super::{keys, output};
 use crate::definition::image_ref::ImageRef;
+use crate::definition::project::Mode;
 use crate::definition::template::Template;
-use crate::definition::{self, Source};
+use crate::definition::{self, Source, network};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
 use crate::name::BoxName;
+use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,6 +25,15 @@ pub struct Args {
     /// Build this file, with its directory as the context
     #[arg(long, value_name = "F", group = "source")]
     containerfile: Option<PathBuf>,
+    /// Give the box this directory, at the same path
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
+    /// How the box gets the project
+    #[arg(long, value_name = "M", default_value = "review", requires = "project")]
+    mode: Mode,
+    /// What the box can reach
+    #[arg(long, value_name = "N")]
+    network: Option<network::Mode>,
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
@@ -36,19 +47,25 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         }
         _ => Source::Template(args.template.unwrap_or_default()),
     };
-    create(paths, &args.name, &source)?;
+    let check = |path: PathBuf| {
+        let path = std::path::absolute(paths.expand(&path)).context("cannot find the project")?;
+        Sandbox::new(paths, &args.name).check_project(&path.canonicalize().unwrap_or(path), args.mode)
+    };
+    let project = args.project.map(check).transpose()?;
+    let keys = definition::access_keys(project.as_deref().map(|path| (path, args.mode)), args.network)?;
+    create(paths, &args.name, &source, &keys)?;
     offer_key(paths, &args.name);
     output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
     Ok(())
 }
 
-pub fn create(paths: &Paths, name: &BoxName, source: &Source) -> Result<()> {
+pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -> Result<()> {
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));
     }
     let path = paths.definition(name);
-    file::create_atomic(&path, definition::starter(source)?.as_bytes(), file::PRIVATE)?;
+    file::create_atomic(&path, (definition::starter(source)? + more_keys).as_bytes(), file::PRIVATE)?;
     output::message(format_args!("Defined {name} in {}.", path.display()));
     if paths.home(name).exists() {
         output::message(format_args!(

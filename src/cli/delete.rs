@@ -1,6 +1,6 @@
 //! `litterbox delete`
 
-use super::{output, question};
+use super::{output, project, question};
 use crate::error::{Error, Result};
 use crate::host::daemon;
 use crate::host::paths::Paths;
@@ -23,6 +23,9 @@ pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
     // A home that was kept can be deleted later.
     let sandbox =
         if home && home_path.exists() { Sandbox::new(paths, &name) } else { Sandbox::existing(paths, &name)? };
+    if !yes {
+        project::ensure_nothing_is_lost(&sandbox)?;
+    }
     let what = if home { "its packages and all files in its home" } else { "its packages, but not its home" };
     if !yes && !question::confirm(paths, format_args!("Delete {name} with {what}?"), false, "--yes")? {
         return Err(Error::new(format!("{name} was not deleted")));

@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
 use super::progress::Reporter;
-use super::{define, old_spellings, output, question};
+use super::{define, old_spellings, output, project, question};
+use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
 use crate::error::{Error, Result};
@@ -14,6 +16,8 @@ use crate::host::paths::Paths;
 use crate::host::{daemon, terminal};
 use crate::name::BoxName;
 use crate::sandbox::company::CompanyNetwork;
+use crate::sandbox::plan::Plan;
+use crate::sandbox::project::watch::Watch;
 use crate::sandbox::{Sandbox, setup};
 use crate::session::{self, Session};
 use crate::text;
@@ -23,8 +27,9 @@ const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
 /// A box can stop by itself just as we reach it.
 const MAX_STARTS: u32 = 3;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
+    /// The box [default: the one whose project holds the current directory]
     name: Option<BoxName>,
     /// Start in this directory of the box
     #[arg(short, long, value_name = "DIR")]
@@ -48,11 +53,14 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+impl Args {
+    pub fn for_command(name: BoxName, command: Vec<OsString>) -> Self {
+        Self { name: Some(name), command, ..Self::default() }
+    }
+}
+
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
-    let name = args.name.ok_or_else(|| {
-        Error::new("this directory belongs to no box")
-            .hint("name one: `litterbox enter NAME`; `litterbox list` shows them")
-    })?;
+    let name = args.name.map_or_else(|| project::box_here(paths), Ok)?;
     let asked: Vec<(OsString, OsString)> = args.env.into_iter().map(variable).collect::<Result<_>>()?;
     if !definition::exists(paths, &name) {
         create(paths, &name, args.create)?;
@@ -79,31 +87,69 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
         wait: args.old.wait(),
         terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
     };
-    execute(&sandbox, &definition, &steps, &run)
+    execute(&sandbox, &definition, &steps, run)
 }
 
-fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], run: &Run) -> Result<u8> {
+/// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
+fn same_directory(project: &Project, mounted: &Path) -> Option<OsString> {
+    let place = project::place_in(project)?;
+    let (mut at, mut in_box) = (mounted.to_owned(), project.path.clone());
+    for part in &place {
+        at.push(part);
+        if !at.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            output::warning(format_args!("the box has no {}; starting in {}", place.display(), in_box.display()));
+            break;
+        }
+        in_box.push(part);
+    }
+    Some(in_box.into())
+}
+
+/// What depends on the project of a box that is running. A shared one is watched from here on.
+fn arrive(sandbox: &Sandbox, project: &Project, run: &mut Run) -> Result<Option<Watch>> {
+    if run.directory.is_none() {
+        let copy = sandbox.paths.private_copy(&sandbox.name);
+        run.directory = same_directory(project, if project.mode == Mode::Review { &copy } else { &project.path });
+    }
+    if run.command.is_empty() && run.terminal.is_some() {
+        project::introduce(sandbox, project);
+    }
+    (project.mode == Mode::Shared).then(|| Watch::begin(&sandbox.paths, project)).transpose()
+}
+
+fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mut run: Run) -> Result<u8> {
     let Sandbox { paths, name } = sandbox;
-    let plan = sandbox.plan(definition)?;
-    let start = || daemon::block_on(sandbox.start(definition, &plan, &Reporter::new()));
+    let start = |plan: &Plan| daemon::block_on(sandbox.start(definition, plan, &Reporter::new()));
     for _ in 0..=MAX_STARTS {
+        let mut plan = sandbox.plan(definition)?;
         let mut unapplied = sandbox.unapplied(&plan)?;
         if !unapplied.is_empty() {
             // A start applies most changes, so only what it leaves is worth a word.
-            start()?;
+            start(&plan)?;
+            plan = sandbox.plan(definition)?;
             sandbox.ensure_within(&plan)?;
             unapplied = sandbox.unapplied(&plan)?;
         }
+        let mut watch = None;
+        if let Some(project) = &definition.project {
+            if sandbox.supervisor_pid().is_none() {
+                start(&plan)?;
+                continue;
+            }
+            watch = arrive(sandbox, project, &mut run)?;
+        }
         if sandbox.run_once(steps, &Reporter::new())?
-            && let Some(session) = Session::open(paths, name, run)?
+            && let Some(session) = Session::open(paths, name, &run)?
         {
             unapplied.iter().chain(&session.warnings).for_each(output::warning);
-            if let Some(status) = session.attend(paths, definition.terminal, &notice)? {
+            let ended = session.attend(paths, definition.terminal, &notice);
+            watch.into_iter().for_each(project::report_risky);
+            if let Some(status) = ended? {
                 return Ok(status);
             }
             sandbox.wait_while_stopping();
         }
-        start()?;
+        start(&plan)?;
     }
     Err(Error::new(format!("{name} keeps stopping before the command can start"))
         .hint(format!("see `litterbox log {name}`")))
@@ -137,7 +183,7 @@ fn create(paths: &Paths, name: &BoxName, asked_to: bool) -> Result<()> {
             return Err(unknown);
         }
     }
-    match define::create(paths, name, &Source::Template(Template::default())) {
+    match define::create(paths, name, &Source::Template(Template::default()), "") {
         // Another enter was quicker.
         Err(_) if definition::exists(paths, name) => Ok(()),
         created => created.map(|()| define::offer_key(paths, name)),

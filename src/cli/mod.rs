@@ -26,10 +26,12 @@ mod passphrase;
 mod pending;
 mod port;
 mod progress;
+mod project;
 mod prune;
 pub mod question;
 mod review_job;
 mod revoke;
+mod run;
 mod show;
 mod snapshot;
 mod stop;
@@ -62,6 +64,8 @@ struct Cli {
 enum Command {
     /// Open a shell in a box, or run a command there; builds and starts it as needed
     Enter(enter::Args),
+    /// Run a command in a throwaway box on the current directory
+    Run(run::Args),
     /// Write the definition of a new box
     #[command(alias = "def")]
     Define(define::Args),
@@ -143,6 +147,7 @@ impl Command {
         }
         match self {
             Self::Enter(args) => return enter::run(paths, args),
+            Self::Run(args) => return run::run(paths, args),
             Self::Define(args) => define::run(paths, args),
             Self::Build(args) => build::run(paths, args),
             Self::List(format) => list::run(paths, &format),
@@ -186,7 +191,7 @@ pub fn main() -> ExitCode {
     if first == Some("guest") {
         return crate::guest::main(&args[2..]);
     }
-    let own_failure = (first == Some("enter")).then_some(OWN_FAILURE_OF_ENTER);
+    let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
     if args.get(1).is_some_and(|word| word == "enter") {
         old_spellings::separate_command(
             &mut args,

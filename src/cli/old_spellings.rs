@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Flags {
     /// What to do about programs that the command leaves behind
     #[arg(long, value_enum, default_value = "background")]
@@ -14,11 +14,12 @@ pub struct Flags {
     tty: Option<bool>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum, Default)]
 enum Wait {
     /// Wait until they have ended
     Foreground,
     /// Leave them running
+    #[default]
     Background,
     /// Send them TERM, and KILL after ten seconds
     Kill,

@@ -45,6 +45,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let keys: Vec<String> = attached.iter().map(|attached| attached.key.to_string()).collect();
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let mut reach = plan.reach.clone();
+    reach.extend(sandbox.unused_copy(definition.project.as_ref()).map(|detail| Reach { topic: "project", detail }));
     reach.extend(plan.company.reach());
     if definition.desktop.wayland {
         let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));

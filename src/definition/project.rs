@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Project {
     pub path: PathBuf,
@@ -13,9 +13,16 @@ pub struct Project {
     /// Ignored files that a private copy gets all the same, as .gitignore patterns. They never come back.
     #[serde(default)]
     pub include: Vec<String>,
+    /// For a live mount, .gitignore patterns that follow the built-in ones; `!` takes one back.
+    #[serde(default)]
+    pub protect: Vec<String>,
+    #[serde(default)]
+    pub mask: Vec<String>,
+    #[serde(default)]
+    pub private: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// The box works on a private copy, and `apply` brings its changes over

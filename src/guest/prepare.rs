@@ -6,6 +6,8 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
+
 use super::layout::{self, HOME, USER_ID, USER_RUNTIME};
 use super::protocol::Settings;
 use super::{account, ssh, sudo};
@@ -80,17 +82,29 @@ fn link_mounts() -> io::Result<()> {
 
 fn fill_empty_home() -> io::Result<()> {
     let skeleton = Path::new("/etc/skel");
-    match fs::read_dir(HOME)?.next() {
-        None if skeleton.is_dir() => copy_for_user(skeleton, Path::new(HOME)),
-        _ => Ok(()),
+    match skeleton.is_dir() && holds_only_mounts(Path::new(HOME)) {
+        true => copy_for_user(skeleton, Path::new(HOME)),
+        false => Ok(()),
     }
+}
+
+/// A project or mount beneath the home does not make it a used one.
+fn holds_only_mounts(directory: &Path) -> bool {
+    let is_mount = |path: &Path| {
+        let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
+        found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+    };
+    let leads_to_mounts = |path: PathBuf| is_mount(&path) || (!path.is_symlink() && holds_only_mounts(&path));
+    fs::read_dir(directory).is_ok_and(|entries| entries.flatten().map(|entry| entry.path()).all(leads_to_mounts))
 }
 
 fn copy_for_user(from: &Path, to: &Path) -> io::Result<()> {
     for entry in fs::read_dir(from)? {
         let entry = entry?;
         let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
-        if kind.is_dir() {
+        if target.exists() {
+            continue;
+        } else if kind.is_dir() {
             fs::create_dir(&target)?;
             copy_for_user(&source, &target)?;
         } else if kind.is_symlink() {

@@ -33,9 +33,11 @@ enum Origin<'a> {
 impl Sandbox {
     /// Makes the box anew from its source. The home stays.
     pub async fn build(&self, progress: &dyn Progress) -> Result<()> {
-        let plan = self.plan(&self.definition()?)?;
+        let definition = self.definition()?;
         let _lock = self.lock(|| progress.step(&format!("Waiting for another command on {}", self.name)))?;
         let engine = Engine::connect(&self.paths)?;
+        self.prepare_project(definition.project.as_ref(), progress)?;
+        let plan = self.plan(&definition)?;
         let was_running = self.supervisor_pid().is_some();
         self.replace_container(&engine, &plan, Origin::Source { refresh: true }, progress).await?;
         if was_running {
@@ -70,6 +72,10 @@ impl Sandbox {
             },
             None => None,
         };
+        self.remove_mount_points();
+        self.prepare_project(definition.project.as_ref(), progress)?;
+        // The survey of a project may have changed the plan.
+        let plan = &if definition.project.is_some() { self.plan(definition)? } else { plan.clone() };
         let name = match container {
             Some(container) if container.spec == plan.container && container.lacks(&plan.packages).is_empty() => {
                 container.name
@@ -84,6 +90,7 @@ impl Sandbox {
         plan.company.publish(&self.paths.shared(&self.name))?;
         let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
         file::write_atomic(&self.paths.shared(&self.name).join(layout::LINKS), &links, 0o644)?;
+        self.make_mount_points(plan)?;
         engine.start(&name).await.map_err(|error| match error.cause.contains("cgroup") {
             true => error.hint(enforcement::DELEGATION),
             false => error,
@@ -196,7 +203,7 @@ impl Sandbox {
     pub async fn stop(&self) -> Result<()> {
         let _lock = self.lock(|| ())?;
         match self.container()? {
-            Some(_) => self.stop_locked(&Engine::connect(&self.paths)?).await,
+            Some(_) => self.stop_locked(&Engine::connect(&self.paths)?).await.map(|()| self.remove_mount_points()),
             None => Ok(()),
         }
     }
@@ -224,6 +231,7 @@ impl Sandbox {
         }
         approval::forget_box(paths, name)?;
         engine::build::remove_box_tree(&self.staging())?;
+        self.delete_project_files()?;
         if with_home {
             self.remove_all_snapshots().await?;
             engine::build::remove_box_tree(&paths.home(name))?;

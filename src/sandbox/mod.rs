@@ -9,6 +9,7 @@ mod image;
 mod lifecycle;
 pub mod offers;
 pub mod plan;
+pub mod project;
 pub mod prune;
 mod record;
 pub mod restore;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Sandbox;
 use crate::definition::access::Mount;
+use crate::definition::project::Mode;
 use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
 use crate::host::{file, programs};
@@ -41,6 +42,7 @@ pub struct Offers {
     pub has_nvidia_cdi: bool,
     pub has_wsl_libraries: bool,
     pub pipewire: Option<PathBuf>,
+    pub project: super::project::Offer,
     /// By the path in the definition.
     pub sources: BTreeMap<PathBuf, MountSource>,
 }
@@ -68,6 +70,9 @@ impl Sandbox {
         offers.has_wsl_libraries = desktop.gpu && Path::new(WSL_LIBRARIES).is_dir();
         let pipewire = self.paths.runtime.with_file_name("pipewire-0");
         offers.pipewire = (desktop.audio && is_socket(&pipewire)).then_some(pipewire);
+        if let Some(project) = &definition.project {
+            offers.project = self.project_offer(project)?;
+        }
         let places = if definition.mounts.is_empty() { Vec::new() } else { self.places_boxes_write()? };
         for mount in &definition.mounts {
             let missing = |error: Error| error.hint("create it, or correct `mounts:` with `litterbox edit`");
@@ -86,15 +91,16 @@ impl Sandbox {
         for name in definition::names(&self.paths)? {
             // One damaged box must not lock the user out of the others.
             let other = Self::new(&self.paths, &name);
-            let defined = other.definition().into_iter().flat_map(|definition| definition.mounts);
-            places.extend(defined.filter(|mount| mount.writable).map(|mount| mount.source));
+            let (mounts, project) = other.definition().map(|it| (it.mounts, it.project)).unwrap_or_default();
+            places.extend(project.filter(|project| project.mode == Mode::Shared).map(|project| project.path));
+            places.extend(mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.source));
             let made = other.record().ok().and_then(|record| record.current).into_iter().flat_map(|it| it.spec.mounts);
             places.extend(made.filter(|mount| mount.writable).map(|mount| mount.source));
         }
         Ok(places)
     }
 
-    fn danger(&self, mount: &Mount, resolved: &Path, places: &[PathBuf]) -> Result<Option<String>> {
+    pub(super) fn danger(&self, mount: &Mount, resolved: &Path, places: &[PathBuf]) -> Result<Option<String>> {
         let paths = &self.paths;
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let overlaps = |other: &Path| real(other).starts_with(resolved) || resolved.starts_with(real(other));

@@ -1,6 +1,7 @@
 //! Turns a definition into what Podman is asked for. Pure, and what `show` prints.
 
 mod opt_in;
+mod project;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -50,6 +51,10 @@ pub struct Plan {
     pub writable: Vec<PathBuf>,
     /// Places in the box for what it may have, but the host lacks just now.
     absent: Vec<PathBuf>,
+    /// Places in the box's project whose mounts take access away.
+    guarded: Vec<PathBuf>,
+    /// Mount points to make in the host's project.
+    pub lent: Vec<PathBuf>,
 }
 
 /// A link that stands in for a mount's source, whose own path Podman would misread.
@@ -85,6 +90,8 @@ impl Plan {
             links: BTreeMap::new(),
             writable: Vec::new(),
             absent: Vec::new(),
+            guarded: Vec::new(),
+            lent: Vec::new(),
         };
         plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
         plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
@@ -118,6 +125,9 @@ impl Plan {
         if !definition.env.is_empty() {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();
             plan.tell("variables", names.join(", "));
+        }
+        if let Some(project) = &definition.project {
+            plan.project(project, &host.offers.project)?;
         }
         plan.opt_in(definition, &host.offers)?;
         plan.alias_odd_paths(&paths.box_runtime(name))?;
@@ -160,6 +170,7 @@ impl Plan {
         let wanted = &self.container;
         (wanted.no_new_privileges && !running.no_new_privileges)
             || running.mounts.iter().any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
+            || self.has_more_guards_than(running)
             || self.has_stricter_options_than(running)
     }
 }

@@ -22,6 +22,7 @@ use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::{daemon, readiness, socket};
 use crate::name::BoxName;
+use crate::sandbox::Sandbox;
 use guest_link::GuestLink;
 use notices::Notices;
 
@@ -78,6 +79,7 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
 
     let _ = ended.readable().await;
     context.log.event("box", "stopped", "the box has stopped");
+    Sandbox::new(paths, name).remove_mount_points();
     file::remove_if_present(&paths.control_socket(name))
 }
 

@@ -12,6 +12,7 @@ mod keys;
 mod migrating;
 mod opting_in;
 mod ports_and_links;
+mod projects;
 mod signing;
 mod snapshots;
 mod support;

@@ -1,0 +1,77 @@
+//! `litterbox run`
+
+use std::ffi::OsString;
+
+use super::{apply, enter, output, project};
+use crate::definition::image_ref::ImageRef;
+use crate::definition::project::Mode;
+use crate::definition::template::Template;
+use crate::definition::{self, Source, network};
+use crate::error::Result;
+use crate::gate::review;
+use crate::host::paths::Paths;
+use crate::host::{daemon, file};
+use crate::name::BoxName;
+use crate::sandbox::Sandbox;
+
+const PREFIX: &str = "run-";
+const ID_DIGITS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Start from a built-in template [default: base]
+    #[arg(long, value_name = "T", group = "source")]
+    template: Option<Template>,
+    /// Use an OCI image as it is
+    #[arg(long, value_name = "REF", group = "source")]
+    image: Option<ImageRef>,
+    /// How the box gets the current directory
+    #[arg(long, value_name = "M", default_value = "review")]
+    mode: Mode,
+    /// What the box can reach
+    #[arg(long, value_name = "N")]
+    network: Option<network::Mode>,
+    /// The command to run
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub fn is_throwaway(name: &BoxName) -> bool {
+    name.as_str().strip_prefix(PREFIX).is_some_and(|id| id.len() == ID_DIGITS && u32::from_str_radix(id, 16).is_ok())
+}
+
+pub fn run(paths: &Paths, args: Args) -> Result<u8> {
+    let name: BoxName = format!("{PREFIX}{:.ID_DIGITS$}", file::random_hex()).parse()?;
+    let sandbox = Sandbox::new(paths, &name);
+    let directory = sandbox.check_project(&project::current_directory()?, args.mode)?;
+    let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);
+    let text = definition::starter(&source)? + &definition::access_keys(Some((&directory, args.mode)), args.network)?;
+    file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;
+
+    let status = enter::run(paths, enter::Args::for_command(name.clone(), args.command));
+    // Without a container nothing ran, so there is nothing to keep.
+    let may_hold_work = review::exists(paths, &name) && sandbox.container()?.is_some();
+    let is_settled = if may_hold_work { settle(&sandbox) } else { Ok(true) };
+    if is_settled == Ok(true) {
+        daemon::block_on(sandbox.delete(true))?;
+    } else {
+        output::message(format_args!(
+            "The changes are kept in {name}. See them with `litterbox diff {name}`, take them with \
+             `litterbox apply {name}`, then `litterbox delete {name} --home`."
+        ));
+    }
+    status.and_then(|status| is_settled.map(|_| status))
+}
+
+/// Stops the box and offers its changes. True if it holds nothing worth keeping.
+fn settle(sandbox: &Sandbox) -> Result<bool> {
+    let Sandbox { paths, name } = sandbox;
+    let commits = sandbox.unpushed_commits();
+    daemon::block_on(sandbox.stop())?;
+    let is_applied = apply::offer(paths, name)?;
+    let has_commits = !commits?.is_empty();
+    if has_commits {
+        output::message(format_args!("It made commits: `litterbox apply {name} --commits` brings them over."));
+    }
+    Ok(is_applied && !has_commits)
+}

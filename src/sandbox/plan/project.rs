@@ -1,0 +1,66 @@
+//! The part of a plan that gives a box its project.
+
+use std::path::Path;
+
+use super::Plan;
+use crate::definition::project::{Mode, Project};
+use crate::engine::container::ContainerSpec;
+use crate::error::{Error, Result};
+use crate::sandbox::project::Offer;
+use crate::sandbox::project::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
+
+impl Plan {
+    pub(super) fn project(&mut self, project: &Project, offer: &Offer) -> Result<()> {
+        let Offer { source, survey, stand_ins } = offer;
+        let shown = project.path.display();
+        if let Some(other) = self.container.mounts.iter().find(|other| other.target.starts_with(&project.path)) {
+            return Err(Error::new(format!("the project {shown} overlaps the mount at {}", other.target.display()))
+                .hint("choose another project directory, or another target"));
+        }
+        self.tell(
+            "project",
+            match project.mode {
+                Mode::Review => format!("a private copy of {shown}; changes reach you only through `litterbox apply`"),
+                Mode::Shared => format!("{shown} itself, to read and write: weaker than review mode"),
+                Mode::Readonly => format!("{shown} itself, read-only"),
+            },
+        );
+        if project.mode == Mode::Review && !project.include.is_empty() {
+            self.tell("project", format!("copies of these ignored files: {}", project.include.join(", ")));
+        }
+        self.mount(source, &project.path, project.mode != Mode::Readonly)?;
+        if let Some(repository) = &survey.outside_git {
+            self.tell("project", format!("its repository, {}, read-only", repository.display()));
+            self.mount(repository, repository, false)?;
+        }
+        for (path, guard) in &survey.guards {
+            let (from, writable) = match guard {
+                Guard::ReadOnly => (source.join(path), false),
+                Guard::Pinned => (source.join(path), true),
+                Guard::MaskedFile => (stand_ins.join(EMPTY_FILE), false),
+                Guard::MaskedDirectory => (stand_ins.join(EMPTY_DIRECTORY), false),
+                Guard::Private => (stand_ins.join(private_name(path)), true),
+            };
+            self.mount(&from, &project.path.join(path), writable)?;
+            self.guarded.push(project.path.join(path));
+        }
+        self.lent.extend(survey.lent.iter().filter(|path| path.starts_with(source)).cloned());
+        for (how, kinds) in [
+            ("read-only", &[Guard::ReadOnly][..]),
+            ("masked", &[Guard::MaskedFile, Guard::MaskedDirectory]),
+            ("private to the box", &[Guard::Private]),
+        ] {
+            let paths = survey.guards.iter().filter(|(_, guard)| kinds.contains(guard));
+            let names: Vec<_> = paths.map(|(path, _)| path.to_string_lossy()).collect();
+            if !names.is_empty() {
+                self.tell("project", format!("{how}: {}", names.join(", ")));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_more_guards_than(&self, running: &ContainerSpec) -> bool {
+        let has = |target: &Path| running.mounts.iter().any(|mount| mount.target == target);
+        !self.guarded.iter().all(|target| has(target))
+    }
+}

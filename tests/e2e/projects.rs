@@ -1,0 +1,130 @@
+//! The three ways in which a box gets a project, and `run`.
+
+use std::fs;
+
+use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Outcome, Run, Terminal, World};
+
+const COMMIT: &str = "git -c user.name=a -c user.email=a@b.c commit -q";
+
+/// A world whose `app` is a repository with one commit.
+fn with_app(files: &[&str]) -> World {
+    let world = World::new();
+    world.write("app/.gitignore", ".env\nbuild\n");
+    files.iter().for_each(|file| drop(world.write(format!("app/{file}"), "host\n")));
+    world.host_sh(&format!("cd app && git init -q && git add . && {COMMIT} -m first")).ok();
+    world
+}
+
+#[track_caller]
+fn run_in(world: &World, directory: &str, arguments: &[&str]) -> Outcome {
+    world.litterbox(arguments).current_dir(world.home().join(directory)).run()
+}
+
+#[track_caller]
+fn sh_in(world: &World, directory: &str, script: &str) -> Outcome {
+    run_in(world, directory, &["enter", "--", "sh", "-ec", script])
+}
+
+#[test]
+fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
+    let world = with_app(&["src/a", ".env", "build/out"]);
+    for refused in [".", "/", ".ssh", ".local"] {
+        world.write(".ssh/config", "");
+        world.write(".local/share/litterbox/x", "");
+        world.run(&["define", "b", "--project", refused]).fails().says("cannot be a project");
+    }
+    world.run(&["define", "a", "--image", BASE_IMAGE, "--project", "app"]).ok();
+    let app = world.home().join("app");
+    let script = format!("pwd; test ! -e ../.env; echo box >a; {COMMIT} -am 'Work of the box'");
+    assert_eq!(sh_in(&world, "app/src", &script).ok().trim(), app.join("src").to_str().unwrap());
+    assert_eq!(sh_in(&world, "app/build", "pwd").ok().trim(), app.to_str().unwrap());
+    assert_eq!(fs::read_to_string(app.join("src/a")).unwrap(), "host\n");
+    world.run(&["enter", "--", "true"]).exits(125).says("belongs to no box");
+
+    world.write("app/newer", "");
+    let mut shell = Terminal::start(&world.litterbox(&["enter", "a"]));
+    shell.expect("The host is ahead");
+    shell.send("exit\n");
+    shell.wait();
+
+    world.run(&["delete", "a"]).fails().says("src/a").says("Work of the box").says("--yes");
+    world.run(&["stop", "a"]).ok();
+    world.write("other/file", "");
+    world.define("a", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/other}}"));
+    world.sh("a", "true").exits(125).says(app.to_str().unwrap());
+    world.define("a", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/app, mode: readonly}}"));
+    assert!(world.show("a").to_string().contains("keeps a private copy"));
+    world.run(&["delete", "a", "--yes"]).ok();
+    assert!(!world.home().join(".local/share/litterbox/projects/a").exists());
+}
+
+#[test]
+fn a_shared_project_guards_what_the_host_runs_and_reports_the_rest() {
+    let world = with_app(&[".env", "a", "mine", "web/package.json", "deep/er/.vscode/tasks.json", ".venv/host"]);
+    world.host_sh("cd app && git init -q vendor/lib && git config core.hooksPath hooks && mkdir hooks").ok();
+    world.write("outside/secret", "secret");
+    let project = "project: {path: ~/app, mode: shared, protect: [/mine]}";
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\n{project}\n"));
+    let script = r#"
+        for file in .git/commondir vendor/lib/.git/config deep/er/.vscode/tasks.json hooks/pre-commit mine .env; do
+            if (echo x >$file) 2>/dev/null; then echo wrote $file; fi
+        done
+        for path in .git vendor vendor/lib deep deep/er; do
+            if mv $path moved 2>/dev/null; then echo moved $path; fi
+        done
+        cat .env; ls .venv
+        echo box >a; touch .venv/box web/node_modules/box
+        mkdir -p new/.git; echo x >.envrc; ln -s ../outside .idea"#;
+    let outcome = sh_in(&world, "app", script);
+    assert_eq!(outcome.says("new/.git: ").says(".envrc: ").ok(), "");
+    world.run(&["stop", "a"]).ok();
+    assert_eq!(
+        world.host_sh("cd app; cat a .env; ls .venv web").ok(),
+        "box\nhost\n.venv:\nhost\n\nweb:\npackage.json\n"
+    );
+    sh_in(&world, "app", "test -e web/node_modules/box; test ! -e .idea/secret; ! touch new/.git/config").ok();
+
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\n{}", project.replace("/mine", "/mine, /a")));
+    world.sh("a", "true").exits(125).says("more access");
+    let containerfile = world.write("app/Containerfile", format!("FROM {BUSYBOX_IMAGE}"));
+    world.define("b", &format!("containerfile: {}", containerfile.display()));
+    world.run(&["build", "b"]).fails().says("a box can write");
+}
+
+#[test]
+fn a_linked_worktree_has_git_and_a_readonly_one_takes_no_write() {
+    let world = with_app(&["a"]);
+    world.host_sh("cd app && git worktree add -q ../linked && echo secret >../linked/.env").ok();
+    world.run(&["define", "a", "--image", BASE_IMAGE, "--project", "linked", "--mode", "readonly"]).ok();
+    let script = "git log --format=%s; cat .env; for it in a ../app/.git/config; do touch $it && echo $it; done; true";
+    assert_eq!(sh_in(&world, "linked", script).ok(), "first\n");
+
+    world.write("other/.git", fs::read(world.home().join("linked/.git")).unwrap());
+    world.run(&["define", "b", "--project", "other", "--mode", "shared"]).ok();
+    assert!(!world.show("b").to_string().contains("app/.git"));
+}
+
+#[test]
+fn a_mount_beneath_the_home_leaves_it_the_users_own() {
+    let world = with_app(&["a"]);
+    world.define("a", &format!("image: {BASE_IMAGE}\nmounts: [{{source: ~/app, target: ~/code/app}}]"));
+    assert_eq!(world.sh("a", "test -e .bashrc && stat -c %u code").ok(), "1000\n");
+}
+
+#[test]
+fn run_leaves_a_box_only_for_its_changes() {
+    let world = with_app(&["a"]);
+    let run = |directory, script| run_in(&world, directory, &["run", "--image", BASE_IMAGE, "--", "sh", "-c", script]);
+    run(".", "true").exits(125).says("cannot be a project");
+    run_in(&world, "app", &["run", "--network", "nonsense", "--", "true"]).exits(125);
+    run("app", "grep -q host a && exit 7").exits(7);
+    assert_eq!(world.host_sh("find .config/litterbox .local/share/litterbox -name 'run-*'").ok(), "");
+
+    let kept = run("app", "echo box >a");
+    let boxes = world.run(&["list", "--json"]).json();
+    let name = boxes[0]["name"].as_str().unwrap();
+    assert_eq!(kept.says(&format!("litterbox apply {name}")).ok(), "");
+    assert_eq!(world.host_sh("cat app/a").ok(), "host\n");
+    world.run(&["apply", name, "--yes"]).ok();
+    assert_eq!(world.host_sh("cat app/a").ok(), "box\n");
+}
