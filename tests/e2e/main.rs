@@ -13,6 +13,7 @@ mod migrating;
 mod opting_in;
 mod ports_and_links;
 mod projects;
+mod review;
 mod signing;
 mod snapshots;
 mod support;
