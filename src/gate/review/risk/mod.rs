@@ -3,7 +3,7 @@
 mod content;
 mod git_config;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
@@ -19,6 +19,8 @@ pub use content::is_binary;
 const BUILT_IN: &str = include_str!("rules.yaml");
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 << 10;
+/// As many as the kernel follows in one path.
+const MAX_LINKS: usize = 40;
 
 /// A file before or after a change. `content` is `None` if it is too large to read.
 #[derive(Clone, Copy)]
@@ -140,15 +142,23 @@ fn fold(path: &Path) -> PathBuf {
 
 /// Resolves the links of a path on the host, as far as it exists.
 fn resolve(path: &Path) -> PathBuf {
+    let mut links_left = MAX_LINKS;
+    follow(path, &mut links_left)
+}
+
+fn follow(path: &Path, links_left: &mut usize) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut resolved, component| {
-        if component == std::path::Component::ParentDir {
+        if component == Component::ParentDir {
             resolved.pop();
             return resolved;
         }
         let next = resolved.join(component);
         match next.read_link() {
-            Ok(target) => next.canonicalize().unwrap_or_else(|_| resolved.join(target)),
-            Err(_) => next,
+            Ok(target) if *links_left > 0 => {
+                *links_left -= 1;
+                follow(&resolved.join(target), links_left)
+            }
+            _ => next,
         }
     })
 }
