@@ -30,10 +30,16 @@ pub struct Args {
     /// Reverse the last apply
     #[arg(long, conflicts_with_all = ["only", "risky", "interactive"])]
     undo: bool,
+    /// Bring the box's commits to the branches litterbox/NAME/*, and leave the working tree alone
+    #[arg(long, conflicts_with_all = ["only", "interactive", "undo"])]
+    commits: bool,
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
     let name = &args.name;
+    if args.commits {
+        return super::commits::apply(paths, name, args.yes, args.risky);
+    }
     if args.undo {
         let restored = Review::open(paths, name)?.undo()?;
         output::message(format_args!("Undid {}.", count(restored, "change")));

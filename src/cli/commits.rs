@@ -1,12 +1,40 @@
 //! `litterbox apply --commits`, and the part of `sync` that moves commits.
 
-use super::output;
 use super::progress::Reporter;
-use crate::error::Result;
+use super::{output, question};
+use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use crate::sandbox::commits::Followed;
+
+pub fn apply(paths: &Paths, name: &BoxName, yes: bool, risky: bool) -> Result<()> {
+    let Some(incoming) = Sandbox::existing(paths, name)?.bring_commits(&Reporter::new())? else {
+        output::message(format_args!("{name} has no commits that the host lacks."));
+        return Ok(());
+    };
+    for commit in &incoming.commits {
+        output::result(format_args!("{:.12} {}", commit.id, commit.title))?;
+        commit.files.iter().try_for_each(|file| output::result(format_args!("    {file}")))?;
+    }
+    for branch in &incoming.branches {
+        let replaced = branch.replaces.as_ref().map(|old| format!(", in place of {old:.12}")).unwrap_or_default();
+        output::result(format_args!("Branch {} at {:.12}{replaced}", branch.name, branch.id))?;
+    }
+    for commit in &incoming.commits {
+        commit.risks.iter().try_for_each(|risk| output::result(format_args!("Risky in {:.12}: {risk}", commit.id)))?;
+    }
+    let has_risks = incoming.commits.iter().any(|commit| !commit.risks.is_empty());
+    let about_risks = "The host may run the risky changes once they are checked out. Take them too?";
+    let agreed = (yes || question::confirm(paths, "Take these commits?", false, "--yes")?)
+        && (!has_risks || risky || question::confirm(paths, about_risks, false, "--risky")?);
+    if !agreed {
+        return Err(Error::new("no commit was taken"));
+    }
+    incoming.take()?;
+    output::message(format_args!("The commits are on litterbox/{name}/*. Your working tree is as it was."));
+    Ok(())
+}
 
 pub fn sync(paths: &Paths, name: &BoxName) -> Result<()> {
     match Sandbox::existing(paths, name)?.sync_commits(&Reporter::new())? {

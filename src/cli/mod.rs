@@ -4,7 +4,7 @@ pub mod apply;
 mod approve;
 mod build;
 mod changes;
-pub mod commits;
+mod commits;
 mod define;
 mod delete;
 mod deny;

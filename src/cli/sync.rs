@@ -13,6 +13,7 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
+    super::commits::sync(paths, &name)?;
     let synced = Review::open(paths, &name)?.sync_files()?;
     output::message(format_args!("Updated {} in {name}.", count(synced.updated, "file")));
     if synced.conflicts.is_empty() {

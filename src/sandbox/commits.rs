@@ -3,13 +3,14 @@
 //! Reads hostile input: whatever the box answers. Call these without the review lock, since they may start the box.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Sandbox;
 use crate::error::{Context, Error, Result};
 use crate::gate::review::Review;
+use crate::gate::review::git::incoming::Incoming;
 use crate::gate::review::git::{Repository, Scratch};
 use crate::guest::protocol::Run;
 use crate::host::daemon;
@@ -77,6 +78,24 @@ impl Sandbox {
     fn copy_has_repository(&self) -> bool {
         let found = self.paths.private_copy(&self.name).join(Path::new(".git")).symlink_metadata();
         !found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// The box's commits that the host lacks, checked and ready to be shown and taken. `None` if there are none.
+    pub fn bring_commits(&self, progress: &dyn Progress) -> Result<Option<Incoming>> {
+        let git = self.git(progress)?;
+        let project = Repository::at_top(&git.project).ok_or_else(|| {
+            Error::new(format!("{} is not the top of a git repository", git.project.display()))
+                .hint(format!("`litterbox apply {}` brings the files", self.name))
+        })?;
+        let (scratch, tips) = (Scratch::new(&self.paths, &self.name)?, project.tips()?);
+        let mut bundle = File::create_new(scratch.0.join("bundle")).context("cannot store the bundle")?;
+        git.run(&["bundle"], || Ok(Cursor::new(tips.clone())), &mut bundle, TRANSFER)?;
+        if bundle.stream_position().context("cannot read the bundle")? == 0 {
+            return Ok(None);
+        }
+        bundle.rewind().context("cannot read the bundle")?;
+        let incoming = Incoming::check(&self.paths, &self.name, project, bundle)?;
+        Ok((!incoming.commits.is_empty()).then_some(incoming))
     }
 
     /// Puts the box's branch on top of the host's HEAD, and touches no working file: `sync_files` comes next.

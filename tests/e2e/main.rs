@@ -2,6 +2,7 @@
 
 mod asking;
 mod boxes;
+mod commits;
 mod crashes;
 mod entering;
 mod environment;

@@ -3,6 +3,8 @@
 //! The host's git runs only in the project and in repositories that the host made, never in a copy that a box has seen.
 
 mod config;
+pub mod incoming;
+mod inspect;
 mod seed;
 
 use std::ffi::OsStr;

@@ -1,0 +1,110 @@
+//! Commits from a box, held in a repository of the host's own until the user takes them.
+//!
+//! Reads hostile input: a bundle that the box made.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use super::inspect::Commit;
+use super::inspect::Inspector;
+use super::{Repository, Scratch, is_id, seed};
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::text;
+
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+const MAX_BRANCHES: usize = 200;
+const MAX_COMMITS: usize = 2000;
+
+pub struct Branch {
+    /// On the host, without `refs/heads/`.
+    pub name: String,
+    pub id: String,
+    /// The commit that the host's branch has now, if the new one does not contain it.
+    pub replaces: Option<String>,
+}
+
+pub struct Incoming {
+    pub branches: Vec<Branch>,
+    /// Oldest first.
+    pub commits: Vec<Commit>,
+    project: Repository,
+    quarantine: Scratch,
+}
+
+impl Incoming {
+    /// Fails if the bundle is unsound, or any new commit holds what never crosses.
+    pub fn check(paths: &Paths, name: &BoxName, project: Repository, bundle: File) -> Result<Self> {
+        let quarantine = Scratch::new(paths, name)?;
+        seed::create(&project, &quarantine.0.join(".git"), false)?;
+        let objects = project.git_path("objects")?;
+        let alternates = quarantine.0.join(".git/objects/info/alternates");
+        file::write_atomic(&alternates, objects.as_os_str().as_bytes(), file::PRIVATE)?;
+        seed::copy_if_present(&project.git_path("shallow")?, &quarantine.0.join(".git/shallow"))?;
+        let held = Repository(quarantine.0.clone());
+
+        let mut bundle = BufReader::new(bundle);
+        let tips = read_header(&mut bundle)?;
+        // Before 2.46, git's own fetch from a bundle skips fsck.
+        held.feed(&["index-pack", "--stdin", "--strict", "--fix-thin"], bundle)
+            .map_err(|error| Error::new(format!("the commits of {name} fail git's checks: {error}")))?;
+        let mut branches = Vec::new();
+        for (id, branch) in tips {
+            let name = format!("litterbox/{name}/{branch}");
+            let full_name = format!("refs/heads/{name}");
+            // Refuses a bad name, and an object that is no commit.
+            held.run(&["update-ref", &full_name, &id])?;
+            let old = project.text(&["rev-parse", "--quiet", "--verify", &full_name]).ok();
+            let replaces = old.filter(|old| held.run(&["merge-base", "--is-ancestor", old, &id]).is_err());
+            branches.push(Branch { name, id, replaces });
+        }
+        let limit = format!("--max-count={}", MAX_COMMITS + 1);
+        let listing = ["rev-list", "--topo-order", "--parents", &limit, "--branches", "--stdin"];
+        let listed = held.feed(&listing, project.exclusions()?.as_bytes())?;
+        let listed = String::from_utf8_lossy(&listed);
+        if listed.lines().count() > MAX_COMMITS {
+            return Err(Error::new(format!("{name} has more than {MAX_COMMITS} commits that the host lacks"))
+                .hint("run `git fetch` on the host if they come from a remote"));
+        }
+        let inspector = Inspector::new(paths, &project, &held)?;
+        let commits = listed.lines().rev().map(|line| inspector.commit(line)).collect::<Result<_>>()?;
+        Ok(Self { branches, commits, project, quarantine })
+    }
+
+    /// Sets all the branches or none. git refuses to move one that is checked out.
+    pub fn take(self) -> Result<()> {
+        let fetch =
+            "fetch --quiet --atomic --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules --no-auto-gc";
+        let refspecs = self.branches.iter().map(|branch| format!("+{}:refs/heads/{}", branch.id, branch.name));
+        let mut arguments: Vec<PathBuf> = fetch.split(' ').map(PathBuf::from).collect();
+        arguments.push(self.quarantine.0.join(Path::new(".git")));
+        arguments.extend(refspecs.map(PathBuf::from));
+        self.project.feed(&arguments, &b""[..]).map(drop)
+    }
+}
+
+/// The ids and names of the branches. Leaves `bundle` at its pack.
+fn read_header(bundle: &mut impl BufRead) -> Result<Vec<(String, String)>> {
+    let mut tips = Vec::new();
+    for line in bundle.take(MAX_HEADER_BYTES).split(b'\n') {
+        let line = line.context("cannot read the box's bundle")?;
+        match line.first() {
+            None if !tips.is_empty() => return Ok(tips),
+            Some(b'#' | b'@' | b'-') => continue,
+            _ => {}
+        }
+        let tip = str::from_utf8(&line).ok().and_then(|line| line.split_once(' ')).and_then(|(id, name)| {
+            let name = if name == "HEAD" { "detached" } else { name.strip_prefix("refs/heads/")? };
+            (is_id(id) && !name.contains(text::is_deceptive)).then(|| (id.to_owned(), name.to_owned()))
+        });
+        tips.push(tip.ok_or_else(|| Error::new(format!("the box sent an unusable branch: {}", super::shown(&line))))?);
+        if tips.len() > MAX_BRANCHES {
+            return Err(Error::new(format!("the box has new commits on more than {MAX_BRANCHES} branches")));
+        }
+    }
+    Err(Error::new("the box sent no valid bundle"))
+}
