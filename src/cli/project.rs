@@ -77,8 +77,13 @@ pub fn ensure_nothing_is_lost(sandbox: &Sandbox) -> Result<()> {
     }
     let changes = Review::open(paths, name).and_then(|review| review.capture());
     let changes = changes.map(|record| record.changes.iter().map(|it| it.path.display().to_string()).collect());
+    // Only the box's git can tell, and it sees the copy only in review mode.
+    let commits = sandbox.definition().and_then(|definition| match sandbox.unused_copy(definition.project.as_ref()) {
+        Some(_) => Err(Error::new("its private copy is not mounted outside review mode")),
+        None => sandbox.unpushed_commits(),
+    });
     let mut losses = Vec::new();
-    for (what, found) in [("unapplied changes", changes), ("unpushed commits", sandbox.unpushed_commits())] {
+    for (what, found) in [("unapplied changes", changes), ("unpushed commits", commits)] {
         match found {
             Ok(items) if items.is_empty() => {}
             Ok(items) => losses.push(format!("{name} has {what}:{}", list(&items, MAX_LISTED))),

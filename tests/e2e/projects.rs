@@ -9,7 +9,7 @@ const COMMIT: &str = "git -c user.name=a -c user.email=a@b.c commit -q";
 /// A world whose `app` is a repository with one commit.
 fn with_app(files: &[&str]) -> World {
     let world = World::new();
-    world.write("app/.gitignore", ".env\nbuild\n");
+    world.write("app/.gitignore", ".env\nbuild");
     files.iter().for_each(|file| drop(world.write(format!("app/{file}"), "host\n")));
     world.host_sh(&format!("cd app && git init -q && git add . && {COMMIT} -m first")).ok();
     world
@@ -36,15 +36,15 @@ fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
     world.run(&["define", "a", "--image", BASE_IMAGE, "--project", "app"]).ok();
     let app = world.home().join("app");
     let script = format!("pwd; test ! -e ../.env; echo box >a; {COMMIT} -am 'Work of the box'");
-    assert_eq!(sh_in(&world, "app/src", &script).ok().trim(), app.join("src").to_str().unwrap());
-    assert_eq!(sh_in(&world, "app/build", "pwd").ok().trim(), app.to_str().unwrap());
+    assert_eq!(sh_in(&world, "app/src", &script).ok(), app.join("src").to_str().unwrap());
+    assert_eq!(sh_in(&world, "app/build", "pwd").ok(), app.to_str().unwrap());
     assert_eq!(fs::read_to_string(app.join("src/a")).unwrap(), "host\n");
     world.run(&["enter", "--", "true"]).exits(125).says("belongs to no box");
 
     world.write("app/newer", "");
     let mut shell = Terminal::start(&world.litterbox(&["enter", "a"]));
     shell.expect("The host is ahead");
-    shell.send("exit\n");
+    shell.send("exit");
     shell.wait();
 
     world.run(&["delete", "a"]).fails().says("src/a").says("Work of the box").says("--yes");
@@ -54,6 +54,7 @@ fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
     world.sh("a", "true").exits(125).says(app.to_str().unwrap());
     world.define("a", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/app, mode: readonly}}"));
     assert!(world.show("a").to_string().contains("keeps a private copy"));
+    world.run(&["delete", "a"]).fails().says("src/a").says("may have unpushed commits");
     world.run(&["delete", "a", "--yes"]).ok();
     assert!(!world.home().join(".local/share/litterbox/projects/a").exists());
 }
@@ -97,7 +98,7 @@ fn a_linked_worktree_has_git_and_a_readonly_one_takes_no_write() {
     world.host_sh("cd app && git worktree add -q ../linked && echo secret >../linked/.env").ok();
     world.run(&["define", "a", "--image", BASE_IMAGE, "--project", "linked", "--mode", "readonly"]).ok();
     let script = "git log --format=%s; cat .env; for it in a ../app/.git/config; do touch $it && echo $it; done; true";
-    assert_eq!(sh_in(&world, "linked", script).ok(), "first\n");
+    assert_eq!(sh_in(&world, "linked", script).ok(), "first");
 
     world.write("other/.git", fs::read(world.home().join("linked/.git")).unwrap());
     world.run(&["define", "b", "--project", "other", "--mode", "shared"]).ok();
@@ -108,7 +109,7 @@ fn a_linked_worktree_has_git_and_a_readonly_one_takes_no_write() {
 fn a_mount_beneath_the_home_leaves_it_the_users_own() {
     let world = with_app(&["a"]);
     world.define("a", &format!("image: {BASE_IMAGE}\nmounts: [{{source: ~/app, target: ~/code/app}}]"));
-    assert_eq!(world.sh("a", "test -e .bashrc && stat -c %u code").ok(), "1000\n");
+    assert_eq!(world.sh("a", "test -e .bashrc && stat -c %u code").ok(), "1000");
 }
 
 #[test]
@@ -124,7 +125,7 @@ fn run_leaves_a_box_only_for_its_changes() {
     let boxes = world.run(&["list", "--json"]).json();
     let name = boxes[0]["name"].as_str().unwrap();
     assert_eq!(kept.says(&format!("litterbox apply {name}")).ok(), "");
-    assert_eq!(world.host_sh("cat app/a").ok(), "host\n");
+    assert_eq!(world.host_sh("cat app/a").ok(), "host");
     world.run(&["apply", name, "--yes"]).ok();
-    assert_eq!(world.host_sh("cat app/a").ok(), "box\n");
+    assert_eq!(world.host_sh("cat app/a").ok(), "box");
 }
