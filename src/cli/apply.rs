@@ -72,24 +72,22 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<bool> {
     report::stat(&mut page, &review, &items)?;
     report::held_back(&mut page, &record.held_back)?;
     let can_ask = !items.is_empty() && terminal::is_interactive() && terminal::ensure_not_lent(paths).is_ok();
-    if can_ask {
-        review.save_record(&record)?;
-    }
     drop(review);
     page.show_as_message()?;
     if !can_ask {
-        return Ok(items.is_empty());
+        return Ok(record.is_settled());
     }
     let chosen = Chooser { paths, name, items: &items, risky_allowed: false }.together()?;
     bring_over(paths, name, &items, &chosen)?;
-    Ok(Review::open(paths, name)?.capture()?.changes.is_empty())
+    Ok(Review::open(paths, name)?.capture()?.is_settled())
 }
 
 /// Shows what is up for applying: the record that `diff` left, or else a new one in full.
 fn present(paths: &Paths, args: &Args) -> Result<Vec<Item>> {
     let review = Review::open(paths, &args.name)?;
-    let saved = review.saved_record()?.filter(|record| !record.changes.is_empty());
+    // The capture comes first: it notes what the host has got by other ways.
     let mut now = review.capture()?;
+    let saved = review.saved_record()?.filter(|record| !record.changes.is_empty());
     let recorded = saved.as_ref().map_or(&now.changes, |record| &record.changes);
     let since = changes::differences(recorded, &now.changes);
     let items = select(changes::items(paths, &review, recorded)?, review.project(), args)?;

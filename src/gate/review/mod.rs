@@ -116,6 +116,18 @@ pub struct Record {
     pub held_back: Vec<HeldBack>,
 }
 
+impl Record {
+    /// Files that may be the box's real work, although they cannot cross.
+    pub fn stranded(&self) -> impl Iterator<Item = &HeldBack> {
+        self.held_back.iter().filter(|held| matches!(held.why, Held::TooLarge | Held::TooDeep | Held::Unreadable))
+    }
+
+    /// Whether dropping the copy would lose no edit.
+    pub fn is_settled(&self) -> bool {
+        self.changes.is_empty() && self.stranded().next().is_none()
+    }
+}
+
 /// What may have to be done with the power of the box's root: files made under sudo are closed to the user.
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Job {

@@ -13,7 +13,9 @@ exclusions() {
 
 case $1 in
 unpushed)
-    exclusions | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches $detached --not --remotes
+    exclusions | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches --tags $detached --not --remotes
+    git stash list --format='%gd %s'
+    git submodule --quiet foreach --recursive "git log --format='%h %s' --max-count=$2 HEAD --branches --not --remotes --tags"
     ;;
 bundle)
     known=$(exclusions)

@@ -2,6 +2,7 @@
 //!
 //! Reads hostile input: commits that a box made, once they have passed fsck.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,8 @@ use crate::gate::review::risk::{Rules, Side};
 use crate::gate::review::{Ignores, Kind, MAX_TEXT_BYTES, is_git_name};
 use crate::host::paths::Paths;
 
-const MAX_FILES_PER_COMMIT: usize = 20_000;
+/// Over all commits together.
+const MAX_FILES: usize = 20_000;
 const REPOSITORY_PARTS: [&str; 4] = ["head", "objects", "refs", "commondir"];
 
 /// All its text is safe to show.
@@ -30,18 +32,26 @@ pub struct Inspector<'a> {
     rules: Rules,
     ignores: Ignores,
     tracked: HashSet<PathBuf>,
+    files_left: Cell<usize>,
 }
 
 impl<'a> Inspector<'a> {
     pub fn new(paths: &Paths, project: &Repository, held: &'a Repository) -> Result<Self> {
         let tracked = items(&project.run(&["ls-files", "-z"])?).map(|path| path_of(path).to_owned()).collect();
-        Ok(Self { held, rules: Rules::load(paths, &project.0)?, ignores: Ignores::of(&project.0)?, tracked })
+        Ok(Self {
+            held,
+            rules: Rules::load(paths, &project.0)?,
+            ignores: Ignores::of(&project.0)?,
+            tracked,
+            files_left: MAX_FILES.into(),
+        })
     }
 
-    /// `line` is a commit's id and then its parents'. A merge answers for all that it adds to its first parent.
+    /// `line` is a commit's id and then its parents'. A merge answers for how it differs from each, since the box
+    /// chooses their order.
     pub fn commit(&self, line: &str) -> Result<Commit> {
         let mut ids = line.split(' ');
-        let (id, parent) = (ids.next().unwrap_or_default(), ids.next().unwrap_or("--root"));
+        let (id, parents): (&str, Vec<&str>) = (ids.next().unwrap_or_default(), ids.collect());
         let refuse = |path: &Path, why: &str| {
             Error::new(format!(
                 "commit {id:.12} holds {}, {why}; no commit was taken",
@@ -50,11 +60,17 @@ impl<'a> Inspector<'a> {
             .hint("take it out of that commit in the box, as with `git rebase -i`")
         };
         let compare = ["diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"];
-        let changes = self.held.run(&[&compare[..], &[parent, id]].concat())?;
-        let changes: Vec<&[u8]> = items(&changes).take(2 * MAX_FILES_PER_COMMIT + 1).collect();
-        let (changes, []) = changes.as_chunks() else {
-            return Err(Error::new(format!("commit {id:.12} changes more than {MAX_FILES_PER_COMMIT} files")));
-        };
+        let mut listed = Vec::new();
+        for parent in parents.iter().chain(parents.is_empty().then_some(&"--root")) {
+            let more = self.held.run(&[&compare[..], &[parent, id]].concat())?;
+            let left = self.files_left.get().checked_sub(items(&more).count() / 2 + 1);
+            self.files_left.set(left.ok_or_else(|| {
+                Error::new(format!("the commits change more than {MAX_FILES} files")).hint("push them instead")
+            })?);
+            listed.extend(more);
+        }
+        let changes: Vec<&[u8]> = items(&listed).collect();
+        let (changes, _) = changes.as_chunks();
         let (mut files, mut risks, mut added) = (Vec::new(), Vec::new(), Vec::new());
         for [summary, name] in changes {
             let (summary, path) = (String::from_utf8_lossy(summary), path_of(name));
@@ -92,8 +108,7 @@ impl<'a> Inspector<'a> {
             "100644" => Kind::File,
             _ => Kind::Executable,
         };
-        let is_small =
-            self.held.text(&["cat-file", "-s", id])?.parse().is_ok_and(|size: u64| size <= MAX_TEXT_BYTES as u64);
+        let is_small = self.held.text(&["cat-file", "-s", id])?.parse().is_ok_and(|size: u64| size <= MAX_TEXT_BYTES);
         Ok(Some((kind, is_small.then(|| self.held.run(&["cat-file", "blob", id])).transpose()?)))
     }
 

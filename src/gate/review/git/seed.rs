@@ -61,14 +61,8 @@ fn whole(source: &Repository, copy: &Path) -> Result<()> {
     if let Some(shared) = path_of(source.run(&["rev-parse", "--shared-index-path"])?.trim_ascii()).file_name() {
         copy_if_present(&source.git_path(&shared.to_string_lossy())?, &git_dir.join(shared))?;
     }
-    let objects = source.git_path("objects")?;
-    // Copying is quickest, but would miss borrowed objects and take stashed ones, which can be ignored files.
-    if objects.join("info/alternates").exists() || source.has_ref("refs/stash") {
-        let options = ["--indexed-objects", "--missing=allow-any"];
-        source.write_pack(&source.tips()?, &options, &git_dir.join("objects/pack"))?;
-    } else {
-        copy_if_present(&objects, &git_dir.join("objects"))?;
-    }
+    // Copying the directory would take along what was stashed or amended away, which can be ignored files.
+    source.write_pack(&source.tips()?, &["--indexed-objects", "--missing=allow-any"], &git_dir.join("objects/pack"))?;
     copy_if_present(&source.git_path("config")?.with_file_name("lfs/objects"), &git_dir.join("lfs/objects"))?;
     submodules(source, copy)
 }

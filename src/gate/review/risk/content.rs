@@ -80,5 +80,8 @@ fn commands(manifest: &[u8]) -> Option<Vec<(String, Value)>> {
         stems.into_iter().flatten().any(|stem| LIFECYCLE_SCRIPTS.contains(&stem))
     });
     let others = manifest.as_object()?.iter().filter(|(key, _)| COMMAND_KEYS.contains(&key.as_str()));
+    // A lifecycle script can run any other.
+    let has_lifecycle = scripts.count() > 0;
+    let scripts = manifest["scripts"].as_object().into_iter().flatten().filter(|_| has_lifecycle);
     Some(scripts.chain(others).map(|(name, value)| (name.clone(), value.clone())).collect())
 }
