@@ -7,6 +7,7 @@ pub mod link;
 pub mod network;
 pub mod rate;
 pub mod review;
+pub mod secrets;
 pub mod terminal;
 pub mod wayland;
 
