@@ -75,15 +75,19 @@ pub fn ensure_nothing_is_lost(sandbox: &Sandbox) -> Result<()> {
     if !review::exists(paths, name) {
         return Ok(());
     }
-    let changes = Review::open(paths, name).and_then(|review| review.capture());
-    let changes = changes.map(|record| record.changes.iter().map(|it| it.path.display().to_string()).collect());
+    let record = Review::open(paths, name).and_then(|review| review.capture());
+    let stranded: Vec<_> = record.iter().flat_map(|it| it.stranded()).map(|it| it.path.display().to_string()).collect();
+    let by_hand = if stranded.is_empty() { "" } else { "move out by hand what cannot be applied; " };
+    let changes = record.map(|record| record.changes.iter().map(|it| it.path.display().to_string()).collect());
     // Only the box's git can tell, and it sees the copy only in review mode.
     let commits = sandbox.definition().and_then(|definition| match sandbox.unused_copy(definition.project.as_ref()) {
         Some(_) => Err(Error::new("its private copy is not mounted outside review mode")),
         None => sandbox.unpushed_commits(),
     });
     let mut losses = Vec::new();
-    for (what, found) in [("unapplied changes", changes), ("unpushed commits", commits)] {
+    let work =
+        [("unapplied changes", changes), ("files that cannot be applied", Ok(stranded)), ("unpushed commits", commits)];
+    for (what, found) in work {
         match found {
             Ok(items) if items.is_empty() => {}
             Ok(items) => losses.push(format!("{name} has {what}:{}", list(&items, MAX_LISTED))),
@@ -94,7 +98,7 @@ pub fn ensure_nothing_is_lost(sandbox: &Sandbox) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(losses.join("\n")).hint(format!(
-        "keep them with `litterbox apply {name}` and `litterbox apply {name} --commits`, or drop them with --yes"
+        "{by_hand}keep work with `litterbox apply {name}` and `litterbox apply {name} --commits`, or drop it with --yes"
     )))
 }
 

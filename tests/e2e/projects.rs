@@ -44,7 +44,7 @@ fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
     world.write("app/newer", "");
     let mut shell = Terminal::start(&world.litterbox(&["enter", "a"]));
     shell.expect("The host is ahead");
-    shell.send("exit");
+    shell.send("exit\n");
     shell.wait();
 
     world.run(&["delete", "a"]).fails().says("src/a").says("Work of the box").says("--yes");
@@ -79,10 +79,7 @@ fn a_shared_project_guards_what_the_host_runs_and_reports_the_rest() {
     let outcome = sh_in(&world, "app", script);
     assert_eq!(outcome.says("new/.git: ").says(".envrc: ").ok(), "");
     world.run(&["stop", "a"]).ok();
-    assert_eq!(
-        world.host_sh("cd app; cat a .env; ls .venv web").ok(),
-        "box\nhost\n.venv:\nhost\n\nweb:\npackage.json\n"
-    );
+    assert_eq!(world.host_sh("cd app; cat a .env; ls .venv web").ok(), "box\nhost\n.venv:\nhost\n\nweb:\npackage.json");
     sh_in(&world, "app", "test -e web/node_modules/box; test ! -e .idea/secret; ! touch new/.git/config").ok();
 
     world.define("a", &format!("image: {BUSYBOX_IMAGE}\n{}", project.replace("/mine", "/mine, /a")));
@@ -128,4 +125,12 @@ fn run_leaves_a_box_only_for_its_changes() {
     assert_eq!(world.host_sh("cat app/a").ok(), "host");
     world.run(&["apply", name, "--yes"]).ok();
     assert_eq!(world.host_sh("cat app/a").ok(), "box");
+
+    // A file too large to cross is no change, yet it exists nowhere else.
+    world.run(&["delete", name, "--home", "--yes"]).ok();
+    let kept = run("app", "truncate -s 2G huge");
+    let boxes = world.run(&["list", "--json"]).json();
+    let name = boxes[0]["name"].as_str().unwrap();
+    kept.says(&format!("kept in {name}")).ok();
+    world.run(&["delete", name]).fails().says("cannot be applied").says("huge");
 }
