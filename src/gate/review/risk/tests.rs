@@ -43,7 +43,10 @@ fn contents_and_links_are_judged() {
     assert!(added(&rules, "tool", Kind::Executable, "\0").contains("new executable; it is binary"));
     let old = r#"{"scripts":{"prepare":"a"}}"#;
     let edit = |new| rules.reasons(Path::new("package.json"), side(Kind::File, old), side(Kind::File, new)).len();
-    assert_eq!(edit(r#"{"scripts":{"prepare":"a","test":"b"}}"#), 0);
+    assert_eq!(edit(r#"{"scripts":{"prepare":"a"},"name":"b"}"#), 0);
+    assert_eq!(edit(r#"{"scripts":{"test":"b"}}"#), 0);
+    // `prepare` could run it.
+    assert_eq!(edit(r#"{"scripts":{"prepare":"a","test":"b"}}"#), 1);
     assert_eq!(edit(r#"{"scripts":{"prepare":"b"}}"#), 1);
     assert_eq!(edit(r#"{"scripts":{"post\u0069nstall":"b"}}"#), 1);
     assert_eq!(edit("{"), 1);
@@ -64,4 +67,26 @@ fn what_the_hosts_git_includes_or_runs_is_risky() {
     }
     assert_ne!(added(&rules, "tools", Kind::Link, "other"), "");
     assert_eq!(added(&rules, "tools/other", Kind::File, ""), "");
+}
+
+#[test]
+fn toml_manifests_are_risky_where_they_choose_what_a_build_runs() {
+    let dir = tempfile::tempdir().unwrap();
+    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    for (path, old, new, is_risky) in [
+        ("a/Cargo.toml", "", "[package]\nbuild = 'x.rs'", true),
+        ("Cargo.toml", "", r#"package = { "l\u0069nks" = "z" }"#, true),
+        ("Cargo.toml", "package.build = false", "", true),
+        ("Cargo.toml", "", "lib.proc-macro = true", true),
+        ("Cargo.toml", "", "lib.crate-type = ['proc-macro']", true),
+        ("Cargo.toml", "", "[", true),
+        ("Cargo.toml", "package.build = 'x'", "\u{feff}[package]\r\nbuild = 'x'\r\nversion = '2'", false),
+        ("pyproject.toml", "build-system.build-backend = 'a'", "build-system.build-backend = 'b'", true),
+        ("pyproject.toml", "", "build-system.backend-path = ['.']", true),
+        ("pyproject.toml", "", "project.name = 'a'", false),
+        ("other.toml", "", "package.build = 'x'", false),
+    ] {
+        let reasons = rules.reasons(Path::new(path), side(Kind::File, old), side(Kind::File, new));
+        assert_eq!(!reasons.is_empty(), is_risky, "{path}: {new}");
+    }
 }
