@@ -42,7 +42,7 @@ pub struct Session {
 
 /// A command gets a terminal only if the user is at one: not in a pipeline, and not as a background job.
 pub fn wanted_terminal() -> Option<Terminal> {
-    let in_background = rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+    let in_background = rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(is_other_group);
     (io::stdin().is_terminal() && io::stdout().is_terminal() && !in_background)
         .then(|| Terminal { size: raw_mode::size(), takes_stderr: io::stderr().is_terminal() })
 }
@@ -116,7 +116,8 @@ impl io::Read for WithDeadline<'_> {
 
 /// As in `enter … | sudo tee`, where what the user types is meant for the other program.
 fn shares_keyboard() -> bool {
-    let (own, group) = (rustix::process::getpid(), rustix::process::getpgrp());
+    let own = rustix::process::getpid();
+    let Some(group) = process_group(own) else { return false };
     let is_piped = || rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
     let others = || {
         std::fs::read_dir("/proc")
@@ -125,9 +126,12 @@ fn shares_keyboard() -> bool {
             .flatten()
             .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
     };
-    io::stdin().is_terminal()
-        && is_piped()
-        && others().any(|pid| pid != own && process_group(pid) == Some(group.as_raw_pid()))
+    io::stdin().is_terminal() && is_piped() && others().any(|pid| pid != own && process_group(pid) == Some(group))
+}
+
+/// Not by `getpgrp`: a group led from outside our pid namespace is 0, on which rustix panics.
+fn is_other_group(group: Pid) -> bool {
+    process_group(rustix::process::getpid()).is_some_and(|own| own != group.as_raw_pid())
 }
 
 fn process_group(pid: Pid) -> Option<i32> {
