@@ -19,7 +19,7 @@ fail() {
 }
 
 has() {
-    command -v "$1" >/dev/null
+    PATH=$PATH:/usr/sbin:/sbin command -v "$1" >/dev/null
 }
 
 as_root() {
@@ -69,6 +69,9 @@ package_of() {
     case $1:$manager in
     cc:apt-get) echo gcc libc6-dev ;;
     cc:*) echo gcc ;;
+    nft:*) echo nftables ;;
+    ip:dnf) echo iproute ;;
+    ip:*) echo iproute2 ;;
     newuidmap:apt-get) echo uidmap ;;
     newuidmap:dnf) echo shadow-utils ;;
     newuidmap:*) echo shadow ;;
@@ -107,7 +110,7 @@ has_unified_cgroups() {
 }
 
 install_programs() {
-    local programs=(cc podman newuidmap git ssh-keygen)
+    local programs=(cc podman newuidmap git ssh-keygen nft ip)
     has slirp4netns || has pasta || programs+=(pasta)
     [[ -z ${WAYLAND_DISPLAY:-}${DISPLAY:-} ]] || programs+=(pinentry)
     has_unified_cgroups || programs+=(runc)

@@ -57,6 +57,7 @@ macro_rules! name_type {
 
 name_type!(BoxName, "box");
 name_type!(KeyName, "key");
+name_type!(ListName, "list");
 name_type!(SnapshotTag, "snapshot");
 
 /// The candidate that `wanted` is most likely a typo of.

@@ -235,7 +235,7 @@ mod tests {
             kind: kind.into(),
             action: "act".into(),
             detail: Vec::new(),
-            scope: scope.map(|id| Scope { id: id.into(), description: "act".into(), always: None }),
+            scope: scope.map(|id| Scope { id: id.into(), description: "act".into(), always: None, allow_entry: None }),
             key: key.parse().ok(),
         }
     }

@@ -34,6 +34,9 @@ pub struct Scope {
     pub description: String,
     /// The label of an answer that never expires, which the desktop then offers in place of a timed one.
     pub always: Option<String>,
+    /// What that answer adds to the definition's `network.allow`, in place of a grant.
+    #[serde(default)]
+    pub allow_entry: Option<String>,
 }
 
 impl Request {

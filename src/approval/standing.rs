@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::Selection;
 use super::{Grant, Request, RequestId};
+use crate::definition::edit;
 use crate::error::Result;
 use crate::host::file;
 use crate::host::log::Log;
@@ -41,6 +42,9 @@ fn boxes_with_grants(paths: &Paths) -> Result<Vec<BoxName>> {
 }
 
 pub fn add(paths: &Paths, id: RequestId, request: &Request) -> Result<()> {
+    if let Some(entry) = request.scope.as_ref().and_then(|scope| scope.allow_entry.as_ref()) {
+        return edit::add_to_list(paths, &request.name, &["network", "allow"], entry);
+    }
     store::update(&path(paths, &request.name), |all: &mut Grants| {
         all.grants.extend(request.scope.iter().map(|scope| Standing {
             id,

@@ -133,6 +133,8 @@ enum Command {
     #[command(hide = true)]
     TerminalGuard,
     #[command(hide = true)]
+    NetworkHelper,
+    #[command(hide = true)]
     ReviewJob(review_job::Args),
 }
 
@@ -177,6 +179,7 @@ impl Command {
             Self::Revoke(args) => revoke::run(paths, args),
             Self::Unpin(args) => unpin::run(paths, args),
             Self::ReviewJob(args) => review_job::run(args),
+            Self::NetworkHelper => crate::gate::network::namespace::serve().context("cannot set up the box's network"),
             Self::Keeper => keeper::run(paths),
             Self::Supervisor(args) => supervisor::run(paths, args),
             Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),

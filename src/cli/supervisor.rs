@@ -1,5 +1,6 @@
 //! The hidden `litterbox supervisor`, which `enter` starts.
 
+use crate::engine::uplink::Uplink;
 use crate::error::Result;
 use crate::host::daemon;
 use crate::host::paths::Paths;
@@ -10,9 +11,10 @@ use crate::supervisor;
 pub struct Args {
     name: BoxName,
     pid: i32,
+    uplink: Uplink,
 }
 
-pub fn run(paths: &Paths, Args { name, pid }: Args) -> Result<()> {
-    let served = daemon::block_on(supervisor::run(paths, &name, pid, || daemon::report_start(Ok(()))));
+pub fn run(paths: &Paths, Args { name, pid, uplink }: Args) -> Result<()> {
+    let served = daemon::block_on(supervisor::run(paths, &name, pid, uplink, || daemon::report_start(Ok(()))));
     served.inspect_err(|error| daemon::report_start(Err(error)))
 }

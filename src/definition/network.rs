@@ -2,28 +2,106 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use serde::Deserialize;
 
 use crate::definition::yaml;
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::host::paths::Paths;
+pub use crate::name::ListName;
 use crate::text;
 
 const MAX_NAME_LEN: usize = 253;
+
+/// After an entry: it may not lead to a private address, as it came from a prompt and not from the user's pen.
+pub const PUBLIC_ONLY: &str = " public";
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Network {
     pub mode: Mode,
     pub allow: Vec<HostRule>,
+    pub deny: Vec<HostRule>,
+    pub lists: Vec<ListName>,
+    pub dangerous: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
+    /// The Internet, but not this machine or private networks
     #[default]
     Open,
+    /// Listed hosts, and a prompt for others
+    Ask,
+    /// Only listed hosts
+    Allowlist,
+    /// No network
+    None,
+    /// This machine's own network, with no isolation
+    Host,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Ask => "ask",
+            Self::Allowlist => "allowlist",
+            Self::None => "none",
+            Self::Host => "host",
+        }
+    }
+}
+
+/// Entries that several boxes share.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct List {
+    pub version: u32,
+    pub allow: Vec<HostRule>,
+    pub deny: Vec<HostRule>,
+}
+
+pub fn list_path(paths: &Paths, name: &ListName) -> PathBuf {
+    paths.config.join("lists").join(format!("{name}.yaml"))
+}
+
+impl List {
+    pub fn load(paths: &Paths, name: &ListName) -> Result<Self> {
+        let path = list_path(paths, name);
+        let missing = || {
+            Error::new(format!("there is no list {name}"))
+                .hint(format!("write {}, or take it out of `lists:`", path.display()))
+        };
+        yaml::parse(&file::read_text(&path, super::MAX_DEFINITION_BYTES)?.ok_or_else(missing)?, &path, super::VERSION)
+    }
+}
+
+impl Network {
+    /// All that is allowed and all that is denied. Fails if the mode could not hold to that.
+    pub fn with_lists(&self, paths: &Paths) -> Result<(Vec<HostRule>, Vec<HostRule>)> {
+        let (mut allow, mut deny) = (self.allow.clone(), self.deny.clone());
+        for name in &self.lists {
+            let list = List::load(paths, name)?;
+            allow.extend(list.allow);
+            deny.extend(list.deny);
+        }
+        if self.mode == Mode::Host && !self.dangerous {
+            return Err(Error::new("with the host's network a box reaches its abstract sockets, such as X11, and may answer its own prompts")
+                .hint("if you mean that, add `dangerous: true` under `network:`"));
+        }
+        match deny.iter().find(|rule| self.mode == Mode::Host || (self.mode == Mode::Open && rule.range().is_none())) {
+            Some(rule) => {
+                Err(Error::new(format!("network mode {} cannot enforce the deny entry {rule}", self.mode.as_str()))
+                    .hint("use mode ask or allowlist, where allowing \"*\" leaves all else open"))
+            }
+            None => Ok((allow, deny)),
+        }
+    }
 }
 
 /// A DNS name in lower case, or an address.
@@ -69,57 +147,97 @@ impl fmt::Display for Host {
     }
 }
 
-/// `host`, `host:port` or an address range.
+/// `host`, `*.domain` or `*`, with or without a port, or an address range.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostRule {
     pattern: Pattern,
     port: Option<u16>,
+    public_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Pattern {
+    Any,
     Exact(Host),
+    /// With its leading dot.
+    Beneath(String),
     Range(IpNet),
 }
 
 yaml::checked_scalar!(HostRule, |text| HostRule::parse(text).ok_or_else(|| {
     Error::new(format!("'{}' is not a host", text::line(text, MAX_NAME_LEN)))
-        .hint("write one such as example.com, db.internal:5432 or 10.1.0.0/16")
+        .hint("write one such as example.com, *.example.com, db.internal:5432 or 10.1.0.0/16")
 }));
 
 impl Pattern {
     fn parse(text: &str) -> Option<Self> {
-        text.parse().ok().map(Self::Range).or_else(|| Host::parse(text).map(Self::Exact))
+        match text.strip_prefix("*.").map(Host::parse) {
+            Some(Some(Host::Name(domain))) => Some(Self::Beneath(format!(".{domain}"))),
+            Some(_) => None,
+            None if text == "*" => Some(Self::Any),
+            None => text.parse().ok().map(Self::Range).or_else(|| Host::parse(text).map(Self::Exact)),
+        }
     }
 }
 
 impl HostRule {
     fn parse(text: &str) -> Option<Self> {
+        let (text, public_only) = text.strip_suffix(PUBLIC_ONLY).map_or((text, false), |rest| (rest, true));
         if let Some(pattern) = Pattern::parse(text) {
-            return Some(Self { pattern, port: None });
+            return Some(Self { pattern, port: None, public_only });
         }
         let (host, port) = text.rsplit_once(':')?;
-        Some(Self { pattern: Pattern::parse(host)?, port: Some(port.parse().ok().filter(|&port| port != 0)?) })
+        Some(Self {
+            pattern: Pattern::parse(host)?,
+            port: Some(port.parse().ok().filter(|&port| port != 0)?),
+            public_only,
+        })
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// The addresses that it stands for, unless it is about names.
+    pub fn range(&self) -> Option<IpNet> {
+        match &self.pattern {
+            Pattern::Range(range) => Some(*range),
+            Pattern::Exact(Host::Address(address)) => Some((*address).into()),
+            _ => None,
+        }
+    }
+
+    pub fn may_be_private(&self) -> bool {
+        !self.public_only && matches!(self.pattern, Pattern::Exact(_) | Pattern::Range(_))
+    }
+
+    /// On some port.
+    pub fn covers(&self, host: &Host) -> bool {
+        match (&self.pattern, host) {
+            (Pattern::Any, _) => true,
+            (Pattern::Exact(exact), _) => exact == host,
+            (Pattern::Beneath(domain), Host::Name(name)) => name.ends_with(domain),
+            (Pattern::Range(range), Host::Address(address)) => range.contains(address),
+            _ => false,
+        }
     }
 
     pub fn matches(&self, host: &Host, port: u16) -> bool {
-        self.port.is_none_or(|only| only == port)
-            && match (&self.pattern, host) {
-                (Pattern::Exact(exact), _) => exact == host,
-                (Pattern::Range(range), Host::Address(address)) => range.contains(address),
-                (Pattern::Range(_), Host::Name(_)) => false,
-            }
+        self.port.is_none_or(|only| only == port) && self.covers(host)
     }
 }
 
 impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.pattern, self.port) {
-            (Pattern::Exact(host), Some(port)) => host.with_port(port).fmt(f),
-            (Pattern::Exact(host), None) => host.fmt(f),
-            (Pattern::Range(range), Some(port)) => write!(f, "{range}:{port}"),
-            (Pattern::Range(range), None) => range.fmt(f),
-        }
+        match &self.pattern {
+            Pattern::Any => f.write_str("*"),
+            Pattern::Exact(Host::Address(IpAddr::V6(address))) if self.port.is_some() => write!(f, "[{address}]"),
+            Pattern::Exact(host) => host.fmt(f),
+            Pattern::Beneath(domain) => write!(f, "*{domain}"),
+            Pattern::Range(range) => range.fmt(f),
+        }?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
+        f.write_str(if self.public_only { PUBLIC_ONLY } else { "" })
     }
 }
 

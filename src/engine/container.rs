@@ -42,6 +42,9 @@ pub struct ContainerSpec {
     pub mounts: Vec<Mount>,
     pub no_new_privileges: bool,
     pub shm_bytes: i64,
+    /// Otherwise it has none, until the supervisor gives it one.
+    #[serde(default)]
+    pub host_network: bool,
     #[serde(default)]
     pub options: Options,
 }
@@ -58,7 +61,7 @@ fn strings<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
 }
 
 impl ContainerSpec {
-    fn body(&self, image: &str, network: &str) -> ContainerCreateBody {
+    fn body(&self, image: &str) -> ContainerCreateBody {
         let mounts = self.mounts.iter().map(|mount| bollard::models::Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.source.to_string_lossy().into_owned()),
@@ -83,7 +86,7 @@ impl ContainerSpec {
             healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
             host_config: Some(self.options.apply(HostConfig {
                 mounts: Some(mounts.collect()),
-                network_mode: Some(network.to_owned()),
+                network_mode: Some(if self.host_network { "host" } else { "none" }.to_owned()),
                 userns_mode: Some(format!("keep-id:uid={USER_ID},gid={USER_ID}")),
                 ipc_mode: Some("private".to_owned()),
                 pid_mode: Some("private".to_owned()),
@@ -103,10 +106,10 @@ impl ContainerSpec {
 }
 
 impl Engine {
-    pub async fn create(&self, name: &str, image: &str, spec: &ContainerSpec, network: &str) -> Result<()> {
+    pub async fn create(&self, name: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let created = self.api.create_container(Some(options), spec.body(image, network)).await;
+        let created = self.api.create_container(Some(options), spec.body(image)).await;
         created.map(drop).map_err(failure("cannot create the container"))
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeWriter, Read};
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use crate::error::{Context, Error, Result};
 use crate::host::programs;
@@ -10,15 +11,19 @@ use crate::text;
 /// Where both programs answer DNS, by asking the host's resolver.
 pub const NAME_SERVER: &str = "10.0.2.3";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+const START_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
 pub enum Uplink {
     Pasta,
+    #[default]
+    #[value(name = "slirp4netns")]
     Slirp,
 }
 
-/// slirp4netns ends when this is dropped; pasta ends with the namespace's process.
+/// The uplink ends when this is dropped, or our process dies.
 pub struct Attached {
-    _exit: Option<PipeWriter>,
+    _exit: PipeWriter,
 }
 
 impl Uplink {
@@ -31,7 +36,6 @@ impl Uplink {
         }
     }
 
-    /// Also Podman's name for the network mode.
     pub fn program(self) -> &'static str {
         match self {
             Self::Pasta => "pasta",
@@ -47,26 +51,59 @@ impl Uplink {
             Error::new(format!("{} failed: {}", self.program(), text::line(said.trim(), 1024)))
                 .hint("run `litterbox doctor`")
         };
-        let mut command = Command::new(self.program());
-        if self == Self::Pasta {
-            command.args(["--config-net", "--quiet", "--no-map-gw", "--dns-forward", NAME_SERVER]);
-            command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none", &pid.to_string()]);
-            let output = command.stdin(Stdio::null()).output().context(cannot_run)?;
-            return if output.status.success() { Ok(Attached { _exit: None }) } else { Err(failed(&output.stderr)) };
-        }
         let (until_closed, exit) = io::pipe().context(&cannot_run)?;
+        if self == Self::Pasta {
+            // pasta has no way of its own to end with us.
+            let mut command = Command::new("sh");
+            command.args([
+                "-c",
+                r#"exec 3<&0; (read -r _ <&3; kill $$) 2>/dev/null & exec pasta "$@" 3<&- </dev/null"#,
+                "sh",
+            ]);
+            command.args(["--foreground", "--config-net", "--quiet", "--no-map-gw", "--dns-forward", NAME_SERVER]);
+            command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none", &pid.to_string()]);
+            let mut child = command
+                .stdin(until_closed)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .context(&cannot_run)?;
+            let deadline = Instant::now() + START_TIMEOUT;
+            while !has_default_route(pid) && Instant::now() < deadline {
+                if child.try_wait().context(&cannot_run)?.is_some() {
+                    return Err(failed(&child.wait_with_output().context(cannot_run)?.stderr));
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            std::thread::spawn(move || {
+                (child.stderr.take().map(|mut said| io::copy(&mut said, &mut io::sink())), child.wait())
+            });
+            return Ok(Attached { _exit: exit });
+        }
         let (mut ready, tell_ready) = io::pipe().context(&cannot_run)?;
-        command.args(["--configure", "--disable-host-loopback", "--mtu=65520", "--exit-fd=0", "--ready-fd=1"]);
+        let mut command = Command::new(self.program());
+        command.args([
+            "--configure",
+            "--enable-ipv6",
+            "--disable-host-loopback",
+            "--mtu=65520",
+            "--exit-fd=0",
+            "--ready-fd=3",
+        ]);
         command.args([&pid.to_string(), "tap0"]).stdin(until_closed).stdout(tell_ready).stderr(Stdio::piped());
         let child = command.spawn().context(&cannot_run)?;
         drop(command);
-        // Its own messages are buffered on standard output, and so come after this byte or at its end.
         let mut first = [0];
         if ready.read_exact(&mut first).is_err() || first != *b"1" {
             drop(exit);
             return Err(failed(&child.wait_with_output().context(cannot_run)?.stderr));
         }
         std::thread::spawn(move || (child.wait_with_output(), ready));
-        Ok(Attached { _exit: Some(exit) })
+        Ok(Attached { _exit: exit })
     }
+}
+
+fn has_default_route(pid: u32) -> bool {
+    let routes = std::fs::read_to_string(format!("/proc/{pid}/net/route")).unwrap_or_default();
+    routes.lines().any(|route| !route.starts_with("lo\t") && route.split('\t').nth(1) == Some("00000000"))
 }

@@ -99,6 +99,10 @@ impl Paths {
         self.records(name).join("hosts")
     }
 
+    pub fn resolver_file(&self, name: &BoxName) -> PathBuf {
+        self.records(name).join("resolv.conf")
+    }
+
     pub fn control_socket(&self, name: &BoxName) -> PathBuf {
         self.box_runtime(name).join("control.sock")
     }

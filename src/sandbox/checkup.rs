@@ -9,6 +9,7 @@ use crate::definition::{self, Definition};
 use crate::engine::Engine;
 use crate::engine::uplink::Uplink;
 use crate::error::{Error, Result};
+use crate::gate::network::namespace;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::{programs, user};
@@ -64,6 +65,8 @@ pub async fn of_host(paths: &Paths) -> Vec<Finding> {
         Err(error) => findings.push(need("podman", Err(error))),
     }
     findings.push(want("display", crate::gate::wayland::availability(&Desktop::from_env())));
+    let firewall = namespace::program("ip", "iproute2").and(namespace::program("nft", "nftables"));
+    findings.push(need("firewall", firewall.map(|nft| nft.display().to_string())));
     findings.push(want("asking", ways_to_ask().await));
     findings.push(need("definitions", definitions(paths)));
     findings

@@ -15,6 +15,7 @@ use crate::engine::container::State;
 use crate::engine::uplink::Uplink;
 use crate::engine::{self, Engine};
 use crate::error::{Context, Error, Result};
+use crate::gate::network::names::NAME_SERVER;
 use crate::guest::layout;
 use crate::host::file;
 use crate::host::log::Log;
@@ -65,7 +66,7 @@ impl Sandbox {
             Some(container) => match engine.state(&container.name).await? {
                 State::Missing => None,
                 State::Running { pid } if self.is_reachable(&container)? => {
-                    return supervisor::start(&self.name, pid);
+                    return self.supervise(pid);
                 }
                 State::Running { .. } => engine.stop(&container.name).await.map(|()| Some(container))?,
                 State::Stopped => Some(container),
@@ -98,11 +99,15 @@ impl Sandbox {
         match engine.state(&name).await? {
             State::Running { pid } => {
                 enforcement::shortfalls(&plan.container.options, pid).iter().for_each(|note| progress.warn(note));
-                supervisor::start(&self.name, pid)
+                self.supervise(pid)
             }
             _ => Err(Error::new(format!("{} ended as soon as it started", self.name))
                 .hint(format!("`podman start --attach {name}` shows why"))),
         }
+    }
+
+    fn supervise(&self, pid: i32) -> Result<()> {
+        supervisor::start(&self.name, pid, self.record()?.current.map(|container| container.uplink).unwrap_or_default())
     }
 
     /// Whether a running container still sees our sockets. A logout can take their directory away.
@@ -133,6 +138,10 @@ impl Sandbox {
         }
         // Every user in the box may use the gates; the parent keeps out the host's other users.
         fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
+        let resolver = self.paths.resolver_file(&self.name);
+        if !resolver.is_file() {
+            file::write_atomic(&resolver, format!("nameserver {NAME_SERVER}\n").as_bytes(), 0o644)?;
+        }
         match self.paths.hosts_file(&self.name) {
             hosts if hosts.is_file() => Ok(()),
             hosts => file::remove_if_present(&hosts).and_then(|()| file::write_atomic(&hosts, b"", 0o644)),
@@ -169,7 +178,7 @@ impl Sandbox {
             };
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
             self.prepare_mounts(plan)?;
-            engine.create(&name, &image::reference(&name), &plan.container, uplink.program()).await?;
+            engine.create(&name, &image::reference(&name), &plan.container).await?;
             self.stop_locked(engine).await?;
             self.change_record(|record| {
                 record.leftovers.retain(|leftover| *leftover != name);
@@ -177,6 +186,7 @@ impl Sandbox {
                     name: name.clone(),
                     source,
                     spec: plan.container.clone(),
+                    uplink,
                     packages: plan.packages.clone(),
                 });
                 record.leftovers.extend(old.map(|old| old.name));

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use super::company::CompanyNetwork;
 use super::guest_files;
 use super::offers::Offers;
+use crate::definition::network::{Mode, Network};
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source, yaml};
 use crate::engine::container::{ContainerSpec, Mount};
@@ -83,6 +84,7 @@ impl Plan {
                 mounts: Vec::new(),
                 no_new_privileges: !definition.sudo,
                 shm_bytes: SHM_BYTES,
+                host_network: definition.network.mode == Mode::Host,
                 options: Default::default(),
             },
             reach: Vec::new(),
@@ -99,7 +101,7 @@ impl Plan {
         plan.mount(&paths.hosts_file(name), Path::new("/etc/hosts"), true)?;
         plan.mount(&paths.home(name), Path::new(layout::HOME), true)?;
         plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
-        plan.tell("network", "the Internet and the local network, but not the host's loopback or other boxes");
+        plan.network(paths, name, &definition.network)?;
         plan.tell(
             "root",
             match definition.sudo {
@@ -107,12 +109,6 @@ impl Plan {
                 false => "no sudo, and no other way to gain privileges",
             },
         );
-        for rule in &definition.network.allow {
-            plan.tell(
-                "network",
-                format!("{rule}, also through the git gate, even if that is this machine or a private network"),
-            );
-        }
         for port in &definition.ports {
             plan.tell(
                 "ports",
@@ -132,6 +128,29 @@ impl Plan {
         plan.opt_in(definition, &host.offers)?;
         plan.alias_odd_paths(&paths.box_runtime(name))?;
         Ok(plan)
+    }
+
+    fn network(&mut self, paths: &Paths, name: &BoxName, network: &Network) -> Result<()> {
+        let reach = match network.mode {
+            Mode::Open => "the Internet, but not this machine, private networks or other boxes",
+            Mode::Ask => "the hosts that are allowed here, and others after a prompt",
+            Mode::Allowlist => "only the hosts that are allowed here",
+            Mode::None => "no network",
+            Mode::Host => "no network isolation: all that this machine reaches, with its loopback and abstract sockets",
+        };
+        self.tell("network", format!("{}: {reach}", network.mode.as_str()));
+        let (allow, deny) = network.with_lists(paths)?;
+        for rule in allow.iter().filter(|_| network.mode != Mode::None) {
+            self.tell(
+                "allowed",
+                format!("{rule}{}", if rule.may_be_private() { ", even at a private address" } else { "" }),
+            );
+        }
+        deny.iter().for_each(|rule| self.tell("denied", rule.to_string()));
+        match network.mode {
+            Mode::Host => Ok(()),
+            _ => self.mount(&paths.resolver_file(name), Path::new("/etc/resolv.conf"), false),
+        }
     }
 
     fn alias_odd_paths(&mut self, directory: &Path) -> Result<()> {
@@ -169,7 +188,12 @@ impl Plan {
     pub fn is_stricter_than(&self, running: &ContainerSpec) -> bool {
         let wanted = &self.container;
         (wanted.no_new_privileges && !running.no_new_privileges)
-            || running.mounts.iter().any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
+            || (running.host_network && !wanted.host_network)
+            || running
+                .mounts
+                .iter()
+                .filter(|mount| mount.target != Path::new("/etc/resolv.conf"))
+                .any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
             || self.has_more_guards_than(running)
             || self.has_stricter_options_than(running)
     }

@@ -24,6 +24,8 @@ pub struct Container {
     /// A fingerprint of what the image was made from.
     pub source: String,
     pub spec: ContainerSpec,
+    #[serde(default)]
+    pub uplink: crate::engine::uplink::Uplink,
     /// The entries of `packages:` that have been installed.
     #[serde(default)]
     pub packages: Vec<Package>,

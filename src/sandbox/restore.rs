@@ -76,8 +76,8 @@ impl Sandbox {
             let name = self.new_container_name();
             self.change_record(|record| record.leftovers.push(name.clone()))?;
             engine.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
-            engine.create(&name, &image::reference(&name), &plan.container, uplink.program()).await?;
-            journal.container = Some(Container { name, spec: plan.container.clone(), ..old });
+            engine.create(&name, &image::reference(&name), &plan.container).await?;
+            journal.container = Some(Container { name, spec: plan.container.clone(), uplink, ..old });
         }
         flush(&staging)?;
         store::save(&self.journal_path(), &journal)?;

@@ -48,6 +48,13 @@ impl GuestLink {
         std::mem::take(&mut self.problems.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    pub fn add_problem(&self, problem: String) {
+        let mut problems = self.problems.lock().unwrap_or_else(PoisonError::into_inner);
+        if problems.len() < MAX_PROBLEMS {
+            problems.push(problem);
+        }
+    }
+
     /// Sends an order once the guest is there.
     pub async fn send(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> Result<(), Unreachable> {
         let send = async {
@@ -81,8 +88,12 @@ pub async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
             && let Ok(Ok(hello)) =
                 timeout(ANSWER_TIMEOUT, wire::read_async::<Hello>(&mut stream, MAX_FROM_BOX_BYTES)).await
         {
-            *guest.problems.lock().unwrap_or_else(PoisonError::into_inner) =
-                hello.problems.iter().take(MAX_PROBLEMS).map(|it| text::line(it, MAX_PROBLEM_CHARS)).collect();
+            hello
+                .problems
+                .iter()
+                .take(MAX_PROBLEMS)
+                .map(|it| text::line(it, MAX_PROBLEM_CHARS))
+                .for_each(|problem| guest.add_problem(problem));
             *guest.link.lock().await = Some(Link { stream, version: hello.version });
             guest.connected.notify_waiters();
         }

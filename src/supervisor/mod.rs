@@ -2,6 +2,7 @@
 
 pub mod control;
 mod guest_link;
+mod network;
 mod notices;
 mod ports;
 mod requests;
@@ -14,7 +15,9 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use tokio::io::Interest;
 
 use crate::definition::Definition;
+use crate::engine::uplink::Uplink;
 use crate::error::{Context as _, Error, Result};
+use crate::gate::network::policy::Policy;
 use crate::gate::{self, Context};
 use crate::guest::layout;
 use crate::host::desktop::Desktop;
@@ -32,11 +35,12 @@ struct Supervisor {
     guest: GuestLink,
     notices: Arc<Notices>,
     ports: ports::Ports,
+    network: tokio::sync::Mutex<network::Network>,
 }
 
 /// Starts the supervisor of the container whose first process is `pid`.
-pub fn start(name: &BoxName, pid: i32) -> Result<()> {
-    daemon::start("supervisor", ["supervisor", name.as_str(), &pid.to_string()])
+pub fn start(name: &BoxName, pid: i32, uplink: Uplink) -> Result<()> {
+    daemon::start("supervisor", ["supervisor", name.as_str(), &pid.to_string(), uplink.program()])
 }
 
 fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
@@ -49,12 +53,13 @@ pub fn wait_for_exit(paths: &Paths, name: &BoxName) -> Result<()> {
 }
 
 /// Serves the box until its first process ends. Calls `ready` once commands can enter.
-pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) -> Result<()> {
+pub async fn run(paths: &Paths, name: &BoxName, pid: i32, uplink: Uplink, ready: impl FnOnce()) -> Result<()> {
     let _only_one = Lock::exclusive(&lock_path(paths, name))?;
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
     let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
+    let network = network::Network::new(pid, init.try_clone().context("cannot watch the container")?, uplink).into();
     let ended = readiness::watch(init, Interest::READABLE).context("cannot watch the container")?;
 
     let notices = Arc::new(Notices::new(name));
@@ -65,8 +70,16 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, ready: impl FnOnce()) 
         guest: GuestLink::new(pid),
         notices,
         ports: Default::default(),
+        network,
     });
     supervisor.move_to(Desktop::from_env());
+
+    tokio::spawn(network::follow_addresses(Arc::clone(&supervisor)));
+    let policy = Policy::load(paths, name, &Definition::load(paths, name)?)?;
+    if let Some(warning) = supervisor.network.lock().await.apply(&context, policy)? {
+        context.log.event("network", "limited", &warning.to_string());
+        supervisor.guest.add_problem(warning.to_string());
+    }
 
     let for_box = |socket: &str| socket::listen(&paths.shared(name).join(socket), 0o666);
     tokio::spawn(gate::agent::serve(for_box(layout::AGENT_SOCKET)?, Arc::clone(&context)));
@@ -87,7 +100,19 @@ impl Supervisor {
     /// Puts the parts of the definition that need no restart into force. Returns what failed.
     async fn reload(self: &Arc<Self>) -> Vec<Error> {
         match Definition::load(&self.context.paths, &self.context.name) {
-            Ok(definition) => self.publish(&definition.ports).await,
+            Ok(definition) => {
+                let mut failures = self.publish(&definition.ports).await;
+                let policy = Policy::load(&self.context.paths, &self.context.name, &definition);
+                failures.extend(policy.as_ref().err().cloned());
+                failures.extend(
+                    self.network
+                        .lock()
+                        .await
+                        .apply(&self.context, policy.unwrap_or(Policy::CLOSED))
+                        .unwrap_or_else(Some),
+                );
+                failures
+            }
             Err(error) => vec![error],
         }
     }

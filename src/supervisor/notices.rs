@@ -50,7 +50,9 @@ impl Notices {
         let command = peer.and_then(|pid| process::lineage(pid).last()).map(|command| command.inner_pid);
         let audience = self.audience();
         let session = command.and_then(|pid| audience.sessions.get(&pid));
-        if session.is_none_or(|session| session.try_send(line.clone()).is_err()) {
+        // Where the cause is unknown, as with a connection, every session hears of it.
+        let sessions = session.into_iter().chain(audience.sessions.values().filter(|_| peer.is_none()));
+        if sessions.filter(|session| session.try_send(line.clone()).is_ok()).count() == 0 {
             let (desktop, title) = (audience.desktop.clone(), format!("Litterbox: {}", self.name));
             tokio::spawn(async move { approval::inform(&desktop, &title, &line).await });
         }

@@ -59,7 +59,12 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
         name: context.name.clone(),
         kind: kind.to_owned(),
         detail: forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()).into_iter().collect(),
-        scope: scope_id.filter(|_| !forwarded).map(|id| Scope { id, description: action.clone(), always: None }),
+        scope: scope_id.filter(|_| !forwarded).map(|id| Scope {
+            id,
+            description: action.clone(),
+            always: None,
+            allow_entry: None,
+        }),
         action,
         key: Some(key.clone()),
     })

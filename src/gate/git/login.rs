@@ -47,6 +47,7 @@ fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, 
         id: format!("{}@{} {fingerprint} {}", remote.user, remote.server(), remote.path.as_str()),
         description: action.clone(),
         always: (access == Access::Fetch).then(|| "Always for this repository".to_owned()),
+        allow_entry: None,
     };
     Request {
         name: context.name.clone(),

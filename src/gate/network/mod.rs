@@ -1,43 +1,176 @@
-//! Connections that the host makes for a box.
+//! The network gate: connections that the host makes for a box, and the firewall that leaves it no other way.
 //!
-//! Reads hostile input: the host and port come from the box, and DNS answers from anyone.
+//! Reads hostile input: the host and port come from the box.
 
 pub mod address;
+mod dial;
+pub mod firewall;
+mod inspect;
+pub mod names;
+pub mod namespace;
+pub mod policy;
+pub mod proxy;
 
-use std::net::SocketAddr;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
-use tokio::net::{TcpStream, lookup_host};
-use tokio::time::timeout;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
 
-use super::Context;
+use super::rate::Rate;
+use super::{Context, lock};
+use crate::approval::protocol::Verdict;
+use crate::approval::{Request, Scope};
 use crate::definition::Definition;
-use crate::definition::network::Host;
-use crate::error::{Context as _, Error, Result};
+use crate::definition::network::{Host, Mode, PUBLIC_ONLY};
+use crate::error::{Error, Result};
+use policy::{Decision, Policy};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ADDRESSES: usize = 8;
+/// A tool makes many connections for one job, so an answer lasts a little.
+const ALLOW_ONCE_LASTS: Duration = Duration::from_secs(60);
+const DENY_LASTS: Duration = Duration::from_secs(5);
+const MAX_REMEMBERED: usize = 1024;
+const REFUSAL_BURST: u32 = 100;
+const TIME_PER_REFUSAL: Duration = Duration::from_millis(100);
 
-/// Resolves the name once, and connects only to an address that was checked.
-pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
-    let rules = Definition::load(&context.paths, &context.name)?.network.allow;
-    let is_listed = |host: &Host| rules.iter().any(|rule| rule.matches(host, port));
-    let found = lookup_host((host.to_string(), port)).await.context(format_args!("cannot find {host}"))?;
-    let may_reach = |to: &SocketAddr| {
-        let ip = to.ip().to_canonical();
-        is_listed(host) || is_listed(&Host::Address(ip)) || address::is_public(ip)
-    };
-    let mut outcome = Err(Error::new(format!("{host} is this machine or in a private network")).hint(format!(
-        "to allow it, add \"{}\" to `network: allow:` with `litterbox edit {}`",
-        host.with_port(port),
-        context.name
-    )));
-    for to in found.filter(may_reach).take(MAX_ADDRESSES) {
-        let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect(to)).await.unwrap_or_else(|late| Err(late.into()));
-        outcome = connected.context(format_args!("cannot connect to {}", host.with_port(port)));
-        if outcome.is_ok() {
-            break;
+type Destination = (Host, u16);
+
+pub struct State {
+    policy: watch::Sender<Arc<Policy>>,
+    stand_ins: Mutex<names::StandIns>,
+    /// Held while a destination is asked about, so that its connections share one prompt.
+    asking: Mutex<HashMap<Destination, Weak<tokio::sync::Mutex<()>>>>,
+    /// Whether each was allowed, and until when that holds.
+    answers: Mutex<HashMap<Destination, (bool, Instant)>>,
+    refusals: Rate,
+    last_told: Mutex<Option<(Destination, Instant)>>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            policy: watch::Sender::new(Arc::new(Policy::CLOSED)),
+            stand_ins: Mutex::default(),
+            asking: Mutex::default(),
+            answers: Mutex::default(),
+            refusals: Rate::new(REFUSAL_BURST, TIME_PER_REFUSAL),
+            last_told: Mutex::default(),
         }
     }
-    outcome
+}
+
+impl State {
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.borrow())
+    }
+
+    /// Ends the connections that it no longer allows.
+    pub fn set_policy(&self, policy: Policy) {
+        if policy.mode != self.policy().mode {
+            lock(&self.answers).clear();
+        }
+        if policy != *self.policy() {
+            self.policy.send_replace(Arc::new(policy));
+        }
+    }
+}
+
+/// A connection for one of the other gates, under the same rules as the box's own.
+pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
+    authorize(context, host, port).await?;
+    dial::connect(context, host, port).await
+}
+
+fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
+    format!("to allow it, run `litterbox net {} allow {}` on the host", context.name, host.with_port(port))
+}
+
+/// Logs it and tells the user. Returns it with the destination in front.
+fn report_refusal(context: &Context, host: &Host, port: u16, why: Error) -> Error {
+    let refusal = Error { cause: format!("{} was refused: {}", host.with_port(port), why.cause), hint: why.hint };
+    if context.network.refusals.try_pass() {
+        context.log.event("network", "refused", &refusal.to_string());
+    }
+    refusal
+}
+
+/// The gates that [`connect`] have a better way to tell the user; the proxy has only this one.
+fn tell_once(context: &Context, host: &Host, port: u16, refusal: &Error) {
+    let mut last = lock(&context.network.last_told);
+    let destination = (host.clone(), port);
+    if !last.as_ref().is_some_and(|(told, when)| *told == destination && when.elapsed() < DENY_LASTS) {
+        *last = Some((destination, Instant::now()));
+        context.tell_user(None, &refusal.to_string());
+    }
+}
+
+async fn authorize(context: &Context, host: &Host, port: u16) -> Result<()> {
+    let policy = context.network.policy();
+    let name = &context.name;
+    let is_closed_address = matches!(host, Host::Address(address) if !policy.may_reach(host, *address, port));
+    let why = match policy.decide(host, port) {
+        Decision::Allow => return Ok(()),
+        Decision::Denied if policy.mode == Mode::None => Error::new(format!("{name} has no network"))
+            .hint(format!("change that with `litterbox net {name} mode ask` on the host")),
+        Decision::Denied => Error::new("it is on the deny list").hint(format!("see `litterbox show {name}`")),
+        Decision::Ask if !is_closed_address => match ask(context, host, port).await? {
+            // The rules may have changed while the prompt was up.
+            true if matches!(context.network.policy().decide(host, port), Decision::Allow | Decision::Ask) => {
+                return Ok(());
+            }
+            _ => Error::new("the request was denied, or not answered in time").hint(how_to_allow(context, host, port)),
+        },
+        Decision::Ask | Decision::Unlisted => {
+            Error::new("it is not on the allow list").hint(how_to_allow(context, host, port))
+        }
+    };
+    Err(report_refusal(context, host, port, why))
+}
+
+async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
+    let (state, destination) = (&context.network, (host.clone(), port));
+    let turn = {
+        let mut asking = lock(&state.asking);
+        asking.retain(|_, turn| turn.strong_count() > 0);
+        let turn = asking.get(&destination).and_then(Weak::upgrade).unwrap_or_default();
+        asking.insert(destination.clone(), Arc::downgrade(&turn));
+        turn
+    };
+    let _turn = turn.lock().await;
+    if state.policy().decide(host, port) == Decision::Allow {
+        return Ok(true);
+    }
+    if let Some(&(allowed, _)) = lock(&state.answers).get(&destination).filter(|(_, until)| Instant::now() < *until) {
+        return Ok(allowed);
+    }
+    let place = host.with_port(port);
+    let action = format!("connect to {place}");
+    let scope = Scope {
+        id: place.clone(),
+        description: action.clone(),
+        always: Some("Always".to_owned()),
+        allow_entry: Some(format!("{place}{PUBLIC_ONLY}")),
+    };
+    let request = Request {
+        name: context.name.clone(),
+        kind: "network".to_owned(),
+        action,
+        detail: Vec::new(),
+        scope: Some(scope),
+        key: None,
+    };
+    let allowed = context.ask(None, request, None).await? != Verdict::Denied;
+    // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
+    if let Ok(edited) =
+        Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &context.name, &it))
+    {
+        state.set_policy(Policy { mode: state.policy().mode, ..edited });
+    }
+    let mut answers = lock(&state.answers);
+    answers.retain(|_, (_, until)| Instant::now() < *until);
+    if answers.len() < MAX_REMEMBERED && state.policy().decide(host, port) == Decision::Ask {
+        answers.insert(destination, (allowed, Instant::now() + if allowed { ALLOW_ONCE_LASTS } else { DENY_LASTS }));
+    }
+    Ok(allowed)
 }

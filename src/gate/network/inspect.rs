@@ -1,0 +1,215 @@
+//! Holds a connection to the name that was allowed: one address can serve many sites.
+//!
+//! Reads hostile input: the start of TLS, and each head of plain HTTP. Other protocols pass unread.
+
+use std::io::{self, ErrorKind};
+
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::definition::network::Host;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
+const TLS_HANDSHAKE: u8 = 0x16;
+
+/// Has the kind `PermissionDenied`.
+fn refusal(why: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, why.into())
+}
+
+fn check(claimed: &str, accepts: &impl Fn(&Host) -> bool) -> io::Result<()> {
+    let without_port =
+        claimed.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(claimed, |(host, _)| host);
+    match Host::parse(without_port).is_some_and(|host| accepts(&host)) {
+        true => Ok(()),
+        false => Err(refusal(format!("it asks for another site, {}", crate::text::line(claimed, 253)))),
+    }
+}
+
+/// Passes on what has been checked, and returns once the rest needs no checking.
+pub async fn pass_checked(
+    client: &mut (impl AsyncBufRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+    accepts: impl Fn(&Host) -> bool,
+) -> io::Result<()> {
+    if client.fill_buf().await?.first() == Some(&TLS_HANDSHAKE) {
+        return pass_tls_hello(client, server, &accepts).await;
+    }
+    while let Some(line) = pass_until_request(client, server).await? {
+        pass_request(line, client, server, &accepts).await?;
+    }
+    Ok(())
+}
+
+async fn pass_tls_hello(
+    client: &mut (impl AsyncBufRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+    accepts: &impl Fn(&Host) -> bool,
+) -> io::Result<()> {
+    let (mut acceptor, mut hello) = (rustls::server::Acceptor::default(), Vec::new());
+    let accepted = loop {
+        let available = client.fill_buf().await?;
+        let taken = acceptor.read_tls(&mut &available[..])?;
+        hello.extend(&available[..taken]);
+        client.consume(taken);
+        match acceptor.accept() {
+            Ok(Some(accepted)) => break accepted,
+            Ok(None) if taken == 0 => return Err(ErrorKind::UnexpectedEof.into()),
+            Ok(None) if hello.len() <= MAX_HEAD_BYTES => {}
+            _ => return Err(refusal("its TLS greeting cannot be read")),
+        }
+    };
+    accepted.client_hello().server_name().map(|name| check(name, accepts)).transpose()?;
+    server.write_all(&hello).await
+}
+
+/// Passes bytes as they come, since another protocol may be waiting for a reply. If they turn out to be an
+/// HTTP request line, returns it, with its line end still unsent.
+async fn pass_until_request(
+    client: &mut (impl AsyncBufRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    loop {
+        let available = client.fill_buf().await?;
+        line.extend(available.iter().take_while(|&&byte| byte != b'\n'));
+        let end = available.iter().position(|&byte| byte == b'\n');
+        let starts_like_text = line.trim_ascii_start().first().is_none_or(u8::is_ascii_graphic);
+        if available.is_empty() || !starts_like_text || line.len() > MAX_HEAD_BYTES {
+            return Ok(None);
+        }
+        let is_request = end.is_some()
+            && line
+                .trim_ascii_end()
+                .rsplit(u8::is_ascii_whitespace)
+                .next()
+                .is_some_and(|last| last.to_ascii_uppercase().starts_with(b"HTTP/"));
+        let length = end.map_or(available.len(), |end| end + usize::from(!is_request));
+        server.write_all(&available[..length]).await?;
+        client.consume(length);
+        match end {
+            Some(_) if is_request => return Ok(Some(line)),
+            // Servers skip empty lines before a request.
+            Some(_) if line.trim_ascii().is_empty() => line.clear(),
+            Some(_) => return Ok(None),
+            None => {}
+        }
+    }
+}
+
+async fn read_line(client: &mut (impl AsyncBufRead + Unpin), into: &mut Vec<u8>) -> io::Result<bool> {
+    let start = into.len();
+    client.take(MAX_HEAD_BYTES.saturating_sub(start) as u64).read_until(b'\n', into).await?;
+    match into[start..].ends_with(b"\n") {
+        true => Ok(matches!(&into[start..], b"\n" | b"\r\n")),
+        false => Err(refusal("its HTTP head is cut off or too long")),
+    }
+}
+
+async fn pass_request(
+    mut head: Vec<u8>,
+    client: &mut (impl AsyncBufRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+    accepts: &impl Fn(&Host) -> bool,
+) -> io::Result<()> {
+    let sent = head.len();
+    read_line(client, &mut head).await?;
+    while !read_line(client, &mut head).await? {}
+    let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    // This includes HTTP/2 without TLS, whose host names we cannot read.
+    request.parse(&head).map_err(|_| refusal("it is not plain HTTP/1"))?;
+    let values = |name: &str| -> Vec<String> {
+        let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
+        named.map(|header| String::from_utf8_lossy(header.value).trim().to_ascii_lowercase()).collect()
+    };
+    let target = request.path.filter(|path| !path.starts_with(['/', '*']));
+    let in_target = target
+        .map(|target| target.split_once("://").map_or(target, |(_, rest)| rest).split('/').next().unwrap_or_default());
+    values("host").iter().map(String::as_str).chain(in_target).try_for_each(|claimed| check(claimed, accepts))?;
+    let length = match (&values("content-length")[..], &values("transfer-encoding")[..]) {
+        ([], []) => Some(0),
+        ([length], []) => Some(length.parse().map_err(|_| refusal("its length is no number"))?),
+        ([], [coding]) if coding == "chunked" => None,
+        _ => return Err(refusal("its length is ambiguous")),
+    };
+    server.write_all(&head[sent..]).await?;
+    match length {
+        Some(length) => tokio::io::copy_buf(&mut client.take(length), server).await.map(drop),
+        None => pass_chunks(client, server).await,
+    }
+}
+
+async fn pass_chunks(
+    client: &mut (impl AsyncBufRead + Unpin),
+    server: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    loop {
+        let mut line = Vec::new();
+        read_line(client, &mut line).await?;
+        let Ok(httparse::Status::Complete((_, size))) = httparse::parse_chunk_size(&line) else {
+            return Err(refusal("it has a broken chunk"));
+        };
+        while size == 0 && !read_line(client, &mut line).await? {}
+        server.write_all(&line).await?;
+        if size == 0 {
+            return Ok(());
+        }
+        tokio::io::copy_buf(&mut client.take(size.saturating_add(2)), server).await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use tokio::io::BufReader;
+
+    use super::*;
+
+    /// What reaches the server when the input arrives `step` bytes at a time, and whether it was let through.
+    fn passed(input: &str, step: usize) -> (String, bool) {
+        let (mut client, mut server) = (BufReader::with_capacity(step, input.as_bytes()), Vec::new());
+        let is_fine = pass_checked(&mut client, &mut server, |host| host.to_string() == "good.test")
+            .now_or_never()
+            .unwrap()
+            .is_ok();
+        if is_fine {
+            tokio::io::copy_buf(&mut client, &mut server).now_or_never().unwrap().unwrap();
+        }
+        (String::from_utf8(server).unwrap(), is_fine)
+    }
+
+    const HONEST: [&str; 4] = [
+        "GET / HTTP/1.1\r\nHost: Good.test:80\r\n\r\n",
+        "\r\nPOST / HTTP/1.1\nHost: good.test\nContent-Length: 3\n\nx\ny",
+        "POST / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n\n\n\r\n0\r\nA: b\r\n\r\n",
+        "GET http://good.test/ HTTP/1.0\r\n\r\n",
+    ];
+    const DISHONEST: [&str; 4] = [
+        "GET / HTTP/1.1\r\nHost: evil.test\r\n\r\n",
+        "get / HTTP/1.1\nHost: good.test\nhost: evil.test\n\n",
+        "GET http://good.test@evil.test/ HTTP/1.1\r\nHost: good.test\r\n\r\n",
+        "GET / HTTP/1.1 \r\nHost: evil.test\r\n\r\n",
+    ];
+
+    #[test]
+    fn other_protocols_pass_whole() {
+        for input in ["SSH-2.0-x\r\nGET / HTTP/1.1\r\nHost: any\r\n\r\n", "\0\0\0\x08rest", "PING"] {
+            assert_eq!(passed(input, 3), (input.to_owned(), true));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_request_of_a_connection_is_checked(first in prop::collection::vec(prop::sample::select(&HONEST[..]), 0..4), last in prop::sample::select(&DISHONEST[..]), step in 1..200usize) {
+            let honest = first.concat();
+            prop_assert_eq!(passed(&honest, step), (honest.clone(), true));
+            let (reached, is_fine) = passed(&format!("{honest}{last}"), step);
+            prop_assert!(!is_fine && !reached[honest.len()..].contains('\n'));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A box's DNS. Names get stand-in addresses that lead to the proxy, so a look-up carries nothing out.
+//!
+//! Reads hostile input: DNS queries. Only in open mode are they passed on to the host's resolver.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use tokio::net::UdpSocket;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use crate::definition::network::{Host, Mode};
+use crate::gate::rate::Rate;
+use crate::gate::{Context, lock};
+
+/// Set aside for benchmarks, so no real host has one.
+pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+pub const BOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
+
+const MAX_NAMES: usize = 16_384;
+const MAX_PACKET_BYTES: usize = 4096;
+const MAX_PASSED_ON: usize = 256;
+const BURST: u32 = 5000;
+const TIME_PER_QUERY: Duration = Duration::from_micros(200);
+const RESOLVER_TIMEOUT: Duration = Duration::from_secs(2);
+/// Short, so that a change of mode is soon seen by programs that cache.
+const TTL_SECS: u8 = 5;
+const HEADER_BYTES: usize = 12;
+const TYPE_A: [u8; 2] = [0, 1];
+const NO_ERROR: u8 = 0;
+const SERVER_FAILURE: u8 = 2;
+const NO_SUCH_NAME: u8 = 3;
+
+#[derive(Default)]
+pub struct StandIns(HashMap<Ipv4Addr, Host>);
+
+impl StandIns {
+    /// By hash, so that a new supervisor seldom gives an old address to another name.
+    fn assign(&mut self, host: &Host) -> Ipv4Addr {
+        if self.0.len() >= MAX_NAMES {
+            self.0.clear();
+        }
+        let mut hash = DefaultHasher::new();
+        host.hash(&mut hash);
+        loop {
+            // The upper half of the range, away from the fixed addresses.
+            let address = Ipv4Addr::from(u32::from(STAND_INS.network()) | 1 << 16 | u32::from(hash.finish() as u16));
+            if self.0.entry(address).or_insert_with(|| host.clone()) == host {
+                return address;
+            }
+            hash.write_u8(0);
+        }
+    }
+
+    pub fn name_of(&self, address: Ipv4Addr) -> Option<Host> {
+        self.0.get(&address).cloned()
+    }
+}
+
+struct Query<'a> {
+    /// The header and the one question.
+    bytes: &'a [u8],
+    name: Option<Host>,
+    wants_ipv4: bool,
+}
+
+impl<'a> Query<'a> {
+    fn parse(packet: &'a [u8]) -> Option<Self> {
+        let ([_, _, flags, _, 0, 1, ..], mut rest) = packet.split_first_chunk::<HEADER_BYTES>()? else { return None };
+        let mut labels = Vec::new();
+        while let (&length @ 1..=63, after) = rest.split_first()? {
+            let (label, after) = after.split_at_checked(length.into())?;
+            labels.push(String::from_utf8_lossy(label));
+            rest = after;
+        }
+        let ([0, kind @ .., _, _], rest) = rest.split_first_chunk::<5>()? else { return None };
+        let name = Host::parse(&labels.join(".")).filter(|host| matches!(host, Host::Name(_)));
+        (flags & 0xf8 == 0).then_some(Self {
+            bytes: &packet[..packet.len() - rest.len()],
+            name,
+            wants_ipv4: *kind == TYPE_A,
+        })
+    }
+
+    fn reply(&self, code: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
+        let mut reply = self.bytes.to_vec();
+        reply[2..HEADER_BYTES].copy_from_slice(&[
+            0x80 | self.bytes[2] & 1,
+            0x80 | code,
+            0,
+            1,
+            0,
+            address.is_some().into(),
+            0,
+            0,
+            0,
+            0,
+        ]);
+        if let Some(address) = address {
+            reply.extend(
+                [0xc0, HEADER_BYTES as u8, 0, 1, 0, 1, 0, 0, 0, TTL_SECS, 0, 4].into_iter().chain(address.octets()),
+            );
+        }
+        reply
+    }
+}
+
+pub fn host_resolvers() -> Vec<SocketAddr> {
+    let config = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+    let listed = config.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok());
+    listed.take(3).chain([Ipv4Addr::LOCALHOST.into()]).map(|address| (address, 53).into()).collect()
+}
+
+async fn pass_on(packet: &[u8]) -> Option<Vec<u8>> {
+    for resolver in host_resolvers() {
+        let ask = async {
+            let socket = UdpSocket::bind(if resolver.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
+            socket.connect(resolver).await?;
+            socket.send(packet).await?;
+            let mut reply = Vec::with_capacity(MAX_PACKET_BYTES);
+            socket.recv_buf(&mut reply).await.map(|_| reply)
+        };
+        if let Ok(Ok(reply)) = timeout(RESOLVER_TIMEOUT, ask).await {
+            return Some(reply);
+        }
+    }
+    None
+}
+
+pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
+    let (socket, places, rate) =
+        (Arc::new(socket), Arc::new(Semaphore::new(MAX_PASSED_ON)), Rate::new(BURST, TIME_PER_QUERY));
+    let mut buffer = [0; MAX_PACKET_BYTES];
+    loop {
+        rate.pass().await;
+        let Ok((length, client)) = socket.recv_from(&mut buffer).await else { continue };
+        let Some(query) = Query::parse(&buffer[..length]) else { continue };
+        let policy = context.network.policy();
+        let reply = match &query.name {
+            name if policy.mode == Mode::Open && !name.as_ref().is_some_and(|name| policy.takes_over(name)) => {
+                let Ok(place) = Arc::clone(&places).try_acquire_owned() else { continue };
+                let (socket, packet, failure) =
+                    (Arc::clone(&socket), buffer[..length].to_vec(), query.reply(SERVER_FAILURE, None));
+                tokio::spawn(async move {
+                    (socket.send_to(&pass_on(&packet).await.unwrap_or(failure), client).await, place)
+                });
+                continue;
+            }
+            // Also for a name that is not allowed: the refusal is clearer once the port is known.
+            Some(name) => {
+                query.reply(NO_ERROR, query.wants_ipv4.then(|| lock(&context.network.stand_ins).assign(name)))
+            }
+            None => query.reply(NO_SUCH_NAME, None),
+        };
+        let _ = socket.send_to(&reply, client).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const QUERY: &[u8] = b"ID\x01\x00\0\x01\0\0\0\0\0\0\x07ExAmple\x03com\0\0\x01\0\x01";
+
+    #[test]
+    fn names_keep_their_own_stand_ins_up_to_the_limit() {
+        let mut stand_ins = StandIns::default();
+        let hosts: Vec<Host> = (0..2000).map(|number| Host::Name(format!("{number}.test"))).collect();
+        let addresses: Vec<Ipv4Addr> = hosts.iter().map(|host| stand_ins.assign(host)).collect();
+        assert!(hosts.iter().zip(addresses).all(|(host, address)| stand_ins.name_of(address).as_ref() == Some(host)));
+        (0..MAX_NAMES).for_each(|number| _ = stand_ins.assign(&Host::Name(format!("{number}.more"))));
+        assert!(stand_ins.0.len() <= MAX_NAMES);
+        assert_eq!(Query::parse(QUERY).unwrap().name, Host::parse("example.com"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_damaged_query_gets_no_reply_or_one_that_echoes_it(damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..4), length in 0..=QUERY.len()) {
+            let mut packet = QUERY.to_vec();
+            for (at, byte) in damage {
+                *at.get_mut(&mut packet) = byte;
+            }
+            for query in [&packet[..length], &packet].into_iter().filter_map(Query::parse) {
+                let reply = query.reply(NO_ERROR, None);
+                prop_assert!(reply[..2] == packet[..2] && packet[HEADER_BYTES..].starts_with(&reply[HEADER_BYTES..]));
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Works in a box's network namespace from outside. Only a process with one thread can enter, so a helper does.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Gid, Uid};
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_thread_res_gid, set_thread_res_uid};
+use serde::{Deserialize, Serialize};
+
+use super::names::BOX_ADDRESS;
+use crate::error::{Context, Error, Result};
+use crate::host::{daemon, programs};
+use crate::{text, wire};
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const BACKLOG: i32 = 4096;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Listen,
+    Load { rules: String },
+}
+
+/// A helper that is inside. It ends when this is dropped.
+pub struct Namespace {
+    link: UnixStream,
+    helper: Child,
+}
+
+/// Debian keeps these where a user's PATH does not look.
+pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+    let in_sbin = || {
+        ["/usr/sbin", "/sbin"]
+            .map(|directory| PathBuf::from(directory).join(name))
+            .into_iter()
+            .find(|path| path.exists())
+    };
+    programs::find(name).or_else(in_sbin).ok_or_else(|| {
+        Error::new(format!("{name} is not installed, so a box's network cannot be limited"))
+            .hint(format!("install the `{package}` package"))
+    })
+}
+
+impl Namespace {
+    /// `process` is a pidfd, which cannot come to mean another process.
+    pub fn enter(process: &OwnedFd) -> Result<Self> {
+        let start = || {
+            let (link, far) = UnixStream::pair()?;
+            let helper =
+                daemon::own_command().arg("network-helper").stdin(OwnedFd::from(far)).stdout(Stdio::null()).spawn()?;
+            wire::write_with_fds(&link, &(), &[process.as_fd()])?;
+            io::Result::Ok(Self { link, helper })
+        };
+        start().context("cannot enter the box's network")
+    }
+
+    fn ask(&self, job: &Job) -> Result<Vec<OwnedFd>> {
+        // A helper that could not enter has said why before we ask.
+        let _ = wire::write(&self.link, job);
+        let (outcome, fds) = wire::read_with_fds::<Result<()>>(&self.link, MAX_MESSAGE_BYTES)
+            .context("cannot set up the box's network")?;
+        outcome.map(|()| fds)
+    }
+
+    /// Sockets on the box's loopback that belong to the host.
+    pub fn listen(&self) -> Result<(TcpListener, UdpSocket)> {
+        let [proxy, dns] =
+            self.ask(&Job::Listen)?.try_into().map_err(|_| Error::new("the box's network has no sockets"))?;
+        Ok((proxy.into(), dns.into()))
+    }
+
+    pub fn load(&self, rules: &str) -> Result<()> {
+        self.ask(&Job::Load { rules: rules.to_owned() }).map(drop)
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        let _ = self.link.shutdown(std::net::Shutdown::Both).and_then(|()| self.helper.wait());
+    }
+}
+
+fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
+    let run = || {
+        let mut child = Command::new(program).args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        child.wait_with_output()
+    };
+    let output = run().context(format_args!("cannot run {}", program.display()))?;
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(Error::new(format!(
+            "cannot limit the box's network: {}",
+            text::line(String::from_utf8_lossy(&output.stderr).trim(), 500)
+        ))
+        .hint("the kernel needs nftables with NAT and reject")),
+    }
+}
+
+/// The helper: takes a pidfd and then jobs on standard input, which is a socket.
+pub fn serve() -> io::Result<()> {
+    let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let ((), process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
+    let enter = || {
+        let programs = (program("ip", "iproute2")?, program("nft", "nftables")?);
+        let process = process.first().ok_or_else(|| Error::new("no process was given"))?;
+        // Only the namespace's root keeps its powers through an exec.
+        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | ThreadNameSpaceType::NETWORK)
+            .and_then(|()| set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT))
+            .and_then(|()| set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
+            .context("cannot enter the box's network")
+            .map(|()| programs)
+    };
+    let (ip, nft) = match enter() {
+        Ok(programs) => programs,
+        Err(error) => return wire::write(&link, &Result::<()>::Err(error)),
+    };
+    while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
+        let outcome = match job {
+            Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
+            Job::Listen => {
+                // A last-resort route, so that packets get as far as the firewall without an uplink.
+                let routes = format!(
+                    "link set lo up\naddress replace {BOX_ADDRESS}/32 dev lo\nroute replace default dev lo src {BOX_ADDRESS} metric 4294967294\n"
+                );
+                feed(&ip, ["-batch", "-"], &routes)
+                    .and_then(|()| listen().context("cannot listen in the box's network"))
+            }
+        };
+        let fds: Vec<_> = outcome.iter().flatten().map(AsFd::as_fd).collect();
+        wire::write_with_fds(&link, &outcome.as_ref().map(drop), &fds)?;
+    }
+    Ok(())
+}
+
+fn listen() -> io::Result<Vec<OwnedFd>> {
+    let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    rustix::net::listen(&proxy, BACKLOG)?;
+    let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    proxy.set_nonblocking(true).and(dns.set_nonblocking(true))?;
+    Ok(vec![proxy.into(), dns.into()])
+}

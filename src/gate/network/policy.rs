@@ -1,0 +1,103 @@
+//! What a box's network settings decide about one destination. Deny always wins.
+
+use std::net::IpAddr;
+
+use super::address;
+use crate::definition::Definition;
+use crate::definition::network::{Host, HostRule, Mode};
+use crate::error::Result;
+use crate::gate::secrets;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Policy {
+    pub mode: Mode,
+    pub allow: Vec<HostRule>,
+    pub deny: Vec<HostRule>,
+    /// Where TLS is ended, to put a secret in.
+    pub secret_hosts: Vec<(Host, u16)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Allow,
+    Ask,
+    Unlisted,
+    Denied,
+}
+
+impl Policy {
+    pub const CLOSED: Self = Self { mode: Mode::None, allow: Vec::new(), deny: Vec::new(), secret_hosts: Vec::new() };
+
+    pub fn load(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Self> {
+        let (allow, deny) = definition.network.with_lists(paths)?;
+        Ok(Self { mode: definition.network.mode, allow, deny, secret_hosts: secrets::hosts(paths, name)? })
+    }
+
+    pub fn denies(&self, host: &Host, port: u16) -> bool {
+        self.mode == Mode::None || self.deny.iter().any(|rule| rule.matches(host, port))
+    }
+
+    pub fn decide(&self, host: &Host, port: u16) -> Decision {
+        match self.mode {
+            _ if self.denies(host, port) => Decision::Denied,
+            Mode::Open | Mode::Host => Decision::Allow,
+            _ if self.allow.iter().any(|rule| rule.matches(host, port)) => Decision::Allow,
+            Mode::Ask => Decision::Ask,
+            _ => Decision::Unlisted,
+        }
+    }
+
+    /// Whether the user wrote this very name, or a range that holds this address.
+    pub fn vouches_for(&self, host: &Host, port: u16) -> bool {
+        self.mode == Mode::Host || self.allow.iter().any(|rule| rule.may_be_private() && rule.matches(host, port))
+    }
+
+    /// Whether an allowed `host` may be reached at the address that it resolved to.
+    pub fn may_reach(&self, host: &Host, at: IpAddr, port: u16) -> bool {
+        let address = Host::Address(at.to_canonical());
+        !self.denies(&address, port)
+            && (self.vouches_for(host, port) || self.vouches_for(&address, port) || address::is_public(at))
+    }
+
+    /// In open mode, the names that go through the host all the same.
+    pub fn takes_over(&self, name: &Host) -> bool {
+        self.secret_hosts.iter().any(|(host, _)| host == name)
+            || self.allow.iter().any(|rule| rule.may_be_private() && rule.covers(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(mode: Mode, allow: &[&str], deny: &[&str]) -> Policy {
+        let rules = |all: &[&str]| all.iter().map(|rule| rule.parse().unwrap()).collect();
+        Policy { mode, allow: rules(allow), deny: rules(deny), secret_hosts: Vec::new() }
+    }
+
+    fn host(name: &str) -> Host {
+        Host::parse(name).unwrap()
+    }
+
+    #[test]
+    fn deny_wins_and_wildcards_cover_only_subdomains() {
+        let policy = policy(Mode::Ask, &["*.example.com"], &["bad.example.com"]);
+        let decisions = ["a.b.example.com", "bad.example.com", "example.com", "notexample.com"]
+            .map(|name| policy.decide(&host(name), 443));
+        assert_eq!(decisions, [Decision::Allow, Decision::Denied, Decision::Ask, Decision::Ask]);
+    }
+
+    #[test]
+    fn only_a_name_that_the_user_wrote_may_be_private() {
+        let policy = policy(
+            Mode::Allowlist,
+            &["db.internal:5432", "*.example.com", "*", "clicked.test:5432 public"],
+            &["10.9.0.0/16"],
+        );
+        let may_reach = |name, at: &str| policy.may_reach(&host(name), at.parse().unwrap(), 5432);
+        assert!(may_reach("db.internal", "10.0.0.1") && !may_reach("db.internal", "10.9.0.1"));
+        assert!(!may_reach("a.example.com", "169.254.169.254") && !may_reach("clicked.test", "::ffff:127.0.0.1"));
+    }
+}

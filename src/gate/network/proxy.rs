@@ -1,0 +1,166 @@
+//! Takes the TCP connections that the firewall turns to the host, and makes the allowed ones anew.
+//!
+//! Reads hostile input: the destination, and through [`super::inspect`] the first bytes.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddrV4;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::net::{RecvFlags, Shutdown};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::names::{self, NAME_SERVER, STAND_INS};
+use super::policy::Decision;
+use super::{authorize, dial, inspect, report_refusal, tell_once};
+use crate::definition::network::{Host, Mode};
+use crate::error::Error;
+use crate::gate::rate::Rate;
+use crate::gate::{Context, lock};
+
+const MAX_CONNECTIONS: usize = 4096;
+const BURST: u32 = 5000;
+const TIME_PER_CONNECTION: Duration = Duration::from_micros(100);
+const INSPECTION_BUFFER_BYTES: usize = 16 << 10;
+const RELAY_BUFFER_BYTES: usize = 256 << 10;
+/// How long a refused client gets to show that it speaks HTTP, and so can read the reason.
+const FAREWELL_TIME: Duration = Duration::from_millis(200);
+
+pub async fn serve(listener: TcpListener, context: Arc<Context>) {
+    let (places, rate) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Rate::new(BURST, TIME_PER_CONNECTION));
+    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+        rate.pass().await;
+        let Ok((client, _)) = listener.accept().await else { continue };
+        let context = Arc::clone(&context);
+        tokio::spawn(async move { (attend(client, context).await.is_ok(), place).0 });
+    }
+}
+
+fn destination(context: &Context, to: SocketAddrV4) -> Option<Host> {
+    match *to.ip() {
+        address if STAND_INS.contains(&address) => lock(&context.network.stand_ins).name_of(address),
+        // Someone in the box has found the proxy's own port.
+        address if address.is_loopback() => None,
+        address => Some(Host::Address(address.into())),
+    }
+}
+
+async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
+    let to = rustix::net::sockopt::ip_original_dst(&client)?;
+    client.set_nodelay(true)?;
+    let mut changes = context.network.policy.subscribe();
+    let at_start = context.network.policy();
+    if to == SocketAddrV4::new(NAME_SERVER, 53) && at_start.mode == Mode::Open {
+        let resolver = TcpStream::connect(&names::host_resolvers()[..]).await?;
+        return tokio::select! {
+            relayed = async { tokio::try_join!(pump(&client, &resolver), pump(&resolver, &client)) } => relayed.map(drop),
+            _ = changes.wait_for(|policy| policy.mode != Mode::Open) => Ok(()),
+        };
+    }
+    let (host, port) = (destination(&context, to).ok_or(ErrorKind::NotFound)?, to.port());
+    let authorized = tokio::select! {
+        biased;
+        authorized = authorize(&context, &host, port) => authorized,
+        // A client that has gone withdraws its prompt.
+        () = closed(&client) => return Ok(()),
+    };
+    if let Err(why) = authorized {
+        tell_once(&context, &host, port, &why);
+        return refuse(client, &why).await;
+    }
+    let policy = context.network.policy();
+    let was_asked = policy.decide(&host, port) == Decision::Ask;
+    let is_withdrawn = changes.wait_for(|now| match now.decide(&host, port) {
+        Decision::Allow => false,
+        Decision::Ask => !was_asked,
+        Decision::Unlisted | Decision::Denied => true,
+    });
+    let carry = async {
+        let server = match dial::connect(&context, &host, port).await {
+            Ok(server) => server,
+            Err(why) if why.hint.is_some() => {
+                tell_once(&context, &host, port, &why);
+                return refuse(client, &why).await;
+            }
+            Err(_) => return reset(&client),
+        };
+        // Whoever allows an address allows all sites there that are not denied.
+        let accepts =
+            |claimed: &Host| *claimed == host || (matches!(host, Host::Address(_)) && !policy.denies(claimed, port));
+        let relayed = relay(client, server, accepts).await;
+        if let Some(why) = relayed.as_ref().err().filter(|error| error.kind() == ErrorKind::PermissionDenied) {
+            report_refusal(&context, &host, port, Error::new(why));
+        }
+        relayed
+    };
+    tokio::select! {
+        carried = carry => carried,
+        () = async { drop(is_withdrawn.await) } => Ok(()),
+    }
+}
+
+/// Ends when the client has closed. Unread bytes keep a socket readable, so this has to look now and then.
+async fn closed(client: &TcpStream) {
+    while client.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        tokio::time::sleep(FAREWELL_TIME).await;
+    }
+}
+
+/// Makes the close look like the failure that it is.
+fn reset(client: &TcpStream) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(client, Some(Duration::ZERO))?)
+}
+
+async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
+    let mut start = vec![0; INSPECTION_BUFFER_BYTES];
+    let length = timeout(FAREWELL_TIME, client.read(&mut start)).await.unwrap_or(Ok(0))?;
+    if !start[..length].windows(8).any(|bytes| bytes == b" HTTP/1.") {
+        return reset(&client);
+    }
+    let body = format!("litterbox: {why}\n");
+    let head = format!(
+        "HTTP/1.1 403 Refused by Litterbox\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
+    client.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+}
+
+async fn relay(mut client: TcpStream, mut server: TcpStream, accepts: impl Fn(&Host) -> bool) -> io::Result<()> {
+    server.set_nodelay(true)?;
+    let ((from_client, to_client), (from_server, mut to_server)) = (client.split(), server.split());
+    let upload = async {
+        let mut buffered = BufReader::with_capacity(INSPECTION_BUFFER_BYTES, from_client);
+        inspect::pass_checked(&mut buffered, &mut to_server, accepts).await?;
+        to_server.write_all(buffered.buffer()).await?;
+        pump(buffered.into_inner().as_ref(), to_server.as_ref()).await
+    };
+    tokio::try_join!(upload, pump(from_server.as_ref(), to_client.as_ref())).map(drop)
+}
+
+/// Takes from `from` only what `to` has accepted, so a connection that stalls holds no memory of ours.
+async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; RELAY_BUFFER_BYTES]));
+    loop {
+        from.readable().await?;
+        to.writable().await?;
+        let moved = BUFFER.with_borrow_mut(|buffer| {
+            let (length, _) =
+                from.try_io(Interest::READABLE, || Ok(rustix::net::recv(from, &mut buffer[..], RecvFlags::PEEK)?))?;
+            if length == 0 {
+                return Ok(0);
+            }
+            let sent = to.try_write(&buffer[..length])?;
+            rustix::net::recv(from, &mut buffer[..sent], RecvFlags::TRUNC)?;
+            io::Result::Ok(sent)
+        });
+        match moved {
+            Ok(0) => return rustix::net::shutdown(to, Shutdown::Write).or(Ok(())),
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => tokio::task::coop::consume_budget().await,
+        }
+    }
+}
