@@ -11,6 +11,7 @@ use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
 use crate::error::{Error, Result};
+use crate::gate::secrets;
 use crate::guest::protocol::Run;
 use crate::host::paths::Paths;
 use crate::host::{daemon, terminal};
@@ -72,7 +73,8 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     company.warning().iter().for_each(output::warning);
     let inherited =
         company.for_command(&paths.shared(&name))?.into_iter().map(|(name, value)| (name.into(), value.into()));
-    let defined: Vec<(OsString, OsString)> = inherited.chain(defined).collect();
+    let defined: Vec<(OsString, OsString)> =
+        inherited.chain(defined).chain(secrets::manage::variables(paths, &name)?).collect();
     let steps = if args.no_setup { Vec::new() } else { setup::steps(&definition, &defined) };
     let run = Run {
         command: args.command,

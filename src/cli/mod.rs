@@ -32,6 +32,7 @@ pub mod question;
 mod review_job;
 mod revoke;
 mod run;
+mod secret;
 mod show;
 mod snapshot;
 mod stop;
@@ -114,6 +115,8 @@ enum Command {
     Doctor(output::Format),
     /// Make SSH keys, and attach them to boxes
     Keys(keys::Args),
+    /// Let a box use a token that it never sees
+    Secret(secret::Args),
     /// List the requests that wait for your answer
     Pending(pending::Args),
     /// Allow a waiting request
@@ -172,6 +175,7 @@ impl Command {
             Self::Launch(args) => launcher::launch(args),
             Self::Doctor(format) => doctor::run(paths, &format),
             Self::Keys(args) => keys::run(paths, args),
+            Self::Secret(args) => secret::run(paths, args),
             Self::Pending(args) => pending::run(paths, args),
             Self::Approve(args) => approve::run(paths, args),
             Self::Deny(args) => deny::run(paths, args),

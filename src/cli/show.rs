@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::output::{self, Format};
 use crate::error::Result;
 use crate::gate::known_hosts::pins;
-use crate::gate::wayland;
+use crate::gate::{secrets, wayland};
 use crate::host::daemon;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
@@ -66,6 +66,8 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
             false => format!("signing fails until you run `litterbox keys attach {key} {name}`"),
         },
     }));
+    reach
+        .extend(secrets::manage::list(paths, &name)?.iter().map(|it| Reach { topic: "secret", detail: it.describe() }));
     reach.extend(approval::describe_grants(paths, &name)?.into_iter().map(|detail| Reach { topic: "granted", detail }));
     for (host, key) in pins::of(paths, &name)? {
         let fingerprint = ssh_key::PublicKey::from_openssh(&key).map(|key| keys::fingerprint(&key)).unwrap_or(key);

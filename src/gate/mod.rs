@@ -43,6 +43,7 @@ pub struct Context {
     approval_notices: Rate,
     lookups: known_hosts::Lookups,
     git: git::Memory,
+    secrets: secrets::Memory,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -63,6 +64,7 @@ impl Context {
             notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
             approval_notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
             git: git::Memory::default(),
+            secrets: secrets::Memory::default(),
             lookups: known_hosts::Lookups::default(),
         }
     }

@@ -45,6 +45,8 @@ pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
         }
     }
     env.extend(run.env.iter().cloned());
+    // The command still runs, and its TLS library then names the unknown authority.
+    let _ = super::trust::add_authority(&mut env);
     // A login shell's /etc/profile resets PATH; our profile script puts this one back.
     if let (true, Some(path)) = (run.command.is_empty(), env.get(&OsString::from("PATH")).cloned()) {
         env.insert("LITTERBOX_PATH".into(), path);

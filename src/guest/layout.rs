@@ -26,6 +26,16 @@ pub const ALLOWED_SIGNERS: &str = "allowed_signers";
 pub const LINKS: &str = "links.json";
 pub const SETTINGS: &str = "settings.json";
 
+/// Brings the guest the certificate of the authority for the box's secrets.
+pub const AUTHORITY_VARIABLE: &str = "LITTERBOX_AUTHORITY";
+
+pub const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
 /// Where programs look for the name of a file of trusted certificates.
 pub const CA_BUNDLE_VARIABLES: [&str; 7] = [
     "SSL_CERT_FILE",

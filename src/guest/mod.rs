@@ -15,6 +15,7 @@ mod reaper;
 mod session;
 mod ssh;
 mod sudo;
+mod trust;
 mod wait;
 
 use std::ffi::OsString;

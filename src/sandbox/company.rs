@@ -7,19 +7,13 @@ use super::plan::Reach;
 use crate::definition::Definition;
 use crate::engine::build::PROXY_VARIABLES;
 use crate::error::{Error, Result};
-use crate::guest::layout;
+use crate::guest::layout::{self, SYSTEM_BUNDLES};
 use crate::host::file;
 use crate::text;
 
 const BUNDLE: &str = "ca-bundle.pem";
 const APT_CONFIG: &str = "apt.conf";
-const MAX_BUNDLE_BYTES: usize = 16 << 20;
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
+pub const MAX_BUNDLE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct CompanyNetwork {
@@ -102,7 +96,7 @@ impl CompanyNetwork {
     }
 }
 
-fn host_bundle() -> PathBuf {
+pub fn host_bundle() -> PathBuf {
     let system = || SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(SYSTEM_BUNDLES[0]);
     std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map_or_else(|| system().into(), PathBuf::from)
 }

@@ -240,6 +240,7 @@ impl Sandbox {
             self.remove_leftovers(&engine).await?;
         }
         approval::forget_box(paths, name)?;
+        crate::gate::secrets::manage::forget_box(paths, name).await;
         engine::build::remove_box_tree(&self.staging())?;
         self.delete_project_files()?;
         if with_home {

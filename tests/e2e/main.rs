@@ -15,6 +15,7 @@ mod opting_in;
 mod ports_and_links;
 mod projects;
 mod review;
+mod secrets;
 mod signing;
 mod snapshots;
 mod support;

@@ -16,9 +16,6 @@ use crate::gate::known_hosts::{self, Standing};
 use crate::keys::attachments::{self, Attachment};
 use crate::name::KeyName;
 
-/// With the longest ref on top, still within what the log keeps of one message.
-const LOG_LINE_BYTES: usize = 1500;
-
 pub struct Login {
     pub server: Server,
     pub remote: Remote,
@@ -137,7 +134,7 @@ impl Login {
     pub async fn approve_lfs_upload(&self, context: &Context, peer: Option<i32>) -> Result<()> {
         if !self.answered && !self.lfs_answered.load(Ordering::Relaxed) {
             let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
-            request.detail.push("It begins with LFS, so it may then create or update any branch or tag.".to_owned());
+            request.detail.push(super::push::LFS_FIRST.to_owned());
             self.lfs_answered.store(super::ask(context, peer, request, None).await?.once, Ordering::Relaxed);
         }
         Ok(())
@@ -145,27 +142,14 @@ impl Login {
 
     /// Succeeds only once the refs are approved and in the log.
     pub async fn approve_refs(&self, context: &Context, peer: Option<i32>, commands: &Commands) -> Result<()> {
-        let lines = commands.lines();
         self.ensure_attached(context)?;
         let mut once = self.answered || (self.lfs_answered.load(Ordering::Relaxed) && !commands.deletes());
         if !once {
             let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
             request.action = format!("{}: {}", request.action, commands.summary());
-            request.detail.extend(lines.iter().cloned());
+            request.detail.extend(commands.lines());
             once = super::ask(context, peer, request, None).await?.once;
         }
-        let mut filled = 0;
-        let fits = |_: &String, next: &String| {
-            filled = if filled + next.len() > LOG_LINE_BYTES { 0 } else { filled + next.len() };
-            filled > 0
-        };
-        lines.chunk_by(fits).try_for_each(|refs| {
-            let message = format!("to {}: {}", self.remote, refs.join(", "));
-            if once {
-                context.log.decision("push", "sent", &message)
-            } else {
-                context.log.usage("push", "sent", &message)
-            }
-        })
+        commands.log(&context.log, &self.remote, once)
     }
 }

@@ -5,7 +5,7 @@
 mod command;
 mod login;
 mod operation;
-mod push;
+pub(super) mod push;
 mod remote;
 mod server;
 mod ssh_config;
@@ -82,7 +82,12 @@ pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Contex
 }
 
 /// A denial is an error.
-async fn ask(context: &Context, peer: Option<i32>, request: Request, to_sign: Option<ToSign>) -> Result<Allowed> {
+pub(super) async fn ask(
+    context: &Context,
+    peer: Option<i32>,
+    request: Request,
+    to_sign: Option<ToSign>,
+) -> Result<Allowed> {
     let denied = Error::new(format!("the request to {} was denied, or not answered in time", request.action));
     match context.ask(peer, request, to_sign).await? {
         Verdict::Allowed(allowed) => Ok(allowed),

@@ -5,11 +5,15 @@
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::error::{Context, Error, Result};
+use crate::host::log::Log;
 use crate::text;
 
 /// About 20,000 refs.
 const MAX_COMMAND_BYTES: usize = 2 << 20;
 const MAX_REF_BYTES: usize = 255;
+/// With the longest ref on top, still within what the log keeps of one message.
+const LOG_LINE_BYTES: usize = 1500;
+pub const LFS_FIRST: &str = "It begins with LFS, so it may then create or update any branch or tag.";
 const MAX_OPTIONS: usize = 32;
 const REFS_IN_SUMMARY: usize = 3;
 const MAX_REF_CHARS_IN_SUMMARY: usize = 60;
@@ -169,6 +173,19 @@ impl Commands {
         }
         parts.extend((!self.options.is_empty()).then(|| "with push options".to_owned()));
         parts.join(", ")
+    }
+
+    /// `once` says that a person, and no grant, allowed the push.
+    pub fn log(&self, log: &Log, remote: &impl std::fmt::Display, once: bool) -> Result<()> {
+        let mut filled = 0;
+        let fits = |_: &String, next: &String| {
+            filled = if filled + next.len() > LOG_LINE_BYTES { 0 } else { filled + next.len() };
+            filled > 0
+        };
+        self.lines().chunk_by(fits).try_for_each(|refs| {
+            let message = format!("to {remote}: {}", refs.join(", "));
+            if once { log.decision("push", "sent", &message) } else { log.usage("push", "sent", &message) }
+        })
     }
 
     /// One line for each ref and each push option.

@@ -1,11 +1,29 @@
 //! Secrets that never enter a box: it holds a placeholder, which the gate swaps on the way to one host.
 
+mod authority;
+mod body;
+pub mod manage;
+mod proxy;
+mod push;
 pub mod record;
+mod scrub;
+mod swap;
+mod value;
+mod websocket;
 
 use crate::definition::network::Host;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+pub use proxy::serve;
+
+/// What the gate keeps between connections.
+#[derive(Default)]
+pub struct Memory {
+    outputs: value::Outputs,
+    uploads: push::Uploads,
+    trust: std::sync::OnceLock<tokio_rustls::TlsConnector>,
+}
 
 /// Where the gate must end TLS for this box.
 pub fn hosts(paths: &Paths, name: &BoxName) -> Result<Vec<(Host, u16)>> {

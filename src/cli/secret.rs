@@ -1,0 +1,168 @@
+//! `litterbox secret`
+
+use std::io::{self, IsTerminal, Read};
+
+use hyper::header::{self, HeaderName};
+use zeroize::Zeroizing;
+
+use super::output::{self, Format};
+use super::passphrase;
+use crate::definition::Definition;
+use crate::definition::network::{Host, Mode};
+use crate::error::{Context, Error, Result};
+use crate::gate::network::policy::{Decision, Policy};
+use crate::gate::secrets::manage::{self, MAX_VALUE_BYTES, Value};
+use crate::gate::secrets::record::{Destination, Secret, Source};
+use crate::host::paths::Paths;
+use crate::host::{daemon, terminal};
+use crate::name::BoxName;
+use crate::sandbox::Sandbox;
+use crate::supervisor::control;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Keep a value on the host, from standard input or a hidden prompt; the box gets a placeholder
+    Set(Set),
+    /// List a box's secrets, without their values
+    List {
+        name: BoxName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Take a secret from a box, and delete its value
+    Remove {
+        name: BoxName,
+        #[arg(value_name = "VAR", value_parser = variable)]
+        variable: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Set {
+    name: BoxName,
+    /// The variable that holds the placeholder in the box
+    #[arg(value_name = "VAR")]
+    variable: String,
+    /// Where the value may be sent, over HTTPS; can be repeated
+    #[arg(long, required = true, value_name = "HOST[:PORT]")]
+    host: Vec<Destination>,
+    /// A header that may carry it besides Authorization, such as x-api-key; can be repeated
+    #[arg(long, value_parser = header_name)]
+    header: Vec<String>,
+    /// Keep no value: run this shell command on the host to get it
+    #[arg(long, conflicts_with = "store")]
+    command: Option<String>,
+    /// Where to keep the value [default: the keyring if there is one, else a file]
+    #[arg(long)]
+    store: Option<Store>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Store {
+    Keyring,
+    File,
+}
+
+/// The error does not quote the word, which may be `VAR=value`.
+fn variable(word: &str) -> Result<String> {
+    let is_name =
+        word.starts_with(|c: char| !c.is_ascii_digit()) && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name.then(|| word.to_owned()).ok_or_else(|| {
+        Error::new("VAR is not the name of a variable").hint("write one such as API_TOKEN; the value is asked for")
+    })
+}
+
+fn header_name(word: &str) -> Result<String> {
+    let name: HeaderName = word.parse().context("that is no header")?;
+    match [header::HOST, header::CONTENT_LENGTH, header::TRANSFER_ENCODING].contains(&name) {
+        true => Err(Error::new("that header cannot carry a secret")),
+        false => Ok(name.to_string()),
+    }
+}
+
+pub fn run(paths: &Paths, args: Args) -> Result<()> {
+    match args.command {
+        Command::Set(args) => set(paths, args),
+        Command::List { name, format } => {
+            Sandbox::existing(paths, &name)?;
+            format.report(&manage::list(paths, &name)?, |all| {
+                if all.is_empty() {
+                    output::message(format_args!("{name} has no secrets; `litterbox secret set` adds one."));
+                    return Ok(());
+                }
+                let rows = all
+                    .iter()
+                    .map(|it| [it.variable.clone(), it.hosts.join(","), it.headers.join(","), it.store.into()]);
+                output::table(["VARIABLE", "HOSTS", "HEADERS", "STORE"], rows)
+            })
+        }
+        Command::Remove { name, variable } => {
+            Sandbox::existing(paths, &name)?;
+            put_in_force(paths, &name, Some(manage::remove(paths, &name, &variable)?))?;
+            output::message(format_args!("{name} can no longer use {variable}."));
+            Ok(())
+        }
+    }
+}
+
+fn read_value(paths: &Paths, variable: &str) -> Result<Value> {
+    if io::stdin().is_terminal() {
+        let typed = passphrase::ask(paths, &format!("Value of {variable}"), "the value on standard input")?;
+        return manage::parse(typed.as_bytes());
+    }
+    let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_VALUE_BYTES + 1));
+    io::stdin().take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes).context("cannot read the value")?;
+    manage::parse(&bytes).map_err(|why| why.hint("give it as one line on standard input"))
+}
+
+fn keep(paths: &Paths, name: &BoxName, variable: &str, store: Option<Store>) -> Result<Source> {
+    let value = read_value(paths, variable)?;
+    if store == Some(Store::File) {
+        return Ok(Source::File(value));
+    }
+    match daemon::block_on(manage::keep_in_keyring(name, variable, &value)) {
+        Err(_) if store.is_none() => {
+            output::message("No keyring took the value, so it is in a file that only you can read.");
+            Ok(Source::File(value))
+        }
+        kept => kept,
+    }
+}
+
+fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }: Set) -> Result<()> {
+    let variable = variable(&word)?;
+    let definition = Definition::load(paths, &name)?;
+    terminal::ensure_not_lent(paths)?;
+    let source = match command {
+        Some(command) => daemon::block_on(manage::from_command(paths, &command)).map(|_| Source::Command(command))?,
+        None => keep(paths, &name, &variable, store)?,
+    };
+    put_in_force(paths, &name, manage::set(paths, &name, &variable, host.clone(), header, source)?)?;
+    let hosts = host.iter().map(Destination::to_string).collect::<Vec<_>>().join(", ");
+    output::message(format_args!("New commands in {name} find a placeholder in {variable}, which works at {hosts}."));
+    let policy = Policy::load(paths, &name, &definition)?;
+    for to in &host {
+        let why = match policy.decide(&Host::Name(to.name.clone()), to.port) {
+            _ if policy.mode == Mode::Host => "host mode has no gate to put the value in".to_owned(),
+            Decision::Allow | Decision::Ask => continue,
+            Decision::Denied => format!("its network settings close that host; see `litterbox show {name}`"),
+            Decision::Unlisted => format!("first run `litterbox net {name} allow {}:{}`", to.name, to.port),
+        };
+        output::warning(format_args!("{name} cannot use it at {to} yet: {why}"));
+    }
+    Ok(())
+}
+
+fn put_in_force(paths: &Paths, name: &BoxName, replaced: Option<Secret>) -> Result<()> {
+    if let Some(Err(why)) = replaced.map(|secret| daemon::block_on(manage::discard(&secret))) {
+        output::warning(format_args!("the old value stays in the keyring: {why}"));
+    }
+    control::reload(paths, name)?.iter().for_each(output::warning);
+    Ok(())
+}

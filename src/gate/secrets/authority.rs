@@ -1,0 +1,80 @@
+//! A box's own certificate authority, which can vouch only for the hosts of its secrets.
+
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CidrSubnet, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose, NameConstraints,
+};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::record::Authority;
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::sandbox::company;
+
+const FAILED: &str = "cannot make a certificate";
+
+// rustls warns that ring has no post-quantum key exchange. Its other provider would be a second crypto library.
+#[allow(deprecated)]
+fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn parameters(names: &[String]) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "Litterbox secrets");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let every_address = [CidrSubnet::from_v4_prefix([0; 4], 0), CidrSubnet::from_v6_prefix([0; 16], 0)];
+    params.name_constraints = Some(NameConstraints {
+        permitted_subtrees: names.iter().cloned().map(GeneralSubtree::DnsName).collect(),
+        excluded_subtrees: every_address.map(GeneralSubtree::IpAddress).into(),
+    });
+    params
+}
+
+impl Authority {
+    /// Keeps the earlier key, so that running programs go on trusting the hosts that they knew.
+    pub(super) fn for_names(names: Vec<String>, earlier: Option<&Self>) -> Result<Self> {
+        let key = earlier.map_or_else(KeyPair::generate, |earlier| KeyPair::from_pem(&earlier.key)).context(FAILED)?;
+        let certificate = parameters(&names).self_signed(&key).context(FAILED)?.pem();
+        Ok(Self { names, certificate, key: key.serialize_pem().into() })
+    }
+
+    /// The server's side of TLS for `name`.
+    pub(super) fn acceptor(&self, name: &str) -> Result<TlsAcceptor> {
+        let issuer = Issuer::new(parameters(&self.names), KeyPair::from_pem(&self.key).context(FAILED)?);
+        let mut params = CertificateParams::new([name.to_owned()]).context(FAILED)?;
+        params.distinguished_name.push(DnType::CommonName, "Litterbox gate");
+        params.use_authority_key_identifier_extension = true;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate().context(FAILED)?;
+        let chain = vec![params.signed_by(&key, &issuer).context(FAILED)?.der().clone()];
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let mut config = builder.context(FAILED)?.with_no_client_auth().with_single_cert(chain, key).context(FAILED)?;
+        config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+/// The client's side of TLS, which trusts what the host trusts.
+pub fn connector() -> Result<TlsConnector> {
+    let path = company::host_bundle();
+    let bundle = file::read(&path, company::MAX_BUNDLE_BYTES)?.unwrap_or_default();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
+    if roots.is_empty() {
+        return Err(Error::new(format!("the host has no trusted certificate in {}", path.display()))
+            .hint("set SSL_CERT_FILE to a PEM bundle, and start the box again"));
+    }
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    Ok(Arc::new(builder.context("cannot set up TLS")?.with_root_certificates(roots).with_no_client_auth()).into())
+}

@@ -1,0 +1,107 @@
+//! Sets, lists and removes the secrets of a box.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+use serde::Serialize;
+
+use super::record::{self, Authority, Destination, Secret, Secrets, Source};
+use super::value::in_keyring;
+pub use super::value::{MAX_VALUE_BYTES, Value, from_command, parse};
+use crate::error::{Error, Result};
+use crate::guest::layout;
+use crate::host::desktop::Desktop;
+use crate::host::paths::Paths;
+use crate::host::{file, store};
+use crate::name::BoxName;
+
+/// All about a secret but its value.
+#[derive(Serialize)]
+pub struct Listed {
+    pub variable: String,
+    pub hosts: Vec<String>,
+    pub headers: Vec<String>,
+    pub store: &'static str,
+}
+
+impl Listed {
+    pub fn describe(&self) -> String {
+        let (hosts, headers) = (self.hosts.join(", "), self.headers.join(", "));
+        format!("{}: it may use it at {hosts}, in {headers}, and sees only a placeholder", self.variable)
+    }
+}
+
+pub fn list(paths: &Paths, name: &BoxName) -> Result<Vec<Listed>> {
+    let listed = |(variable, secret): (String, Secret)| Listed {
+        variable,
+        hosts: secret.hosts.iter().map(Destination::to_string).collect(),
+        headers: ["authorization".to_owned()].into_iter().chain(secret.headers).collect(),
+        store: match secret.source {
+            Source::File(_) => "file",
+            Source::Keyring(_) => "keyring",
+            Source::Command(_) => "command",
+        },
+    };
+    Ok(record::load(paths, name)?.secrets.into_iter().map(listed).collect())
+}
+
+/// What a command in the box gets: the placeholders, and the certificate to trust.
+pub fn variables(paths: &Paths, name: &BoxName) -> Result<Vec<(OsString, OsString)>> {
+    let Secrets { secrets, authority } = record::load(paths, name)?;
+    let authority = authority.map(|authority| (layout::AUTHORITY_VARIABLE.into(), authority.certificate.into()));
+    Ok(secrets.into_iter().map(|(variable, it)| (variable.into(), it.placeholder.into())).chain(authority).collect())
+}
+
+pub async fn keep_in_keyring(name: &BoxName, variable: &str, value: &str) -> Result<Source> {
+    let item = format!("{name}/{variable}/{}", file::random_hex());
+    in_keyring(&item).store(&Desktop::from_env(), &format!("Litterbox: {variable} of {name}"), value).await?;
+    Ok(Source::Keyring(item))
+}
+
+fn change<R>(paths: &Paths, name: &BoxName, edit: impl FnOnce(&mut Secrets) -> Result<R>) -> Result<R> {
+    store::update(&record::path(paths, name), |all: &mut Secrets| {
+        let result = edit(all)?;
+        let names: BTreeSet<String> = all.secrets.values().flat_map(|it| &it.hosts).map(|to| to.name.clone()).collect();
+        // An empty list of constraints would permit every name.
+        let renewed = || Authority::for_names(names.iter().cloned().collect(), all.authority.as_ref());
+        all.authority = (!names.is_empty()).then(renewed).transpose()?;
+        Ok(result)
+    })
+}
+
+/// Returns the secret that it replaced, whose placeholder stays good for running programs.
+pub fn set(
+    paths: &Paths,
+    name: &BoxName,
+    variable: &str,
+    hosts: Vec<Destination>,
+    headers: Vec<String>,
+    source: Source,
+) -> Result<Option<Secret>> {
+    change(paths, name, |all| {
+        let fresh = || format!("litterbox-{}{}", file::random_hex(), file::random_hex());
+        let placeholder = all.secrets.get(variable).map_or_else(fresh, |earlier| earlier.placeholder.clone());
+        Ok(all.secrets.insert(variable.to_owned(), Secret { placeholder, hosts, headers, source }))
+    })
+}
+
+pub fn remove(paths: &Paths, name: &BoxName, variable: &str) -> Result<Secret> {
+    let unknown =
+        || Error::new(format!("{name} has no secret {variable}")).hint(format!("see `litterbox secret list {name}`"));
+    change(paths, name, |all| all.secrets.remove(variable).ok_or_else(unknown))
+}
+
+/// Deletes the value of a secret that is no longer recorded.
+pub async fn discard(secret: &Secret) -> Result<()> {
+    match &secret.source {
+        Source::Keyring(item) => in_keyring(item).remove(&Desktop::from_env()).await,
+        Source::File(_) | Source::Command(_) => Ok(()),
+    }
+}
+
+/// A keyring that is out of reach must not make a box undeletable.
+pub async fn forget_box(paths: &Paths, name: &BoxName) {
+    for secret in record::load(paths, name).unwrap_or_default().secrets.values() {
+        let _ = discard(secret).await;
+    }
+}

@@ -1,0 +1,69 @@
+//! Makes a command trust the authority for the box's secrets, besides all that it trusted before.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::Path;
+use std::sync::Mutex;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sha1::{Digest, Sha1};
+
+use super::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BUNDLES};
+use super::prepare::{read, write};
+
+const DIRECTORY: &str = "/run/litterbox-trust";
+/// Their programs bring certificates of their own, which a bundle with only ours would displace.
+const NEED_A_FULL_BUNDLE: [&str; 2] = ["REQUESTS_CA_BUNDLE", "PIP_CERT"];
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
+    static WRITING: Mutex<()> = Mutex::new(());
+    let Some(authority) = env.remove(OsStr::new(AUTHORITY_VARIABLE)) else { return Ok(()) };
+    let _one_at_a_time = WRITING.lock();
+    let system = SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).is_file());
+    let mut bundles = BTreeMap::new();
+    for variable in CA_BUNDLE_VARIABLES {
+        let chosen = env.get(OsStr::new(variable)).and_then(|path| path.to_str());
+        let base = chosen.filter(|path| Path::new(path).is_file()).or(system).unwrap_or_default().to_owned();
+        if base.is_empty() && NEED_A_FULL_BUNDLE.contains(&variable) {
+            continue;
+        }
+        let path = format!("{DIRECTORY}/with{}.pem", base.replace('/', "-"));
+        if !bundles.contains_key(&path) {
+            let bundle = format!("{}\n{}", read(&base)?, authority.display());
+            write(&path, &bundle, 0o644)?;
+            bundles.insert(path.clone(), bundle);
+        }
+        env.insert(variable.into(), path.into());
+    }
+    // Java announces these options at every start, so only a box with Java gets them.
+    let has_java = |path: &OsString| std::env::split_paths(path).any(|directory| directory.join("java").exists());
+    if system.is_some() && env.get(OsStr::new("PATH")).is_some_and(has_java) {
+        let path = format!("{DIRECTORY}/java.jks");
+        let store = java_store(&bundles.into_values().collect::<String>());
+        write(&path, &store.into_iter().map(char::from).collect::<String>(), 0o644)?;
+        let own = env.get(OsStr::new(JAVA_OPTIONS)).cloned().unwrap_or_default();
+        env.insert(JAVA_OPTIONS.into(), format!("-Djavax.net.ssl.trustStore={path} {}", own.display()).into());
+    }
+    Ok(())
+}
+
+/// The certificates as a JKS file, with Java's usual password.
+fn java_store(pem: &str) -> Vec<u8> {
+    const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
+    const TRUSTED_CERTIFICATE: u32 = 2;
+    let bodies = pem.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split('-').next());
+    let all: Vec<_> = bodies.flat_map(|body| STANDARD.decode(body.split_whitespace().collect::<String>())).collect();
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    let mut store = [&MAGIC_AND_VERSION[..], &(all.len() as u32).to_be_bytes()].concat();
+    for (alias, der) in all.iter().enumerate() {
+        let (date, length) = ([0; 8], (der.len() as u32).to_be_bytes());
+        let tag = TRUSTED_CERTIFICATE.to_be_bytes();
+        store.extend([&tag[..], &text(&alias.to_string()), &date, &text("X.509"), &length, der].concat());
+    }
+    let password: Vec<u8> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let digest = Sha1::digest([&password[..], b"Mighty Aphrodite", &store].concat());
+    [&store[..], &digest].concat()
+}

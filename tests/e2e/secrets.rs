@@ -1,0 +1,175 @@
+//! Secrets, from a box to a real HTTPS server.
+
+use std::fs;
+
+use crate::support::peer::{self, Host};
+use crate::support::{Outcome, Run, Running, World};
+
+const TOKEN: &str = "sk-real-0123456789abcdef";
+
+/// A running box `myproj` with the secret TOKEN for a server that the host trusts.
+struct Scene {
+    _server: Running,
+    world: World,
+    host: Host,
+}
+
+fn serve(world: &World, host: &Host) -> Running {
+    let script = include_str!("support/https_server.py");
+    let server = peer::command(world, "python3").args(["-c", script, &host.address.to_string(), TOKEN]).start();
+    peer::wait_for_port(host.address, 443);
+    server
+}
+
+impl Scene {
+    fn new(mode: &str) -> Self {
+        let (mut world, host) = (World::new(), Host::reserve());
+        let name = &host.name;
+        let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let certificates = format!(
+            "{request} -subj /CN=ca -keyout ca.key -out ca.pem &&
+            {request} -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
+                -addext subjectAltName=DNS:{name} -addext basicConstraints=CA:FALSE"
+        );
+        world.host_sh(&certificates).ok();
+        world.set_env("SSL_CERT_FILE", world.home().join("ca.pem"));
+        let server = serve(&world, &host);
+        world.define("myproj", &format!("template: base\nnetwork:\n  mode: {mode}\n  allow: [{name}]"));
+        world.sh("myproj", "true").ok();
+        let set = ["secret", "set", "myproj", "TOKEN", "--host", name, "--header", "X-Key", "--store", "file"];
+        world.litterbox(&set).run_with_input(format!("{TOKEN}\r\n")).ok();
+        Self { _server: server, world, host }
+    }
+
+    fn script(&self, script: &str) -> String {
+        format!("H={}; AUTH=\"Authorization: Bearer $TOKEN\"; {script}", self.host.name)
+    }
+
+    fn sh(&self, script: &str) -> Outcome {
+        self.world.sh("myproj", &self.script(script))
+    }
+
+    fn last_seen(&self) -> String {
+        fs::read_to_string(self.world.home().join("seen")).unwrap().lines().last().unwrap().to_owned()
+    }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_server_gets_the_value_and_the_box_never_does() {
+    let scene = Scene::new("open");
+    let placeholder = scene.sh("echo $TOKEN").ok().trim().to_owned();
+    scene.sh(r#"curl -fsSi -r 0-9 -H "$AUTH" -H "X-Key: $TOKEN" -H "X-Other: $TOKEN" https://$H/ >echoed"#).ok();
+    assert_eq!(scene.last_seen(), format!("/ Bearer {TOKEN}|{TOKEN}|{placeholder}|None"));
+    for path in ["gzip", "split", "unframed"] {
+        let echo = scene.sh(&format!(r#"curl -fsS -H "$AUTH" https://$H/{path}"#)).ok();
+        assert_eq!(echo.trim(), format!("Bearer {placeholder}|None|None|None Bearer {placeholder}"), "{path}");
+    }
+    scene.sh(r#"curl -fsS -u u:$TOKEN https://$H/ | grep -F "Basic $(printf u:$TOKEN | base64 -w0)""#).ok();
+    assert_eq!(scene.last_seen(), format!("/ u:{TOKEN}|None|None|None"));
+    scene.sh(r#"curl -sS -H "$AUTH" https://$H/brotli"#).says("cannot be searched");
+    let upgrade = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Key: a2V5'";
+    scene.sh(&format!(r#"curl -sN -H "$AUTH" {upgrade} https://$H/socket | tee frames | grep -ac "$TOKEN|""#)).ok();
+    let connections = scene.sh("curl -fsS -w '%{num_connects}' -o /dev/null -o /dev/null https://$H/a https://$H/b");
+    assert_eq!(connections.ok(), "10");
+    let events = scene.world.script("myproj", &scene.script("curl -fsSN https://$H/events")).start();
+    events.expect("data: first");
+    scene.sh("sudo curl -fsS https://$H/release").ok();
+    events.finish().says("data: last");
+
+    let everything =
+        scene.sh("env; cat /proc/[0-9]*/environ; sudo grep -rIhs '' ~ /tmp /etc /run; cat frames | tr -cd '[:print:]'");
+    assert!(everything.stdout.contains(&format!("x-echo: Bearer {placeholder}")));
+    assert!(!everything.stdout.contains(TOKEN));
+    scene.sh("grep -rs 'PRIVATE KEY' /run/litterbox/*.* /run/litterbox-trust").fails();
+    let told = [&["log", "myproj"][..], &["show", "myproj"], &["secret", "list", "myproj", "--json"]];
+    for report in told.map(|command| scene.world.run(command).ok()) {
+        assert!(report.contains("TOKEN") && !report.contains(TOKEN), "{report}");
+    }
+    scene.world.run(&["delete", "myproj", "--yes"]).ok();
+    scene.world.host_sh(&format!("grep -rs {TOKEN} .local .config")).fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_value_goes_only_to_its_own_verified_host() {
+    let scene = Scene::new("allowlist");
+    let (world, other) = (&scene.world, Host::reserve());
+    let _with_the_wrong_certificate = serve(world, &other);
+    scene.sh(r#"curl -fsS -H "$AUTH" https://$H/last"#).ok();
+    scene.sh(r#"curl -sS -H "$AUTH" -H 'Host: other.example.test' https://$H/"#).says("names another host");
+    scene.sh(r#"curl -fsS -H "$AUTH" http://$H:443/"#).fails();
+    scene.sh(r#"curl -fsSk -H "$AUTH" -H "Host: $H" --connect-to ::$H: https://other.example.test/"#).fails();
+
+    world
+        .run(&["secret", "set", "myproj", "OTHER", "--host", &other.name, "--command", "echo from-a-command"])
+        .says("net myproj allow")
+        .ok();
+    let both = format!("[{}, {}]", scene.host.name, other.name);
+    world.define("myproj", &format!("template: base\nnetwork:\n  mode: allowlist\n  allow: {both}"));
+    scene.sh(&format!(r#"curl -sS -u u:$OTHER https://{}/"#, other.name)).says("cannot verify the server");
+    assert_eq!(scene.last_seen(), format!("/last Bearer {TOKEN}|None|None|None"));
+    scene.sh(r#"curl -fsS -H "X-Key: $OTHER" https://$H/"#).ok();
+    assert!(scene.last_seen().starts_with("/ |litterbox-"));
+    let own = "tac $SSL_CERT_FILE | sed '/BEGIN/q' | tac";
+    let certificate = scene.world.write("box-ca.pem", scene.sh(own).ok());
+    let shown = world.host_sh(&format!("openssl x509 -noout -ext nameConstraints -in {}", certificate.display()));
+    shown.says("critical").says(&format!("DNS:{}", other.name)).says("IP:0.0.0.0/0.0.0.0");
+
+    world
+        .run(&["secret", "set", "myproj", "TOKEN", "--host", &scene.host.name, "--command", "echo renewed-value"])
+        .ok();
+    scene.sh(r#"curl -fsS -H "$AUTH" https://$H/"#).ok();
+    assert_eq!(scene.last_seen(), "/ Bearer renewed-value|None|None|None");
+    world.run(&["secret", "remove", "myproj", "TOKEN"]).ok();
+    scene.sh(r#"test -z "$TOKEN" && curl -ksSv https://$H/"#).says("issuer: CN=ca").ok();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_push_over_https_asks_with_its_refs() {
+    let scene = Scene::new("open");
+    let world = &scene.world;
+    world.host_sh("git init -q --bare -b main repo.git").ok();
+    // Large enough for git to probe first and then stream.
+    let commit = "git clone -q https://u:$TOKEN@$H/repo.git && cd repo && head -c 2000000 /dev/urandom >big &&
+        git add big && git -c user.name=T -c user.email=t@example.test commit -qm first";
+    scene.sh(commit).ok();
+    let push = scene.script("git -C repo push -q origin HEAD:main");
+    let (request, denied) = world.answering("myproj", &push, &["deny"]);
+    let action = format!("myproj wants to push to {}/repo with secret TOKEN", scene.host.name);
+    assert_eq!(request.summary, format!("{action}: create branch main"));
+    denied.fails();
+    world.host_sh("git -C repo.git rev-parse --verify main").fails();
+    world.answering("myproj", &push, &["approve"]).1.ok();
+    world.host_sh("git -C repo.git log --format=%s main").says("first");
+
+    let batch = |operation: &str| {
+        format!(
+            r#"curl -fsS -u u:$TOKEN -d '{{"operation":"{operation}"}}' https://$H/repo.git/info/lfs/objects/batch"#
+        )
+    };
+    scene.sh(&batch("download")).ok();
+    let (request, denied) = world.answering("myproj", &scene.script(&batch("upload")), &["deny"]);
+    assert_eq!(request.summary, action);
+    denied.fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn bad_input_stores_nothing_and_is_not_repeated() {
+    let world = World::new();
+    world.define("myproj", "template: base");
+    let set = |variable, host, value| {
+        world.litterbox(&["secret", "set", "myproj", variable, "--host", host]).run_with_input(value)
+    };
+    set("TOKEN", "a.example.test", "\n").fails().says("empty");
+    set("TOKEN", "*.example.test", "hush").fails().says("one host");
+    for refused in [set("TOKEN=hush", "a.example.test", ""), set("TOKEN", "a.example.test", "hush\nhush")] {
+        assert!(!refused.fails().stderr.contains("hush"));
+    }
+    world.run(&["secret", "remove", "myproj", "TOKEN"]).fails().says("has no secret");
+    assert_eq!(world.run(&["secret", "list", "myproj", "--json"]).json(), serde_json::json!([]));
+    set("TOKEN", "a.example.test:8443", "hush").says("in a file").ok();
+    assert_eq!(world.host_sh("stat -c %a $(grep -rl hush .local)").ok().trim(), "600");
+}
