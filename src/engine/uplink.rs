@@ -81,7 +81,8 @@ impl Uplink {
             return Ok(Attached { _exit: exit });
         }
         let (mut ready, tell_ready) = io::pipe().context(&cannot_run)?;
-        let mut command = Command::new(self.program());
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"exec slirp4netns "$@" 3>&1 >/dev/null"#, "sh"]);
         command.args([
             "--configure",
             "--enable-ipv6",
