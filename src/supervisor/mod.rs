@@ -15,8 +15,10 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit};
 use tokio::io::Interest;
 
 use crate::definition::Definition;
+use crate::definition::project::Mode;
 use crate::engine::uplink::Uplink;
 use crate::error::{Context as _, Error, Result};
+use crate::gate::network::namespace::Namespace;
 use crate::gate::network::policy::Policy;
 use crate::gate::{self, Context};
 use crate::guest::layout;
@@ -59,6 +61,10 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, uplink: Uplink, ready:
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
     let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
+    let definition = Definition::load(paths, name)?;
+    if definition.project.as_ref().is_some_and(|project| project.mode == Mode::Shared) {
+        Namespace::enter(&init, false)?.forbid_mount_namespaces()?;
+    }
     let network = network::Network::new(pid, init.try_clone().context("cannot watch the container")?, uplink).into();
     let ended = readiness::watch(init, Interest::READABLE).context("cannot watch the container")?;
 
@@ -75,7 +81,7 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, uplink: Uplink, ready:
     supervisor.move_to(Desktop::from_env());
 
     tokio::spawn(network::follow_addresses(Arc::clone(&supervisor)));
-    let policy = Policy::load(paths, name, &Definition::load(paths, name)?)?;
+    let policy = Policy::load(paths, name, &definition)?;
     if let Some(warning) = supervisor.network.lock().await.apply(&context, policy)? {
         context.log.event("network", "limited", &warning.to_string());
         supervisor.guest.add_problem(warning.to_string());

@@ -78,7 +78,7 @@ impl Network {
         if self.in_force.as_ref() == Some(&wanted) {
             return Ok(None);
         }
-        let namespace = Namespace::enter(&self.process)?;
+        let namespace = Namespace::enter(&self.process, true)?;
         let ports = self.ports.map_or_else(|| listen(&namespace, context), Ok)?;
         self.ports = Some(ports);
         let mut warning = None;

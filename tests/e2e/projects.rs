@@ -134,3 +134,16 @@ fn run_leaves_a_box_only_for_its_changes() {
     kept.says(&format!("kept in {name}")).ok();
     world.run(&["delete", name]).fails().says("cannot be applied").says("huge");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn only_a_shared_box_can_make_no_mount_namespace() {
+    let world = World::new();
+    world.write("project/file", "");
+    for (mode, can) in [("readonly", true), ("shared", false)] {
+        world.define(mode, &format!("image: localhost/busybox\nproject: {{path: ~/project, mode: {mode}}}"));
+        world.sh(mode, "unshare -Urn true").ok();
+        let lift = "sudo sh -c 'echo 9 >/proc/sys/user/max_mnt_namespaces'; unshare -Urm true";
+        assert_eq!(world.sh(mode, lift).status.success(), can, "{mode}");
+    }
+}

@@ -22,6 +22,7 @@ const BACKLOG: i32 = 4096;
 #[derive(Serialize, Deserialize)]
 enum Job {
     Listen,
+    ForbidMountNamespaces,
     Load { rules: String },
 }
 
@@ -47,12 +48,12 @@ pub fn program(name: &str, package: &str) -> Result<PathBuf> {
 
 impl Namespace {
     /// `process` is a pidfd, which cannot come to mean another process.
-    pub fn enter(process: &OwnedFd) -> Result<Self> {
+    pub fn enter(process: &OwnedFd, with_network: bool) -> Result<Self> {
         let start = || {
             let (link, far) = UnixStream::pair()?;
             let helper =
                 daemon::own_command().arg("network-helper").stdin(OwnedFd::from(far)).stdout(Stdio::null()).spawn()?;
-            wire::write_with_fds(&link, &(), &[process.as_fd()])?;
+            wire::write_with_fds(&link, &with_network, &[process.as_fd()])?;
             io::Result::Ok(Self { link, helper })
         };
         start().context("cannot enter the box's network")
@@ -71,6 +72,11 @@ impl Namespace {
         let [proxy, dns] =
             self.ask(&Job::Listen)?.try_into().map_err(|_| Error::new("the box's network has no sockets"))?;
         Ok((proxy.into(), dns.into()))
+    }
+
+    /// From a mount namespace of its own, a box could rename what a read-only mount guards in ours.
+    pub fn forbid_mount_namespaces(&self) -> Result<()> {
+        self.ask(&Job::ForbidMountNamespaces).map(drop)
     }
 
     pub fn load(&self, rules: &str) -> Result<()> {
@@ -104,12 +110,13 @@ fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
 /// The helper: takes a pidfd and then jobs on standard input, which is a socket.
 pub fn serve() -> io::Result<()> {
     let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let ((), process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
+    let (with_network, process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
     let enter = || {
         let programs = (program("ip", "iproute2")?, program("nft", "nftables")?);
         let process = process.first().ok_or_else(|| Error::new("no process was given"))?;
+        let network = if with_network { ThreadNameSpaceType::NETWORK } else { ThreadNameSpaceType::empty() };
         // Only the namespace's root keeps its powers through an exec.
-        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | ThreadNameSpaceType::NETWORK)
+        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | network)
             .and_then(|()| set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT))
             .and_then(|()| set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
             .context("cannot enter the box's network")
@@ -122,6 +129,10 @@ pub fn serve() -> io::Result<()> {
     while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
         let outcome = match job {
             Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
+            // The limit is this user namespace's, and binds all beneath it. The box lacks the capability to raise it.
+            Job::ForbidMountNamespaces => std::fs::write("/proc/sys/user/max_mnt_namespaces", "0")
+                .map(|()| Vec::new())
+                .context("cannot guard the shared project"),
             Job::Listen => {
                 // A last-resort route, so that packets get as far as the firewall without an uplink.
                 let routes = format!(
