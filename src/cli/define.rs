@@ -6,7 +6,7 @@ use super::{keys, output};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
-use crate::definition::{self, Source, network};
+use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
@@ -31,9 +31,8 @@ pub struct Args {
     /// How the box gets the project
     #[arg(long, value_name = "M", default_value = "review", requires = "project")]
     mode: Mode,
-    /// What the box can reach
-    #[arg(long, value_name = "N")]
-    network: Option<network::Mode>,
+    #[command(flatten)]
+    network: super::net::Choice,
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
@@ -52,20 +51,24 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Sandbox::new(paths, &args.name).check_project(&path.canonicalize().unwrap_or(path), args.mode)
     };
     let project = args.project.map(check).transpose()?;
-    let keys = definition::access_keys(project.as_deref().map(|path| (path, args.mode)), args.network)?;
-    create(paths, &args.name, &source, &keys)?;
+    let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;
+    write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
     offer_key(paths, &args.name);
     output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
     Ok(())
 }
 
 pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -> Result<()> {
+    write(paths, name, &(definition::starter(source)? + more_keys))
+}
+
+fn write(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));
     }
     let path = paths.definition(name);
-    file::create_atomic(&path, (definition::starter(source)? + more_keys).as_bytes(), file::PRIVATE)?;
+    file::create_atomic(&path, text.as_bytes(), file::PRIVATE)?;
     output::message(format_args!("Defined {name} in {}.", path.display()));
     if paths.home(name).exists() {
         output::message(format_args!(

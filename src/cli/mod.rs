@@ -20,6 +20,7 @@ mod launcher;
 mod list;
 mod log;
 mod migrate;
+mod net;
 mod old_spellings;
 pub mod output;
 mod passphrase;
@@ -105,6 +106,8 @@ enum Command {
     Migrate(migrate::Args),
     /// Show what a box asked for, and the answers
     Log(log::Args),
+    /// Choose what a box can reach on the network
+    Net(net::Args),
     /// Publish a port of a box on this machine's loopback
     Port(port::Args),
     /// Add a program in a box to your desktop's menu
@@ -170,6 +173,7 @@ impl Command {
             Self::Device(args) => device::run(paths, args),
             Self::Migrate(args) => migrate::run(paths, args),
             Self::Log(args) => log::run(paths, args),
+            Self::Net(args) => net::run(paths, args),
             Self::Port(args) => port::run(paths, args),
             Self::Launcher(args) => launcher::run(paths, args),
             Self::Launch(args) => launcher::launch(args),

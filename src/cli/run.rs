@@ -6,7 +6,7 @@ use super::{apply, enter, output, project};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
-use crate::definition::{self, Source, network};
+use crate::definition::{self, Source};
 use crate::error::Result;
 use crate::gate::review;
 use crate::host::paths::Paths;
@@ -28,9 +28,8 @@ pub struct Args {
     /// How the box gets the current directory
     #[arg(long, value_name = "M", default_value = "review")]
     mode: Mode,
-    /// What the box can reach
-    #[arg(long, value_name = "N")]
-    network: Option<network::Mode>,
+    #[command(flatten)]
+    network: super::net::Choice,
     /// The command to run
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -45,7 +44,8 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let sandbox = Sandbox::new(paths, &name);
     let directory = sandbox.check_project(&project::current_directory()?, args.mode)?;
     let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);
-    let text = definition::starter(&source)? + &definition::access_keys(Some((&directory, args.mode)), args.network)?;
+    let text = definition::starter(&source)? + &definition::project_keys(Some((&directory, args.mode)))?;
+    let text = args.network.applied_to(text)?;
     file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;
 
     let status = enter::run(paths, enter::Args::for_command(name.clone(), args.command));

@@ -3,6 +3,7 @@
 //! The change is made twice, to the parsed tree and to the lines, and is saved only if both agree.
 
 use std::ops::Range;
+use std::path::Path;
 
 use serde_yaml::{Mapping, Value};
 
@@ -13,39 +14,54 @@ use crate::host::paths::Paths;
 use crate::name::BoxName;
 
 #[derive(Clone, Copy)]
-enum Change<'a> {
+pub enum Change<'a> {
     Add(&'a str),
     Remove(&'a str),
     Set(&'a str),
 }
 
+/// A change, and the keys that lead to its place.
+pub type Step<'a> = (&'a [&'a str], Change<'a>);
+
 /// Does nothing if the item is there already.
 pub fn add_to_list(paths: &Paths, name: &BoxName, key_path: &[&str], item: &str) -> Result<()> {
-    edit(paths, name, key_path, Change::Add(item))
+    apply(paths, name, &[(key_path, Change::Add(item))])
 }
 
 /// Does nothing if the item is not there.
 pub fn remove_from_list(paths: &Paths, name: &BoxName, key_path: &[&str], item: &str) -> Result<()> {
-    edit(paths, name, key_path, Change::Remove(item))
+    apply(paths, name, &[(key_path, Change::Remove(item))])
 }
 
 /// `true`, `false` and whole numbers are written bare, and everything else as text.
 pub fn set(paths: &Paths, name: &BoxName, key_path: &[&str], value: &str) -> Result<()> {
-    edit(paths, name, key_path, Change::Set(value))
+    apply(paths, name, &[(key_path, Change::Set(value))])
 }
 
-fn edit(paths: &Paths, name: &BoxName, keys: &[&str], change: Change) -> Result<()> {
+/// Saves all the changes or none.
+pub fn apply(paths: &Paths, name: &BoxName, steps: &[Step]) -> Result<()> {
     let _lock = Lock::exclusive(&paths.runtime.join("locks").join(format!("{name}.definition")))?;
     let (path, old) = (paths.definition(name), super::read(paths, name)?);
-    let new = changed(&old, yaml::parse(&old, &path, VERSION)?, keys, change).ok_or_else(|| {
-        Error::new(format!("cannot change `{}` the way that {} is written", keys.join("."), path.display()))
-            .hint(format!("change it with `litterbox edit {name}`"))
-    })?;
+    let new = in_text(&old, &path, steps)?;
     if new == old {
         return Ok(());
     }
-    let had_crlf = file::read(&path, MAX_DEFINITION_BYTES)?.is_some_and(|raw| raw.windows(2).any(|end| end == b"\r\n"));
-    super::replace(paths, name, &if had_crlf { new.replace('\n', "\r\n") } else { new })
+    super::replace(paths, name, &with_line_ends_of(&path, new)?)
+}
+
+/// `path` is for messages.
+pub fn in_text(text: &str, path: &Path, steps: &[Step]) -> Result<String> {
+    steps.iter().try_fold(text.to_owned(), |text, &(keys, change)| {
+        changed(&text, yaml::parse(&text, path, VERSION)?, keys, change).ok_or_else(|| {
+            Error::new(format!("cannot change `{}` the way that {} is written", keys.join("."), path.display()))
+                .hint("change it in your editor")
+        })
+    })
+}
+
+pub fn with_line_ends_of(path: &Path, text: String) -> Result<String> {
+    let had_crlf = file::read(path, MAX_DEFINITION_BYTES)?.is_some_and(|raw| raw.windows(2).any(|end| end == b"\r\n"));
+    Ok(if had_crlf { text.replace('\n', "\r\n") } else { text })
 }
 
 fn changed(text: &str, mut tree: Value, keys: &[&str], change: Change) -> Option<String> {

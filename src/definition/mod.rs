@@ -169,8 +169,8 @@ pub fn starter(source: &Source) -> Result<String> {
     Ok(format!("version: {VERSION}\n{key}: {}\n\n{options}", yaml::quote(value)))
 }
 
-/// The lines that give a new definition its project and network.
-pub fn access_keys(project: Option<(&Path, project::Mode)>, network: Option<network::Mode>) -> Result<String> {
+/// The lines that give a new definition its project.
+pub fn project_keys(project: Option<(&Path, project::Mode)>) -> Result<String> {
     fn word(mode: impl clap::ValueEnum) -> String {
         mode.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
@@ -179,7 +179,6 @@ pub fn access_keys(project: Option<(&Path, project::Mode)>, network: Option<netw
         let (path, mode) = (yaml::quote(yaml::path_text(path)?), word(mode));
         text += &format!("\nproject:\n  path: {path}\n  mode: {mode}   # review, shared or readonly\n");
     }
-    text.extend(network.map(|mode| format!("\nnetwork:\n  mode: {}\n", word(mode))));
     Ok(text)
 }
 

@@ -17,7 +17,14 @@ pub struct Template {
 
 pub const BASE_CONTAINERFILE: &str = include_str!("../../images/base.Containerfile");
 
-const TEMPLATES: [Template; 6] = [
+const NODE: Template = Template {
+    name: "node",
+    definition: include_str!("../../templates/node.yaml"),
+    packages: "nodejs npm",
+    variables: "NPM_CONFIG_PREFIX=/home/user/.local",
+};
+
+const TEMPLATES: [Template; 9] = [
     Template { name: "base", definition: include_str!("../../templates/base.yaml"), packages: "", variables: "" },
     Template {
         name: "rust",
@@ -25,12 +32,7 @@ const TEMPLATES: [Template; 6] = [
         packages: "rustc cargo rust-clippy rustfmt gcc libc6-dev make pkg-config",
         variables: "CARGO_INSTALL_ROOT=/home/user/.local",
     },
-    Template {
-        name: "node",
-        definition: include_str!("../../templates/node.yaml"),
-        packages: "nodejs npm",
-        variables: "NPM_CONFIG_PREFIX=/home/user/.local",
-    },
+    NODE,
     Template {
         name: "python",
         definition: include_str!("../../templates/python.yaml"),
@@ -49,6 +51,9 @@ const TEMPLATES: [Template; 6] = [
         packages: "geany fonts-dejavu-core fonts-noto-color-emoji librsvg2-common xwayland wl-clipboard",
         variables: "",
     },
+    Template { name: "claude-code", definition: include_str!("../../templates/claude-code.yaml"), ..NODE },
+    Template { name: "codex", definition: include_str!("../../templates/codex.yaml"), ..NODE },
+    Template { name: "opencode", definition: include_str!("../../templates/opencode.yaml"), ..NODE },
 ];
 
 yaml::checked_scalar!(Template, |name| Template::all().find(|template| template.name == name).ok_or_else(|| {

@@ -11,7 +11,7 @@ use rustix::fs::inotify;
 
 use super::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION};
 use super::reaper::Reaper;
-use super::{forward, layout, prepare, session};
+use super::{forward, layout, prepare, scope, session};
 use crate::wire;
 
 fn settings() -> io::Result<Settings> {
@@ -24,7 +24,8 @@ pub fn run() -> io::Result<ExitCode> {
     }
     let at_start = settings()?;
     let (reaper, signals) = Reaper::new()?;
-    let hello = Hello { version: VERSION, problems: prepare::run(&at_start) };
+    let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start) };
+    hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     let for_sessions = Arc::clone(&reaper);
     thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions))?;
     reaper.run_until_idle(signals, || settings().unwrap_or_else(|_| at_start.clone()).stop_after)?;

@@ -12,6 +12,7 @@ mod prepare;
 pub mod protocol;
 mod pty;
 mod reaper;
+mod scope;
 mod session;
 mod ssh;
 mod sudo;

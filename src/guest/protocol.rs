@@ -19,6 +19,8 @@ pub const MAX_FROM_HOST_BYTES: usize = 32 << 20;
 pub struct Settings {
     pub sudo: bool,
     pub stop_after: Duration,
+    #[serde(default)]
+    pub host_network: bool,
 }
 
 /// The guest's first and only message to the supervisor.

@@ -13,9 +13,8 @@ use crate::gate::review::Review;
 use crate::gate::review::git::incoming::Incoming;
 use crate::gate::review::git::{Repository, Scratch};
 use crate::guest::protocol::Run;
-use crate::host::daemon;
 use crate::progress::{Progress, Silent};
-use crate::session::piped::{self, Limits};
+use crate::session::piped::Limits;
 use crate::text;
 
 const SCRIPT: &str = include_str!("commits/in-box.sh");
@@ -23,7 +22,6 @@ const QUESTION: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_se
 const TRANSFER: Limits = Limits { output_bytes: 2 << 30, time: Duration::from_secs(600) };
 const MAX_LISTED_COMMITS: usize = 1000;
 const MAX_TITLE_CHARS: usize = 200;
-const MAX_STARTS: usize = 3;
 
 /// What became of the box's branch.
 #[derive(Debug, PartialEq, Eq)]
@@ -49,18 +47,9 @@ impl GitInBox<'_> {
         output: &mut impl Write,
         limits: Limits,
     ) -> Result<()> {
-        let Sandbox { paths, name } = self.sandbox;
         let command = ["/bin/sh", "-c", SCRIPT, "sh"].iter().chain(job).map(Into::into).collect();
         let run = Run { command, directory: Some(self.project.clone().into()), ..Run::default() };
-        for _ in 0..=MAX_STARTS {
-            if piped::run(paths, name, &run, input().context("cannot read git's input")?, output, limits)? {
-                return Ok(());
-            }
-            self.sandbox.wait_while_stopping();
-            let definition = self.sandbox.definition()?;
-            daemon::block_on(self.sandbox.start(&definition, &self.sandbox.plan(&definition)?, self.progress))?;
-        }
-        Err(Error::new(format!("{name} keeps stopping")).hint(format!("see `litterbox log {name}`")))
+        self.sandbox.run_piped(&run, input, output, limits, self.progress)
     }
 
     fn ask(&self, job: &[&str], input: &str) -> Result<String> {

@@ -8,6 +8,7 @@ mod guest_files;
 mod image;
 mod lifecycle;
 pub mod offers;
+mod piped;
 pub mod plan;
 pub mod project;
 pub mod prune;
@@ -15,6 +16,7 @@ mod record;
 pub mod restore;
 pub mod setup;
 pub mod snapshot;
+pub mod suggest;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags};

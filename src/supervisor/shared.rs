@@ -21,7 +21,8 @@ pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result
         git.extend(commit_signing(paths, name, key, &git)?);
     }
     file::write_atomic(&directory.join(layout::GIT_CONFIG), git_config(&git).as_bytes(), READABLE)?;
-    let settings = Settings { sudo: definition.sudo, stop_after: definition.stop_after() };
+    let host_network = definition.network.mode == crate::definition::network::Mode::Host;
+    let settings = Settings { sudo: definition.sudo, stop_after: definition.stop_after(), host_network };
     let settings = serde_json::to_vec(&settings).context("cannot write the box's settings")?;
     file::write_atomic(&directory.join(layout::SETTINGS), &settings, READABLE)
 }

@@ -2,6 +2,7 @@
 //! Each figure stands beside its peers', measured in the same run.
 
 mod cloning;
+mod connecting;
 mod entering;
 mod measure;
 mod reviewing;
@@ -17,6 +18,7 @@ const ROWS: &[(&str, Row)] = &[
     ("signature", signing::granted),
     ("review", reviewing::usual),
     ("review-large", reviewing::large),
+    ("network", connecting::through_the_gate),
     ("clone", cloning::large_clone),
 ];
 

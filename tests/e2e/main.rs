@@ -11,6 +11,8 @@ mod isolation;
 mod key_custody;
 mod keys;
 mod migrating;
+mod network;
+mod network_rules;
 mod opting_in;
 mod ports_and_links;
 mod projects;

@@ -47,7 +47,11 @@ END
     } | "${in_peer[@]}" ip -batch -
     "${in_peer[@]}" sysctl --quiet net.ipv4.ip_unprivileged_port_start=0 net.ipv4.ip_forward=0
 
+    # Tests add names of their own in the first, and see every query in the second.
+    install -d -m 1777 "$INSIDE/names"
+    install -m 666 /dev/null "$INSIDE/queries"
     "${in_peer[@]}" dnsmasq --conf-file=/dev/null --pid-file= --no-resolv --no-hosts --local=/#/ \
+        --hostsdir="$INSIDE/names" --log-queries --log-facility="$INSIDE/queries" \
         --addn-hosts="$INSIDE/peer-names" --listen-address="$GATEWAY" --bind-interfaces
     replace_file /etc/resolv.conf <<<"nameserver $GATEWAY"
     replace_file /etc/hosts <<<"127.0.0.1 localhost $HOSTNAME"

@@ -4,6 +4,7 @@ pub mod desktop;
 pub mod peer;
 mod process;
 pub mod requests;
+pub mod site;
 pub mod sshd;
 mod terminal;
 pub mod web;

@@ -1,0 +1,107 @@
+//! `litterbox net NAME import`: the `network` part of a sandbox-runtime settings file.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{put_in_force, rules};
+use crate::cli::output;
+use crate::definition::MAX_DEFINITION_BYTES;
+use crate::definition::edit::{self, Change};
+use crate::definition::network::{HostRule, Mode};
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::sandbox::Sandbox;
+use crate::text;
+
+const MAX_SHOWN_CHARS: usize = 300;
+
+#[derive(Debug, Default, PartialEq)]
+struct Imported {
+    allow: Vec<HostRule>,
+    deny: Vec<HostRule>,
+    left_out: Vec<String>,
+}
+
+fn parse(text: &str) -> Result<Imported, String> {
+    let settings: Value = serde_json::from_str(text).map_err(|error| format!("this is not JSON: {error}"))?;
+    // Claude Code keeps the same settings under `sandbox`.
+    let settings = settings.get("sandbox").unwrap_or(&settings);
+    let network = settings.get("network").and_then(Value::as_object).ok_or("there is no `network` part")?;
+    let mut imported = Imported::default();
+    for (key, value) in network {
+        let rules = match key.as_str() {
+            "allowedDomains" => &mut imported.allow,
+            "deniedDomains" => &mut imported.deny,
+            _ => {
+                imported.left_out.push(format!("network.{key}"));
+                continue;
+            }
+        };
+        for entry in value.as_array().ok_or_else(|| format!("`{key}` is not a list"))? {
+            match entry.as_str().and_then(|entry| entry.parse().ok()) {
+                Some(rule) if rules.contains(&rule) => (),
+                Some(rule) => rules.push(rule),
+                // Without it, the allowed hosts could cover more than the file meant.
+                None if key == "deniedDomains" => return Err(format!("{entry} in `{key}` is not a host")),
+                None => imported.left_out.push(format!("{entry} in {key}, which is not a host")),
+            }
+        }
+    }
+    imported
+        .left_out
+        .extend(settings.as_object().into_iter().flatten().map(|it| it.0.clone()).filter(|key| key != "network"));
+    Ok(imported)
+}
+
+pub fn run(sandbox: &Sandbox, path: &Path) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    let failure = |cause: &str| {
+        Error::new(format!("{}: {}", path.display(), text::line(cause, MAX_SHOWN_CHARS)))
+            .hint("nothing was changed; give a settings file with `network.allowedDomains`")
+    };
+    let text = file::read_text(path, MAX_DEFINITION_BYTES)?.ok_or_else(|| failure("there is no such file"))?;
+    let Imported { allow, deny, left_out } = parse(&text).map_err(|cause| failure(&cause))?;
+    let old = sandbox.definition()?.network;
+    let new = |rules: &[HostRule], had: &[HostRule]| -> Vec<String> {
+        rules.iter().filter(|rule| !had.contains(rule)).map(HostRule::to_string).collect()
+    };
+    let (allowed, denied) = (new(&allow, &old.allow), new(&deny, &old.deny));
+    // The file means "only these", which neither mode could honour.
+    let is_unfiltered = matches!(old.mode, Mode::Open | Mode::Host);
+    let mut steps: Vec<edit::Step> = Vec::new();
+    if is_unfiltered {
+        steps = super::mode_changes(Mode::Allowlist, old.dangerous);
+    }
+    steps.extend(allowed.iter().map(|rule| (&["network", "allow"][..], Change::Add(rule))));
+    steps.extend(denied.iter().map(|rule| (&["network", "deny"][..], Change::Add(rule))));
+    edit::apply(paths, name, &steps)?;
+    output::message(format_args!("Added {} allowed and {} denied hosts to {name}.", allowed.len(), denied.len()));
+    if is_unfiltered {
+        output::message(format_args!("Its mode was {} and is now allowlist.", old.mode.as_str()));
+    }
+    for part in left_out {
+        output::warning(format_args!("left out {}", text::line(&part, MAX_SHOWN_CHARS)));
+    }
+    rules::warn_of_dead_entries(sandbox, &allow)?;
+    put_in_force(sandbox)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_taken_is_reported_and_no_denial_is_dropped() {
+        let network = r#""network": {"allowedDomains": ["A.test", "a.test", "no host", 1], "allowLocalBinding": true}"#;
+        let imported = parse(&format!(r#"{{{network}, "filesystem": {{}}}}"#)).unwrap();
+        assert_eq!(imported.allow, ["a.test".parse().unwrap()]);
+        assert_eq!(imported.left_out.len(), 4);
+        assert_eq!(parse(&format!(r#"{{"sandbox": {{{network}}}}}"#)).unwrap().allow, imported.allow);
+        for bad in
+            ["", "[]", "{}", r#"{"network": {"deniedDomains": ["a b"]}}"#, r#"{"network": {"allowedDomains": 1}}"#]
+        {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+}

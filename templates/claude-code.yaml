@@ -1,0 +1,9 @@
+# Claude Code, on Debian's Node.js. Give it a project with `define --project DIR`: it works on a copy that you review.
+# The API key stays on the host: litterbox secret set NAME ANTHROPIC_API_KEY --host api.anthropic.com --header x-api-key
+version: 1
+template: claude-code
+
+setup: ["npm install --global @anthropic-ai/claude-code"]   # once per home; asks for your registry
+network:
+  mode: ask   # a connection to any other host waits for your answer
+  allow: ["api.anthropic.com:443"]
