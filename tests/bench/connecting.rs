@@ -27,8 +27,10 @@ pub fn through_the_gate() -> Vec<Figure> {
     // Both times include starting the command, which takes some milliseconds on either side.
     let race = |what: &str, curl: &str| {
         let script = format!("curl -fsS {curl} >/dev/null");
-        let pasta =
-            command("pasta", &["--config-net", "--quiet", "-t", "none", "-T", "none", "--", "sh", "-c", &script]);
+        let pasta = command(
+            "pasta",
+            &["--config-net", "--no-map-gw", "--quiet", "-t", "none", "-T", "none", "--", "sh", "-c", &script],
+        );
         let gate = command("litterbox", &["enter", "net", "--", "sh", "-c", &script]);
         compare(5, vec![(&format!("{what} through pasta"), pasta), ("the same through the network gate", gate)], || ())
     };
