@@ -20,7 +20,7 @@ use super::{authorize, dial, inspect, report_refusal, tell_once};
 use crate::definition::network::{Host, Mode};
 use crate::error::Error;
 use crate::gate::rate::Rate;
-use crate::gate::{Context, lock};
+use crate::gate::{Context, lock, secrets};
 
 const MAX_CONNECTIONS: usize = 4096;
 const BURST: u32 = 5000;
@@ -80,6 +80,11 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
         Decision::Unlisted | Decision::Denied => true,
     });
     let carry = async {
+        if policy.secret_hosts.contains(&(host.clone(), port)) {
+            // Boxed, so that other connections do not pay for its size.
+            Box::pin(secrets::serve(Arc::clone(&context), client, host.clone(), port)).await;
+            return Ok(());
+        }
         let server = match dial::connect(&context, &host, port).await {
             Ok(server) => server,
             Err(why) if why.hint.is_some() => {
