@@ -67,7 +67,7 @@ fn the_server_gets_the_value_and_the_box_never_does() {
     }
     scene.sh(r#"curl -fsS -u u:$TOKEN https://$H/ | grep -F "Basic $(printf u:$TOKEN | base64 -w0)""#).ok();
     assert_eq!(scene.last_seen(), format!("/ u:{TOKEN}|None|None|None"));
-    scene.sh(r#"curl -sS -H "$AUTH" https://$H/brotli"#).says("cannot be searched");
+    scene.sh(r#"curl -sS -H "$AUTH" https://$H/brotli >&2"#).says("cannot be searched");
     let upgrade = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Key: a2V5'";
     scene.sh(&format!(r#"curl -sN -H "$AUTH" {upgrade} https://$H/socket | tee frames | grep -ac "$TOKEN|""#)).ok();
     let connections = scene.sh("curl -fsS -w '%{num_connects}' -o /dev/null -o /dev/null https://$H/a https://$H/b");
@@ -75,7 +75,7 @@ fn the_server_gets_the_value_and_the_box_never_does() {
     let events = scene.world.script("myproj", &scene.script("curl -fsSN https://$H/events")).start();
     events.expect("data: first");
     scene.sh("sudo curl -fsS https://$H/release").ok();
-    events.finish().says("data: last");
+    assert!(events.finish().ok().contains("data: last"));
 
     let everything =
         scene.sh("env; cat /proc/[0-9]*/environ; sudo grep -rIhs '' ~ /tmp /etc /run; cat frames | tr -cd '[:print:]'");
@@ -97,7 +97,7 @@ fn the_value_goes_only_to_its_own_verified_host() {
     let (world, other) = (&scene.world, Host::reserve());
     let _with_the_wrong_certificate = serve(world, &other);
     scene.sh(r#"curl -fsS -H "$AUTH" https://$H/last"#).ok();
-    scene.sh(r#"curl -sS -H "$AUTH" -H 'Host: other.example.test' https://$H/"#).says("names another host");
+    scene.sh(r#"curl -sS -H "$AUTH" -H 'Host: other.example.test' https://$H/ >&2"#).says("names another host");
     scene.sh(r#"curl -fsS -H "$AUTH" http://$H:443/"#).fails();
     scene.sh(r#"curl -fsSk -H "$AUTH" -H "Host: $H" --connect-to ::$H: https://other.example.test/"#).fails();
 
@@ -107,13 +107,13 @@ fn the_value_goes_only_to_its_own_verified_host() {
         .ok();
     let both = format!("[{}, {}]", scene.host.name, other.name);
     world.define("myproj", &format!("template: base\nnetwork:\n  mode: allowlist\n  allow: {both}"));
-    scene.sh(&format!(r#"curl -sS -u u:$OTHER https://{}/"#, other.name)).says("cannot verify the server");
+    scene.sh(&format!(r#"curl -sS -u u:$OTHER https://{}/ >&2"#, other.name)).says("cannot verify the server");
     assert_eq!(scene.last_seen(), format!("/last Bearer {TOKEN}|None|None|None"));
     scene.sh(r#"curl -fsS -H "X-Key: $OTHER" https://$H/"#).ok();
     assert!(scene.last_seen().starts_with("/ |litterbox-"));
     let own = "tac $SSL_CERT_FILE | sed '/BEGIN/q' | tac";
     let certificate = scene.world.write("box-ca.pem", scene.sh(own).ok());
-    let shown = world.host_sh(&format!("openssl x509 -noout -ext nameConstraints -in {}", certificate.display()));
+    let shown = world.host_sh(&format!("openssl x509 -noout -ext nameConstraints -in {} >&2", certificate.display()));
     shown.says("critical").says(&format!("DNS:{}", other.name)).says("IP:0.0.0.0/0.0.0.0");
 
     world
@@ -142,7 +142,7 @@ fn a_push_over_https_asks_with_its_refs() {
     denied.fails();
     world.host_sh("git -C repo.git rev-parse --verify main").fails();
     world.answering("myproj", &push, &["approve"]).1.ok();
-    world.host_sh("git -C repo.git log --format=%s main").says("first");
+    assert_eq!(world.host_sh("git -C repo.git log --format=%s main").ok().trim(), "first");
 
     let batch = |operation: &str| {
         format!(
