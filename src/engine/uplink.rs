@@ -1,7 +1,8 @@
 //! Connects a network namespace to the outside, without the host's loopback.
 
 use std::io::{self, PipeWriter, Read};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::error::{Context, Error, Result};
@@ -23,7 +24,26 @@ pub enum Uplink {
 
 /// The uplink ends when this is dropped, or our process dies.
 pub struct Attached {
-    _exit: PipeWriter,
+    exit: Arc<Mutex<Option<PipeWriter>>>,
+}
+
+impl Attached {
+    fn while_running(mut child: Child, exit: PipeWriter) -> Self {
+        let exit = Arc::new(Mutex::new(Some(exit)));
+        let when_ended = Arc::downgrade(&exit);
+        std::thread::spawn(move || {
+            let _ = child.stderr.take().map(|mut said| io::copy(&mut said, &mut io::sink()));
+            if let Some(exit) = when_ended.upgrade() {
+                drop(exit.lock().map(|mut exit| exit.take()));
+            }
+            child.wait()
+        });
+        Self { exit }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.exit.lock().is_ok_and(|exit| exit.is_some())
+    }
 }
 
 impl Uplink {
@@ -75,10 +95,7 @@ impl Uplink {
                 }
                 std::thread::sleep(Duration::from_millis(2));
             }
-            std::thread::spawn(move || {
-                (child.stderr.take().map(|mut said| io::copy(&mut said, &mut io::sink())), child.wait())
-            });
-            return Ok(Attached { _exit: exit });
+            return Ok(Attached::while_running(child, exit));
         }
         let (mut ready, tell_ready) = io::pipe().context(&cannot_run)?;
         let mut command = Command::new("sh");
@@ -99,8 +116,7 @@ impl Uplink {
             drop(exit);
             return Err(failed(&child.wait_with_output().context(cannot_run)?.stderr));
         }
-        std::thread::spawn(move || (child.wait_with_output(), ready));
-        Ok(Attached { _exit: exit })
+        Ok(Attached::while_running(child, exit))
     }
 }
 

@@ -75,6 +75,9 @@ impl Network {
     fn put_in_force(&mut self, context: &Arc<Context>, wanted: (Policy, Vec<IpAddr>)) -> Result<Option<Error>> {
         let (policy, own) = &wanted;
         context.network.set_policy(policy.clone());
+        if self.attached.as_ref().is_some_and(Attached::has_ended) {
+            (self.attached, self.in_force) = (None, None);
+        }
         if self.in_force.as_ref() == Some(&wanted) {
             return Ok(None);
         }

@@ -131,6 +131,15 @@ async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -
         }
         relay_up::<ReadHalf>(from_box, &to_server).await
     };
+    let undialled = std::sync::OnceLock::new();
+    let upload = async {
+        let withdrawn = super::network::withdrawn(context, &login.remote.host, login.remote.port, &undialled);
+        let until_withdrawn = async {
+            withdrawn.await;
+            Result::<()>::Err(Error::new("the box's network rules no longer allow this server"))
+        };
+        tokio::try_join!(upload, until_withdrawn).map(drop)
+    };
     let outcome = relay_down(from_server, to_box, upload).await;
     let _ = to_server.close().await;
     if let Some(running) = running.filter(|_| service.access != Access::Push) {
@@ -149,6 +158,7 @@ async fn open(
 ) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>), Stop> {
     if let Some(login) = git.and_then(|git| context.git.operations.find(git, &remote, service)) {
         login.ensure_attached(context)?;
+        super::network::authorize(context, &login.remote.host, login.remote.port).await?;
         // A fetch that nobody answered needs its grant still to stand, which a new login checks.
         if (login.answered || service.access == Access::UploadLfs)
             && let Ok(channel) = login.server.open_channel().await

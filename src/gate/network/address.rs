@@ -1,6 +1,6 @@
 //! Which addresses are not the Internet.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
@@ -48,9 +48,9 @@ fn is_private(address: IpAddr) -> bool {
     PRIVATE_RANGES.iter().any(|range| range.contains(&address)) || embedded(address).is_some_and(is_private)
 }
 
-/// Whether this machine has the address: only then can a socket be bound to it. When in doubt, it has.
+/// When in doubt, it is.
 fn is_own(address: IpAddr) -> bool {
-    !UdpSocket::bind((address, 0)).is_err_and(|error| error.kind() == std::io::ErrorKind::AddrNotAvailable)
+    !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().all(|interface| interface.ip() != address))
 }
 
 pub fn is_public(address: IpAddr) -> bool {

@@ -29,14 +29,12 @@ const MAX_PROXY_REPLY_BYTES: usize = 16 << 10;
 pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
     let found: io::Result<Vec<SocketAddr>> = lookup_host((host.to_string(), port)).await.map(Iterator::collect);
     let policy = context.network.policy();
-    let usable = found.iter().flatten().filter(|to| policy.may_reach(host, to.ip(), port));
+    let may_reach = |to: &SocketAddr| policy.may_reach(host, to.ip(), port);
+    let usable = found.iter().flatten().filter(|to| may_reach(to));
     let usable: Vec<SocketAddr> = usable.take(MAX_ADDRESSES).copied().collect();
     let proxy = upstream_proxy(host, port);
     // A proxy resolves the name itself, so one bad address is too many.
-    if found
-        .as_ref()
-        .is_ok_and(|all| usable.is_empty() || (proxy.is_some() && usable.len() < all.len().min(MAX_ADDRESSES)))
-    {
+    if found.as_ref().is_ok_and(|all| usable.is_empty() || (proxy.is_some() && !all.iter().all(may_reach))) {
         let why = Error::new(format!("{host} is this machine, in a private network or denied"));
         return Err(report_refusal(context, host, port, why.hint(super::how_to_allow(context, host, port))));
     }
@@ -57,6 +55,10 @@ pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStr
     };
     let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
     connected.context(format_args!("cannot connect to {}", host.with_port(port)))
+}
+
+pub fn is_by_proxy(host: &Host, port: u16) -> bool {
+    upstream_proxy(host, port).is_some()
 }
 
 fn variable(name: &str) -> Option<String> {

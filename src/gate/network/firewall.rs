@@ -1,7 +1,7 @@
 //! The nftables rules of a box's network namespace. The box lacks NET_ADMIN, so its root cannot lift them.
 
 use std::fmt::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
@@ -17,14 +17,23 @@ pub struct Ports {
     pub dns: u16,
 }
 
-fn destination(range: IpNet) -> String {
-    format!("{} daddr {}", if range.addr().is_ipv4() { "ip" } else { "ip6" }, range.trunc())
+/// An IPv4 range also in its NAT64 and 6to4 spellings.
+fn destinations(range: IpNet) -> Vec<String> {
+    let IpNet::V4(range) = range.trunc() else { return vec![format!("ip6 daddr {}", range.trunc())] };
+    let (bits, length) = (u128::from(range.addr().to_bits()), range.prefix_len());
+    let (nat64, six_to_four) =
+        (Ipv6Addr::from_bits(0x64_ff9b << 96 | bits), Ipv6Addr::from_bits(0x2002 << 112 | bits << 80));
+    vec![
+        format!("ip daddr {range}"),
+        format!("ip6 daddr {nat64}/{}", 96 + length),
+        format!("ip6 daddr {six_to_four}/{}", 16 + length),
+    ]
 }
 
 fn matches(rules: &[HostRule]) -> impl Iterator<Item = String> {
-    rules.iter().filter_map(|rule| {
-        let port = rule.port().map(|port| format!(" meta l4proto {{ tcp, udp }} th dport {port}"));
-        Some(destination(rule.range()?) + &port.unwrap_or_default())
+    rules.iter().flat_map(|rule| {
+        let port = rule.port().map(|port| format!(" meta l4proto {{ tcp, udp }} th dport {port}")).unwrap_or_default();
+        rule.range().into_iter().flat_map(destinations).map(move |destination| destination + &port)
     })
 }
 
@@ -38,19 +47,20 @@ pub fn rules(policy: &Policy, direct: bool, ports: Ports, hosts_own: &[IpAddr]) 
     let mut filter =
         vec![format!("ip daddr {{ 127.0.0.0/8, {BOX_ADDRESS} }} accept"), "ip6 daddr ::1 accept".to_owned()];
     if direct {
+        let vouched: Vec<HostRule> = policy.allow.iter().filter(|rule| rule.may_be_private()).cloned().collect();
         nat.push(format!("ip daddr {STAND_INS} {to_proxy}"));
         // The uplink cannot reach the host's own addresses, but the proxy can.
         nat.extend(
-            matches(&policy.allow)
+            matches(&vouched)
                 .filter(|rule| rule.starts_with("ip "))
                 .map(|rule| format!("oifname != lo {rule} {to_proxy}")),
         );
         filter.push("oifname lo accept".to_owned());
         filter.push("icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit } accept".to_owned());
         filter.extend(matches(&policy.deny).map(|rule| format!("{rule} goto refuse")));
-        filter.extend(matches(&policy.allow).map(|rule| format!("{rule} accept")));
+        filter.extend(matches(&vouched).map(|rule| format!("{rule} accept")));
         let closed = PRIVATE_RANGES.into_iter().chain(hosts_own.iter().copied().map(IpNet::from));
-        filter.extend(closed.map(|range| format!("{} goto refuse", destination(range))));
+        filter.extend(closed.flat_map(destinations).map(|range| format!("{range} goto refuse")));
         filter.push("accept".to_owned());
     } else {
         nat.push(to_proxy);
@@ -92,6 +102,8 @@ mod tests {
             "10.1.0.9/32 goto",
             "10.1.0.0/16 accept",
             "169.254.0.0/16 goto",
+            "64:ff9b::a9fe:0/112 goto",
+            "2002:a9fe::/32 goto",
             "fc00::/7 goto",
             "2001:db8::7/128 goto",
             "\naccept",

@@ -12,7 +12,8 @@ pub mod policy;
 pub mod proxy;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
@@ -82,6 +83,20 @@ pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStr
     dial::connect(context, host, port).await
 }
 
+/// Ends when the rules stop allowing a connection that they allow now. `dialled` is its address, once it has one.
+pub async fn withdrawn(context: &Context, host: &Host, port: u16, dialled: &OnceLock<IpAddr>) {
+    let (then, destination) = (context.network.policy(), (host.clone(), port));
+    let has_lost = |now: &Arc<Policy>| {
+        let decision = now.decide(host, port);
+        !(decision == Decision::Allow || (decision == Decision::Ask && then.decide(host, port) == Decision::Ask))
+            || dialled.get().map_or(then.vouches_for(host, port) && !now.vouches_for(host, port), |&at| {
+                !now.may_reach(host, at, port)
+            })
+            || (then.secret_hosts.contains(&destination) && !now.secret_hosts.contains(&destination))
+    };
+    let _ = context.network.policy.subscribe().wait_for(has_lost).await.map(drop);
+}
+
 fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
     format!("to allow it, run `litterbox net {} allow {}` on the host", context.name, host.with_port(port))
 }
@@ -105,7 +120,7 @@ fn tell_once(context: &Context, host: &Host, port: u16, refusal: &Error) {
     }
 }
 
-async fn authorize(context: &Context, host: &Host, port: u16) -> Result<()> {
+pub async fn authorize(context: &Context, host: &Host, port: u16) -> Result<()> {
     let policy = context.network.policy();
     let name = &context.name;
     let is_closed_address = matches!(host, Host::Address(address) if !policy.may_reach(host, *address, port));

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddrV4;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustix::net::{RecvFlags, Shutdown};
@@ -15,8 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::names::{self, NAME_SERVER, STAND_INS};
-use super::policy::Decision;
-use super::{authorize, dial, inspect, report_refusal, tell_once};
+use super::{authorize, dial, inspect, report_refusal, tell_once, withdrawn};
 use crate::definition::network::{Host, Mode};
 use crate::error::Error;
 use crate::gate::rate::Rate;
@@ -73,14 +72,9 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
         return refuse(client, &why).await;
     }
     let policy = context.network.policy();
-    let was_asked = policy.decide(&host, port) == Decision::Ask;
-    let is_withdrawn = changes.wait_for(|now| match now.decide(&host, port) {
-        Decision::Allow => false,
-        Decision::Ask => !was_asked,
-        Decision::Unlisted | Decision::Denied => true,
-    });
+    let (has_secret, dialled) = (policy.secret_hosts.contains(&(host.clone(), port)), OnceLock::new());
     let carry = async {
-        if policy.secret_hosts.contains(&(host.clone(), port)) {
+        if has_secret {
             // Boxed, so that other connections do not pay for its size.
             Box::pin(secrets::serve(Arc::clone(&context), client, host.clone(), port)).await;
             return Ok(());
@@ -93,6 +87,10 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
             }
             Err(_) => return reset(&client),
         };
+        // The address of the host's own proxy is no destination.
+        if !dial::is_by_proxy(&host, port) {
+            let _ = dialled.set(server.peer_addr()?.ip());
+        }
         // Whoever allows an address allows all sites there that are not denied.
         let accepts =
             |claimed: &Host| *claimed == host || (matches!(host, Host::Address(_)) && !policy.denies(claimed, port));
@@ -104,7 +102,7 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
     };
     tokio::select! {
         carried = carry => carried,
-        () = async { drop(is_withdrawn.await) } => Ok(()),
+        () = withdrawn(&context, &host, port, &dialled) => Ok(()),
     }
 }
 

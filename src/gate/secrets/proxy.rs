@@ -19,6 +19,7 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::body::{self, Body, Decoder, Peek};
@@ -42,12 +43,14 @@ struct Connection {
     context: Arc<Context>,
     to: Destination,
     server: Mutex<Option<SendRequest<Body>>>,
+    /// A WebSocket, which must end when the connection is taken away.
+    tunnel: Mutex<JoinSet<()>>,
 }
 
 /// Serves a connection that the box may make to `host`, of which no byte has been read.
 pub async fn serve(context: Arc<Context>, client: TcpStream, host: Host, port: u16) {
     let to = Destination { name: host.to_string(), port };
-    let connection = Connection { context, to, server: Mutex::default() };
+    let connection = Connection { context, to, server: Mutex::default(), tunnel: Mutex::default() };
     if let Err(why) = connection.run(client).await {
         connection.report(&why);
     }
@@ -92,6 +95,7 @@ impl Connection {
         http.timer(TokioTimer::new()).header_read_timeout(MAX_IDLE_TIME).max_buf_size(MAX_HEAD_BYTES);
         // A client that hangs up is no news.
         let _ = http.preserve_header_case(true).serve_connection(TokioIo::new(tls), service).with_upgrades().await;
+        self.tunnel.lock().await.join_next().await;
         Ok(())
     }
 
@@ -133,7 +137,8 @@ impl Connection {
         let (status, why) = match self.admit(request, upgrade.is_some()).await {
             Err(why) => (StatusCode::FORBIDDEN, why),
             Ok((request, scrubber)) => {
-                match self.send(request).await.and_then(|response| scrub(response, scrubber, upgrade)) {
+                let mut tunnel = self.tunnel.lock().await;
+                match self.send(request).await.and_then(|response| scrub(response, scrubber, upgrade, &mut tunnel)) {
                     Ok(response) => return response,
                     Err(why) => (StatusCode::BAD_GATEWAY, why),
                 }
@@ -199,7 +204,12 @@ impl Connection {
 }
 
 /// The response as the box gets it. It is built anew, which also drops the server's reason phrase.
-fn scrub(mut from: Response<Incoming>, scrubber: Scrubber, client: Option<OnUpgrade>) -> Result<Response<Body>> {
+fn scrub(
+    mut from: Response<Incoming>,
+    scrubber: Scrubber,
+    client: Option<OnUpgrade>,
+    tunnel: &mut JoinSet<()>,
+) -> Result<Response<Body>> {
     let mut response = Response::new(body::of(""));
     *response.status_mut() = from.status();
     for (name, value) in from.headers().iter().filter(|(name, _)| !scrubber.finds_in_any_case(name.as_ref())) {
@@ -209,7 +219,7 @@ fn scrub(mut from: Response<Incoming>, scrubber: Scrubber, client: Option<OnUpgr
     response.headers_mut().remove(header::ACCEPT_RANGES);
     match (from.status(), client.filter(|_| is_websocket(from.headers()))) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
-            tokio::spawn(join(client, upgrade::on(&mut from), scrubber));
+            tunnel.spawn(join(client, upgrade::on(&mut from), scrubber));
         }
         (StatusCode::SWITCHING_PROTOCOLS | StatusCode::PARTIAL_CONTENT, _) => {
             return Err(Error::new("the server sent a part or a protocol that cannot be searched for the secret"));

@@ -66,6 +66,14 @@ async fn is_download(body: &mut Peek) -> Result<bool> {
     Ok(serde_json::from_slice(&json).is_ok_and(|batch: Batch| batch.operation == "download"))
 }
 
+/// What is read before the prompt is held in memory, so few requests may be at it, and not for long.
+async fn read_start<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
+    const MAX_READING_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
+    let _place = READERS.acquire().await;
+    tokio::time::timeout(MAX_READING_TIME, reading).await.context("the push stalled")?
+}
+
 /// Returns once the request is no push, or an approved one.
 pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Parts, body: &mut Peek) -> Result<()> {
     if matches!(head.method, Method::GET | Method::HEAD) {
@@ -105,7 +113,8 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let uploads = &context.secrets.uploads;
     if !sends_refs {
         let only_reads = head.method == Method::POST
-            && (lower.ends_with("/locks/verify") || (lower.ends_with("/objects/batch") && is_download(body).await?));
+            && (lower.ends_with("/locks/verify")
+                || (lower.ends_with("/objects/batch") && read_start(is_download(body)).await?));
         if !only_reads && !uploads.covers(&id) {
             request.detail.push(LFS_FIRST.to_owned());
             if git::ask(context, None, request, None).await?.once {
@@ -114,7 +123,7 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
         }
         return Ok(());
     }
-    let commands = Commands::read(body).await?;
+    let commands = read_start(Commands::read(body)).await?;
     // Before a large push, git probes with an empty one.
     if commands.is_empty() {
         return Ok(());
