@@ -80,7 +80,15 @@ impl Uplink {
                 r#"exec 3<&0; (read -r _ <&3; kill $$) 2>/dev/null & exec pasta "$@" 3<&- </dev/null"#,
                 "sh",
             ]);
-            command.args(["--foreground", "--config-net", "--quiet", "--no-map-gw", "--dns-forward", NAME_SERVER]);
+            command.args([
+                "--foreground",
+                "--no-netns-quit",
+                "--config-net",
+                "--quiet",
+                "--no-map-gw",
+                "--dns-forward",
+                NAME_SERVER,
+            ]);
             command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none", &pid.to_string()]);
             let mut child = command
                 .stdin(until_closed)
