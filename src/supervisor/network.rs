@@ -29,6 +29,8 @@ pub struct Network {
     uplink: Uplink,
     attached: Option<Attached>,
     ports: Option<Ports>,
+    /// Listed anew only when they change, which keeps that off each `enter`.
+    own_addresses: Option<Vec<IpAddr>>,
     /// What the firewall was last made for.
     in_force: Option<(Policy, Vec<IpAddr>)>,
 }
@@ -43,7 +45,7 @@ fn hosts_own_addresses() -> Result<Vec<IpAddr>> {
 
 impl Network {
     pub fn new(pid: i32, process: OwnedFd, uplink: Uplink) -> Self {
-        Self { pid, process, uplink, attached: None, ports: None, in_force: None }
+        Self { pid, process, uplink, attached: None, ports: None, own_addresses: None, in_force: None }
     }
 
     fn is_the_hosts(&self) -> bool {
@@ -64,7 +66,9 @@ impl Network {
             // That needs a new container. Until then nothing is widened.
             policy = Policy::clone(&context.network.policy());
         }
-        let outcome = hosts_own_addresses().and_then(|own| self.put_in_force(context, (policy, own)));
+        let own = self.own_addresses.take().map_or_else(hosts_own_addresses, Ok);
+        self.own_addresses = own.as_ref().ok().cloned();
+        let outcome = own.and_then(|own| self.put_in_force(context, (policy, own)));
         if outcome.is_err() {
             (self.attached, self.in_force) = (None, None);
             context.network.set_policy(Policy::CLOSED);
@@ -130,10 +134,8 @@ pub(super) async fn follow_addresses(supervisor: Arc<Supervisor>) -> std::io::Re
     loop {
         // An overflow is a change too.
         let _ = changes.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut [0; 256])?)).await;
-        let _ = supervisor
-            .network
-            .lock()
-            .await
-            .apply(&supervisor.context, Policy::clone(&supervisor.context.network.policy()));
+        let mut network = supervisor.network.lock().await;
+        network.own_addresses = None;
+        let _ = network.apply(&supervisor.context, Policy::clone(&supervisor.context.network.policy()));
     }
 }
