@@ -1,4 +1,5 @@
 # What the host asks of the box's own git. The first argument names the job.
+# shellcheck shell=sh
 set -eu
 command -v git >/dev/null || { echo "git is not installed" >&2; exit 1; }
 head=$(git rev-parse --quiet --verify HEAD) || head=
@@ -51,7 +52,7 @@ follow)
         outcome=rebased
     fi
     git update-ref -m "litterbox sync" HEAD "$target" "$head"
-    git read-tree -i -m $head "$target" 2>/dev/null || git reset --quiet
+    git read-tree -i -m ${head:+"$head"} "$target" 2>/dev/null || git reset --quiet
     echo $outcome
     ;;
 esac

@@ -6,6 +6,7 @@ exec 2>/dev/null
 url=https://$1 certificate=/site/cert.pem
 borrowed() {
     libraries=$(echo /host/usr/lib/*-linux-gnu)
+    # shellcheck disable=SC2211 # The loader's name depends on the architecture.
     "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$@"
 }
 curl -fs --cacert $certificate "$url" | grep -q served && echo curl
