@@ -1,7 +1,7 @@
 //! `litterbox build`
 
-use super::output;
 use super::progress::Reporter;
+use super::{devcontainer, output};
 use crate::error::Result;
 use crate::host::daemon;
 use crate::host::paths::Paths;
@@ -14,7 +14,11 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
-    daemon::block_on(Sandbox::existing(paths, &name)?.build(&Reporter::new()))?;
+    let sandbox = Sandbox::existing(paths, &name)?;
+    let changed = sandbox.definition().ok().and_then(|definition| devcontainer::change(paths, &name, &definition));
+    changed.iter().for_each(output::warning);
+    daemon::block_on(sandbox.build(&Reporter::new()))?;
+    sandbox.definition()?.imported.iter().for_each(|settings| devcontainer::tell(&name, settings));
     output::message(format_args!("Built {name}."));
     Ok(())
 }

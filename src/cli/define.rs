@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{keys, output};
+use super::{devcontainer, keys, output};
+use crate::definition::devcontainer::settings::Settings;
+use crate::definition::devcontainer::stored::Stored;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
@@ -14,6 +16,7 @@ use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("with_project").multiple(true))]
 pub struct Args {
     name: BoxName,
     /// Start from a built-in template [default: base]
@@ -25,17 +28,26 @@ pub struct Args {
     /// Build this file, with its directory as the context
     #[arg(long, value_name = "F", group = "source")]
     containerfile: Option<PathBuf>,
+    /// Import a devcontainer.json [default: this repository's], with the repository as the project
+    #[arg(long, value_name = "F", groups = ["source", "with_project"])]
+    devcontainer: Option<Option<PathBuf>>,
+    /// Grant one request of the devcontainer.json
+    #[arg(long, value_name = "ID", requires = "devcontainer")]
+    grant: Vec<String>,
     /// Give the box this directory, at the same path
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", group = "with_project")]
     project: Option<PathBuf>,
     /// How the box gets the project
-    #[arg(long, value_name = "M", default_value = "review", requires = "project")]
+    #[arg(long, value_name = "M", default_value = "review", requires = "with_project")]
     mode: Mode,
     #[command(flatten)]
     network: super::net::Choice,
 }
 
-pub fn run(paths: &Paths, args: Args) -> Result<()> {
+pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
+    if let Some(file) = args.devcontainer.take() {
+        return import(paths, file, args);
+    }
     let source = match (args.image, args.containerfile) {
         (Some(image), _) => Source::Image(image),
         (_, Some(path)) if path.is_file() => Source::Containerfile(std::path::absolute(&path).context(path.display())?),
@@ -55,6 +67,34 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
     write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
     offer_key(paths, &args.name);
     output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
+    Ok(())
+}
+
+fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
+    let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
+    let (file, project) = devcontainer::choose(paths, file, args.project)?;
+    let copy = Stored::take(&file, &sandbox.check_project(&project, args.mode)?)?;
+    let settings = Settings::read(&copy, &[], &args.grant);
+    for id in &args.grant {
+        match settings.requests.iter().find(|request| request.id == *id) {
+            Some(request) if request.is_granted => {}
+            Some(request) => return Err(Error::new(format!("{id} cannot be granted: {}", request.exposes))),
+            None => output::warning(format_args!("the file does not ask for {id}; a feature or the image still may")),
+        }
+    }
+    let granted: Vec<String> = args.grant.iter().map(|id| definition::yaml::quote(id)).collect();
+    let text = definition::starter(&Source::Devcontainer(file))?
+        + &definition::project_keys(Some((&project, args.mode)))?
+        + &format!("\ngranted: [{}]   # `litterbox show {name}` lists the requests\n", granted.join(", "));
+    let text = args.network.applied_to(text)?;
+    let mut definition = definition::Definition::parse(&text, &paths.definition(name), paths)?;
+    settings.apply(&mut definition, paths);
+    sandbox.plan(&definition)?;
+    write(paths, name, &text)?;
+    copy.save(paths, name)?;
+    definition.imported.iter().for_each(|settings| devcontainer::tell(name, settings));
+    offer_key(paths, name);
+    output::message(format_args!("Enter it with `litterbox enter {name}`."));
     Ok(())
 }
 

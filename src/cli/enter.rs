@@ -7,6 +7,8 @@ use std::path::Path;
 
 use super::progress::Reporter;
 use super::{define, old_spellings, output, project, question};
+use crate::definition::devcontainer::settings::Settings;
+use crate::definition::devcontainer::stored::Stored;
 use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
@@ -19,7 +21,7 @@ use crate::name::BoxName;
 use crate::sandbox::company::CompanyNetwork;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::project::watch::Watch;
-use crate::sandbox::{Sandbox, setup};
+use crate::sandbox::{Sandbox, devcontainer, setup};
 use crate::session::{self, Session};
 use crate::text;
 
@@ -67,7 +69,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
         create(paths, &name, args.create)?;
     }
     let sandbox = Sandbox::new(paths, &name);
-    let definition = sandbox.definition()?;
+    let definition = with_import(&sandbox)?;
     let defined = definition.env.iter().map(|(name, value)| (name.0.as_str().into(), value.0.as_str().into()));
     let company = CompanyNetwork::of(&definition);
     company.warning().iter().for_each(output::warning);
@@ -75,7 +77,15 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
         company.for_command(&paths.shared(&name))?.into_iter().map(|(name, value)| (name.into(), value.into()));
     let defined: Vec<(OsString, OsString)> =
         inherited.chain(defined).chain(secrets::manage::variables(paths, &name)?).collect();
-    let steps = if args.no_setup { Vec::new() } else { setup::steps(&definition, &defined) };
+    let imported = definition.imported.as_ref();
+    let terminal = session::wanted_terminal().filter(|_| args.old.allow_terminal());
+    let mut steps = Vec::new();
+    if !args.no_setup {
+        let (like, is_attaching) =
+            (Run { env: defined.clone(), ..Run::default() }, args.command.is_empty() && terminal.is_some());
+        steps.extend(imported.iter().flat_map(|settings| devcontainer::steps(settings, &like, is_attaching)));
+        steps.extend(setup::steps(&definition, &defined));
+    }
     let run = Run {
         command: args.command,
         directory: args.workdir,
@@ -84,12 +94,39 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
             .iter()
             .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
             .collect(),
-        root: args.root,
+        root: args.root || imported.is_some_and(Settings::wants_root),
         display: false,
         wait: args.old.wait(),
-        terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
+        terminal,
+        imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
     };
     execute(&sandbox, &definition, &steps, run)
+}
+
+/// The definition. A dev container is started first, because its build adds to what it says.
+fn with_import(sandbox: &Sandbox) -> Result<Definition> {
+    let Sandbox { paths, name } = sandbox;
+    let definition = sandbox.definition()?;
+    let Source::Devcontainer(_) = definition.source() else { return Ok(definition) };
+    let known = super::devcontainer::lines(definition.imported.as_ref().ok_or_else(|| Stored::missing(name))?);
+    super::devcontainer::change(paths, name, &definition).iter().for_each(output::warning);
+    if sandbox.supervisor_pid().is_some() {
+        return Ok(definition);
+    }
+    daemon::block_on(sandbox.start(&definition, &sandbox.plan(&definition)?, &Reporter::new()))?;
+    let definition = sandbox.definition()?;
+    let lines = definition.imported.iter().flat_map(super::devcontainer::lines);
+    lines.filter(|line| !known.contains(line)).for_each(output::message);
+    Ok(definition)
+}
+
+/// The same directory, spelled as the configuration expects it.
+fn in_workspace(settings: &Settings, project: &Project, directory: Option<OsString>) -> OsString {
+    let place = directory.as_ref().and_then(|directory| Path::new(directory).strip_prefix(&project.path).ok());
+    match place.filter(|place| !place.as_os_str().is_empty()) {
+        Some(place) => settings.project_at.as_ref().unwrap_or(&project.path).join(place).into(),
+        None => settings.workspace.clone().into(),
+    }
 }
 
 /// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
@@ -108,10 +145,13 @@ fn same_directory(project: &Project, mounted: &Path) -> Option<OsString> {
 }
 
 /// What depends on the project of a box that is running. A shared one is watched from here on.
-fn arrive(sandbox: &Sandbox, project: &Project, run: &mut Run) -> Result<Option<Watch>> {
+fn arrive(sandbox: &Sandbox, project: &Project, imported: Option<&Settings>, run: &mut Run) -> Result<Option<Watch>> {
     if run.directory.is_none() {
         let copy = sandbox.paths.private_copy(&sandbox.name);
         run.directory = same_directory(project, if project.mode == Mode::Review { &copy } else { &project.path });
+        if let Some(settings) = imported {
+            run.directory = Some(in_workspace(settings, project, run.directory.take()));
+        }
     }
     if run.command.is_empty() && run.terminal.is_some() {
         project::introduce(sandbox, project);
@@ -138,7 +178,7 @@ fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mu
                 start(&plan)?;
                 continue;
             }
-            watch = arrive(sandbox, project, &mut run)?;
+            watch = arrive(sandbox, project, definition.imported.as_ref(), &mut run)?;
         }
         if sandbox.run_once(steps, &Reporter::new())?
             && let Some(session) = Session::open(paths, name, &run)?

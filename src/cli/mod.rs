@@ -8,6 +8,7 @@ mod commits;
 mod define;
 mod delete;
 mod deny;
+mod devcontainer;
 mod device;
 mod diff;
 mod doctor;
@@ -91,6 +92,8 @@ enum Command {
     Apply(apply::Args),
     /// Bring your newer work into a box, keeping its own
     Sync(sync::Args),
+    /// Show how a box's devcontainer.json has changed, and take the change
+    Reimport(devcontainer::Args),
     /// Stop a box and save its home, private copy and packages
     Snapshot(snapshot::Take),
     /// List a box's snapshots, or remove one
@@ -165,6 +168,7 @@ impl Command {
             Self::Delete(args) => delete::run(paths, args),
             Self::Diff(args) => diff::run(paths, args),
             Self::Apply(args) => apply::run(paths, args),
+            Self::Reimport(args) => devcontainer::run(paths, args),
             Self::Sync(args) => sync::run(paths, args),
             Self::Snapshot(args) => snapshot::take(paths, args),
             Self::Snapshots(args) => snapshot::list(paths, args),

@@ -35,6 +35,8 @@ struct Report {
     keys: Vec<String>,
     reach: Vec<Reach>,
     unapplied: Vec<String>,
+    /// What a `devcontainer.json` asks for, and what of it is left out.
+    devcontainer: Vec<String>,
 }
 
 pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
@@ -44,6 +46,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let attached = keys::attachments::of(paths, &name)?;
     let keys: Vec<String> = attached.iter().map(|attached| attached.key.to_string()).collect();
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
+    let changed = Vec::from_iter(super::devcontainer::change(paths, &name, &definition));
     let mut reach = plan.reach.clone();
     reach.extend(sandbox.unused_copy(definition.project.as_ref()).map(|detail| Reach { topic: "project", detail }));
     reach.extend(plan.company.reach());
@@ -80,7 +83,8 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         home: paths.home(&name),
         container: sandbox.container()?,
         supervisor_pid: sandbox.supervisor_pid(),
-        unapplied: [sandbox.unapplied(&plan)?, daemon::block_on(sandbox.unenforced())?].concat(),
+        unapplied: [sandbox.unapplied(&plan)?, daemon::block_on(sandbox.unenforced())?, changed].concat(),
+        devcontainer: definition.imported.iter().flat_map(super::devcontainer::lines).collect(),
         keys,
         reach,
         name,
@@ -95,6 +99,10 @@ fn print(report: &Report) -> Result<()> {
     output::result("\nIt can reach:")?;
     report.reach.iter().try_for_each(|reach| line(format!("  {:10} {}", reach.topic, reach.detail)))?;
     output::result("and nothing else of this machine.")?;
+    if !report.devcontainer.is_empty() {
+        output::result("\nFrom its devcontainer.json:")?;
+    }
+    report.devcontainer.iter().try_for_each(|item| line(format!("  {item}")))?;
     report
         .unapplied
         .iter()

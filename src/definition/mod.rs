@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod desktop;
+pub mod devcontainer;
 pub mod edit;
 pub mod image_ref;
 pub mod network;
@@ -37,6 +38,12 @@ pub struct Definition {
     image: Option<ImageRef>,
     containerfile: Option<PathBuf>,
     template: Option<Template>,
+    devcontainer: Option<PathBuf>,
+    #[serde(default)]
+    pub granted: Vec<String>,
+    /// What the stored copy of the `devcontainer.json` says.
+    #[serde(skip)]
+    pub imported: Option<devcontainer::settings::Settings>,
     #[serde(default)]
     pub packages: Vec<software::Package>,
     #[serde(default)]
@@ -81,6 +88,7 @@ pub enum Source {
     Image(ImageRef),
     Containerfile(PathBuf),
     Template(Template),
+    Devcontainer(PathBuf),
 }
 
 impl std::fmt::Display for Source {
@@ -89,6 +97,7 @@ impl std::fmt::Display for Source {
             Self::Image(image) => write!(f, "image {image}"),
             Self::Containerfile(path) => write!(f, "containerfile {}", path.display()),
             Self::Template(template) => write!(f, "template {}", template.name()),
+            Self::Devcontainer(path) => write!(f, "devcontainer {}", path.display()),
         }
     }
 }
@@ -121,13 +130,19 @@ impl Definition {
     /// `path` is for messages, and is what relative paths start from.
     pub fn parse(text: &str, path: &Path, paths: &Paths) -> Result<Self> {
         let mut definition: Self = yaml::parse(text, path, VERSION)?;
-        let sources = [definition.image.is_some(), definition.containerfile.is_some(), definition.template.is_some()];
+        let sources = [
+            definition.image.is_some(),
+            definition.containerfile.is_some(),
+            definition.template.is_some(),
+            definition.devcontainer.is_some(),
+        ];
         if sources.iter().filter(|&&given| given).count() != 1 {
             return Err(Error::new(format!("{}: a box needs exactly one source", path.display()))
-                .hint("give one of `image:`, `containerfile:` and `template:`"));
+                .hint("give one of `image:`, `containerfile:`, `template:` and `devcontainer:`"));
         }
         let directory = path.parent().unwrap_or(path);
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
+        definition.devcontainer = definition.devcontainer.map(|file| directory.join(paths.expand(&file)));
         for mount in &mut definition.mounts {
             mount.source = directory.join(paths.expand(&mount.source));
         }
@@ -142,13 +157,18 @@ impl Definition {
     }
 
     pub fn load(paths: &Paths, name: &BoxName) -> Result<Self> {
-        Self::parse(&read(paths, name)?, &paths.definition(name), paths)
+        let mut definition = Self::parse(&read(paths, name)?, &paths.definition(name), paths)?;
+        if definition.devcontainer.is_some() {
+            devcontainer::complete(&mut definition, paths, name)?;
+        }
+        Ok(definition)
     }
 
     pub fn source(&self) -> Source {
-        match (&self.image, &self.containerfile) {
-            (Some(image), _) => Source::Image(image.clone()),
-            (_, Some(file)) => Source::Containerfile(file.clone()),
+        match (&self.image, &self.containerfile, &self.devcontainer) {
+            (Some(image), ..) => Source::Image(image.clone()),
+            (.., Some(file)) => Source::Devcontainer(file.clone()),
+            (_, Some(file), _) => Source::Containerfile(file.clone()),
             _ => Source::Template(self.template.unwrap_or_default()),
         }
     }
@@ -164,6 +184,7 @@ pub fn starter(source: &Source) -> Result<String> {
         Source::Template(template) => return Ok(template.definition().to_owned()),
         Source::Image(image) => ("image", image.as_str()),
         Source::Containerfile(path) => ("containerfile", yaml::path_text(path)?),
+        Source::Devcontainer(path) => ("devcontainer", yaml::path_text(path)?),
     };
     let options = Template::default().definition().split_once("\n\n").map_or("", |(_, options)| options);
     Ok(format!("version: {VERSION}\n{key}: {}\n\n{options}", yaml::quote(value)))

@@ -17,7 +17,7 @@ struct Versioned {
     version: Option<u32>,
 }
 
-pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
+pub fn ensure_shallow(text: &str, path: &Path) -> Result<()> {
     let file = path.display();
     let mut depth: usize = 0;
     for byte in text.bytes() {
@@ -26,6 +26,12 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Resu
             return Err(Error::new(format!("{file}: brackets nest deeper than the limit of {MAX_BRACKET_DEPTH}")));
         }
     }
+    Ok(())
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
+    ensure_shallow(text, path)?;
+    let file = path.display();
     let explain = |error: serde_yaml::Error| explain(&error, path);
     // The version comes first: a newer file's keys are not typos.
     match serde_yaml::from_str::<Versioned>(text).map_err(explain)?.version {

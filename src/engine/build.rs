@@ -28,6 +28,8 @@ pub struct Build<'a> {
     pub containerfile: &'a Path,
     pub context: &'a Path,
     pub arguments: Vec<(String, String)>,
+    /// The stage to stop at.
+    pub target: Option<&'a str>,
     /// For the steps only: these variables do not stay in the image.
     pub proxy: Vec<(String, String)>,
     /// A directory that the steps see, read-only, at `/run/litterbox`.
@@ -57,6 +59,7 @@ impl Build<'_> {
             command.arg(format!("--volume={}:{}:ro,z", shared.display(), layout::SHARED));
         }
         command.args(self.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+        command.args(self.target.map(|stage| format!("--target={stage}")));
         command.args(["--tag", self.tag, "--file"]).arg(self.containerfile).arg(self.context);
         command.stdin(Stdio::piped()).stdout(writer.try_clone().context("cannot start the build")?).stderr(writer);
         let mut child = command.spawn().map_err(cannot_run)?;

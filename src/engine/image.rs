@@ -9,7 +9,19 @@ use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::text;
 
+/// What an image says about itself. Whoever made the image wrote it.
+pub struct Settings {
+    pub user: String,
+    pub labels: std::collections::HashMap<String, String>,
+}
+
 impl Engine {
+    pub async fn image_settings(&self, image: &str) -> Result<Settings> {
+        let found = self.api.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
+        let config = found.config.unwrap_or_default();
+        Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
+    }
+
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
         let found = none_if_missing(self.api.inspect_image(image).await);
         Ok(found.map_err(failure(format_args!("cannot inspect {image}")))?.and_then(|image| image.id))

@@ -5,6 +5,7 @@ pub mod container;
 mod image;
 pub mod options;
 mod service;
+mod triggers;
 pub mod uplink;
 
 use bollard::errors::Error as ApiError;

@@ -44,6 +44,15 @@ pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
             _ => set(name, value),
         }
     }
+    for layer in [&run.imported.container, &run.imported.remote].into_iter().filter(|layer| !layer.is_empty()) {
+        let before = env.clone();
+        for (name, value) in layer {
+            match value {
+                Some(value) => env.insert(name.into(), filled(value, &before)),
+                None => env.remove(&OsString::from(name)),
+            };
+        }
+    }
     env.extend(run.env.iter().cloned());
     // The command still runs, and its TLS library then names the unknown authority.
     let _ = super::trust::add_authority(&mut env);
@@ -52,6 +61,20 @@ pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
         env.insert("LITTERBOX_PATH".into(), path);
     }
     env
+}
+
+fn filled(mut rest: &str, env: &BTreeMap<OsString, OsString>) -> OsString {
+    let mut value = OsString::new();
+    while let Some((before, after)) = rest.split_once("${containerEnv:")
+        && let Some((variable, after)) = after.split_once('}')
+    {
+        let (name, default) = variable.split_once(':').unwrap_or((variable, ""));
+        value.push(before);
+        value.push(env.get(&OsString::from(name)).map_or(default.as_ref(), OsString::as_os_str));
+        rest = after;
+    }
+    value.push(rest);
+    value
 }
 
 fn known_terminal(wanted: &str) -> &str {

@@ -56,6 +56,15 @@ pub struct Run {
     /// Whether the Wayland socket leads to a desktop. The supervisor decides.
     #[serde(default)]
     pub display: bool,
+    #[serde(default)]
+    pub imported: ImportedEnv,
+}
+
+/// The variables of a `devcontainer.json`, which may name others as `${containerEnv:NAME}`. `None` unsets.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImportedEnv {
+    pub container: BTreeMap<String, Option<String>>,
+    pub remote: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

@@ -1,5 +1,7 @@
 //! Makes a box's image from its source.
 
+mod devcontainer;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -10,6 +12,7 @@ use super::Sandbox;
 use super::company::CompanyNetwork;
 use super::plan::Plan;
 use crate::definition::Source;
+use crate::definition::devcontainer::Import;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::template::BASE_CONTAINERFILE;
 use crate::engine::Engine;
@@ -56,6 +59,9 @@ impl Sandbox {
         if let Source::Containerfile(path) = &plan.source {
             hash.update(self.read_containerfile(plan, path)?.1);
         }
+        if let Source::Devcontainer(_) = &plan.source {
+            hash.update(Import::load(&self.paths, &self.name)?.fingerprint());
+        }
         Ok(text::hex(&hash.finalize()[..16]))
     }
 }
@@ -88,6 +94,7 @@ impl Maker<'_> {
                 let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
                 self.build(&text, None, vec![("BASE".to_owned(), base.to_owned())])
             }
+            Source::Devcontainer(_) => self.make_devcontainer().await,
             Source::Containerfile(path) => {
                 let (path, text) = self.sandbox.read_containerfile(plan, path)?;
                 let context = path.parent().filter(|directory| !self.sandbox.paths.holds_private_files(directory));
@@ -121,6 +128,16 @@ impl Maker<'_> {
     }
 
     fn build(&self, text: &str, context: Option<&Path>, arguments: Vec<(String, String)>) -> Result<()> {
+        self.build_stage(text, context, arguments, None)
+    }
+
+    fn build_stage(
+        &self,
+        text: &str,
+        context: Option<&Path>,
+        arguments: Vec<(String, String)>,
+        target: Option<&str>,
+    ) -> Result<()> {
         let Sandbox { paths, name } = self.sandbox;
         self.progress.step(&format!("Building {name}"));
         let scratch = paths.box_runtime(name).join("build");
@@ -142,6 +159,7 @@ impl Maker<'_> {
             containerfile: &containerfile,
             context: context.unwrap_or(&empty),
             arguments,
+            target,
             proxy,
             shared: needs_shared.then_some(&shared),
             tag: &reference(self.tag),

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::image::Maker;
 use super::plan::Plan;
 use super::record::Container;
-use super::{Sandbox, enforcement, guest_files, image};
+use super::{Sandbox, devcontainer, enforcement, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
 use crate::definition::software::Package;
@@ -84,6 +84,10 @@ impl Sandbox {
             Some(container) => self.replace_container(&engine, plan, Origin::Container(&container), progress).await?,
             None => self.replace_container(&engine, plan, Origin::Source { refresh: false }, progress).await?,
         };
+        let (name, plan) = &self.with_image_settings(&engine, name, plan, progress).await?;
+        if definition.imported.is_some() {
+            self.forget_steps(devcontainer::PER_START)?;
+        }
         self.prepare_mounts(plan)?;
         guest_files::install(&self.paths, &self.name)?;
         file::write_atomic(&self.paths.hosts_file(&self.name), shared::hosts(&self.name).as_bytes(), 0o644)?;
@@ -92,17 +96,35 @@ impl Sandbox {
         let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
         file::write_atomic(&self.paths.shared(&self.name).join(layout::LINKS), &links, 0o644)?;
         self.make_mount_points(plan)?;
-        engine.start(&name).await.map_err(|error| match error.cause.contains("cgroup") {
+        engine.start(name).await.map_err(|error| match error.cause.contains("cgroup") {
             true => error.hint(enforcement::DELEGATION),
             false => error,
         })?;
-        match engine.state(&name).await? {
+        match engine.state(name).await? {
             State::Running { pid } => {
                 enforcement::shortfalls(&plan.container.options, pid).iter().for_each(|note| progress.warn(note));
                 self.supervise(pid)
             }
             _ => Err(Error::new(format!("{} ended as soon as it started", self.name))
                 .hint(format!("`podman start --attach {name}` shows why"))),
+        }
+    }
+
+    /// A dev container's features and label may add mounts, which only its build reveals.
+    async fn with_image_settings(
+        &self,
+        engine: &Engine,
+        name: String,
+        plan: &Plan,
+        progress: &dyn Progress,
+    ) -> Result<(String, Plan)> {
+        if !matches!(plan.source, crate::definition::Source::Devcontainer(_)) {
+            return Ok((name, plan.clone()));
+        }
+        let plan = self.plan(&self.definition()?)?;
+        match self.record()?.current.filter(|made| made.spec != plan.container) {
+            Some(made) => Ok((self.replace_container(engine, &plan, Origin::Container(&made), progress).await?, plan)),
+            None => Ok((name, plan)),
         }
     }
 
@@ -133,6 +155,7 @@ impl Sandbox {
         for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
             file::create_private_dir(directory)?;
         }
+        plan.volumes.iter().try_for_each(|volume| file::create_private_dir(volume))?;
         for alias in plan.aliases.iter().filter(|alias| !alias.link.is_symlink()) {
             std::os::unix::fs::symlink(&alias.source, &alias.link).context(alias.link.display())?;
         }
@@ -243,6 +266,7 @@ impl Sandbox {
         crate::gate::secrets::manage::forget_box(paths, name).await;
         engine::build::remove_box_tree(&self.staging())?;
         self.delete_project_files()?;
+        engine::build::remove_box_tree(&devcontainer::volumes(paths, name))?;
         if with_home {
             self.remove_all_snapshots().await?;
             engine::build::remove_box_tree(&paths.home(name))?;

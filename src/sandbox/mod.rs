@@ -3,7 +3,9 @@
 pub mod checkup;
 pub mod commits;
 pub mod company;
+pub mod devcontainer;
 mod enforcement;
+mod features;
 mod guest_files;
 mod image;
 mod lifecycle;

@@ -56,6 +56,8 @@ pub struct Plan {
     guarded: Vec<PathBuf>,
     /// Mount points to make in the host's project.
     pub lent: Vec<PathBuf>,
+    /// Directories to make for the volumes of a dev container.
+    pub volumes: Vec<PathBuf>,
 }
 
 /// A link that stands in for a mount's source, whose own path Podman would misread.
@@ -94,6 +96,7 @@ impl Plan {
             absent: Vec::new(),
             guarded: Vec::new(),
             lent: Vec::new(),
+            volumes: Vec::new(),
         };
         plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
         plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
@@ -126,6 +129,7 @@ impl Plan {
             plan.project(project, &host.offers.project)?;
         }
         plan.opt_in(definition, &host.offers)?;
+        plan.imported(paths, name, definition)?;
         plan.alias_odd_paths(&paths.box_runtime(name))?;
         Ok(plan)
     }
@@ -151,6 +155,25 @@ impl Plan {
             Mode::Host => Ok(()),
             _ => self.mount(&paths.resolver_file(name), Path::new("/etc/resolv.conf"), false),
         }
+    }
+
+    fn imported(&mut self, paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
+        let Some(settings) = &definition.imported else { return Ok(()) };
+        if let (Some(place), Some(project)) = (&settings.project_at, &definition.project) {
+            self.tell("project", format!("the same files at {}", place.display()));
+            match project.mode {
+                crate::definition::project::Mode::Review => self.mount(&paths.private_copy(name), place, true)?,
+                // A second mount would lack the guards.
+                _ => drop(self.links.insert(place.clone(), project.path.clone())),
+            }
+        }
+        for (target, volume) in &settings.volumes {
+            let source = super::devcontainer::volumes(paths, name).join(text::hex(&Sha256::digest(volume)[..16]));
+            self.tell("files", format!("the volume {volume} at {}, private to the box", target.display()));
+            self.mount(&source, target, true)?;
+            self.volumes.push(source);
+        }
+        Ok(())
     }
 
     fn alias_odd_paths(&mut self, directory: &Path) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::progress::Progress;
 use crate::session::unattended;
 use crate::text;
 
-const MAX_TITLE_CHARS: usize = 120;
+pub(super) const MAX_TITLE_CHARS: usize = 120;
 const PREP_HOME_ID: &str = "prep-home";
 /// What Litterbox 0.5 does for its Dockerfiles.
 const PREP_HOME: &str = r#"[ -e .home-built ] || [ ! -e /prep-home.sh ] || {
@@ -113,12 +113,16 @@ impl Sandbox {
 
     /// A new image may bring the `/prep-home.sh` that the old one lacked.
     pub(super) fn look_for_prep_home_again(&self) -> Result<()> {
+        self.forget_steps(PREP_HOME_ID).and_then(|()| self.forget_steps(super::devcontainer::PER_BUILD))
+    }
+
+    pub(super) fn forget_steps(&self, prefix: &str) -> Result<()> {
         let path = self.finished_path();
         if !path.exists() {
             return Ok(());
         }
         store::update(&path, |finished: &mut Finished| {
-            finished.steps.remove(PREP_HOME_ID);
+            finished.steps.retain(|id| !id.starts_with(prefix));
             Ok(())
         })
     }

@@ -40,7 +40,7 @@ pub fn open(
     let (stderr, far_stderr) = stderr.unzip();
     let far_stderr = far_stderr.as_ref().unwrap_or(&far_stdout);
     let fds = [far_events.as_fd(), stdin.0.as_fd(), far_stdout.as_fd(), far_stderr.as_fd()];
-    let request = Request::Enter { version: VERSION, run: run.clone(), desktop: Desktop::from_env() };
+    let request = Request::Enter { version: VERSION, run: Box::new(run.clone()), desktop: Desktop::from_env() };
     // A supervisor that dies before replying may have passed the order on, so the guest's word decides.
     if wire::write_with_fds(&control, &request, &fds).is_err() {
         return Ok(None);

@@ -25,7 +25,7 @@ pub enum Request {
     /// Comes with the descriptors of [`Order::Run`].
     Enter {
         version: u32,
-        run: Run,
+        run: Box<Run>,
         desktop: Desktop,
     },
     Reload,
@@ -82,7 +82,7 @@ async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Res
         Ok((Request::Enter { version: crate::guest::protocol::VERSION, run, desktop }, fds)) => {
             supervisor.move_to(desktop);
             let failures = supervisor.reload().await;
-            let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..run };
+            let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..*run };
             let borrowed: Vec<BorrowedFd> = fds.iter().map(AsFd::as_fd).collect();
             let sent = supervisor.guest.send(&Order::Run(run), &borrowed).await;
             drop(fds);

@@ -21,7 +21,7 @@ fn container_exists(world: &World, container: &str) -> bool {
 }
 
 /// Starts an empty image registry on loopback, and gives its address.
-fn start_registry(world: &World) -> (String, Running) {
+pub fn start_registry(world: &World) -> (String, Running) {
     let port = free_loopback_port();
     let address = format!("127.0.0.1:{port}");
     let storage = world.home().join("registry");

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::time::Duration;
 
 use futures_util::future::select_ok;
@@ -14,6 +15,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
+use super::policy::Policy;
 use super::report_refusal;
 use crate::definition::network::{Host, HostRule};
 use crate::error::{Context as _, Error, Result};
@@ -25,18 +27,28 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
 const MAX_PROXY_REPLY_BYTES: usize = 16 << 10;
 
-/// Resolves the name once, and connects only to an address that was checked.
-pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
+pub(super) async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
+    within(|| context.network.policy(), host, port).await?.ok_or_else(|| {
+        let why = Error::new(format!("{host} is this machine, in a private network or denied"));
+        report_refusal(context, host, port, why.hint(super::how_to_allow(context, host, port)))
+    })
+}
+
+/// Resolves the name once, and connects only to an address that the policy then allows. `None` if there is none.
+pub async fn within<P: Deref<Target = Policy>>(
+    policy: impl FnOnce() -> P,
+    host: &Host,
+    port: u16,
+) -> Result<Option<TcpStream>> {
     let found: io::Result<Vec<SocketAddr>> = lookup_host((host.to_string(), port)).await.map(Iterator::collect);
-    let policy = context.network.policy();
+    let policy = policy();
     let may_reach = |to: &SocketAddr| policy.may_reach(host, to.ip(), port);
     let usable = found.iter().flatten().filter(|to| may_reach(to));
     let usable: Vec<SocketAddr> = usable.take(MAX_ADDRESSES).copied().collect();
     let proxy = upstream_proxy(host, port);
     // A proxy resolves the name itself, so one bad address is too many.
     if found.as_ref().is_ok_and(|all| usable.is_empty() || (proxy.is_some() && !all.iter().all(may_reach))) {
-        let why = Error::new(format!("{host} is this machine, in a private network or denied"));
-        return Err(report_refusal(context, host, port, why.hint(super::how_to_allow(context, host, port))));
+        return Ok(None);
     }
     let connecting = async {
         if let Some(proxy) = proxy {
@@ -54,7 +66,7 @@ pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStr
         select_ok(attempts).await.map(|(stream, _)| stream)
     };
     let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
-    connected.context(format_args!("cannot connect to {}", host.with_port(port)))
+    connected.map(Some).context(format_args!("cannot connect to {}", host.with_port(port)))
 }
 
 pub fn is_by_proxy(host: &Host, port: u16) -> bool {

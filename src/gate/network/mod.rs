@@ -3,7 +3,7 @@
 //! Reads hostile input: the host and port come from the box.
 
 pub mod address;
-mod dial;
+pub mod dial;
 pub mod firewall;
 mod inspect;
 pub mod names;

@@ -5,6 +5,7 @@
 
 mod capture;
 mod copy;
+mod export;
 pub mod git;
 mod ignores;
 mod journal;
@@ -26,6 +27,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use copy::create;
+pub use export::export;
 pub use ignores::Ignores;
 pub use store::MAX_TEXT_BYTES;
 pub use sync::Synced;

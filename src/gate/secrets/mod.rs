@@ -15,6 +15,7 @@ use crate::definition::network::Host;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+pub use authority::connector;
 pub use proxy::serve;
 
 /// What the gate keeps between connections.

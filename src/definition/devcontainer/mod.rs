@@ -1,0 +1,121 @@
+//! A repository's `devcontainer.json`. The file, its features and its image's label are hostile: they can only ask.
+
+mod compose;
+pub mod dockerfile;
+mod json;
+pub mod repository;
+pub mod requests;
+pub mod settings;
+pub mod stored;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::Definition;
+use super::image_ref::ImageRef;
+use crate::error::Result;
+use crate::host::paths::Paths;
+use crate::host::store;
+use crate::name::BoxName;
+use settings::Settings;
+use stored::Stored;
+
+pub type Object = Map<String, Value>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Base {
+    Image(ImageRef),
+    /// `dockerfile` is the text. `context` lies in the project.
+    Build {
+        dockerfile: String,
+        context: PathBuf,
+        args: Vec<(String, String)>,
+        target: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct FeatureRequest {
+    pub id: String,
+    pub options: BTreeMap<String, String>,
+    /// The stored copy of a local feature.
+    pub local: Option<PathBuf>,
+}
+
+/// What the image is made from, according to the stored copy.
+#[derive(Debug, Clone)]
+pub struct Import {
+    pub base: Base,
+    pub features: Vec<FeatureRequest>,
+    pub install_order: Vec<String>,
+    pub config: Object,
+}
+
+/// The image's label and the features, as of the last build.
+#[derive(Default, Serialize, Deserialize)]
+struct Metadata {
+    entries: Vec<Object>,
+}
+
+impl store::Record for Metadata {
+    const VERSION: u32 = 1;
+}
+
+fn metadata_path(paths: &Paths, name: &BoxName) -> PathBuf {
+    stored::directory(paths, name).join("metadata.json")
+}
+
+/// Completes a definition from the stored copy, if there is one.
+pub(super) fn complete(definition: &mut Definition, paths: &Paths, name: &BoxName) -> Result<()> {
+    if let Some(copy) = Stored::load(paths, name)? {
+        let metadata: Metadata = store::load(&metadata_path(paths, name))?;
+        Settings::read(&copy, &metadata.entries, &definition.granted).apply(definition, paths);
+    }
+    Ok(())
+}
+
+impl Import {
+    pub fn load(paths: &Paths, name: &BoxName) -> Result<Self> {
+        let copy = Stored::load(paths, name)?.ok_or_else(|| Stored::missing(name))?;
+        let definition = Definition::load(paths, name)?;
+        let mut variables = variables::Variables::new(&copy.project, &definition.granted);
+        variables.workspace = definition.imported.unwrap_or_default().workspace.to_string_lossy().into_owned();
+        let mut base = copy.base.clone().ok_or_else(|| Stored::missing(name))?;
+        if let Base::Build { context, args, .. } = &mut base {
+            *context = repository::inside(&copy.project, context, "the build context")?;
+            args.iter_mut().for_each(|(_, value)| *value = variables.fill(value));
+        }
+        let mut features = Vec::new();
+        for (id, options) in copy.config.get("features").and_then(Value::as_object).into_iter().flatten() {
+            let options = match options {
+                Value::Bool(false) => continue,
+                Value::String(version) => vec![("version".to_owned(), version.clone())],
+                options => {
+                    options.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), json::plain(v))).collect()
+                }
+            };
+            let options = options.into_iter().map(|(name, value)| (name, variables.fill(&value))).collect();
+            features.push(FeatureRequest { id: id.clone(), options, local: copy.feature_folder(paths, name, id) });
+        }
+        let install_order =
+            json::items(copy.config.get("overrideFeatureInstallOrder")).iter().map(json::plain).collect();
+        Ok(Self { base, features, install_order, config: copy.config.clone() })
+    }
+
+    /// Changes when a build would follow different instructions.
+    pub fn fingerprint(&self) -> String {
+        let features: Vec<_> = self.features.iter().map(|it| (&it.id, &it.options, &it.local)).collect();
+        let users = ["remoteUser", "containerUser"].map(|key| self.config.get(key));
+        let all = serde_json::to_vec(&(&self.base, features, &self.install_order, users)).unwrap_or_default();
+        crate::text::hex(&Sha256::digest(all)[..16])
+    }
+
+    pub fn save_metadata(paths: &Paths, name: &BoxName, entries: &[Object]) -> Result<()> {
+        store::save(&metadata_path(paths, name), &Metadata { entries: entries.to_vec() })
+    }
+}

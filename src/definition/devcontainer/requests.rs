@@ -1,0 +1,206 @@
+//! Reads hostile input: what a configuration asks of the host. Nothing here takes effect without a grant.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::json;
+use super::settings::Reader;
+use crate::definition::access::{Device, Mount, Size, Target};
+use crate::definition::port::Port;
+
+const ENGINE_SOCKETS: [&str; 4] = ["docker.sock", "podman.sock", "containerd.sock", "docker_engine"];
+const ESCAPES: &str = "powers over the kernel that no box gets";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Request {
+    /// Spells out all that is asked, so that a changed request is a new one.
+    pub id: String,
+    pub exposes: String,
+    pub origin: String,
+    /// `None` if it cannot be granted.
+    pub effect: Option<Effect>,
+    pub is_granted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    Mount(Mount),
+    Port(Port),
+    Device(Device),
+    SharedMemory(Size),
+    UnconfinedSeccomp,
+    /// Takes effect as the configuration is read.
+    Variable,
+}
+
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let state = match (&self.effect, self.is_granted) {
+            (None, _) => "left out, cannot be granted",
+            (_, false) => "left out",
+            (_, true) => "granted",
+        };
+        let line = |text: &str| crate::text::line(text, 600);
+        write!(f, "[{state}] {} from {}: {}", line(&self.id), line(&self.origin), line(&self.exposes))
+    }
+}
+
+impl Reader<'_> {
+    /// Whether it is granted.
+    pub(super) fn ask(&mut self, id: String, exposes: impl Into<String>, effect: Option<Effect>) -> bool {
+        let is_granted = effect.is_some() && self.granted.contains(&id);
+        if !self.settings.requests.iter().any(|other| other.id == id && other.effect == effect) {
+            let origin = self.origin.clone();
+            self.settings.requests.push(Request { id, exposes: exposes.into(), origin, effect, is_granted });
+        }
+        is_granted
+    }
+
+    pub(super) fn privileged(&mut self) {
+        self.ask("privileged".to_owned(), "every device and capability, with no confinement", None);
+    }
+
+    pub(super) fn capability(&mut self, name: &str) {
+        self.ask(format!("capability:{name}"), ESCAPES, None);
+    }
+
+    pub(super) fn security_option(&mut self, option: &str) {
+        match option.replacen(':', "=", 1).as_str() {
+            "seccomp=unconfined" => {
+                let exposes = "every system call: much more of the kernel to attack";
+                self.ask("seccomp:unconfined".to_owned(), exposes, Some(Effect::UnconfinedSeccomp))
+            }
+            _ => self.ask(format!("securityOpt:{option}"), "a change to the box's confinement", None),
+        };
+    }
+
+    /// `[ADDRESS:][HOSTPORT:]PORT`
+    pub(super) fn port(&mut self, written: &str) {
+        let mut parts = written.trim_end_matches("/tcp").rsplit(':');
+        let in_box = parts.next().unwrap_or_default();
+        let on_host = parts.next().filter(|host| !["", "localhost", "127.0.0.1"].contains(host)).unwrap_or(in_box);
+        match format!("{in_box}:{on_host}").parse::<Port>() {
+            Ok(port) => {
+                let exposes = format!("the box answers at localhost:{} on this machine", port.on_host);
+                self.ask(format!("port:{port}"), exposes, Some(Effect::Port(port)))
+            }
+            Err(_) => self.ask(format!("port:{written}"), "not a single TCP port of the box itself", None),
+        };
+    }
+
+    pub(super) fn mount(&mut self, mount: &Value) {
+        let field = |names: &[&str]| mount_field(mount, names);
+        let is_readonly = field(&["readonly", "ro"]).is_some_and(|value| value != "false" && value != "0");
+        let kind = field(&["type"]).unwrap_or_else(|| "volume".to_owned());
+        let (source, target) = (field(&["source", "src"]).unwrap_or_default(), field(&TARGET_KEYS).unwrap_or_default());
+        self.mount_parts(&kind, &source, &target, is_readonly);
+    }
+
+    fn mount_parts(&mut self, kind: &str, source: &str, target: &str, is_readonly: bool) {
+        let target = self.variables.fill(target);
+        // The user can judge a path from `~` without handing over a variable.
+        let spellings = [("HOME", "~"), ("USERPROFILE", "")];
+        let source = spellings.iter().fold(source.to_owned(), |source, (name, value)| {
+            source.replace(&format!("${{localEnv:{name}}}"), value).replace(&format!("${{env:{name}}}"), value)
+        });
+        let source = self.variables.fill(&source);
+        let place = target.parse::<Target>();
+        match (kind, place) {
+            ("volume", Ok(place)) => {
+                self.settings.volumes.insert(place.0, if source.is_empty() { target } else { source });
+            }
+            ("bind", place) => {
+                let id = format!("mount:{source}:{target}{}", if is_readonly { ":ro" } else { "" });
+                let how = if is_readonly { "to read" } else { "to read and write" };
+                let (exposes, target) = match place {
+                    _ if ENGINE_SOCKETS.iter().any(|socket| source.ends_with(socket)) => {
+                        ("a container engine, and with it your whole account".to_owned(), None)
+                    }
+                    Err(error) => (format!("your {source}, {how}; {}", error.cause), None),
+                    // With a colon, a writable mount could spell the id of a read-only one.
+                    Ok(_) if source.contains(':') || target.contains(':') => ("a path with a colon".to_owned(), None),
+                    Ok(_) if !source.starts_with('/') && !Path::new(&source).starts_with("~") => {
+                        (format!("'{source}', which is no full path"), None)
+                    }
+                    Ok(place) => (format!("your {source}, {how}"), Some(place)),
+                };
+                let mount =
+                    |target| Mount { source: PathBuf::from(source), target, writable: !is_readonly, dangerous: false };
+                self.ask(id, exposes, target.map(mount).map(Effect::Mount));
+            }
+            (_, Err(error)) => self.note(format!("a {kind} mount is left out: {}", error.cause)),
+            _ => self.note(format!("the {kind} mount at {target} is left out")),
+        }
+    }
+
+    pub(super) fn run_arguments(&mut self, arguments: &[Value]) {
+        let mut words = arguments.iter().map(json::plain).peekable();
+        while let Some(word) = words.next() {
+            let (flag, value) = match word.split_once(['=', ' ']) {
+                Some((flag, value)) => (flag, value.to_owned()),
+                None => (word.as_str(), words.next_if(|next| !next.starts_with('-')).unwrap_or_default()),
+            };
+            let id = format!("runArg:{flag}{}{value}", if value.is_empty() { "" } else { "=" });
+            match flag {
+                "--privileged" => self.privileged(),
+                "--cap-add" => self.capability(&value),
+                "--security-opt" => self.security_option(&value),
+                "-p" | "--publish" => self.port(&value),
+                "--mount" => self.mount(&value.into()),
+                "-v" | "--volume" => self.volume_argument(&value),
+                "-e" | "--env" => {
+                    let pairs = json::pairs(Some(&value.into()));
+                    if self.ask(id, "sets a variable in the box", Some(Effect::Variable)) {
+                        pairs.iter().for_each(|(name, value)| self.variable(false, name, Some(value)));
+                    }
+                }
+                "--device" => {
+                    let path = value.split(':').next().unwrap_or_default();
+                    let effect = path.parse().ok().map(Effect::Device);
+                    self.ask(format!("device:{path}"), "all that you may do with that device", effect);
+                }
+                "--shm-size" => {
+                    self.ask(id, "that much memory in /dev/shm", value.parse().ok().map(Effect::SharedMemory));
+                }
+                _ => {
+                    let exposes = match flag {
+                        "--network" | "--net" => "another network, such as this machine's; see `network:` instead",
+                        "--ipc" | "--pid" | "--uts" | "--userns" => "a namespace shared with this machine",
+                        "--env-file" => "the contents of a file of this machine; see `env:` instead",
+                        "--gpus" => "your GPU; see `desktop: {gpu: true}` instead",
+                        "--init" => "nothing: every box has an init already",
+                        _ => "an option of the engine, which could undo the isolation",
+                    };
+                    self.ask(id, exposes, None);
+                }
+            }
+        }
+    }
+
+    fn volume_argument(&mut self, value: &str) {
+        let mut is_in_variable = false;
+        let is_separator = |c: char| {
+            is_in_variable = c == '{' || (is_in_variable && c != '}');
+            c == ':' && !is_in_variable
+        };
+        let parts: Vec<&str> = value.split(is_separator).collect();
+        match parts[..] {
+            [source, target, ref options @ ..] => {
+                let kind = if source.starts_with(['/', '.', '~', '$']) { "bind" } else { "volume" };
+                let is_readonly = options.iter().flat_map(|options| options.split(',')).any(|option| option == "ro");
+                self.mount_parts(kind, source, target, is_readonly);
+            }
+            _ => self.mount_parts("volume", "", value, false),
+        }
+    }
+}
+
+pub(super) const TARGET_KEYS: [&str; 3] = ["target", "destination", "dst"];
+
+/// From an object, or from Docker's `key=value,…`.
+pub(super) fn mount_field(mount: &Value, names: &[&str]) -> Option<String> {
+    let Some(text) = mount.as_str() else { return names.iter().find_map(|name| mount.get(name)).map(json::plain) };
+    let mut fields = text.split(',').map(|field| field.trim().split_once('=').unwrap_or((field.trim(), "")));
+    fields.find(|(name, _)| names.contains(name)).map(|(_, value)| value.to_owned())
+}

@@ -1,0 +1,257 @@
+//! Reads hostile input: merges the image's label, the features and the file, as the specification says.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::requests::{Effect, Request, TARGET_KEYS, mount_field};
+use super::stored::Stored;
+use super::variables::Variables;
+use super::{Base, Object, json};
+use crate::definition::access::Target;
+use crate::definition::project::Mode;
+use crate::definition::{Definition, VariableName};
+use crate::guest::protocol::ImportedEnv;
+use crate::host::paths::Paths;
+use crate::text;
+
+const MAX_WORKSPACE_BYTES: usize = 1024;
+
+/// In the order in which they run.
+pub const HOOKS: [&str; 5] =
+    ["onCreateCommand", "updateContentCommand", "postCreateCommand", "postStartCommand", "postAttachCommand"];
+const READ_ELSEWHERE: &str = "$schema image dockerFile dockerfile context dockerComposeFile service features \
+    overrideFeatureInstallOrder workspaceFolder";
+const WITHOUT_EFFECT: &str = "name customizations extensions settings devPort portsAttributes otherPortsAttributes \
+    hostRequirements init overrideCommand shutdownAction runServices updateRemoteUserUID userEnvProbe waitFor secrets \
+    entrypoint";
+const FEATURE_KEYS: &str = "id version name description documentationURL licenseURL keywords options dependsOn \
+    installsAfter legacyIds deprecated";
+
+/// What a configuration means for a running box.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settings {
+    pub user: Option<String>,
+    pub env: ImportedEnv,
+    /// Where commands start.
+    pub workspace: PathBuf,
+    /// Where the configuration expects the project.
+    pub project_at: Option<PathBuf>,
+    /// Each target with its volume's name.
+    pub volumes: BTreeMap<PathBuf, String>,
+    /// For each hook, the commands in order.
+    pub commands: [Vec<Command>; HOOKS.len()],
+    pub requests: Vec<Request>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Command {
+    pub title: String,
+    pub words: Vec<String>,
+}
+
+pub(super) struct Reader<'a> {
+    pub settings: Settings,
+    pub variables: Variables<'a>,
+    pub granted: &'a [String],
+    pub origin: String,
+    container_user: Option<String>,
+}
+
+fn is_among(keys: &str, key: &str) -> bool {
+    keys.split_whitespace().any(|known| known == key)
+}
+
+impl Settings {
+    pub fn read(copy: &Stored, metadata: &[Object], granted: &[String]) -> Self {
+        let variables = Variables::new(&copy.project, granted);
+        let settings = Self { notes: copy.notes.clone(), ..Self::default() };
+        let mut reader = Reader { settings, variables, granted, origin: "the file".to_owned(), container_user: None };
+        reader.workspace(&copy.config);
+        // These are filled in for the build; here only their requests count.
+        let args = copy.base.iter().flat_map(|base| if let Base::Build { args, .. } = base { &args[..] } else { &[] });
+        let features = json::pairs(copy.config.get("features").filter(|features| features.is_object()));
+        args.chain(&features).for_each(|(_, value)| drop(reader.variables.fill(value)));
+        reader.ask_for_variables();
+        for entry in metadata {
+            let feature = entry.get("id").map(|id| format!("feature {}", json::plain(id)));
+            reader.entry(entry, feature.as_deref().unwrap_or("the image's label"), feature.is_some());
+        }
+        reader.entry(&copy.service, "the Compose service", false);
+        reader.entry(&copy.config, "the file", false);
+        reader.settings.user = reader.settings.user.take().or(reader.container_user);
+        reader.settings
+    }
+
+    pub fn wants_root(&self) -> bool {
+        self.user.as_deref().is_some_and(|user| user == "root" || user == "0")
+    }
+
+    /// Adds what is granted to the definition, where it meets the same refusals as the user's own keys.
+    pub fn apply(mut self, definition: &mut Definition, paths: &Paths) {
+        for effect in self.requests.iter().filter(|it| it.is_granted).filter_map(|it| it.effect.clone()) {
+            match effect {
+                Effect::Mount(mut mount) if !definition.mounts.iter().any(|own| own.target == mount.target) => {
+                    mount.source = paths.expand(&mount.source);
+                    definition.mounts.push(mount);
+                }
+                Effect::Port(port) if !definition.ports.iter().any(|own| own.on_host == port.on_host) => {
+                    definition.ports.push(port);
+                }
+                Effect::Device(device) => definition.devices.push(device),
+                Effect::SharedMemory(size) => definition.system.shm_size = definition.system.shm_size.or(Some(size)),
+                Effect::UnconfinedSeccomp => definition.system.unconfined_seccomp = true,
+                Effect::Mount(_) | Effect::Port(_) | Effect::Variable => {}
+            }
+        }
+        if self.wants_root() && !definition.sudo {
+            self.user = None;
+            self.notes.push("it asks for root, which `sudo: false` forbids; commands run as uid 1000".to_owned());
+        }
+        // A mount point beneath a mount of the host's would be made on the host.
+        let live = definition.project.iter().filter(|it| it.mode != Mode::Review).map(|it| &it.path);
+        let live: Vec<&PathBuf> = live.chain(definition.mounts.iter().map(|mount| &mount.target.0)).collect();
+        let is_free = |target: &PathBuf| {
+            !live.iter().any(|other| target.starts_with(other))
+                && !definition.project.iter().any(|project| project.path.starts_with(target))
+        };
+        self.project_at = self.project_at.filter(|at| is_free(at) && definition.project.is_some());
+        let is_linked = definition.project.as_ref().is_some_and(|project| project.mode != Mode::Review);
+        self.volumes.retain(|target, _| {
+            let overlaps = |at: &PathBuf| at == target || (is_linked && target.starts_with(at));
+            let is_kept = is_free(target) && !self.project_at.iter().any(overlaps);
+            self.notes
+                .extend((!is_kept).then(|| format!("the volume at {} overlaps a mount: left out", target.display())));
+            is_kept
+        });
+        definition.imported = Some(self);
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn note(&mut self, note: String) {
+        self.settings.notes.push(format!("{}: {note}", self.origin));
+    }
+
+    fn workspace(&mut self, config: &Object) {
+        let usual = self.variables.workspace.clone();
+        let mounted = config.get("workspaceMount").and_then(|mount| mount_field(mount, &TARGET_KEYS));
+        let mounted = mounted.map(|target| self.variables.fill(&target));
+        let folder = config.get("workspaceFolder").and_then(Value::as_str).map(|it| self.variables.fill(it));
+        let composed = folder.clone().filter(|_| config.contains_key("dockerComposeFile"));
+        let place = [mounted, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
+        self.settings.project_at = place.map(|place| place.0);
+        // It is filled in wherever it is named, so its length multiplies.
+        let mut choices = folder.map(PathBuf::from).into_iter().chain(self.settings.project_at.clone());
+        self.settings.workspace = choices.find(|it| it.as_os_str().len() <= MAX_WORKSPACE_BYTES).unwrap_or_default();
+        self.variables.workspace = self.settings.workspace.to_string_lossy().into_owned();
+    }
+
+    fn entry(&mut self, entry: &Object, origin: &str, is_feature: bool) {
+        self.origin = origin.to_owned();
+        let (mut idle, mut unknown) = (Vec::new(), Vec::new());
+        for (key, value) in entry.iter().filter(|(_, value)| !value.is_null()) {
+            let items = json::items(Some(value));
+            let words = items.iter().map(json::plain);
+            match (key.as_str(), value) {
+                (key, _) if is_feature && is_among(FEATURE_KEYS, key) => {}
+                ("containerEnv" | "remoteEnv", Value::Object(variables)) => {
+                    for (name, value) in variables {
+                        let value = (!value.is_null()).then(|| json::plain(value));
+                        self.variable(key == "remoteEnv", name, value.as_deref());
+                    }
+                }
+                ("remoteUser", Value::String(user)) => self.settings.user = self.user(user),
+                ("containerUser", Value::String(user)) => self.container_user = self.user(user),
+                ("forwardPorts" | "appPort", _) => words.for_each(|port| self.port(&port)),
+                ("mounts", _) => items.iter().for_each(|mount| self.mount(mount)),
+                ("runArgs", _) => self.run_arguments(items),
+                ("privileged", Value::Bool(false)) => {}
+                ("privileged", _) => self.privileged(),
+                ("capAdd", _) => words.for_each(|name| self.capability(&name)),
+                ("securityOpt", _) => words.for_each(|option| self.security_option(&option)),
+                ("initializeCommand", _) => {
+                    self.ask(key.clone(), format!("would run on this machine, and never does: {value}"), None);
+                }
+                ("workspaceMount", _) => self.note("only the target of workspaceMount is used".to_owned()),
+                ("build", Value::Object(build)) => {
+                    let others = build.keys().filter(|key| !is_among("dockerfile dockerFile context args target", key));
+                    others.for_each(|key| self.note(format!("build.{key} is left out: {}", build[key])));
+                }
+                ("containerEnv" | "remoteEnv" | "remoteUser" | "containerUser" | "build", _)
+                | ("features", Value::Array(_) | Value::String(_) | Value::Bool(_) | Value::Number(_))
+                | ("workspaceFolder", Value::Array(_) | Value::Object(_) | Value::Bool(_) | Value::Number(_)) => {
+                    self.note(format!("{key} is left out: its value has the wrong type"));
+                }
+                (key, _) if is_among(READ_ELSEWHERE, key) => {}
+                (key, _) if is_among(WITHOUT_EFFECT, key) => idle.push(key),
+                (key, _) => match HOOKS.iter().position(|hook| *hook == key) {
+                    Some(hook) => self.command(hook, value),
+                    None => unknown.push(key),
+                },
+            }
+        }
+        for (what, keys) in [("keys without effect here", idle), ("unknown keys", unknown)] {
+            if !keys.is_empty() {
+                self.note(format!("{what}: {}", keys.join(", ")));
+            }
+        }
+        self.ask_for_variables();
+    }
+
+    fn ask_for_variables(&mut self) {
+        for name in std::mem::take(&mut self.variables.asked) {
+            self.ask(format!("env:{name}"), format!("the value of your ${name}"), Some(Effect::Variable));
+        }
+    }
+
+    fn user(&mut self, written: &str) -> Option<String> {
+        self.variables.fill(written).split(':').next().filter(|name| !name.is_empty()).map(str::to_owned)
+    }
+
+    pub(super) fn variable(&mut self, is_remote: bool, name: &str, written: Option<&str>) {
+        let value = written.map(|value| self.variables.fill(value));
+        if name.parse::<VariableName>().is_err() || value.as_ref().is_some_and(|value| value.contains('\0')) {
+            return self.note(format!("the variable '{name}' is not valid, and is left out"));
+        }
+        // A withheld value must not blank one of ours, such as WAYLAND_DISPLAY.
+        if value.as_deref() != Some("") || written == Some("") {
+            let env = &mut self.settings.env;
+            if is_remote { &mut env.remote } else { &mut env.container }.insert(name.to_owned(), value);
+        }
+    }
+
+    fn command(&mut self, hook: usize, value: &Value) {
+        let words = match value {
+            Value::Object(parallel) => {
+                let mut script = String::from("jobs= failed=0\n");
+                for words in parallel.values().filter_map(|value| self.words(hook, value)) {
+                    let quoted: Vec<String> = words.iter().map(|word| text::shell_quote(word)).collect();
+                    script += &format!("{} & jobs=\"$jobs $!\"\n", quoted.join(" "));
+                }
+                Some(shell(script + "for job in $jobs; do wait $job || failed=$?; done; exit $failed"))
+            }
+            value => self.words(hook, value),
+        };
+        let title = format!("{}: {}", HOOKS[hook], json::plain(value));
+        self.settings.commands[hook].extend(words.map(|words| Command { title, words }));
+    }
+
+    fn words(&mut self, hook: usize, value: &Value) -> Option<Vec<String>> {
+        let words: Vec<String> = match value {
+            Value::String(script) => shell(self.variables.fill(script)),
+            Value::Array(words) => words.iter().map(|word| self.variables.fill(&json::plain(word))).collect(),
+            _ => {
+                self.note(format!("{} is left out: {value} is no string or array", HOOKS[hook]));
+                return None;
+            }
+        };
+        (!words.is_empty()).then_some(words)
+    }
+}
+
+fn shell(script: String) -> Vec<String> {
+    vec!["/bin/sh".to_owned(), "-c".to_owned(), script]
+}

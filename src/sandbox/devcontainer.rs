@@ -1,0 +1,55 @@
+//! The lifecycle commands and volumes of a box that comes from a `devcontainer.json`.
+
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+use super::setup::{MAX_TITLE_CHARS, Step};
+use crate::definition::devcontainer::settings::{HOOKS, Settings};
+use crate::guest::protocol::Run;
+use crate::host::file;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::text;
+
+/// Steps whose ids start so are forgotten at each build, and at each start.
+pub const PER_BUILD: &str = "created-";
+pub const PER_START: &str = "started-";
+const CHECK_USER: &str = r#"[ "$1" = "$(id -un)" ] || [ "$1" = "$(id -u)" ] ||
+    echo "The user $1 cannot be honoured: a box runs as uid 1000, here $(id -un), or as root.""#;
+
+pub fn volumes(paths: &Paths, name: &BoxName) -> PathBuf {
+    paths.records(name).join("volumes")
+}
+
+/// `like` gives the steps their environment.
+pub fn steps(settings: &Settings, like: &Run, is_attaching: bool) -> Vec<Step> {
+    let run = |words: &[&str]| Run {
+        command: words.iter().map(Into::into).collect(),
+        directory: Some(settings.workspace.clone().into()),
+        imported: settings.env.clone(),
+        root: settings.wants_root(),
+        ..like.clone()
+    };
+    let mut steps = Vec::from_iter(settings.user.iter().map(|user| Step {
+        id: format!("{PER_BUILD}user-{}", text::hex(&Sha256::digest(user)[..16])),
+        title: "checking the user".to_owned(),
+        is_announced: false,
+        run: run(&["/bin/sh", "-c", CHECK_USER, "sh", user]),
+    }));
+    for (hook, commands) in HOOKS.into_iter().zip(&settings.commands) {
+        let prefix = match hook {
+            "postAttachCommand" if !is_attaching => continue,
+            "postAttachCommand" => format!("{PER_START}{}", file::random_hex()),
+            "postStartCommand" => PER_START.to_owned(),
+            _ => PER_BUILD.to_owned(),
+        };
+        steps.extend(commands.iter().enumerate().map(|(index, command)| Step {
+            id: format!("{prefix}{index}-{}", text::hex(&Sha256::digest(&command.title)[..16])),
+            title: text::line(&command.title, MAX_TITLE_CHARS),
+            is_announced: true,
+            run: run(&command.words.iter().map(String::as_str).collect::<Vec<_>>()),
+        }));
+    }
+    steps
+}
