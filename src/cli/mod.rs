@@ -200,6 +200,14 @@ impl Command {
     }
 }
 
+/// Building the parser of all commands takes a sixth of a warm `enter`, so it is left for help and errors.
+fn parse_enter(args: &mut Vec<OsString>) -> Option<Cli> {
+    let parser = <enter::Args as clap::Args>::augment_args(clap::Command::new("enter"));
+    old_spellings::separate_command(args, &parser);
+    let enter = clap::FromArgMatches::from_arg_matches(&parser.try_get_matches_from(&args[1..]).ok()?).ok()?;
+    Some(Cli { command: Command::Enter(enter) })
+}
+
 pub fn main() -> ExitCode {
     let mut args: Vec<OsString> = std::env::args_os().collect();
     let first = args.get(1).and_then(|word| word.to_str());
@@ -207,13 +215,8 @@ pub fn main() -> ExitCode {
         return crate::guest::main(&args[2..]);
     }
     let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
-    if args.get(1).is_some_and(|word| word == "enter") {
-        old_spellings::separate_command(
-            &mut args,
-            &<enter::Args as clap::Args>::augment_args(clap::Command::new("enter")),
-        );
-    }
-    let cli = match Cli::try_parse_from(&args) {
+    let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
+    let cli = match quick.map_or_else(|| Cli::try_parse_from(&args), Ok) {
         Ok(cli) => cli,
         Err(usage) => {
             let _ = usage.print();
