@@ -12,6 +12,7 @@ fn write_config(world: &World, keys: &str) {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn user_environment_directory_and_commands_follow_the_stored_copy() {
     let world = World::new();
     let keys = r#""containerUser": "nobody", "remoteUser": "root", "workspaceFolder": "/workspaces/repo/sub",
@@ -43,6 +44,7 @@ fn user_environment_directory_and_commands_follow_the_stored_copy() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_repository_gets_only_what_is_granted() {
     let mut world = World::new();
     world.set_env("ONE", "first");
@@ -75,6 +77,7 @@ fn a_repository_gets_only_what_is_granted() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
     let world = World::new();
     let define = || world.run(&["define", "a", "--devcontainer", "repo"]);
@@ -103,6 +106,7 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn real_files_give_a_definition_or_say_that_they_are_templates() {
     let world = World::new();
     let samples = PathBuf::from(std::env::var_os("LITTERBOX_TEST_SHARED").unwrap()).join("data/devcontainer");

@@ -3,6 +3,7 @@
 use crate::support::{Run, World};
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
     let world = World::new();
     world.write("secret", "of the host");
@@ -35,6 +36,7 @@ fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn the_old_spellings_work() {
     let world = World::with_small_box("a");
     let words = ["enter", "-i", "true", "a", "-t", "true", "-w", "/", "echo", "--root", "--", "x"];

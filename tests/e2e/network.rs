@@ -41,6 +41,7 @@ fn udp_echoes(world: &World, site: &Site) -> bool {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn every_client_follows_each_mode_as_user_and_as_root() {
     let world = World::new();
     let (site, sshd) = (Site::start(&world), Sshd::start(&world));
@@ -81,6 +82,7 @@ fn every_client_follows_each_mode_as_user_and_as_root() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn only_the_allowed_name_gets_through_and_root_cannot_change_that() {
     let world = World::new();
     let site = Site::start(&world);
@@ -128,6 +130,7 @@ fn only_the_allowed_name_gets_through_and_root_cannot_change_that() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_held_connection_follows_the_answer() {
     let world = World::new();
     let site = Site::start(&world);
@@ -151,6 +154,7 @@ fn a_held_connection_follows_the_answer() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_box_without_its_supervisor_has_no_more_access_and_still_takes_a_change() {
     let world = World::new();
     let site = Site::start(&world);
@@ -182,6 +186,7 @@ fn a_box_without_its_supervisor_has_no_more_access_and_still_takes_a_change() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn the_hosts_proxy_carries_allowed_connections_only() {
     let mut world = World::new();
     let site = Site::start(&world);
@@ -193,6 +198,7 @@ fn the_hosts_proxy_carries_allowed_connections_only() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn on_the_hosts_network_a_box_without_sudo_is_kept_from_abstract_sockets() {
     let world = World::new();
     let (site, socket) = (Site::start(&world), world.home().display().to_string());

@@ -13,6 +13,7 @@ fn run(world: &World, words: &str) -> Outcome {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn suggestions_change_nothing_and_a_list_reaches_a_running_box() {
     let (world, host) = (World::new(), Host::reserve());
     let (name, _server) = (&host.name, WebServer::on_peer(&world, &host));
@@ -44,6 +45,7 @@ fn suggestions_change_nothing_and_a_list_reaches_a_running_box() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn rules_are_imported_whole_or_not_at_all() {
     let world = World::new();
     let path = world.define("a", "template: base\nnetwork:\n  allow: [Old.Example.test] # mine");

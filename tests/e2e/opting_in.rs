@@ -11,6 +11,7 @@ fn define(world: &World, settings: &str) {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn options_take_effect_and_taking_them_back_needs_a_stop() {
     let world = World::new();
     world.write("read/file", "shown");
@@ -53,6 +54,7 @@ limits: { processes: 500 }"#,
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_mount_that_undoes_the_isolation_must_be_marked() {
     let world = World::new();
     world.write(".ssh/id", "");

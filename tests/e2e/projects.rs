@@ -26,6 +26,7 @@ fn sh_in(world: &World, directory: &str, script: &str) -> Outcome {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
     let world = with_app(&["src/a", ".env", "build/out"]);
     for refused in [".", "/", ".ssh", ".local"] {
@@ -60,6 +61,7 @@ fn a_private_copy_is_entered_in_place_and_not_dropped_unasked() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_shared_project_guards_what_the_host_runs_and_reports_the_rest() {
     let world = with_app(&[".env", "a", "mine", "web/package.json", "deep/er/.vscode/tasks.json", ".venv/host"]);
     world.host_sh("cd app && git init -q vendor/lib && git config core.hooksPath hooks && mkdir hooks").ok();
@@ -90,6 +92,7 @@ fn a_shared_project_guards_what_the_host_runs_and_reports_the_rest() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_linked_worktree_has_git_and_a_readonly_one_takes_no_write() {
     let world = with_app(&["a"]);
     world.host_sh("cd app && git worktree add -q ../linked && echo secret >../linked/.env").ok();
@@ -103,6 +106,7 @@ fn a_linked_worktree_has_git_and_a_readonly_one_takes_no_write() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_mount_beneath_the_home_leaves_it_the_users_own() {
     let world = with_app(&["a"]);
     world.define("a", &format!("image: {BASE_IMAGE}\nmounts: [{{source: ~/app, target: ~/code/app}}]"));
@@ -110,6 +114,7 @@ fn a_mount_beneath_the_home_leaves_it_the_users_own() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn run_leaves_a_box_only_for_its_changes() {
     let world = with_app(&["a"]);
     let run = |directory, script| run_in(&world, directory, &["run", "--image", BASE_IMAGE, "--", "sh", "-c", script]);

@@ -103,6 +103,7 @@ impl Project {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn nothing_that_a_rogue_process_plants_runs_on_the_host() {
     let project = Project::new(&format!(
         r#"mkdir tools data; touch team.cfg tools/convert; echo '#!/bin/sh' >tools/check; chmod +x tools/check
@@ -152,6 +153,7 @@ fn nothing_that_a_rogue_process_plants_runs_on_the_host() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn apply_takes_what_was_shown_merges_and_can_be_undone() {
     let project = Project::new(&format!("seq 20 >a; echo one >same; seq 5 >old; echo x >gone; {REPOSITORY}"));
     project
@@ -177,6 +179,7 @@ fn apply_takes_what_was_shown_merges_and_can_be_undone() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_plain_directory_syncs_and_closed_or_oddly_named_files_cross() {
     let project = Project::new(r"seq 20 >a; echo old >closed; printf 'a\r\nb\r\n' >dos");
     project.host("sed -i s/20/host/ a; echo new >fresh").ok();
@@ -202,6 +205,7 @@ fn a_plain_directory_syncs_and_closed_or_oddly_named_files_cross() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn each_risky_change_needs_its_own_yes() {
     let mut project = Project::new("echo old >a");
     project.world.set_env("PAGER", "sed s/^/paged:/");

@@ -16,6 +16,7 @@ const APT_REPOSITORY: &str = r#"set -e; mkdir -p www; cd www
     done"#;
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn added_packages_keep_those_installed_by_hand_and_a_wrong_name_loses_nothing() {
     let (world, host) = (World::new(), Host::reserve());
     world.host_sh(APT_REPOSITORY).ok();
@@ -39,6 +40,7 @@ fn added_packages_keep_those_installed_by_hand_and_a_wrong_name_loses_nothing() 
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn setup_runs_once_per_home_in_order_and_resumes() {
     let world = World::new();
     let definition = format!(
@@ -60,6 +62,7 @@ fn setup_runs_once_per_home_in_order_and_resumes() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn dockerfiles_of_version_0_5_build_unchanged_and_prepare_the_home_once() {
     let world = World::new();
     let Some(shared) = std::env::var_os("LITTERBOX_TEST_SHARED") else { return eprintln!("skipped: no samples") };
@@ -79,6 +82,7 @@ fn dockerfiles_of_version_0_5_build_unchanged_and_prepare_the_home_once() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn the_proxy_and_certificates_pass_only_when_asked_for() {
     let (mut world, host) = (World::new(), Host::reserve());
     let _server = WebServer::on_peer(&world, &host);
@@ -110,6 +114,7 @@ fn the_proxy_and_certificates_pass_only_when_asked_for() {
 }
 
 #[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn prune_removes_only_our_own_unused_images() {
     let (ours, theirs) = (World::with_small_box("a"), World::with_small_box("a"));
     let lose_container = |world: &World| {
