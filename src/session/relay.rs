@@ -1,4 +1,6 @@
 //! Copies bytes between the user's streams and the command's pipes.
+//!
+//! `splice` would lend the box pages of the user's files, in which it could watch later changes.
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,6 +11,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, SeekFrom};
 use rustix::io::Errno;
+use rustix::pipe::{fcntl_getpipe_size, fcntl_setpipe_size};
 use rustix::stdio;
 use rustix::termios::{self, QueueSelector};
 
@@ -87,10 +90,13 @@ fn wait(fd: BorrowedFd, flags: PollFlags, ended: &PipeReader) -> bool {
     rustix::io::retry_on_intr(|| poll(&mut ready, None)).is_ok() && ready[1].revents().is_empty()
 }
 
-fn grow_if_full(buffer: &mut Vec<u8>, used: usize, pipe: impl AsFd) {
+/// The user's stream grows too if it is a pipe: at its usual size, waking each other costs more than the copying.
+fn grow_if_full(buffer: &mut Vec<u8>, used: usize, streams: [BorrowedFd; 2]) {
     if used == SMALL_BUFFER && buffer.len() == SMALL_BUFFER {
         buffer.resize(LARGE_BUFFER, 0);
-        let _ = rustix::pipe::fcntl_setpipe_size(pipe, LARGE_PIPE);
+        for pipe in streams.into_iter().filter(|it| fcntl_getpipe_size(it).is_ok_and(|size| size < LARGE_PIPE)) {
+            let _ = fcntl_setpipe_size(pipe, LARGE_PIPE);
+        }
     }
 }
 
@@ -117,7 +123,7 @@ fn relay_input((far_end, pipe): (PipeReader, PipeWriter), is_file: bool, ended: 
                 Err(_) => break,
             }
         }
-        grow_if_full(&mut buffer, length, &pipe);
+        grow_if_full(&mut buffer, length, [pipe.as_fd(), user]);
     }
     drop(pipe);
     if is_file {
@@ -147,10 +153,10 @@ fn relay_filtered(
     ended: &PipeReader,
 ) -> io::Result<Option<PipeReader>> {
     if !user.is_terminal() {
-        return relay_output(pipe, ended, |bytes| write_all(user, bytes));
+        return relay_output(pipe, user, ended, |bytes| write_all(user, bytes));
     }
     let (mut filter, mut passed, mut has_drawn) = (Filter::new(allowed), Vec::new(), false);
-    let outcome = relay_output(pipe, ended, |bytes| {
+    let outcome = relay_output(pipe, user, ended, |bytes| {
         passed.clear();
         filter.apply(bytes, &mut passed);
         has_drawn = true;
@@ -167,6 +173,7 @@ fn relay_filtered(
 /// Returns the pipe if a process that stayed behind can still write to it.
 fn relay_output(
     pipe: PipeReader,
+    user: BorrowedFd,
     ended: &PipeReader,
     mut write: impl FnMut(&[u8]) -> Result<(), Errno>,
 ) -> io::Result<Option<PipeReader>> {
@@ -193,7 +200,7 @@ fn relay_output(
         };
         left_at_end = left_at_end.map(|left| left.saturating_sub(length));
         match write(&buffer[..length]) {
-            Ok(()) => grow_if_full(&mut buffer, length, &pipe),
+            Ok(()) => grow_if_full(&mut buffer, length, [pipe.as_fd(), user]),
             // Closing the pipe gives the command the SIGPIPE that it would have got here.
             Err(Errno::PIPE) => return Ok(None),
             Err(error) => return Err(error.into()),

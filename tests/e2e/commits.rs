@@ -52,6 +52,26 @@ fn a_copy_has_history_and_none_of_the_hosts_secrets() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_detached_head_and_a_split_index_are_copied() {
+    let world = world_with_repository(
+        "git checkout -q --detach; git commit -qm aside --allow-empty; echo new >staged; git add staged
+        git update-index --split-index",
+    );
+    define(&world, "b", "project");
+    assert_eq!(in_box(&world, "git fsck; git status --short; git log -1 --format=%s").ok(), "A  staged\naside");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_whose_index_cannot_be_read_is_not_deleted_unasked() {
+    let world = world_with_repository("");
+    define(&world, "b", "project");
+    in_box(&world, "echo damaged >.git/index").ok();
+    world.run(&["delete", "b"]).fails().says("may have unpushed commits");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn commits_cross_only_after_the_checks_and_follow_the_host() {
     let world = world_with_repository("");
     define(&world, "b", "project");

@@ -16,6 +16,9 @@ case $1 in
 unpushed)
     exclusions | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches --tags $detached --not --remotes
     git stash list --format='%gd %s'
+    # `git submodule` is slow to find that it has nothing to do.
+    staged=$(git ls-files --stage)
+    printf %s "$staged" | grep -q '^160000 ' || exit 0
     git submodule --quiet foreach --recursive "git log --format='%h %s' --max-count=$2 HEAD --branches --not --remotes --tags"
     ;;
 bundle)

@@ -6,9 +6,12 @@ use std::process::Command;
 
 use super::{Repository, SHARED_REFS, config, items, path_of};
 use crate::error::{Context, Error, Result};
+use crate::host::file;
 
 /// Taken as they are. The index is the project's own even in a linked worktree.
-const PLAIN_FILES: [&str; 4] = ["index", "shallow", "info/exclude", "info/sparse-checkout"];
+const OWN_FILES: [&str; 2] = ["index", "info/sparse-checkout"];
+/// The same, from the repository that a linked worktree belongs to.
+const COMMON_FILES: [&str; 3] = ["shallow", "info/exclude", "lfs/objects"];
 
 /// `copy` has its working files, and no box has seen it yet. A project outside any repository gets none.
 pub fn add_repository(project: &Path, copy: &Path) -> Result<()> {
@@ -41,6 +44,11 @@ pub(super) fn copy_if_present(from: &Path, to: &Path) -> Result<()> {
         return Ok(());
     }
     to.parent().map_or(Ok(()), fs::create_dir_all).context(format_args!("cannot create {}", to.display()))?;
+    if let Some(found) = from.metadata().ok().filter(|found| found.is_file()) {
+        // git compares the index's age with that of its files.
+        let copied = fs::copy(from, to).and_then(|_| fs::File::open(to)?.set_modified(found.modified()?));
+        return copied.context(format_args!("cannot copy {}", from.display()));
+    }
     let mut command = Command::new("cp");
     command.args(["-RLT", "--reflink=auto", "--preserve=timestamps", "--"]).arg(from).arg(to);
     match command.output().context("cannot run cp")? {
@@ -54,20 +62,23 @@ fn whole(source: &Repository, copy: &Path) -> Result<()> {
     let git_dir = copy.join(".git");
     create(source, &git_dir, true)?;
     // Refs and the index go before the objects, so a commit made meanwhile leaves nothing dangling.
-    copy_refs(source, &git_dir)?;
-    for name in PLAIN_FILES {
-        copy_if_present(&source.git_path(name)?, &git_dir.join(name))?;
+    let tips = copy_refs(source, &git_dir)?;
+    let (own, common) = (source.git_path("index")?.with_file_name(""), source.git_path("config")?.with_file_name(""));
+    for (directory, names) in [(&own, &OWN_FILES[..]), (&common, &COMMON_FILES)] {
+        names.iter().try_for_each(|name| copy_if_present(&directory.join(name), &git_dir.join(name)))?;
     }
-    if let Some(shared) = path_of(source.run(&["rev-parse", "--shared-index-path"])?.trim_ascii()).file_name() {
-        copy_if_present(&source.git_path(&shared.to_string_lossy())?, &git_dir.join(shared))?;
+    if file::names_in(&own)?.iter().any(|name| name.starts_with("sharedindex."))
+        && let Some(shared) = path_of(source.run(&["rev-parse", "--shared-index-path"])?.trim_ascii()).file_name()
+    {
+        copy_if_present(&own.join(shared), &git_dir.join(shared))?;
     }
     // Copying the directory would take along what was stashed or amended away, which can be ignored files.
-    source.write_pack(&source.tips()?, &["--indexed-objects", "--missing=allow-any"], &git_dir.join("objects/pack"))?;
-    copy_if_present(&source.git_path("config")?.with_file_name("lfs/objects"), &git_dir.join("lfs/objects"))?;
+    source.write_pack(&tips, &["--indexed-objects", "--missing=allow-any"], &git_dir.join("objects/pack"))?;
     submodules(source, copy)
 }
 
-fn copy_refs(source: &Repository, git_dir: &Path) -> Result<()> {
+/// Returns the ids that they name, one a line.
+fn copy_refs(source: &Repository, git_dir: &Path) -> Result<String> {
     let format = "--format=%(objectname) %(refname) %(symref)";
     let listed = source.run(&[&["for-each-ref", format], &SHARED_REFS[..]].concat())?;
     let mut packed = Vec::new();
@@ -79,10 +90,16 @@ fn copy_refs(source: &Repository, git_dir: &Path) -> Result<()> {
         }
     }
     write(&git_dir.join("packed-refs"), packed)?;
-    match source.run(&["symbolic-ref", "--quiet", "HEAD"]) {
-        Ok(branch) => write(&git_dir.join("HEAD"), [&b"ref: "[..], &branch].concat()),
-        Err(_) => write(&git_dir.join("HEAD"), source.run(&["rev-parse", "HEAD"])?),
-    }
+    let branch = source.run(&["symbolic-ref", "--quiet", "HEAD"]).ok();
+    let head = match &branch {
+        Some(branch) => [&b"ref: "[..], branch].concat(),
+        None => source.run(&["rev-parse", "HEAD"])?,
+    };
+    write(&git_dir.join("HEAD"), head)?;
+    let unlisted = branch.is_none_or(|branch| !branch.starts_with(b"refs/heads/")).then(|| source.head()).flatten();
+    let listed = String::from_utf8_lossy(&listed);
+    let ids = listed.lines().filter_map(|line| line.split(' ').next());
+    Ok(ids.chain(unlisted.as_deref()).map(|id| format!("{id}\n")).collect())
 }
 
 fn submodules(source: &Repository, copy: &Path) -> Result<()> {
