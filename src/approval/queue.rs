@@ -130,16 +130,17 @@ impl Queue {
         match answer {
             Answer::Deny => self.deny(|other, _| other == id, how),
             Answer::DenyAll => self.deny(|_, other| other.name == request.name, how),
-            Answer::AllowOnce => self.allow(id, how)?,
+            Answer::AllowOnce => self.allow(id, how, Log::decision)?,
             Answer::AllowFor(span) => {
-                self.allow(id, &format!("{how}, for {}", humantime::format_duration(span)))?;
+                self.allow(id, &format!("{how}, for {}", humantime::format_duration(span)), Log::decision)?;
                 self.grants.retain(|_, granted| now() < granted.until);
                 self.grants.insert(id, Granted { request: request.clone(), until: now().saturating_add(span) });
                 self.allow_covered(id, &request)?;
             }
             Answer::AllowAlways => {
-                self.allow(id, &format!("{how}, for always"))?;
-                standing::add(&self.paths, id, &request)?;
+                self.allow(id, &format!("{how}, for always"), Log::decision)?;
+                standing::add(&self.paths, id, &request)
+                    .map_err(|error| error.hint(format!("request {id} was allowed only once")))?;
                 self.allow_covered(id, &request)?;
             }
         }
@@ -149,20 +150,21 @@ impl Queue {
     fn allow_covered(&mut self, grant: RequestId, granted: &Request) -> Result<()> {
         let covered = self.waiting.iter().filter(|(_, other)| covers(granted, &other.request));
         let covered: Vec<RequestId> = covered.map(|(other, _)| *other).collect();
-        covered.into_iter().try_for_each(|other| self.allow(other, &format!("under grant {grant}")))
+        covered.into_iter().try_for_each(|other| self.allow(other, &format!("under grant {grant}"), Log::usage))
     }
 
     /// An Allow that cannot be logged is a denial.
-    fn allow(&mut self, id: RequestId, how: &str) -> Result<()> {
+    fn allow(&mut self, id: RequestId, how: &str, record: fn(&Log, &str, &str, &str) -> Result<()>) -> Result<()> {
         let Waiting { request, allow } = self.waiting.remove(&id).ok_or_else(|| not_waiting(id))?;
-        self.log(&request).decision(&request.kind, "allowed", &log_line(id, &request, how))?;
+        let logged = record(&self.log(&request), &request.kind, "allowed", &log_line(id, &request, how));
+        logged
+            .map_err(|error| error.hint(format!("request {id} was denied, since nothing is allowed off the record")))?;
         allow.send(()).map_err(|()| not_waiting(id))
     }
 
     fn deny(&mut self, chosen: impl Fn(RequestId, &Request) -> bool, how: &str) {
         for (id, Waiting { request, .. }) in self.waiting.extract_if(.., |id, waiting| chosen(*id, &waiting.request)) {
-            // A denial stands even if the log is out of order.
-            let _ = Log::of(&self.paths, &request.name).decision(&request.kind, "denied", &log_line(id, &request, how));
+            Log::of(&self.paths, &request.name).denial(&request.kind, &log_line(id, &request, how));
         }
     }
 

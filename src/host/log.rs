@@ -1,6 +1,6 @@
 //! A box's log: one JSON object a line, appended by the keeper, the supervisor and the CLI.
 //!
-//! Decisions, uses of grants and other events have separate files, so no flood of one pushes out another.
+//! Approvals, denials, uses of grants and other events have separate files, so no flood of one pushes out another.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -36,6 +36,7 @@ pub struct Entry {
 #[derive(Debug, Clone)]
 pub struct Log {
     decisions: PathBuf,
+    denials: PathBuf,
     uses: PathBuf,
     events: PathBuf,
 }
@@ -43,12 +44,18 @@ pub struct Log {
 impl Log {
     pub fn of(paths: &Paths, name: &BoxName) -> Self {
         let decisions = paths.log(name);
-        Self { uses: decisions.with_extension("uses"), events: decisions.with_extension("events"), decisions }
+        let [denials, uses, events] = ["denials", "uses", "events"].map(|kind| decisions.with_extension(kind));
+        Self { decisions, denials, uses, events }
     }
 
-    /// Records what a person decided or was asked. Act on an Allow only if this succeeded.
+    /// Records what a person allowed or took back. Act on an Allow only if this succeeded.
     pub fn decision(&self, kind: &str, outcome: &str, message: &str) -> Result<()> {
         append(&self.decisions, kind, outcome, message)
+    }
+
+    /// Records what a person denied. One answer can deny many long requests, and stands even if this fails.
+    pub fn denial(&self, kind: &str, message: &str) {
+        let _ = append(&self.denials, kind, "denied", message);
     }
 
     /// Records what was done without a new question. Act only if this succeeded.
@@ -81,7 +88,10 @@ impl Log {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        [&self.decisions, &self.uses, &self.events].into_iter().flat_map(|path| [older(path), path.clone()]).collect()
+        [&self.decisions, &self.denials, &self.uses, &self.events]
+            .into_iter()
+            .flat_map(|path| [older(path), path.clone()])
+            .collect()
     }
 }
 
@@ -99,14 +109,15 @@ fn append(path: &Path, kind: &str, outcome: &str, message: &str) -> Result<()> {
         message: text::line(message, MAX_MESSAGE_CHARS),
     };
     let write = || {
-        if path.metadata().is_ok_and(|found| found.len() >= MAX_FILE_BYTES) {
+        let line = serde_json::to_string(&entry)?;
+        if path.metadata().is_ok_and(|found| found.len() + (line.len() + 2) as u64 > MAX_FILE_BYTES) {
             fs::rename(path, older(path))?;
         }
         let mut log = OpenOptions::new().read(true).append(true).create(true).mode(file::PRIVATE).open(path)?;
         let mut last = [b'\n'];
         log.read_at(&mut last, log.metadata()?.len().saturating_sub(1))?;
         let after_torn_line = if last == [b'\n'] { "" } else { "\n" };
-        log.write_all(format!("{after_torn_line}{}\n", serde_json::to_string(&entry)?).as_bytes())
+        log.write_all(format!("{after_torn_line}{line}\n").as_bytes())
     };
     write().context(format_args!("cannot write {}", path.display()))
 }
@@ -120,12 +131,15 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let log = Log::of(&Paths::beneath(dir.path()), &"a.b".parse().unwrap());
         log.decision("login", "allowed", "first\n\x1b[2J").unwrap();
-        let noise = "x".repeat(10_000);
-        for _ in 0..1500 {
+        let noise = "x".repeat(MAX_MESSAGE_CHARS);
+        for _ in 0..1100 {
             log.event("agent", "refused", &noise);
+            log.denial("link", &noise);
+            log.usage("fetch", "allowed", &noise).unwrap();
         }
         let entries = log.entries().unwrap();
         assert_eq!(entries[0].message, r"first\n\u{1b}[2J");
-        assert!(entries.len() < 1100);
+        assert!(entries.len() < 3 * 1100);
+        assert!(log.files().iter().flat_map(fs::metadata).all(|file| file.len() <= MAX_FILE_BYTES));
     }
 }

@@ -5,12 +5,12 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use tokio::net::UnixStream;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Keeper, gone};
 use crate::approval::prompt::Prompt;
-use crate::approval::protocol::{Allowed, Question, Reply, Verdict};
+use crate::approval::protocol::{Allowed, Question, Reply, ToSign, Verdict};
 use crate::approval::{Answer, Request, RequestId};
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
@@ -26,9 +26,23 @@ const MIN_TIME_BETWEEN_PROMPTS: Duration = Duration::from_secs(1);
 /// Time to stop a flooding box without a dialog taking the keyboard.
 const QUIET_AFTER_DENY_ALL: Duration = Duration::from_secs(15);
 
-/// A box's right to show one prompt, and the earliest time for its next.
 /// Each box has its own, so a flood holds up no other box.
-pub type Turn = Arc<Mutex<Instant>>;
+pub struct Turns {
+    /// The right to show one prompt, and the earliest time for the next.
+    prompt: Mutex<Instant>,
+    /// For RSA and for trying a passphrase, so that a box occupies at most one thread.
+    computing: Mutex<()>,
+}
+
+impl Turns {
+    /// `None` if the caller gives up first.
+    async fn compute(&self, caller: &mut UnixStream) -> Option<MutexGuard<'_, ()>> {
+        tokio::select! {
+            turn = self.computing.lock() => Some(turn),
+            () = gone(caller) => None,
+        }
+    }
+}
 
 /// A request that is in the queue.
 struct Asking<'a> {
@@ -47,8 +61,12 @@ impl Keeper {
         let Question { request, desktop, to_sign } = question;
         let request = request.cleaned();
         self.ensure_attached(&request)?;
-        if let Some(key) = self.locked_key(&request) {
-            self.keyring.unlock_if_remembered(key, &desktop).await?;
+        let turns = self.turns(&request);
+        if self.locked_key(&request).is_some() {
+            let Some(_turn) = turns.compute(caller).await else { return Ok(Verdict::Denied) };
+            if let Some(key) = self.locked_key(&request) {
+                self.keyring.unlock_if_remembered(key, &desktop).await?;
+            }
             self.ensure_attached(&request)?;
         }
         let granted = self.locked_key(&request).is_none() && self.queue().use_grant(&request);
@@ -60,6 +78,11 @@ impl Keeper {
         }
         let signature = match (to_sign, &request.key) {
             (None, _) => None,
+            (Some(ToSign { data, rsa_hash: hash @ Some(_) }), Some(key)) if self.keyring.holds(key) => {
+                let Some(_turn) = turns.compute(caller).await else { return Ok(Verdict::Denied) };
+                self.ensure_attached(&request)?;
+                Some(self.keyring.sign(key, &data, hash, &desktop).await?)
+            }
             (Some(to_sign), Some(key)) => tokio::select! {
                 biased;
                 signature = self.keyring.sign(key, &to_sign.data, to_sign.rsa_hash, &desktop) => Some(signature?),
@@ -79,9 +102,10 @@ impl Keeper {
         request.key.as_ref().filter(|key| self.keyring.is_locked(key))
     }
 
-    fn turn(&self, request: &Request) -> Turn {
+    fn turns(&self, request: &Request) -> Arc<Turns> {
         let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-        Arc::clone(turns.entry(request.name.clone()).or_insert_with(|| Arc::new(Mutex::new(Instant::now()))))
+        let fresh = || Arc::new(Turns { prompt: Mutex::new(Instant::now()), computing: Mutex::default() });
+        Arc::clone(turns.entry(request.name.clone()).or_insert_with(fresh))
     }
 
     /// Whether the user allowed it. Returning takes down whatever is shown.
@@ -123,8 +147,8 @@ impl Keeper {
 impl Asking<'_> {
     /// Puts the user's answer into the queue, and keeps the box's turn until it is dropped.
     async fn on_desktop(&self) -> Infallible {
-        let turn = self.keeper.turn(self.request);
-        let mut next_prompt = turn.lock().await;
+        let turns = self.keeper.turns(self.request);
+        let mut next_prompt = turns.prompt.lock().await;
         sleep_until(*next_prompt).await;
         sleep(GATHERING_TIME).await;
         *next_prompt = Instant::now() + MIN_TIME_BETWEEN_PROMPTS;

@@ -34,7 +34,7 @@ struct Keeper {
     paths: Paths,
     keyring: Keyring,
     queue: Mutex<Queue>,
-    turns: Mutex<HashMap<BoxName, asking::Turn>>,
+    turns: Mutex<HashMap<BoxName, Arc<asking::Turns>>>,
     /// Held while a passphrase dialog is open, so that two boxes do not ask for one key.
     unlocking: Arc<tokio::sync::Mutex<()>>,
 }

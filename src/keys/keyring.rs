@@ -114,6 +114,11 @@ impl Keyring {
             && !still_unlocked(&self.unlocked).contains_key(key)
     }
 
+    /// Whether we sign with it ourselves, and not the user's agent.
+    pub fn holds(&self, key: &KeyName) -> bool {
+        self.current(key).is_ok_and(|file| matches!(file.stored, Stored::File(_)))
+    }
+
     pub fn is_empty(&self) -> bool {
         still_unlocked(&self.unlocked).is_empty()
     }
@@ -159,11 +164,17 @@ impl Keyring {
 
     /// A signature in SSH's wire format. `desktop` is where the user's own agent is looked for.
     pub async fn sign(&self, key: &KeyName, data: &[u8], hash: Option<RsaHash>, desktop: &Desktop) -> Result<Vec<u8>> {
-        match &self.current(key)?.stored {
-            Stored::Agent(agent_key) => agent_key.sign(data, hash, desktop).await,
-            Stored::File(private) if !private.is_encrypted() => sign_with(private, data, hash),
-            Stored::File(_) => sign_with(&*self.use_unlocked(key)?, data, hash),
+        let private = match &self.current(key)?.stored {
+            Stored::Agent(agent_key) => return agent_key.sign(data, hash, desktop).await,
+            Stored::File(private) if !private.is_encrypted() => Arc::new(PrivateKey::clone(private)),
+            Stored::File(_) => self.use_unlocked(key)?,
+        };
+        if private.key_data().rsa().is_none() {
+            return sign_with(&private, data, hash);
         }
+        // RSA takes so long that a box with a grant could keep the keeper from all others.
+        let data = data.to_vec();
+        tokio::task::spawn_blocking(move || sign_with(&private, &data, hash)).await.context("cannot sign")?
     }
 
     fn use_unlocked(&self, key: &KeyName) -> Result<Arc<PrivateKey>> {

@@ -182,9 +182,14 @@ impl Commands {
             filled = if filled + next.len() > LOG_LINE_BYTES { 0 } else { filled + next.len() };
             filled > 0
         };
-        self.lines().chunk_by(fits).try_for_each(|refs| {
+        self.lines().chunk_by(fits).enumerate().try_for_each(|(number, refs)| {
             let message = format!("to {remote}: {}", refs.join(", "));
-            if once { log.decision("push", "sent", &message) } else { log.usage("push", "sent", &message) }
+            // One answer gets one line among the approvals, or a push of many refs would push the others out.
+            if once && number == 0 {
+                log.decision("push", "sent", &message)
+            } else {
+                log.usage("push", "sent", &message)
+            }
         })
     }
 
