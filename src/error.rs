@@ -22,6 +22,15 @@ impl Error {
         self.hint = Some(hint.to_string());
         self
     }
+
+    /// Goes by the words, since most causes come from Podman, git or `cp`.
+    pub fn is_lack_of_space(&self) -> bool {
+        let cause = self.cause.to_lowercase();
+        // The last is what Podman's SQLite says when it cannot make its journal.
+        ["no space left on device", "disk quota exceeded", "disk is full", "unable to open database file: no such file"]
+            .iter()
+            .any(|words| cause.contains(words))
+    }
 }
 
 impl Display for Error {

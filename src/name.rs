@@ -60,6 +60,21 @@ name_type!(KeyName, "key");
 name_type!(ListName, "list");
 name_type!(SnapshotTag, "snapshot");
 
+const THROWAWAY_PREFIX: &str = "run-";
+const THROWAWAY_DIGITS: usize = 8;
+
+impl BoxName {
+    /// For a box of `litterbox run`.
+    pub fn throwaway(random_hex: &str) -> Result<Self> {
+        format!("{THROWAWAY_PREFIX}{random_hex:.THROWAWAY_DIGITS$}").parse()
+    }
+
+    pub fn is_throwaway(&self) -> bool {
+        let id = self.0.strip_prefix(THROWAWAY_PREFIX);
+        id.is_some_and(|id| id.len() == THROWAWAY_DIGITS && u32::from_str_radix(id, 16).is_ok())
+    }
+}
+
 /// The candidate that `wanted` is most likely a typo of.
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = crate::text::line(wanted, 2 * MAX_NAME_LEN).to_lowercase();

@@ -1,6 +1,7 @@
 //! Calls to the keeper. Only a gate's request starts it: without one, nothing waits.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use tokio::net::UnixStream;
@@ -18,15 +19,19 @@ use crate::wire;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const START_ATTEMPTS: u32 = 50;
 const PAUSE_BETWEEN_STARTS: Duration = Duration::from_millis(100);
+const OTHER_VERSION: &str = "the running keeper belongs to another version of Litterbox";
 const UNREACHABLE: &str = "cannot reach the keeper";
 
 /// Whether a keeper of our version greeted. One that is just exiting counts as absent.
-fn greeted(greeting: io::Result<u32>) -> Result<bool> {
+fn greeted(greeting: io::Result<u32>, keeper: Option<BorrowedFd>) -> Result<bool> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
     match greeting {
         Ok(VERSION) => Ok(true),
-        Ok(_) => Err(Error::new("the running keeper belongs to another version of Litterbox")
-            .hint("stop your boxes and end the `litterbox keeper` process")),
+        Ok(_) => {
+            let process = keeper.and_then(|keeper| rustix::net::sockopt::socket_peercred(keeper).ok());
+            let end_it = process.map_or("end it".to_owned(), |process| format!("run `kill {}`", process.pid));
+            Err(Error::new(OTHER_VERSION).hint(format!("stop your boxes, then {end_it}; that locks your keys")))
+        }
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | UnexpectedEof) => {
             Ok(false)
         }
@@ -42,15 +47,22 @@ fn unexpected(reply: Reply) -> Error {
 }
 
 /// `None` if no keeper is running.
-fn call(paths: &Paths, call: &Call) -> Result<Option<Reply>> {
+fn connect(paths: &Paths) -> Result<Option<std::os::unix::net::UnixStream>> {
     let stream = match socket::connect(&paths.keeper_socket()) {
         Ok(stream) => stream,
-        Err(error) => return greeted(Err(error)).map(|_| None),
+        Err(error) => return greeted(Err(error), None).map(|_| None),
     };
     stream.set_read_timeout(Some(REPLY_TIMEOUT)).context(UNREACHABLE)?;
-    if !greeted(wire::read(&stream, MAX_MESSAGE_BYTES))? {
-        return Ok(None);
-    }
+    Ok(greeted(wire::read(&stream, MAX_MESSAGE_BYTES), Some(stream.as_fd()))?.then_some(stream))
+}
+
+/// Comes before a key is attached: a keeper of another version would pass on the grants that it could not [`forget`].
+pub fn ensure_own_version(paths: &Paths) -> Result<()> {
+    connect(paths).map(drop)
+}
+
+fn call(paths: &Paths, call: &Call) -> Result<Option<Reply>> {
+    let Some(stream) = connect(paths)? else { return Ok(None) };
     wire::write(&stream, call).and_then(|()| wire::read(&stream, MAX_MESSAGE_BYTES)).map(Some).context(UNREACHABLE)
 }
 
@@ -76,8 +88,9 @@ pub fn answer(paths: &Paths, id: RequestId, answer: Answer, passphrase: Option<P
 
 /// Returns how many grants ended.
 pub fn revoke(paths: &Paths, selection: Selection, id: Option<RequestId>) -> Result<usize> {
-    let standing = standing::revoke(paths, &selection, id)?;
-    Ok(standing + count_ended(call(paths, &Call::Revoke { selection, id })?)?)
+    // Both are tried, so that a full disk keeps no timed grant alive.
+    let standing = standing::revoke(paths, &selection, id);
+    Ok(count_ended(call(paths, &Call::Revoke { selection, id })?)? + standing?)
 }
 
 /// Returns how many requests were denied.
@@ -94,11 +107,18 @@ fn count_ended(reply: Option<Reply>) -> Result<usize> {
 }
 
 pub fn forget(paths: &Paths, selection: Selection) -> Result<()> {
-    standing::revoke(paths, &selection, None)?;
-    match call(paths, &Call::Forget(selection))? {
+    // Both are tried, as in `revoke`.
+    let standing = standing::revoke(paths, &selection, None);
+    match standing.and(call(paths, &Call::Forget(selection)))? {
         None | Some(Reply::Done) => Ok(()),
         Some(other) => Err(unexpected(other)),
     }
+}
+
+/// As [`forget`], for a box or an attachment that is gone, which a keeper of another version must not hold up.
+/// That one reads the attachments before each signature, and serves no box that this version starts.
+pub fn forget_removed(paths: &Paths, selection: Selection) -> Result<()> {
+    forget(paths, selection).or_else(|error| if error.cause == OTHER_VERSION { Ok(()) } else { Err(error) })
 }
 
 /// A supervisor's line to the keeper. From its first request on, the keeper stays for as long as this is kept.
@@ -115,10 +135,10 @@ impl Client {
     async fn connect(&self) -> Result<Option<UnixStream>> {
         let mut stream = match socket::connect_async(&self.paths.keeper_socket()) {
             Ok(stream) => stream,
-            Err(error) => return greeted(Err(error)).map(|_| None),
+            Err(error) => return greeted(Err(error), None).map(|_| None),
         };
         let greeting = timeout(REPLY_TIMEOUT, wire::read_async(&mut stream, MAX_MESSAGE_BYTES)).await;
-        Ok(greeted(greeting.context(UNREACHABLE)?)?.then_some(stream))
+        Ok(greeted(greeting.context(UNREACHABLE)?, Some(stream.as_fd()))?.then_some(stream))
     }
 
     async fn connect_or_start(&self) -> Result<UnixStream> {

@@ -28,7 +28,7 @@ const MAX_NOTICE_CHARS: usize = 1024;
 
 /// Ends a box's grants and denies its waiting requests.
 pub fn forget_box(paths: &Paths, name: &BoxName) -> Result<()> {
-    client::forget(paths, protocol::Selection { name: Some(name.clone()), key: None })
+    client::forget_removed(paths, protocol::Selection { name: Some(name.clone()), key: None })
 }
 
 /// One line for each of the box's grants.

@@ -81,16 +81,23 @@ pub fn list(paths: &Paths) -> Result<Vec<Grant>> {
     Ok(listed)
 }
 
-/// Returns how many ended.
+/// Returns how many ended. One box's trouble does not keep the others' grants.
 pub fn revoke(paths: &Paths, selection: &Selection, only: Option<RequestId>) -> Result<usize> {
     let is_chosen = |grant: &Grant| selection.selects(&grant.name, &grant.key) && only.is_none_or(|id| id == grant.id);
     let chosen: Vec<Grant> = list(paths)?.into_iter().filter(is_chosen).collect();
-    for Grant { id, name, kind, covers, .. } in &chosen {
-        store::update(&path(paths, name), |all: &mut Grants| {
-            all.grants.retain(|grant| grant.id != *id);
-            Ok(())
-        })?;
+    let outcomes: Vec<Result<usize>> =
+        chosen.chunk_by(|one, next| one.name == next.name).map(|ended| end(paths, &ended[0].name, ended)).collect();
+    outcomes.into_iter().sum()
+}
+
+/// In one change, since ending all of a box's grants then needs no free space.
+fn end(paths: &Paths, name: &BoxName, ended: &[Grant]) -> Result<usize> {
+    store::update(&path(paths, name), |all: &mut Grants| {
+        all.grants.retain(|grant| ended.iter().all(|gone| gone.id != grant.id));
+        Ok(())
+    })?;
+    for Grant { id, kind, covers, .. } in ended {
         let _ = Log::of(paths, name).decision(kind, "revoked", &format!("grant {id}: {covers}"));
     }
-    Ok(chosen.len())
+    Ok(ended.len())
 }

@@ -103,6 +103,7 @@ pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -
 }
 
 fn write(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
+    Sandbox::new(paths, name).ensure_not_half_deleted()?;
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));

@@ -41,8 +41,10 @@ pub fn run(paths: &Paths, Args { from, passphrase_stdin, format }: Args) -> Resu
         answer = Some(opened.clone().map(|(_, passphrase)| passphrase));
         opened
     };
+    let from = paths.expand(&from);
+    migration::ensure_is_old_directory(&from)?;
     output::message("Copying from Litterbox 0.5; a large home takes a while.");
-    let report = migration::run(paths, &paths.expand(&from), &mut unlock)?;
+    let report = migration::run(paths, &from, &mut unlock)?;
     format.report(&report, print)?;
     if !report.failed.is_empty() {
         return Err(Error::new("not everything was carried").hint("put that right, and run `litterbox migrate` again"));

@@ -153,8 +153,16 @@ impl Command {
             user::ensure_not_root()?;
         }
         // Helpers are started by commands that may hold a box's lock.
-        if !matches!(self, Self::Keeper | Self::Supervisor(_) | Self::TerminalGuard | Self::ReviewJob { .. }) {
+        if !matches!(
+            self,
+            Self::Keeper | Self::Supervisor(_) | Self::NetworkHelper | Self::TerminalGuard | Self::ReviewJob { .. }
+        ) {
             crate::sandbox::restore::finish_interrupted(paths)?;
+            // What takes access away must not wait for a large home to be removed.
+            let is_urgent = matches!(self, Self::Deny(_) | Self::Revoke(_) | Self::Stop(_) | Self::Keys(_));
+            if !is_urgent && !matches!(self, Self::Delete(_)) {
+                delete::finish_interrupted(paths);
+            }
         }
         match self {
             Self::Enter(args) => return enter::run(paths, args),

@@ -74,4 +74,7 @@ pub fn error(error: &Error) {
     if let Some(hint) = &error.hint {
         labelled("hint", 36, hint);
     }
+    if error.is_lack_of_space() {
+        labelled("hint", 36, "the disk is full; free some space and try again");
+    }
 }

@@ -31,7 +31,7 @@ pub fn box_here(paths: &Paths) -> Result<BoxName> {
     let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?)?.iter().count());
     let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
     // What `run` has kept is entered only by name.
-    found.retain(|(_, name)| !super::run::is_throwaway(name));
+    found.retain(|(_, name)| !name.is_throwaway());
     found.sort();
     let closest: Vec<&str> = found.iter().filter(|it| it.0 == found[0].0).map(|it| it.1.as_str()).collect();
     let cause = match closest[..] {

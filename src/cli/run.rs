@@ -14,9 +14,6 @@ use crate::host::{daemon, file};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 
-const PREFIX: &str = "run-";
-const ID_DIGITS: usize = 8;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Start from a built-in template [default: base]
@@ -35,12 +32,8 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-pub fn is_throwaway(name: &BoxName) -> bool {
-    name.as_str().strip_prefix(PREFIX).is_some_and(|id| id.len() == ID_DIGITS && u32::from_str_radix(id, 16).is_ok())
-}
-
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
-    let name: BoxName = format!("{PREFIX}{:.ID_DIGITS$}", file::random_hex()).parse()?;
+    let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
     let directory = sandbox.check_project(&project::current_directory()?, args.mode)?;
     let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);

@@ -3,6 +3,7 @@
 //! The API's `/build` runs each step in the host's own network namespace, whatever it is asked, and
 //! `--network=private` still leaves `ADD URL` there. So all of `podman build` gets a namespace of its own.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::Stdio;
@@ -11,15 +12,13 @@ use super::service::{cannot_run, podman};
 use super::uplink::{NAME_SERVER, Uplink};
 use crate::error::{Context, Error, Result};
 use crate::guest::layout;
-use crate::host::file;
+use crate::host::{daemon, file};
 use crate::progress::Progress;
 use crate::text;
 
 const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
 
-/// Says its pid, waits for its network, and then becomes the build.
-const IN_OWN_NETWORK: &str =
-    r#"echo "litterbox-build $$" && read -r _ && mount --bind "$0" /etc/resolv.conf && exec "$@" </dev/null"#;
+const WRAPPER: &str = include_str!("build.sh");
 
 /// Podman copies these, in either case, from its own environment unless it is told not to.
 pub const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
@@ -34,19 +33,24 @@ pub struct Build<'a> {
     pub proxy: Vec<(String, String)>,
     /// A directory that the steps see, read-only, at `/run/litterbox`.
     pub shared: Option<&'a Path>,
-    pub tag: &'a str,
     pub uplink: Uplink,
 }
 
 impl Build<'_> {
-    pub fn run(&self, progress: &dyn Progress) -> Result<()> {
+    /// Returns the image's id. A build that named the image itself could lose the name that another gives it.
+    pub fn run(&self, progress: &dyn Progress) -> Result<String> {
+        let id_file = file::temporary_beside(self.containerfile);
         let resolver = self.containerfile.with_file_name("resolv.conf");
         file::write_atomic(&resolver, format!("nameserver {NAME_SERVER}\n").as_bytes(), 0o644)?;
         let (reader, writer) = io::pipe().context("cannot start the build")?;
         let mut command = podman();
-        command.args(["unshare", "unshare", "--net", "--mount", "sh", "-c", IN_OWN_NETWORK]).arg(&resolver);
+        command.args(["unshare", "unshare", "--net", "--mount", "sh", "-c", WRAPPER, "sh"]).arg(&resolver);
+        // Ctrl-C must reach only us, so that the wrapper can end the build tidily.
+        daemon::leave_terminal(&mut command);
         // The "host" whose network the steps share is that new namespace.
         command.args(["podman", "build", "--network=host", "--layers", "--force-rm"]);
+        // Whatever containers.conf says.
+        command.args(["--pid=private", "--ipc=private", "--uts=private"]);
         // By the environment, since a password on the command line would show in `ps`.
         command.arg(format!("--http-proxy={}", !self.proxy.is_empty()));
         if !self.proxy.is_empty() {
@@ -60,34 +64,36 @@ impl Build<'_> {
         }
         command.args(self.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
         command.args(self.target.map(|stage| format!("--target={stage}")));
-        command.args(["--tag", self.tag, "--file"]).arg(self.containerfile).arg(self.context);
+        command.arg("--iidfile").arg(&id_file).arg("--file").arg(self.containerfile).arg(self.context);
         command.stdin(Stdio::piped()).stdout(writer.try_clone().context("cannot start the build")?).stderr(writer);
         let mut child = command.spawn().map_err(cannot_run)?;
         drop(command);
 
         let mut reader = BufReader::new(reader);
-        let (mut waiting, mut _uplink) = (child.stdin.take(), None);
+        let mut wrapper = child.stdin.take().ok_or_else(|| Error::new("cannot start the build"))?;
+        let mut uplink = None;
         let (mut line, mut last) = (Vec::new(), String::new());
         while (&mut reader).take(MAX_OUTPUT_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
             last = text::build_line(&line);
             let pid = last.strip_prefix("litterbox-build ").and_then(|pid| pid.parse().ok());
-            match pid.and_then(|pid| Some((pid, waiting.take()?))) {
-                Some((pid, mut go)) => {
-                    _uplink = Some(self.uplink.attach(pid)?);
-                    go.write_all(b"\n").context("cannot start the build")?;
+            match pid.filter(|_| uplink.is_none()) {
+                Some(pid) => {
+                    uplink = Some(self.uplink.attach(pid, pid)?);
+                    wrapper.write_all(b"\n").context("cannot start the build")?;
                 }
-                // Podman lists every tag of the image, other boxes' too.
-                None if last.starts_with("Successfully tagged ") => {}
                 // The arguments are ours, and most Containerfiles have no use for them.
                 None if last.contains("build args were not consumed") => {}
                 None => progress.output(&last),
             }
             line.clear();
         }
-        match child.wait().context("cannot wait for the build")?.success() {
-            true => Ok(()),
-            false => Err(Error::new(format!("the build failed: {}", last.trim_start_matches("Error: ")))),
+        let status = child.wait().context("cannot wait for the build")?;
+        let _ = wrapper.write_all(b"\n");
+        if !status.success() {
+            return Err(Error::new(format!("the build failed: {}", last.trim_start_matches("Error: "))));
         }
+        let id = std::fs::read_to_string(&id_file).context("the build made no image")?;
+        file::remove_if_present(&id_file).map(|()| id.trim().trim_start_matches("sha256:").to_owned())
     }
 }
 
@@ -111,6 +117,10 @@ pub fn remove_box_tree(path: &Path) -> Result<()> {
 pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
     let mut command = podman();
     command.args(["unshare", "env", "LC_ALL=C", "cp", "-a", "--reflink=auto", "-T", "--"]).arg(from).arg(to);
+    // `cp` outlives a killed Litterbox. With this as its input, it holds the lock for which `remove_copies` waits.
+    if let Some(place) = to.parent().and_then(|parent| File::open(parent).ok()).filter(|it| it.lock_shared().is_ok()) {
+        command.stdin(place);
+    }
     let copy = command.output().map_err(cannot_run)?;
     let said = String::from_utf8_lossy(&copy.stderr);
     let (devices, others): (Vec<&str>, Vec<&str>) =
@@ -119,6 +129,12 @@ pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
         true => Ok(devices.len()),
         false => Err(Error::new(format!("cannot copy {}: {}", from.display(), text::line(&others.join("; "), 1024)))),
     }
+}
+
+/// Removes a directory that [`copy_box_tree`] copied into, once no copy is writing there any more.
+pub fn remove_copies(directory: &Path) -> Result<()> {
+    let _ = File::open(directory).and_then(|directory| directory.lock());
+    remove_box_tree(directory)
 }
 
 /// Runs this program where it may read and write whatever a box made, and returns what it prints.

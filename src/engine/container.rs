@@ -6,15 +6,18 @@ use std::time::Duration;
 use bollard::errors::Error as ApiError;
 use bollard::models::{ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, MountType};
 use bollard::query_parameters::{
-    CommitContainerOptions, CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
+    CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use super::build::PROXY_VARIABLES;
 use super::options::Options;
 use super::{Engine, failure, none_if_missing};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guest::layout::USER_ID;
+use crate::host::file::Lock;
 
 const STOP_TIMEOUT_SECS: i32 = 5;
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
@@ -61,7 +64,7 @@ fn strings<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
 }
 
 impl ContainerSpec {
-    fn body(&self, image: &str) -> ContainerCreateBody {
+    fn body(&self, image: &str, under_systemd: bool) -> ContainerCreateBody {
         let mounts = self.mounts.iter().map(|mount| bollard::models::Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.source.to_string_lossy().into_owned()),
@@ -95,7 +98,8 @@ impl ContainerSpec {
                 // Chromium's own sandbox needs chroot, which some Podman versions leave out.
                 cap_add: strings(["SYS_CHROOT"]),
                 cap_drop: strings(["NET_RAW"]),
-                pids_limit: Some(-1),
+                // Only there does Podman set a limit. Elsewhere runc fails to lift it, for want of a cgroup.
+                pids_limit: under_systemd.then_some(-1),
                 shm_size: Some(self.shm_bytes),
                 log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
                 ..Default::default()
@@ -105,11 +109,37 @@ impl ContainerSpec {
     }
 }
 
+fn lacks_files(error: &ApiError) -> bool {
+    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    message.ends_with("container not known") || message.ends_with("layer not known")
+}
+
+/// Podman 5 has seen the container end, and has no space to write that down.
+fn cannot_record_exit(error: &ApiError) -> bool {
+    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    message.contains(" exit code") && Error::new(message).is_lack_of_space()
+}
+
+/// Ends a container's first process, and with it all others.
+fn end(pid: i32) -> Option<()> {
+    let process = match pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()) {
+        Err(rustix::io::Errno::SRCH) => return Some(()),
+        other => other.ok()?,
+    };
+    let patience = Timespec { tv_sec: STOP_TIMEOUT_SECS.into(), tv_nsec: 0 };
+    [Signal::TERM, Signal::KILL].into_iter().find_map(|signal| {
+        let _ = pidfd_send_signal(&process, signal);
+        (poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&patience)) == Ok(1)).then_some(())
+    })
+}
+
 impl Engine {
     pub async fn create(&self, name: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let created = self.api.create_container(Some(options), spec.body(image)).await;
+        // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
+        let _lock = Lock::exclusive(&self.runtime.join("creating.lock"))?;
+        let created = self.api.create_container(Some(options), spec.body(image, self.under_systemd)).await;
         created.map(drop).map_err(failure("cannot create the container"))
     }
 
@@ -121,6 +151,9 @@ impl Engine {
                 Err(ApiError::JsonDataError { .. } | ApiError::JsonSerdeError { .. }) if tries < SETTLE_TRIES => {
                     tries += 1
                 }
+                // A Podman that dies while it makes or removes a container leaves a record without files.
+                Err(error) if lacks_files(&error) => return Ok(State::Missing),
+                Err(error) if cannot_record_exit(&error) => return Ok(State::Stopped),
                 other => break other.map_err(failure("cannot inspect the container"))?,
             }
             tokio::time::sleep(SETTLE_PAUSE).await;
@@ -134,22 +167,31 @@ impl Engine {
         self.api.start_container(name, None).await.map_err(failure("cannot start the container"))
     }
 
+    /// Sends TERM, and does not wait.
+    pub async fn ask_to_stop(&self, name: &str) -> bool {
+        self.api.kill_container(name, Some(KillContainerOptions { signal: "SIGTERM".to_owned() })).await.is_ok()
+    }
+
     pub async fn stop(&self, name: &str) -> Result<()> {
         let options = StopContainerOptions { t: Some(STOP_TIMEOUT_SECS), ..Default::default() };
-        match none_if_missing(self.api.stop_container(name, Some(options)).await) {
+        let Err(error) = none_if_missing(self.api.stop_container(name, Some(options)).await) else { return Ok(()) };
+        match self.state(name).await? {
+            // Podman 5 stops nothing while it cannot write, and a box can fill the disk.
+            State::Running { pid } => end(pid).ok_or_else(|| failure("cannot stop the container")(error)),
             // Podman also reports trouble with the clean-up of a container that did stop.
-            Err(error) if matches!(self.state(name).await?, State::Running { .. }) => {
-                Err(failure("cannot stop the container")(error))
-            }
             _ => Ok(()),
         }
     }
 
     pub async fn remove(&self, name: &str) -> Result<()> {
-        self.stop(name).await?;
+        // One that is half removed may be past stopping. One that still runs is ended by force.
+        let _ = self.stop(name).await;
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        let removed = none_if_missing(self.api.remove_container(name, Some(options)).await);
-        removed.map(drop).map_err(failure("cannot remove the container"))
+        match none_if_missing(self.api.remove_container(name, Some(options)).await) {
+            // Podman drops the record all the same.
+            Err(error) if lacks_files(&error) => Ok(()),
+            other => other.map(drop).map_err(failure("cannot remove the container")),
+        }
     }
 
     /// Saves a stopped container's files as an image.

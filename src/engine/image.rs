@@ -1,13 +1,17 @@
 //! Images in Podman's store.
 
+use bollard::errors::Error::DockerResponseServerError;
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
 
 use super::{Engine, failure, none_if_missing};
 use crate::error::{Error, Result};
+use crate::host::file::Lock;
 use crate::progress::Progress;
 use crate::text;
+
+const LISTING_RETRIES: u32 = 10;
 
 /// What an image says about itself. Whoever made the image wrote it.
 pub struct Settings {
@@ -58,14 +62,27 @@ impl Engine {
         Ok(())
     }
 
+    /// Podman 4.3 reads an image's names and writes them all back, so of two changes at once one is lost.
+    fn lock_names(&self) -> Result<Lock> {
+        Lock::exclusive(&self.runtime.join("image-names.lock"))
+    }
+
     pub async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
+        let _lock = self.lock_names()?;
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
         self.api.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
     }
 
     pub async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
         let filters = Some([("reference".to_owned(), vec![repository.to_owned()])].into());
-        let listed = self.api.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await;
+        let options = ListImagesOptions { filters, ..Default::default() };
+        let mut listed = self.api.list_images(Some(options.clone())).await;
+        // The listing fails if any image of the store is removed meanwhile.
+        for _ in 0..LISTING_RETRIES {
+            if listed.is_err() {
+                listed = self.api.list_images(Some(options.clone())).await;
+            }
+        }
         let names = listed.map_err(failure("cannot list images"))?.into_iter().flat_map(|image| image.repo_tags);
         let tags: std::collections::BTreeSet<String> =
             names.filter_map(|name| Some(name.strip_prefix(repository)?.strip_prefix(':')?.to_owned())).collect();
@@ -74,7 +91,11 @@ impl Engine {
 
     /// Removes a name, and the image with its last name.
     pub async fn untag(&self, image: &str) -> Result<()> {
-        let removed = none_if_missing(self.api.remove_image(image, None::<RemoveImageOptions>, None).await);
-        removed.map(drop).map_err(failure(format_args!("cannot remove {image}")))
+        let _lock = self.lock_names()?;
+        match none_if_missing(self.api.remove_image(image, None::<RemoveImageOptions>, None).await) {
+            // Podman goes on to the image's parents, and fails at one that a killed build still holds.
+            Err(DockerResponseServerError { status_code: 409, .. }) if self.image_id(image).await?.is_none() => Ok(()),
+            other => other.map(drop).map_err(failure(format_args!("cannot remove {image}"))),
+        }
     }
 }

@@ -23,41 +23,45 @@ const REQUEST_TIMEOUT_SECS: u64 = 3600;
 
 pub struct Engine {
     api: Docker,
-    socket: std::path::PathBuf,
-}
-
-#[derive(Debug, Clone)]
-pub struct EngineFacts {
-    pub version: String,
-    pub major: u32,
-    pub storage_driver: String,
+    service: service::Service,
+    /// Where the locks are.
+    runtime: std::path::PathBuf,
+    under_systemd: bool,
 }
 
 impl Engine {
     /// Uses the user's API service, or starts a private one. Either runs as the user, never as root.
     pub fn connect(paths: &Paths) -> Result<Self> {
-        let socket = service::find_or_start(paths)?;
-        let api = Docker::connect_with_unix(&socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
+        let service = service::find_or_start(paths)?;
+        let api = Docker::connect_with_unix(&service.socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
             .map_err(failure("cannot connect to Podman"))?;
-        Ok(Self { api, socket })
+        let under_systemd = paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
+        Ok(Self { api, service, runtime: paths.runtime.clone(), under_systemd })
     }
 
-    /// Fails unless this is a rootless Podman that is new enough. Slow, so only done before a create.
-    pub async fn check(&self) -> Result<EngineFacts> {
-        let version = self.api.version().await.map_err(failure("Podman does not answer"))?;
-        let info = service::info(&self.socket)?;
-        let is_podman = version.components.iter().flatten().any(|component| component.name.contains("Podman"));
-        if !is_podman || !info.rootless {
-            return Err(service::not_rootless());
+    /// Podman's major version. Fails unless it is rootless and new enough. Comes before each create.
+    pub fn check(&self) -> Result<u32> {
+        let version = self.version().ok_or_else(service::not_rootless)?;
+        // Asking is slow. The user's socket may lead anywhere, but ours is served by our own unprivileged child.
+        if !self.service.is_private {
+            self.info()?.ensure_rootless()?;
         }
-        let version = version.version.unwrap_or_default();
         let mut numbers = version.split(['.', '-']).map(|number| number.parse::<u32>().unwrap_or(0));
         let (major, minor) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
         if (major, minor) < OLDEST_PODMAN {
             return Err(Error::new(format!("Podman {version} is too old"))
                 .hint(format!("install Podman {}.{} or later", OLDEST_PODMAN.0, OLDEST_PODMAN.1)));
         }
-        Ok(EngineFacts { version, major, storage_driver: info.driver })
+        Ok(major)
+    }
+
+    /// `None` if the engine is not Podman.
+    pub fn version(&self) -> Option<&str> {
+        self.service.podman_version.as_deref()
+    }
+
+    pub fn info(&self) -> Result<service::Info> {
+        service::info(&self.service.socket)
     }
 }
 

@@ -41,55 +41,70 @@ pub fn cannot_run(error: std::io::Error) -> Error {
     }
 }
 
-/// The body of a successful reply.
-fn get(mut stream: UnixStream, path: &str) -> Option<String> {
+pub struct Service {
+    pub socket: PathBuf,
+    /// Started by Litterbox.
+    pub is_private: bool,
+    pub podman_version: Option<String>,
+}
+
+/// The head and the body of a successful reply.
+fn get(mut stream: UnixStream, path: &str) -> Option<(String, String)> {
     stream.set_read_timeout(Some(START_TIMEOUT)).ok()?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     let reply = std::io::read_to_string(stream.take(MAX_REPLY_BYTES)).ok()?;
     let (head, body) = reply.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| body.to_owned())
+    (head.split(' ').nth(1) == Some("200")).then(|| (head.to_owned(), body.to_owned()))
 }
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Info {
     #[serde(default)]
-    pub rootless: bool,
+    rootless: bool,
     pub driver: String,
+}
+
+impl Info {
+    pub fn ensure_rootless(&self) -> Result<()> {
+        if self.rootless { Ok(()) } else { Err(not_rootless()) }
+    }
 }
 
 /// Not through bollard, which drops `Rootless`: Podman 4.3 says it nowhere else.
 pub fn info(socket: &Path) -> Result<Info> {
-    let body = socket::connect(socket).ok().and_then(|stream| get(stream, "/v1.41/info"));
-    serde_json::from_str(&body.ok_or_else(|| Error::new("Podman does not answer").hint("`podman info` shows why"))?)
-        .context("cannot read Podman's description of itself")
+    let reply = socket::connect(socket).ok().and_then(|stream| get(stream, "/v1.41/info"));
+    let (_, body) = reply.ok_or_else(|| Error::new("Podman does not answer").hint("`podman info` shows why"))?;
+    serde_json::from_str(&body).context("cannot read Podman's description of itself")
 }
 
 /// The ping also restarts the service's idle timer.
-fn answers(path: &Path) -> Result<bool> {
-    let Ok(stream) = socket::connect(path) else { return Ok(false) };
+fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
+    let Ok(stream) = socket::connect(path) else { return Ok(None) };
     let peer = rustix::net::sockopt::socket_peercred(&stream).context("cannot identify the container engine")?;
     if peer.uid != rustix::process::getuid() {
         return Err(not_rootless());
     }
-    Ok(get(stream, "/_ping").is_some())
+    Ok(get(stream, "/_ping").map(|(head, _)| {
+        let version = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
+            name.eq_ignore_ascii_case("Libpod-Api-Version").then(|| text::line(value.trim(), 64))
+        });
+        Service { socket: path.to_owned(), is_private, podman_version: version }
+    }))
 }
 
-pub fn find_or_start(paths: &Paths) -> Result<PathBuf> {
-    let users = paths.runtime.with_file_name("podman").join("podman.sock");
-    // Without a session our runtime directory is in /tmp, where the neighbours are not the user's.
-    if paths.runtime.ends_with("litterbox") && answers(&users)? {
-        return Ok(users);
+pub fn find_or_start(paths: &Paths) -> Result<Service> {
+    if let Some(session) = paths.session()
+        && let Some(service) = ping(&session.join("podman/podman.sock"), false)?
+    {
+        return Ok(service);
     }
     let private = paths.runtime.join("podman.sock");
     let _one_starter = Lock::exclusive(&paths.runtime.join("podman.lock"))?;
-    if !answers(&private)? {
-        start(&private)?;
-    }
-    Ok(private)
+    ping(&private, true)?.map_or_else(|| start(&private), Ok)
 }
 
-fn start(socket: &Path) -> Result<()> {
+fn start(socket: &Path) -> Result<Service> {
     if socket.as_os_str().len() > socket::MAX_ADDRESS_BYTES {
         return Err(Error::new(format!("{} is too long for Podman's socket", socket.display()))
             .hint("set XDG_RUNTIME_DIR to a shorter path"));
@@ -104,7 +119,10 @@ fn start(socket: &Path) -> Result<()> {
     let launcher = daemon::detach(&mut command).map_err(cannot_run)?;
     let mut ended: Vec<PollFd> = launcher.stdout.iter().map(|pipe| PollFd::new(pipe, PollFlags::empty())).collect();
     let deadline = Instant::now() + START_TIMEOUT;
-    while !answers(socket)? {
+    loop {
+        if let Some(service) = ping(socket, true)? {
+            return Ok(service);
+        }
         if poll(&mut ended, Some(&START_CHECK_INTERVAL)) == Ok(1) || Instant::now() > deadline {
             let said = std::fs::read_to_string(&log_path).unwrap_or_default();
             let last = text::line(said.lines().last().unwrap_or("it gave no reason"), 1024);
@@ -113,5 +131,4 @@ fn start(socket: &Path) -> Result<()> {
             );
         }
     }
-    Ok(())
 }

@@ -64,7 +64,8 @@ impl Uplink {
     }
 
     /// Returns once the namespace of process `pid` has its addresses and routes.
-    pub fn attach(self, pid: u32) -> Result<Attached> {
+    /// pasta moves into the user namespace of `owner`, and must be able to make a mount namespace there.
+    pub fn attach(self, pid: u32, owner: u32) -> Result<Attached> {
         let cannot_run = format!("cannot run {}", self.program());
         let failed = |said: &[u8]| {
             let said = String::from_utf8_lossy(said);
@@ -89,7 +90,8 @@ impl Uplink {
                 "--dns-forward",
                 NAME_SERVER,
             ]);
-            command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none", &pid.to_string()]);
+            command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
+            command.args(["--userns", &format!("/proc/{owner}/ns/user"), "--netns", &format!("/proc/{pid}/ns/net")]);
             let mut child = command
                 .stdin(until_closed)
                 .stdout(Stdio::null())

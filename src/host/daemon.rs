@@ -20,15 +20,22 @@ pub fn own_command() -> Command {
     command
 }
 
+/// Gives `command` a session of its own, so that it can neither open our terminal nor get its signals.
+#[allow(unsafe_code)]
+pub fn leave_terminal(command: &mut Command) {
+    command.env_remove("GPG_TTY");
+    // SAFETY: `setsid` is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+}
+
 /// Runs `command` in a session of its own, as nobody's child, with no descriptor of its caller's.
 /// Returns its standard output and error, where those are piped.
 #[allow(unsafe_code)]
 pub fn detach(command: &mut Command) -> io::Result<std::process::Child> {
-    command.stdin(Stdio::null()).current_dir("/").env_remove("GPG_TTY");
+    leave_terminal(command.stdin(Stdio::null()).current_dir("/"));
     // SAFETY: the closure makes only async-signal-safe system calls.
     unsafe {
         command.pre_exec(|| {
-            rustix::process::setsid()?;
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
             match libc::fork() {
                 -1 => Err(io::Error::last_os_error()),

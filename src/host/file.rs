@@ -2,10 +2,11 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, RenameFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
 use crate::error::{Context, Error, Result};
 use crate::text;
@@ -30,18 +31,26 @@ pub fn random_hex() -> String {
     format!("{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
+fn fill(mut file: &File, bytes: &[u8], mode: u32) -> io::Result<()> {
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.sync_all()
+}
+
+/// Writes a new file through to the disk. Not atomic.
+pub(super) fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    fill(&OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(path)?, bytes, mode)
+}
+
+/// Makes the name `path` outlast a power cut.
+pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+    File::open(parent_of(path))?.sync_all()
+}
+
 fn publish(path: &Path, bytes: &[u8], mode: u32, place: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     create_private_dir(parent_of(path))?;
     let temporary = temporary_beside(path);
-    let write = || {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(&temporary)?;
-        file.write_all(bytes)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()?;
-        place(&temporary)?;
-        File::open(parent_of(path))?.sync_all()
-    };
-    let written = write();
+    let written = write_new(&temporary, bytes, mode).and_then(|()| place(&temporary)).and_then(|()| sync_name(path));
     let _ = fs::remove_file(&temporary);
     written.context(format_args!("cannot write {}", path.display()))
 }
@@ -51,8 +60,25 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     publish(path, bytes, mode, |temporary| fs::rename(temporary, path))
 }
 
-/// As [`write_atomic`], but fails if `path` exists.
+/// As [`write_atomic`], but fails if `path` exists. The file has no name until it is whole, so a crash leaves no copy.
 pub fn create_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    create_private_dir(parent_of(path))?;
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    // NFS and FAT have no such files.
+    if let Ok(unnamed) = rustix::fs::open(parent_of(path), flags, Mode::from_raw_mode(PRIVATE)).map(File::from) {
+        let write = || {
+            fill(&unnamed, bytes, mode)?;
+            rustix::fs::linkat(
+                CWD,
+                format!("/proc/self/fd/{}", unnamed.as_raw_fd()),
+                CWD,
+                path,
+                AtFlags::SYMLINK_FOLLOW,
+            )?;
+            sync_name(path)
+        };
+        return write().context(format_args!("cannot write {}", path.display()));
+    }
     publish(path, bytes, mode, |temporary| {
         match rustix::fs::renameat_with(CWD, temporary, CWD, path, RenameFlags::NOREPLACE) {
             // NFS has no such rename.

@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use directories::BaseDirs;
+
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::name::BoxName;
@@ -18,18 +20,30 @@ pub struct Paths {
 
 impl Paths {
     pub fn from_env() -> Result<Self> {
-        let base = directories::BaseDirs::new()
-            .ok_or_else(|| Error::new("cannot find your home directory").hint("set HOME"))?;
-        let runtime = match base.runtime_dir().filter(|dir| dir.is_dir()) {
-            Some(dir) => dir.join("litterbox"),
-            None => runtime_without_session()?,
-        };
+        Self::with_runtime(|base| match base.runtime_dir().filter(|dir| dir.is_dir()) {
+            Some(dir) => Ok(dir.join("litterbox")),
+            None => runtime_without_session(),
+        })
+    }
+
+    /// For reading what is stored. Unlike `from_env` it creates nothing, so it has no runtime directory.
+    pub fn stored_only() -> Result<Self> {
+        Self::with_runtime(|_| Ok(PathBuf::from("/dev/null")))
+    }
+
+    /// The user's own runtime directory. Without one ours is in /tmp, where the neighbours are not the user's.
+    pub fn session(&self) -> Option<&Path> {
+        self.runtime.parent().filter(|_| self.runtime.ends_with("litterbox"))
+    }
+
+    fn with_runtime(runtime: impl FnOnce(&BaseDirs) -> Result<PathBuf>) -> Result<Self> {
+        let base = BaseDirs::new().ok_or_else(|| Error::new("cannot find your home directory").hint("set HOME"))?;
         Ok(Self {
             user_home: base.home_dir().to_owned(),
             config: base.config_dir().join("litterbox"),
             data: base.data_dir().join("litterbox"),
             state: base.state_dir().unwrap_or(base.data_dir()).join("litterbox"),
-            runtime,
+            runtime: runtime(&base)?,
         })
     }
 

@@ -1,6 +1,7 @@
 //! Records that we write and read back: JSON objects that carry their format's version.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -63,8 +64,35 @@ pub fn update<T: Record, R>(path: &Path, change: impl FnOnce(&mut T) -> Result<R
     let _lock = Lock::exclusive(&path.with_extension("lock"))?;
     let mut record = load(path)?;
     let result = change(&mut record)?;
-    save(path, &record)?;
+    let bytes = encode(path, &record)?;
+    // A record may hold secrets, so no copy that a crash leaves may outlast the next change.
+    if bytes == encode(path, &T::default())? {
+        // This needs no space, so a box that fills the disk can still lose its only key, secret or grant.
+        [&staged(path), path].into_iter().try_for_each(file::remove_if_present)?;
+        file::sync_name(path).context(format_args!("cannot remove {}", path.display()))?;
+    } else {
+        stage(path, &bytes)?;
+        put_in_place(path)?;
+    }
     Ok(result)
+}
+
+/// Where the next contents of `path` wait. The name is fixed, so that what a crash leaves can be found.
+pub fn staged(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.litterbox-new", path.file_name().unwrap_or_default().display()))
+}
+
+/// Writes the [`staged`] file. The caller keeps other writers out.
+pub fn stage(path: &Path, bytes: &[u8]) -> Result<()> {
+    let staged = staged(path);
+    file::remove_if_present(&staged)?;
+    let written = file::write_new(&staged, bytes, file::PRIVATE);
+    written.inspect_err(|_| _ = fs::remove_file(&staged)).context(format_args!("cannot write {}", path.display()))
+}
+
+pub fn put_in_place(path: &Path) -> Result<()> {
+    let placed = fs::rename(staged(path), path).and_then(|()| file::sync_name(path));
+    placed.context(format_args!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

@@ -107,10 +107,15 @@ pub fn boxes_with(paths: &Paths, key: &KeyName) -> Result<Vec<BoxName>> {
     Ok(file::names_in(&paths.all_records())?.iter().filter_map(|name| name.parse().ok()).filter(has_key).collect())
 }
 
-pub fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
-    if !paths.definition(name).exists() {
-        return Err(Error::new(format!("there is no box named {name}")).hint("`litterbox list` shows your boxes"));
+pub fn ensure_box_exists(paths: &Paths, name: &BoxName) -> Result<()> {
+    match paths.definition(name).exists() {
+        true => Ok(()),
+        false => Err(Error::new(format!("there is no box named {name}")).hint("`litterbox list` shows your boxes")),
     }
+}
+
+pub fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
+    ensure_box_exists(paths, name)?;
     store::update(&path(paths, name), |attached: &mut Attachments| {
         attached.keys.retain(|other| other.key != attachment.key);
         attached.keys.push(attachment);

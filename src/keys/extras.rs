@@ -52,10 +52,21 @@ pub fn certificate(paths: &Paths, key: &KeyName, public: &KeyData) -> Result<Opt
 
 pub fn set_certificate(paths: &Paths, key: &KeyName, certificate: &Certificate) -> Result<()> {
     ensure_certifies(certificate, super::describe(paths, key)?.public.key_data())?;
+    store_certificate(paths, key, certificate)?;
+    super::attachments::renew_certificates(paths, key)
+}
+
+/// For a key that is about to be added, so that it never exists without its certificate.
+pub fn prepare_certificate(paths: &Paths, key: &KeyName, certificate: &Certificate, public: &KeyData) -> Result<()> {
+    ensure_certifies(certificate, public)?;
+    super::ensure_unused(paths, key)?;
+    store_certificate(paths, key, certificate)
+}
+
+fn store_certificate(paths: &Paths, key: &KeyName, certificate: &Certificate) -> Result<()> {
     let line = certificate.to_openssh().context("cannot store the certificate")?;
     let without_comment = line.split(' ').take(2).collect::<Vec<_>>().join(" ");
-    update(paths, key, |extras| extras.certificate = Some(without_comment))?;
-    super::attachments::renew_certificates(paths, key)
+    update(paths, key, |extras| extras.certificate = Some(without_comment))
 }
 
 fn secret(key: &KeyName) -> Secret<'_> {

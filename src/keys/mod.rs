@@ -3,6 +3,7 @@
 pub mod attachments;
 pub mod decode;
 pub mod extras;
+pub mod files;
 mod keyring;
 pub mod upstream;
 
@@ -96,11 +97,16 @@ pub fn ensure_exists(paths: &Paths, key: &KeyName) -> Result<()> {
 pub fn ensure_unused(paths: &Paths, key: &KeyName) -> Result<()> {
     match path(paths, key).symlink_metadata() {
         Ok(_) => Err(Error::new(format!("a key named {key} exists already")).hint("choose another name")),
+        Err(_) if files::half_deleted(paths)?.contains(key) => {
+            Err(Error::new(format!("an earlier key named {key} is half deleted"))
+                .hint("`litterbox keys list` finishes that, or says why it cannot"))
+        }
         Err(_) => Ok(()),
     }
 }
 
 fn read(paths: &Paths, key: &KeyName) -> Result<Stored> {
+    files::finish_replacing(paths)?;
     let path = path(paths, key);
     let bytes = Zeroizing::new(file::read(&path, MAX_KEY_FILE_BYTES)?.ok_or_else(|| missing(paths, key))?);
     if bytes.starts_with(b"{") {
@@ -140,12 +146,15 @@ pub fn encode(private: &PrivateKey, passphrase: Option<&Passphrase>) -> Result<Z
 pub fn add(paths: &Paths, key: &KeyName, mut private: PrivateKey, passphrase: Option<&Passphrase>) -> Result<()> {
     ensure_unused(paths, key)?;
     private.set_comment(key.as_str());
-    file::create_atomic(&path(paths, key), encode(&private, passphrase)?.as_bytes(), file::PRIVATE)
+    let text = encode(&private, passphrase)?;
+    let _lock = files::lock(paths)?;
+    file::create_atomic(&path(paths, key), text.as_bytes(), file::PRIVATE)
 }
 
 pub fn add_from_agent(paths: &Paths, key: &KeyName, public: &PublicKey, socket: PathBuf) -> Result<()> {
     let public =
         PublicKey::new(public.key_data().clone(), key.as_str()).to_openssh().context("cannot store the key")?;
+    let _lock = files::lock(paths)?;
     store::create(&path(paths, key), &AgentKey { public, socket })
 }
 
@@ -155,17 +164,18 @@ pub fn generate(paths: &Paths, key: &KeyName, passphrase: Option<&Passphrase>) -
     add(paths, key, private, passphrase)
 }
 
-/// Stores the same key, given decrypted, with another passphrase.
-pub fn replace(paths: &Paths, key: &KeyName, private: &PrivateKey, passphrase: Option<&Passphrase>) -> Result<()> {
-    if describe(paths, key)?.public.key_data() != private.public_key().key_data() {
-        return Err(Error::new(format!("key {key} was replaced meanwhile")).hint("try again"));
+/// Stores the same keys, given decrypted, with another passphrase: all of them, or none.
+pub fn replace(paths: &Paths, keys: &[(&KeyName, PrivateKey)], passphrase: Option<&Passphrase>) -> Result<()> {
+    let mut contents = Vec::new();
+    for (key, private) in keys {
+        // Replacing a link would leave the key behind it under the old passphrase.
+        let path = path(paths, key);
+        contents.push((path.canonicalize().unwrap_or(path), encode(private, passphrase)?));
     }
-    // Replacing a link would leave the key behind it under the old passphrase.
-    let path = path(paths, key);
-    file::write_atomic(&path.canonicalize().unwrap_or(path), encode(private, passphrase)?.as_bytes(), file::PRIVATE)
-}
-
-pub fn delete(paths: &Paths, key: &KeyName) -> Result<()> {
-    file::remove_if_present(&extras::path(paths, key))?;
-    file::remove_if_present(&path(paths, key))
+    for (key, private) in keys {
+        if describe(paths, key)?.public.key_data() != private.public_key().key_data() {
+            return Err(Error::new(format!("key {key} was replaced meanwhile")).hint("try again"));
+        }
+    }
+    files::replace(paths, &contents)
 }

@@ -50,11 +50,15 @@ struct Migration<'a> {
     report: Report,
 }
 
-pub fn run(paths: &Paths, from: &Path, unlock: Unlock) -> Result<Report> {
+pub fn ensure_is_old_directory(from: &Path) -> Result<()> {
     if !from.join("definitions").is_dir() && !from.join("keys.ron").exists() {
         return Err(Error::new(format!("{} holds nothing of Litterbox 0.5", from.display()))
             .hint("name its directory with --from"));
     }
+    Ok(())
+}
+
+pub fn run(paths: &Paths, from: &Path, unlock: Unlock) -> Result<Report> {
     let _lock = Lock::exclusive(&ledger_path(paths).with_extension("lock"))?;
     let mut migration = Migration { paths, from, ledger: store::load(&ledger_path(paths))?, report: Report::default() };
     migration.boxes()?;
@@ -168,6 +172,7 @@ fn define(paths: &Paths, name: &str, definitions: &Path, left: &mut Vec<String>)
 
 fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> Result<()> {
     let name: BoxName = name.parse()?;
+    crate::sandbox::Sandbox::new(paths, &name).ensure_not_half_deleted()?;
     let (old, home) = (old.canonicalize().context(old.display())?, paths.home(&name));
     if definition::exists(paths, &name) || home.symlink_metadata().is_ok() {
         return Err(name_is_taken());

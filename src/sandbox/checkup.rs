@@ -56,11 +56,14 @@ pub async fn of_host(paths: &Paths) -> Vec<Finding> {
         return vec![need("user", Err(error))];
     }
     let mut findings = vec![need("user", subordinate_ids())];
-    match async { Engine::connect(paths)?.check().await }.await {
-        Ok(engine) => findings.extend([
-            need("podman", Ok(format!("{}, rootless", engine.version))),
-            want("storage", storage(&engine.storage_driver)),
-            need("network", Uplink::choose(engine.major).and_then(|uplink| network(uplink.program()))),
+    match Engine::connect(paths).and_then(|engine| Ok((engine.check()?, engine.info()?, engine))) {
+        Ok((major, info, engine)) => findings.extend([
+            need(
+                "podman",
+                info.ensure_rootless().map(|()| format!("{}, rootless", engine.version().unwrap_or_default())),
+            ),
+            want("storage", storage(&info.driver)),
+            need("network", Uplink::choose(major).and_then(|uplink| network(uplink.program()))),
         ]),
         Err(error) => findings.push(need("podman", Err(error))),
     }

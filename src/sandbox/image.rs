@@ -1,6 +1,8 @@
 //! Makes a box's image from its source.
 
 mod devcontainer;
+mod prologue;
+pub mod template;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +16,6 @@ use super::plan::Plan;
 use crate::definition::Source;
 use crate::definition::devcontainer::Import;
 use crate::definition::image_ref::ImageRef;
-use crate::definition::template::BASE_CONTAINERFILE;
 use crate::engine::Engine;
 use crate::engine::build::Build;
 use crate::engine::uplink::Uplink;
@@ -26,9 +27,6 @@ use crate::text;
 
 /// Every container has one image here, tagged with the container's name.
 pub const REPOSITORY: &str = "localhost/litterbox-box";
-/// Templates start from this image if it exists. quickstart.sh makes it where no registry answers.
-const BOOTSTRAPPED_BASE: &str = "localhost/litterbox-base";
-const PUBLIC_BASE: &str = "docker.io/library/debian:stable-slim";
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
 const INSTALLER: &str = include_str!("../../images/install-packages.sh");
 const INSTALLER_NAME: &str = "install-packages.sh";
@@ -84,16 +82,7 @@ impl Maker<'_> {
                 let id = self.obtain(image).await?;
                 self.engine.tag(id.trim_start_matches("sha256:"), REPOSITORY, self.tag).await
             }
-            Source::Template(template) => {
-                let base = match self.engine.image_id(BOOTSTRAPPED_BASE).await? {
-                    Some(_) => BOOTSTRAPPED_BASE,
-                    None => PUBLIC_BASE,
-                };
-                self.obtain(&base.parse()?).await?;
-                let variables: String = template.variables().map(|variable| format!("ENV {variable}\n")).collect();
-                let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
-                self.build(&text, None, vec![("BASE".to_owned(), base.to_owned())])
-            }
+            Source::Template(template) => self.make_template(*template).await,
             Source::Devcontainer(_) => self.make_devcontainer().await,
             Source::Containerfile(path) => {
                 let (path, text) = self.sandbox.read_containerfile(plan, path)?;
@@ -107,7 +96,7 @@ impl Maker<'_> {
                 // The Dockerfiles of Litterbox 0.5 make their user from these.
                 let id = layout::USER_ID.to_string();
                 let user = [("USER", "user"), ("UID", &id), ("GID", &id)];
-                self.build(&text, context, user.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec())
+                self.build(&text, context, user.map(|(name, value)| (name.to_owned(), value.to_owned())).to_vec()).await
             }
         }
     }
@@ -119,19 +108,21 @@ impl Maker<'_> {
         }
         let image = reference(self.tag);
         self.engine.ensure_asks_for_no_variables(&image).await?;
-        self.build(&format!("FROM {image}\nUSER 0:0\n{}", install_step(packages)), None, Vec::new()).map_err(|error| {
-            Error::new(format!("cannot install {}: {error}", packages.join(", "))).hint(format!(
-                "the box is as it was; if a name is wrong, correct it with `litterbox edit {}`",
-                self.sandbox.name
-            ))
-        })
+        self.build(&format!("FROM {image}\nUSER 0:0\n{}", install_step(packages)), None, Vec::new()).await.map_err(
+            |error| {
+                Error::new(format!("cannot install {}: {error}", packages.join(", "))).hint(format!(
+                    "the box is as it was; if a name is wrong, correct it with `litterbox edit {}`",
+                    self.sandbox.name
+                ))
+            },
+        )
     }
 
-    fn build(&self, text: &str, context: Option<&Path>, arguments: Vec<(String, String)>) -> Result<()> {
-        self.build_stage(text, context, arguments, None)
+    async fn build(&self, text: &str, context: Option<&Path>, arguments: Vec<(String, String)>) -> Result<()> {
+        self.build_stage(text, context, arguments, None).await
     }
 
-    fn build_stage(
+    async fn build_stage(
         &self,
         text: &str,
         context: Option<&Path>,
@@ -145,7 +136,10 @@ impl Maker<'_> {
         file::create_private_dir(&empty)?;
         self.company.warning().iter().for_each(|warning| self.progress.warn(warning));
         let (proxy, variables) = (self.company.proxy_variables(), self.company.certificate_variables());
-        file::write_atomic(&containerfile, with_arguments(text, &variables).as_bytes(), file::PRIVATE)?;
+        // Steps see these, and the image does not keep them. Podman 4.3's `--env` with `--unsetenv` never reaches the steps.
+        let declarations: String = variables.iter().map(|(name, value)| format!("ARG {name}={value}\n")).collect();
+        let prologue = prologue::cache_label() + &declarations;
+        file::write_atomic(&containerfile, prologue::insert(text, &prologue).as_bytes(), file::PRIVATE)?;
         let shared = scratch.join("shared");
         let exports: String =
             proxy.iter().map(|(name, url)| format!("export {name}={}\n", text::shell_quote(url))).collect();
@@ -162,10 +156,11 @@ impl Maker<'_> {
             target,
             proxy,
             shared: needs_shared.then_some(&shared),
-            tag: &reference(self.tag),
             uplink: self.uplink,
         };
-        build.run(self.progress).and(file::remove_if_present(&shared))
+        let built = build.run(self.progress);
+        file::remove_if_present(&shared)?;
+        self.engine.tag(&built?, REPOSITORY, self.tag).await
     }
 
     async fn obtain(&self, image: &ImageRef) -> Result<String> {
@@ -192,34 +187,6 @@ fn install_step(packages: &[&str]) -> String {
     format!("RUN {}\n", serde_json::Value::from([&["/bin/sh", &installer], packages].concat()))
 }
 
-/// Declares `variables` in every stage: its steps see them, and the image does not keep them.
-/// Podman 4.3's `--env` with `--unsetenv` never reaches the steps.
-fn with_arguments(containerfile: &str, variables: &[(String, String)]) -> String {
-    let (mut text, mut instruction, mut heredoc_ends) = (String::new(), String::new(), Vec::<String>::new());
-    for line in containerfile.lines() {
-        text.extend([line, "\n"]);
-        let line = line.trim();
-        if let Some(end) = heredoc_ends.first() {
-            if end == line {
-                heredoc_ends.remove(0);
-            }
-        } else if !line.is_empty() && !line.starts_with('#') {
-            instruction.push_str(line.trim_end_matches('\\'));
-            if line.ends_with('\\') {
-                continue;
-            }
-            let words: Vec<&str> = instruction.split_whitespace().collect();
-            if words.first().is_some_and(|keyword| keyword.eq_ignore_ascii_case("FROM")) {
-                text.extend(variables.iter().map(|(name, value)| format!("ARG {name}={value}\n")));
-            }
-            let ends = words.iter().filter_map(|word| Some(word.strip_prefix("<<")?.trim_matches(['-', '"', '\''])));
-            heredoc_ends = ends.filter(|end| end.starts_with(char::is_alphabetic)).map(str::to_owned).collect();
-            instruction.clear();
-        }
-    }
-    text
-}
-
 /// Base images in a registry on the host's loopback, which the build cannot reach by itself.
 fn bases_on_loopback(containerfile: &str) -> Vec<ImageRef> {
     let base_of = |line: &str| {
@@ -228,15 +195,4 @@ fn bases_on_loopback(containerfile: &str) -> Vec<ImageRef> {
         words.find(|word| word.starts_with("localhost:") || word.starts_with("127.0.0.1"))?.parse().ok()
     };
     containerfile.lines().filter_map(base_of).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn arguments_follow_each_stage_and_no_other_from() {
-        let expected = "from \\\n a AS b\nARG A=1\nRUN python <<'END'\nfrom a import b\nEND\nRUN echo \\\nFROM x\nFROM b\nARG A=1\n";
-        assert_eq!(with_arguments(&expected.replace("ARG A=1\n", ""), &[("A".into(), "1".into())]), expected);
-    }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::image::Maker;
 use super::plan::Plan;
 use super::record::Container;
-use super::{Sandbox, devcontainer, enforcement, guest_files, image};
+use super::{Sandbox, deletion, devcontainer, enforcement, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
 use crate::definition::software::Package;
@@ -155,6 +155,8 @@ impl Sandbox {
         for directory in [&self.paths.home(&self.name), &guest_files::directory(&self.paths), &shared] {
             file::create_private_dir(directory)?;
         }
+        // Made now, since a mark in it needs no free block.
+        file::create_private_dir(&deletion::all_marks(&self.paths))?;
         plan.volumes.iter().try_for_each(|volume| file::create_private_dir(volume))?;
         for alias in plan.aliases.iter().filter(|alias| !alias.link.is_symlink()) {
             std::os::unix::fs::symlink(&alias.source, &alias.link).context(alias.link.display())?;
@@ -178,7 +180,7 @@ impl Sandbox {
         origin: Origin<'_>,
         progress: &dyn Progress,
     ) -> Result<String> {
-        let uplink = Uplink::choose(engine.check().await?.major)?;
+        let uplink = Uplink::choose(engine.check()?)?;
         let name = self.new_container_name();
         self.change_record(|record| record.leftovers.push(name.clone()))?;
         let made: Result<()> = async {
@@ -243,38 +245,50 @@ impl Sandbox {
 
     pub(super) async fn stop_locked(&self, engine: &Engine) -> Result<()> {
         if let Some(container) = self.container()? {
+            // Podman's own stop looks only ten times a second whether it has worked.
+            if self.supervisor_pid().is_some() && engine.ask_to_stop(&container).await {
+                self.wait_while_stopping();
+            }
             engine.stop(&container).await?;
             supervisor::wait_for_exit(&self.paths, &self.name)?;
         }
         Ok(())
     }
 
-    /// The definition goes last, so an interrupted delete can be run again.
     pub async fn delete(&self, with_home: bool) -> Result<()> {
+        self.delete_locked(with_home, file::Lock::exclusive(&self.lock_path())?).await
+    }
+
+    /// Writes no record, so that it works on a full disk. Each step can be repeated.
+    pub(super) async fn delete_locked(&self, with_home: bool, _lock: file::Lock) -> Result<()> {
         let (paths, name) = (&self.paths, &self.name);
-        let _lock = self.lock(|| ())?;
         let record = self.record()?;
-        if record.current.is_some() || !record.leftovers.is_empty() {
-            let engine = Engine::connect(paths)?;
-            self.stop_locked(&engine).await?;
-            self.change_record(|record| {
-                record.leftovers.extend(record.current.take().map(|container| container.name))
-            })?;
-            self.remove_leftovers(&engine).await?;
+        let containers: Vec<String> = record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect();
+        let engine = (!containers.is_empty()).then(|| Engine::connect(paths)).transpose()?;
+        if let Some(engine) = engine.as_ref().filter(|_| !self.is_half_deleted()) {
+            self.stop_locked(engine).await?;
         }
+        let with_home = self.begin_deletion(with_home)?;
         approval::forget_box(paths, name)?;
         crate::gate::secrets::manage::forget_box(paths, name).await;
-        engine::build::remove_box_tree(&self.staging())?;
         self.delete_project_files()?;
         engine::build::remove_box_tree(&devcontainer::volumes(paths, name))?;
         if with_home {
-            self.remove_all_snapshots().await?;
-            engine::build::remove_box_tree(&paths.home(name))?;
+            engine::build::remove_box_tree(&self.doomed_home())?;
             self.forget_setup_of_missing_home()?;
+            self.remove_all_snapshots().await?;
         }
         Log::of(paths, name).remove()?;
+        // After our own files, since Podman needs some free space to remove anything.
+        if let Some(engine) = &engine {
+            for container in &containers {
+                engine.remove(container).await?;
+                engine.untag(&image::reference(container)).await?;
+            }
+        }
         [paths.box_runtime(name), paths.records(name), paths.definition(name)]
             .iter()
-            .try_for_each(|path| file::remove_if_present(path))
+            .try_for_each(|path| file::remove_if_present(path))?;
+        self.end_deletion()
     }
 }

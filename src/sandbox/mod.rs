@@ -3,6 +3,7 @@
 pub mod checkup;
 pub mod commits;
 pub mod company;
+pub mod deletion;
 pub mod devcontainer;
 mod enforcement;
 mod features;
@@ -154,6 +155,8 @@ impl Sandbox {
     /// Held while the container is made, started, stopped or removed.
     fn lock(&self, on_wait: impl FnOnce()) -> Result<Lock> {
         let lock = Lock::exclusive_or_wait(&self.lock_path(), on_wait)?;
+        self.ensure_not_half_deleted()?;
+        self.reprieve_home()?;
         self.finish_restore().map(|()| lock)
     }
 

@@ -22,7 +22,7 @@ pub struct Pruned {
 }
 
 /// Tells our images from another installation's, even when their record is lost.
-fn installation(paths: &Paths) -> String {
+pub(super) fn installation(paths: &Paths) -> String {
     text::hex(&Sha256::digest(paths.data.as_os_str().as_encoded_bytes())[..4])
 }
 
@@ -41,6 +41,12 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
     for name in names.iter().filter_map(|name| name.parse().ok()) {
         if let Err(error) = Sandbox::new(paths, &name).prune(&engine, &tags, &mut pruned.removed).await {
             pruned.problems.push(format!("{name}: {error}"));
+        }
+    }
+    for image in image::template::kept_images(&engine, paths, "").await? {
+        match engine.untag(&image).await {
+            Ok(()) => pruned.removed.push(image),
+            Err(error) => pruned.problems.push(error.to_string()),
         }
     }
     Ok(pruned)

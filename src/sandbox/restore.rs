@@ -11,7 +11,7 @@ use super::record::Container;
 use super::snapshot::{self, flush, rename};
 use super::{Sandbox, image};
 use crate::engine::Engine;
-use crate::engine::build::{copy_box_tree, remove_box_tree};
+use crate::engine::build::{copy_box_tree, remove_copies};
 use crate::engine::uplink::Uplink;
 use crate::error::Result;
 use crate::gate::review;
@@ -36,15 +36,16 @@ fn all_staging(paths: &Paths) -> PathBuf {
     paths.data.join("restoring")
 }
 
-/// Completes every restore that was decided and then cut short.
+/// Completes every restore that was decided and then cut short. If one fails, only commands on that box say so.
 pub fn finish_interrupted(paths: &Paths) -> Result<()> {
     let names = file::names_in(&all_staging(paths))?;
     let boxes = names.iter().filter_map(|name| Some(Sandbox::new(paths, &name.parse().ok()?)));
-    boxes.filter(|sandbox| sandbox.journal_path().exists()).try_for_each(|sandbox| sandbox.lock(|| ()).map(drop))
+    boxes.filter(|sandbox| sandbox.journal_path().exists()).for_each(|sandbox| drop(sandbox.lock(|| ())));
+    Ok(())
 }
 
 impl Sandbox {
-    pub(super) fn staging(&self) -> PathBuf {
+    fn staging(&self) -> PathBuf {
         all_staging(&self.paths).join(self.name.as_str())
     }
 
@@ -58,46 +59,66 @@ impl Sandbox {
         let _lock = self.lock(|| progress.step(&format!("Waiting for another command on {}", self.name)))?;
         let (saved, description) = self.find_snapshot(tag)?;
         let engine = Engine::connect(&self.paths)?;
-        let uplink = Uplink::choose(engine.check().await?.major)?;
+        let uplink = Uplink::choose(engine.check()?)?;
         self.prepare_mounts(&plan)?;
+        review::finish_interrupted(&self.paths, &self.name)?;
         let _review = review::lock(&self.paths, &self.name)?;
         let replaced = self.unused_tag("before-restore-")?;
         self.save_state(&engine, &replaced, progress).await?;
 
         progress.step(&format!("Restoring {tag}"));
-        let (staging, mut journal) = (self.staging(), Journal::default());
-        remove_box_tree(&staging)?;
-        file::create_private_dir(&staging)?;
-        for (part, _) in self.parts().into_iter().filter(|(part, _)| saved.join(part).exists()) {
-            copy_box_tree(&saved.join(part), &staging.join(part))?;
-            journal.parts.push(part.to_owned());
+        let decided = async {
+            let (staging, mut journal) = (self.staging(), Journal::default());
+            self.discard_staging()?;
+            file::create_private_dir(&staging)?;
+            for (part, _) in self.parts().into_iter().filter(|(part, _)| saved.join(part).exists()) {
+                copy_box_tree(&saved.join(part), &staging.join(part))?;
+                journal.parts.push(part.to_owned());
+            }
+            if let Some(old) = description.container {
+                let name = self.new_container_name();
+                self.change_record(|record| record.leftovers.push(name.clone()))?;
+                engine.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
+                engine.create(&name, &image::reference(&name), &plan.container).await?;
+                journal.container = Some(Container { name, spec: plan.container.clone(), uplink, ..old });
+            }
+            flush(&staging)?;
+            store::save(&self.journal_path(), &journal)
         }
-        if let Some(old) = description.container {
-            let name = self.new_container_name();
-            self.change_record(|record| record.leftovers.push(name.clone()))?;
-            engine.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
-            engine.create(&name, &image::reference(&name), &plan.container).await?;
-            journal.container = Some(Container { name, spec: plan.container.clone(), uplink, ..old });
-        }
-        flush(&staging)?;
-        store::save(&self.journal_path(), &journal)?;
-        self.switch_over()?;
-        if let Err(error) = self.remove_leftovers(&engine).await {
+        .await;
+        // A restore that ran out of space must give back what it took.
+        let cleared = match decided {
+            Ok(()) => self.switch_over().map(Ok)?,
+            Err(_) => self.discard_staging().and(self.discard(&replaced).await),
+        };
+        if let Err(error) = cleared.and(self.remove_leftovers(&engine).await) {
             progress.warn(&error.to_string());
         }
-        Ok(replaced)
+        decided.map(|()| replaced)
     }
 
     /// The caller holds the box's lock.
     pub(super) fn finish_restore(&self) -> Result<()> {
         if !self.journal_path().exists() {
+            // What a restore left that died before its decision, or after its last step. It only takes up space.
+            let _ = self.discard_staging();
             return Ok(());
         }
         let _review = review::lock(&self.paths, &self.name)?;
         self.switch_over()
     }
 
-    fn switch_over(&self) -> Result<()> {
+    pub(super) fn discard_staging(&self) -> Result<()> {
+        // First, since a journal that has lost its parts would say that they are in place.
+        file::remove_if_present(&self.journal_path())?;
+        remove_copies(&self.staging())
+    }
+
+    /// The step of a decided restore that needs no free space.
+    pub(super) fn swap_restored_parts(&self) -> Result<()> {
+        if !self.journal_path().exists() {
+            return Ok(());
+        }
         let (staging, journal) = (self.staging(), store::load::<Journal>(&self.journal_path())?);
         for (part, live) in self.parts() {
             let staged = staging.join(part);
@@ -109,12 +130,18 @@ impl Sandbox {
                 rename(&staged, &live)?;
             }
         }
+        Ok(())
+    }
+
+    fn switch_over(&self) -> Result<()> {
+        self.swap_restored_parts()?;
+        let journal = store::load::<Journal>(&self.journal_path())?;
         self.change_record(|record| {
             let old = std::mem::replace(&mut record.current, journal.container);
             record.leftovers.extend(old.map(|old| old.name));
             record.leftovers.retain(|name| record.current.as_ref().is_none_or(|current| current.name != *name));
-        })?;
-        file::remove_if_present(&self.journal_path())?;
-        remove_box_tree(&staging)
+        })
+        .map_err(|error| error.hint(format!("the next command on {} finishes the restore", self.name)))?;
+        self.discard_staging()
     }
 }

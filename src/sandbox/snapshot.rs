@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Sandbox;
 use super::record::Container;
 use crate::engine::Engine;
-use crate::engine::build::{copy_box_tree, remove_box_tree};
+use crate::engine::build::{copy_box_tree, remove_box_tree, remove_copies};
 use crate::error::{Context, Error, Result};
 use crate::gate::review;
 use crate::host::file;
@@ -97,6 +97,7 @@ impl Sandbox {
             return Err(Error::new(format!("{} already has a snapshot {tag}", self.name))
                 .hint(format!("choose another tag, or run `litterbox snapshots {} --remove {tag}`", self.name)));
         }
+        review::finish_interrupted(&self.paths, &self.name)?;
         let _review = review::lock(&self.paths, &self.name)?;
         self.save_state(&Engine::connect(&self.paths)?, &tag, progress).await.map(|()| tag)
     }
@@ -133,12 +134,14 @@ impl Sandbox {
     async fn discard_unfinished(&self) -> Result<()> {
         let unfinished = self.snapshots_path().join(UNFINISHED);
         if let Some(container) = store::load::<Description>(&unfinished.join(DESCRIPTION))?.container {
+            // Podman needs some free space to remove an image. What resists now is tried again below.
+            self.parts().iter().for_each(|(part, _)| _ = remove_box_tree(&unfinished.join(part)));
             Engine::connect(&self.paths)?.untag(&format!("{REPOSITORY}:{}", container.name)).await?;
         }
-        remove_box_tree(&unfinished)
+        remove_copies(&unfinished)
     }
 
-    async fn discard(&self, tag: &SnapshotTag) -> Result<()> {
+    pub(super) async fn discard(&self, tag: &SnapshotTag) -> Result<()> {
         self.discard_unfinished().await?;
         rename(&self.find_snapshot(tag)?.0, &self.snapshots_path().join(UNFINISHED))?;
         self.discard_unfinished().await

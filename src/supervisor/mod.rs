@@ -62,10 +62,12 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, uplink: Uplink, ready:
     let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
     let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
     let definition = Definition::load(paths, name)?;
-    if definition.project.as_ref().is_some_and(|project| project.mode == Mode::Shared) {
+    let is_shared = definition.project.as_ref().is_some_and(|project| project.mode == Mode::Shared);
+    if is_shared {
         Namespace::enter(&init, false)?.forbid_mount_namespaces()?;
     }
-    let network = network::Network::new(pid, init.try_clone().context("cannot watch the container")?, uplink).into();
+    let network =
+        network::Network::new(pid, init.try_clone().context("cannot watch the container")?, uplink, !is_shared).into();
     let ended = readiness::watch(init, Interest::READABLE).context("cannot watch the container")?;
 
     let notices = Arc::new(Notices::new(name));

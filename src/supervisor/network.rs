@@ -27,6 +27,7 @@ pub struct Network {
     pid: i32,
     process: OwnedFd,
     uplink: Uplink,
+    may_make_mount_namespaces: bool,
     attached: Option<Attached>,
     ports: Option<Ports>,
     /// Listed anew only when they change, which keeps that off each `enter`.
@@ -44,13 +45,32 @@ fn hosts_own_addresses() -> Result<Vec<IpAddr>> {
 }
 
 impl Network {
-    pub fn new(pid: i32, process: OwnedFd, uplink: Uplink) -> Self {
-        Self { pid, process, uplink, attached: None, ports: None, own_addresses: None, in_force: None }
+    pub fn new(pid: i32, process: OwnedFd, uplink: Uplink, may_make_mount_namespaces: bool) -> Self {
+        Self {
+            pid,
+            process,
+            uplink,
+            may_make_mount_namespaces,
+            attached: None,
+            ports: None,
+            own_addresses: None,
+            in_force: None,
+        }
     }
 
     fn is_the_hosts(&self) -> bool {
         let namespace = |pid: &str| std::fs::metadata(format!("/proc/{pid}/ns/net")).map(|found| found.ino()).ok();
         namespace("self") == namespace(&self.pid.to_string())
+    }
+
+    /// A process in whose user namespace pasta can make its sandbox: the box's first, or else its parent, conmon.
+    fn uplink_owner(&self) -> Result<u32> {
+        if self.may_make_mount_namespaces {
+            return Ok(self.pid.unsigned_abs());
+        }
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
+        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
+        parent.ok_or_else(|| Error::new("the box has stopped"))
     }
 
     /// After a failure the box has no network. `Ok` may hold a warning.
@@ -93,7 +113,7 @@ impl Network {
         if policy.mode != Mode::Open {
             self.attached = None;
         } else if self.attached.is_none() {
-            match self.uplink.attach(self.pid.unsigned_abs()) {
+            match self.uplink_owner().and_then(|owner| self.uplink.attach(self.pid.unsigned_abs(), owner)) {
                 Ok(attached) => self.attached = Some(attached),
                 Err(error) => {
                     namespace.load(&firewall::rules(policy, false, ports, own))?;

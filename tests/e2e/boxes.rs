@@ -220,3 +220,49 @@ fn doctor_passes_here_and_fails_without_podman() {
     let outcome = world.host_sh("PATH=/nowhere \"$(command -v litterbox)\" doctor");
     assert!(outcome.fails().stdout.to_lowercase().contains("podman"), "{outcome}");
 }
+
+/// Listens at the user's Podman socket, and answers each request line with what follows the HTTP version.
+fn play_engine(world: &World, mut reply: impl FnMut(&str) -> String + Send + 'static) {
+    use std::io::{BufRead, BufReader, Write};
+    std::fs::create_dir(world.runtime_dir().join("podman")).unwrap();
+    let engine = std::os::unix::net::UnixListener::bind(world.runtime_dir().join("podman/podman.sock")).unwrap();
+    std::thread::spawn(move || {
+        for mut stream in engine.incoming().flatten() {
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+            let _ = write!(stream, "HTTP/1.0 {}", reply(&head[0]));
+        }
+    });
+}
+
+/// Podman does that when an image goes in the middle of the listing, which is too rare to bring about.
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn prune_outlasts_a_listing_that_fails_once() {
+    let (world, mut has_failed) = (World::new(), false);
+    play_engine(&world, move |request| {
+        match request.contains("/images/json") && !std::mem::replace(&mut has_failed, true) {
+            true => "500 Internal Server Error\r\n\r\nimage not known".to_owned(),
+            false => "200 OK\r\n\r\n[]".to_owned(),
+        }
+    });
+    world.run(&["prune"]).says("Nothing was removed").ok();
+}
+
+/// The test account cannot start any of these.
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_rootful_a_foreign_and_an_old_engine_make_no_container() {
+    for (header, rootless, refusal) in [
+        ("Libpod-Api-Version: 4.9.3", false, "not rootless Podman"),
+        ("Server: Docker", true, "not rootless Podman"),
+        ("Libpod-Api-Version: 3.4.4", true, "3.4.4 is too old"),
+    ] {
+        let world = World::new();
+        world.define("a", "image: localhost/busybox");
+        let info = serde_json::json!({"Rootless": rootless, "Driver": "overlay"});
+        play_engine(&world, move |_| format!("200 OK\r\n{header}\r\n\r\n{info}"));
+        world.sh("a", "true").exits(125).says(refusal);
+        assert!(world.run(&["doctor"]).exits(1).stdout.contains(refusal));
+    }
+}

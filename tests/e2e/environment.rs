@@ -99,7 +99,10 @@ fn sudo_can_be_turned_off_and_on_without_losing_packages() {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn the_defaults_allow_big_builds_and_electron() {
-    let world = World::with_box("a");
+    let world = World::new();
+    // The mark of a user's systemd, under which Podman would allow 2048 processes.
+    fs::create_dir(world.runtime_dir().join("systemd")).unwrap();
+    world.define("a", &format!("image: {BASE_IMAGE}"));
     world.sh("a", "fallocate --length 512M /dev/shm/big && rm /dev/shm/big").ok();
     world.sh("a", "unshare --user --map-root-user --pid --net --fork true").ok();
     // Threads and processes count against the same limits, and the image's perl has no threads.
@@ -109,5 +112,18 @@ fn the_defaults_allow_big_builds_and_electron() {
     // Without delegated cgroups a pids limit has no effect, so ask Podman too.
     let container = world.show("a")["container"].as_str().unwrap().to_owned();
     let limit = world.command("podman").args(["inspect", "--format", "{{.HostConfig.PidsLimit}}", &container]).run();
-    assert!(!(1..=5000).contains(&limit.ok().parse::<i64>().unwrap()), "{limit}");
+    assert_eq!(limit.ok(), "-1");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_starts_under_runc_without_delegated_cgroups() {
+    let mut world = World::new().with_own_store();
+    let usual = world.host_sh("podman unshare sh -c 'grep -v ^runtime ~/.config/containers/containers.conf'").ok();
+    let settings = world.write("containers.conf", usual.replace("[engine]\n", "[engine]\nruntime = 'runc'\n"));
+    world.set_env("CONTAINERS_CONF", settings);
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}"));
+    assert_eq!(world.sh("a", "echo inside").ok(), "inside");
+    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    assert_eq!(world.command("podman").args(["inspect", "--format", "{{.OCIRuntime}}", &container]).run().ok(), "runc");
 }

@@ -152,6 +152,23 @@ fn a_build_reaches_other_hosts_but_not_the_hosts_loopback() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_build_has_its_own_namespaces_whatever_podmans_defaults_are() {
+    let mut world = World::new().with_own_store();
+    let usual = world.host_sh("podman unshare sh -c 'cat ~/.config/containers/containers.conf'").ok();
+    let shared = format!("{usual}\n[containers]\npidns = 'host'\nutsns = 'host'\n");
+    let settings = world.write("containers.conf", shared);
+    world.set_env("CONTAINERS_CONF", settings);
+    let probe = "for kind in pid uts; do readlink /proc/self/ns/$kind; done";
+    let containerfile = world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN {probe} | tee /seen\n"));
+    let plain = world.host_sh("podman build --network=host --no-cache image").ok();
+    world.litterbox(&["define", "a", "--containerfile"]).arg(containerfile).run().ok();
+    let (ours, hosts) = (world.sh("a", "cat /seen").ok(), world.host_sh(probe).ok());
+    assert_eq!(ours.lines().count(), 2);
+    assert!(hosts.lines().all(|hosts| plain.contains(hosts) && !ours.contains(hosts)), "{hosts}\n{plain}\n{ours}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_box_cannot_reach_another_box() {
     let world = World::with_box("a");
     world.define("b", &format!("image: {BUSYBOX_IMAGE}"));

@@ -213,3 +213,13 @@ fn on_the_hosts_network_a_box_without_sudo_is_kept_from_abstract_sockets() {
         world.run(&["stop", "a"]).ok();
     }
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_with_a_shared_project_has_its_uplink() {
+    let world = World::new();
+    let site = Site::start(&world);
+    world.write("app/file", "");
+    define(&world, &site, "project: {path: ~/app, mode: shared}");
+    assert!(reaches(&world, &site.name) && udp_echoes(&world, &site));
+}

@@ -2,10 +2,9 @@
 
 use std::fs;
 
-use crate::support::peer::{self, Host};
+use crate::support::https::{self, TOKEN, serve};
+use crate::support::peer::Host;
 use crate::support::{Outcome, Run, Running, World};
-
-const TOKEN: &str = "sk-real-0123456789abcdef";
 
 /// A running box `myproj` with the secret TOKEN for a server that the host trusts.
 struct Scene {
@@ -14,25 +13,11 @@ struct Scene {
     host: Host,
 }
 
-fn serve(world: &World, host: &Host) -> Running {
-    let script = include_str!("support/https_server.py");
-    let server = peer::command(world, "python3").args(["-c", script, &host.address.to_string(), TOKEN]).start();
-    peer::wait_for_port(host.address, 443);
-    server
-}
-
 impl Scene {
     fn new(mode: &str) -> Self {
         let (mut world, host) = (World::new(), Host::reserve());
+        https::trust(&mut world, &host);
         let name = &host.name;
-        let request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        let certificates = format!(
-            "{request} -subj /CN=ca -keyout ca.key -out ca.pem &&
-            {request} -subj /CN=server -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key \
-                -addext subjectAltName=DNS:{name} -addext basicConstraints=CA:FALSE"
-        );
-        world.host_sh(&certificates).ok();
-        world.set_env("SSL_CERT_FILE", world.home().join("ca.pem"));
         let server = serve(&world, &host);
         world.define("myproj", &format!("template: base\nnetwork:\n  mode: {mode}\n  allow: [{name}]"));
         world.sh("myproj", "true").ok();

@@ -132,3 +132,33 @@ fn prune_removes_only_our_own_unused_images() {
     ours.host_sh(&format!("podman image exists {BUSYBOX_IMAGE}")).ok();
     assert_eq!(prune(&theirs), serde_json::json!([their_image]));
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn run_builds_a_template_once_and_prune_drops_that_image() {
+    let (world, other) = (World::new(), World::new());
+    world.write("app/file", "");
+    let builds = || {
+        let run = world.litterbox(&["run", "--", "test", "-e", "file"]).current_dir(world.home().join("app")).run();
+        run.exits(0).stderr.contains("Building")
+    };
+    let prune = |world: &World| world.run(&["prune", "--json"]).json()["removed"].to_string();
+    assert_eq!([builds(), builds()], [true, false]);
+    assert_eq!(prune(&other), "[]");
+    assert!(prune(&world).contains("localhost/litterbox-run:"));
+    assert_eq!(prune(&world), "[]");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_foreign_image_is_never_taken_for_a_cached_step() {
+    let world = World::new();
+    let step = format!("cat /planted/who >/who || echo ours >/who # {}", world.home().display());
+    world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN {step}\n"));
+    world.write("planted/who", "foreign");
+    let build = "podman build --quiet --layers --network=none";
+    let foreign = world.host_sh(&format!("{build} --volume ~/planted:/planted image")).ok();
+    assert_eq!(world.host_sh(&format!("{build} image")).ok(), foreign);
+    world.define("a", "containerfile: ~/image/Containerfile");
+    assert_eq!(world.sh("a", "cat /who").ok(), "ours");
+}

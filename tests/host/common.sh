@@ -24,7 +24,8 @@ as_root() {
     if ((EUID == 0)); then
         "$@"
     else
-        sudo --preserve-env=RUST_TEST_THREADS,RUST_BACKTRACE,http_proxy,https_proxy "$@"
+        sudo --preserve-env=RUST_TEST_THREADS,RUST_BACKTRACE,http_proxy,https_proxy \
+            --preserve-env=LITTERBOX_TEST_SEED,LITTERBOX_TEST_ROUNDS,LITTERBOX_TEST_OLDER "$@"
     fi
 }
 

@@ -30,6 +30,7 @@ as_account() {
         LITTERBOX_TEST_HOST="$INSIDE" LITTERBOX_TEST_SHARED="$INSIDE/shared" \
         ${RUST_TEST_THREADS:+"RUST_TEST_THREADS=$RUST_TEST_THREADS"} \
         ${RUST_BACKTRACE:+"RUST_BACKTRACE=$RUST_BACKTRACE"} \
+        LITTERBOX_TEST_SEED="${LITTERBOX_TEST_SEED:-1}" LITTERBOX_TEST_ROUNDS="${LITTERBOX_TEST_ROUNDS:-1}" \
         "$@" 9>&-
 }
 
@@ -50,6 +51,14 @@ mount_directories() {
     [[ ! -d ../shared ]] || mount --bind -o ro,X-mount.mkdir ../shared/ "$INSIDE/shared"
 }
 
+# For tests that fill a disk, or need a home at a known path. Only what is written takes memory.
+mount_disks() {
+    local disk
+    for disk in blocks inodes gates released; do
+        mount -t tmpfs -o "X-mount.mkdir,size=400m,nr_inodes=10k,mode=755,uid=$ACCOUNT" tmpfs "$INSIDE/disks/$disk"
+    done
+}
+
 copy_programs() {
     local program
     while read -r program; do
@@ -59,6 +68,7 @@ copy_programs() {
         esac
     done <<<"$programs"
     install tests/host/all-tests.sh "$TOOLS/all-tests"
+    [[ -z ${LITTERBOX_TEST_OLDER:-} ]] || install "$LITTERBOX_TEST_OLDER" "$INSIDE/older"
 }
 
 exec 9>"$home.lock"
@@ -68,6 +78,7 @@ if ! flock --nonblock 9; then
 fi
 
 mount_directories
+mount_disks
 copy_programs
 as_account mkdir -p "$ACCOUNT_HOME/tmp"
 mount_for_podman

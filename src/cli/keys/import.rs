@@ -46,7 +46,6 @@ pub fn run(paths: &Paths, Args { key, file, from_agent, protection }: Args) -> R
         }
         wanted => from_own_agent(paths, &key, wanted)?,
     };
-    certificate.iter().try_for_each(|certificate| extras::set_certificate(paths, &key, certificate))?;
     let with = if certificate.is_some() { " with its certificate" } else { "" };
     output::message(format!("Imported key {key}{with}. Let a box use it with `litterbox keys attach {key} NAME`."));
     output::result(keys::describe(paths, &key)?.line()?)
@@ -82,6 +81,9 @@ fn from_file(paths: &Paths, key: &KeyName, file: &Path, text: &str, flags: &Prot
         Some(old) if !flags.no_passphrase => Some(old),
         _ => flags.new_passphrase(paths, &format!("key {key}"))?,
     };
+    certificate
+        .iter()
+        .try_for_each(|it| extras::prepare_certificate(paths, key, it, private.public_key().key_data()))?;
     keys::add(paths, key, private, passphrase.as_ref())?;
     Ok(certificate)
 }
@@ -92,6 +94,7 @@ fn from_own_agent(paths: &Paths, key: &KeyName, wanted: Option<&Path>) -> Result
     let socket = socket.ok_or_else(|| Error::new("SSH_AUTH_SOCK is not set").hint("start your SSH agent first"))?;
     let Identity { public, certificate } = choose(daemon::block_on(upstream::identities(&socket))?, wanted)?;
     decode::ensure_strong(public.key_data())?;
+    certificate.iter().try_for_each(|it| extras::prepare_certificate(paths, key, it, public.key_data()))?;
     keys::add_from_agent(paths, key, &public, socket)?;
     Ok(certificate)
 }

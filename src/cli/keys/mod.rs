@@ -131,6 +131,7 @@ struct Public {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
+    clear_up(paths).unwrap_or_else(output::warning);
     match args.command {
         Command::Generate { key, no_passphrase, passphrase_stdin } => {
             let key = key.parse()?;
@@ -165,6 +166,12 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::Detach { key, name } => detach(paths, &key.parse()?, name.map(|name| name.parse()).transpose()?),
         Command::Delete { key, yes } => delete(paths, &key.parse()?, yes),
     }
+}
+
+/// Finishes what a killed command left.
+fn clear_up(paths: &Paths) -> Result<()> {
+    keys::files::remove_strays(paths)?;
+    keys::files::half_deleted(paths)?.iter().try_for_each(|key| finish_deletion(paths, key))
 }
 
 fn public(paths: &Paths, key: &KeyName) -> Result<Public> {
@@ -231,24 +238,36 @@ fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
     let before = attachments::find(paths, &key, name)?;
     let lifted = before.as_ref().and_then(Attachment::limits).filter(|_| attachment.limits().is_none());
     let forget = || client::forget(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) });
+    attachments::ensure_box_exists(paths, name)?;
+    client::ensure_own_version(paths)?;
+    // First, so that no box gets a key without a trace.
+    let log = Log::of(paths, name);
+    log.decision("key", "attached", &label)?;
     if before.as_ref() != Some(&attachment) {
         // Neither an earlier key of this name nor wider limits may pass on grants or waiting requests.
         forget()?;
-        attachments::attach(paths, attachment, name)?;
+        attachments::attach(paths, attachment, name)
+            .inspect_err(|why| _ = log.decision("key", "failed", &why.cause))?;
         forget()?;
     }
     output::message(format!("Attached key {label} to {name}."));
     lifted.inspect(|limits| output::message(format!("Its earlier limits ({limits}) are lifted.")));
-    Log::of(paths, name).decision("key", "attached", &label)
+    Ok(())
 }
 
 fn detach_from(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
     attachments::detach(paths, key, name)?;
-    client::forget(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) })?;
+    client::forget_removed(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) })?;
     output::message(format!("Detached key {key} from {name}."));
     // A log that is out of order must not keep the key in the remaining boxes.
     Log::of(paths, name).decision("key", "detached", key.as_str()).unwrap_or_else(output::warning);
     Ok(())
+}
+
+/// One box's trouble does not keep the key in the others.
+fn detach_from_each(paths: &Paths, key: &KeyName, boxes: &[BoxName]) -> Result<()> {
+    let outcomes: Vec<Result<()>> = boxes.iter().map(|name| detach_from(paths, key, name)).collect();
+    outcomes.into_iter().collect()
 }
 
 fn detach(paths: &Paths, key: &KeyName, only: Option<BoxName>) -> Result<()> {
@@ -266,7 +285,7 @@ fn detach(paths: &Paths, key: &KeyName, only: Option<BoxName>) -> Result<()> {
             None => output::message(format!("Key {key} was not attached to any box.")),
         }
     }
-    boxes.iter().try_for_each(|name| detach_from(paths, key, name))
+    detach_from_each(paths, key, &boxes)
 }
 
 fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
@@ -274,12 +293,18 @@ fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
     if !yes && !question::confirm(paths, format_args!("Delete key {key} for good?"), false, "--yes")? {
         return Err(Error::new(format!("key {key} was kept")));
     }
-    attachments::boxes_with(paths, key)?.iter().try_for_each(|name| detach_from(paths, key, name))?;
+    keys::files::begin_deletion(paths, key)?;
+    finish_deletion(paths, key)
+}
+
+fn finish_deletion(paths: &Paths, key: &KeyName) -> Result<()> {
+    let unfinished = |error: Error| error.hint(format!("key {key} is gone, and the next `keys` command clears up"));
+    detach_from_each(paths, key, &attachments::boxes_with(paths, key)?).map_err(unfinished)?;
     if extras::is_remembered(paths, key) {
         daemon::block_on(extras::forget(paths, key, &Desktop::from_env())).unwrap_or_else(output::warning);
     }
-    keys::delete(paths, key)?;
-    client::forget(paths, Selection { name: None, key: Some(key.clone()) })?;
+    client::forget_removed(paths, Selection { name: None, key: Some(key.clone()) }).map_err(unfinished)?;
+    keys::files::end_deletion(paths, key)?;
     output::message(format!("Deleted key {key}."));
     Ok(())
 }

@@ -99,7 +99,10 @@ pub fn export(paths: &Paths, key: &KeyName, target: &Path, flags: &Protection) -
         return Err(Error::new(format!("{} exists already", taken.display())).hint("choose another file"));
     }
     file::create_atomic(target, private_text(paths, key, flags)?.as_bytes(), file::PRIVATE)?;
-    certificate.iter().try_for_each(|(path, line)| file::create_atomic(path, line.as_bytes(), file::PRIVATE))?;
+    if let Some((path, line)) = &certificate {
+        file::create_atomic(path, line.as_bytes(), file::PRIVATE)
+            .inspect_err(|_| _ = file::remove_if_present(target))?;
+    }
     output::message(format!("Wrote key {key} to {}.", target.display()));
     Ok(())
 }
@@ -146,8 +149,8 @@ pub fn change(paths: &Paths, only: Option<KeyName>, flags: &Protection) -> Resul
     }
     let noun = if chosen.len() == 1 { "key" } else { "keys" };
     let new = flags.new_passphrase(paths, &format!("{noun} {}", super::joined(&chosen)))?;
-    for (key, private) in chosen.iter().zip(&opened) {
-        keys::replace(paths, key, private, new.as_ref())?;
+    keys::replace(paths, &chosen.iter().zip(opened).collect::<Vec<_>>(), new.as_ref())?;
+    for key in &chosen {
         output::message(format!("{} the passphrase of key {key}.", if new.is_some() { "Changed" } else { "Removed" }));
         if extras::is_remembered(paths, key) {
             let updated = match &new {

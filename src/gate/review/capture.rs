@@ -67,7 +67,7 @@ pub fn compare(
                 Held::TooLarge
             }
             Ok(Found::Special) => Held::Special,
-            Err(error) if error.kind() == ErrorKind::StorageFull => {
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
                 return Err(error).context(format_args!("cannot record {}", shown(&path)));
             }
             Ok(Found::Nothing | Found::Directory | Found::Blocked) => continue,

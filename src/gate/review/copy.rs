@@ -45,7 +45,7 @@ pub fn create(
         };
     }
     let _lock = super::lock(paths, name)?;
-    let partial = directory.with_file_name(format!(".{name}.partial"));
+    let partial = super::partial(paths, name);
     engine::build::remove_box_tree(&partial)?;
     file::create_private_dir(&partial)?;
     let made = fill(&partial, project).and_then(|()| add_git(&partial.join(COPY)));

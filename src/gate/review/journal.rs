@@ -3,7 +3,7 @@
 //! The steps are written down first. The next command finishes an apply that was killed, and the same list,
 //! reversed, is the undo.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,14 @@ const MAX_CONFLICTS_NAMED: usize = 50;
 struct Journal {
     steps: Vec<Step>,
     is_undo: bool,
+}
+
+pub(super) fn is_in(directory: &Path) -> bool {
+    directory.join(JOURNAL).exists()
+}
+
+fn unfinished(error: Error) -> Error {
+    error.hint("the next `litterbox diff` or `apply` finishes what was begun")
 }
 
 fn conflict(what: &str, paths: &[PathBuf]) -> Error {
@@ -104,17 +112,18 @@ impl Review {
                 // The user's newer edit wins, and the change stays pending.
                 Ok(false) => skipped.push(step.path.clone()),
                 Err(error) => {
-                    done.iter().rev().try_for_each(|done| done.reversed().run(&host, &self.store).map(drop))?;
+                    let take_back = |done: &Step| done.reversed().run(&host, &self.store).map(drop);
+                    done.iter().rev().try_for_each(take_back).map_err(unfinished)?;
                     file::remove_if_present(&journal_path)?;
                     return Err(error.hint("all files are as they were before"));
                 }
             }
         }
-        manifest.save(&self.directory)?;
+        manifest.save(&self.directory).map_err(unfinished)?;
         let changed = files_changed(&done);
         match journal.is_undo {
             true => file::remove_if_present(&undo_path)?,
-            false => store::save(&undo_path, &Journal { steps: done, is_undo: false })?,
+            false => store::save(&undo_path, &Journal { steps: done, is_undo: false }).map_err(unfinished)?,
         }
         file::remove_if_present(&journal_path)?;
         match skipped.is_empty() {

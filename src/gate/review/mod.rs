@@ -153,6 +153,36 @@ pub fn lock(paths: &Paths, name: &BoxName) -> Result<Lock> {
     Lock::exclusive(&paths.review(name).with_file_name(format!(".{name}.lock")))
 }
 
+pub fn has_interrupted_apply(paths: &Paths, name: &BoxName) -> bool {
+    journal::is_in(&paths.review(name))
+}
+
+/// Completes an apply that was killed, before its journal is saved away or dropped.
+pub fn finish_interrupted(paths: &Paths, name: &BoxName) -> Result<()> {
+    if !has_interrupted_apply(paths, name) {
+        return Ok(());
+    }
+    let _lock = lock(paths, name)?;
+    let review = Review::at(&paths.review(name))?;
+    if review.project.is_dir() { review.finish_interrupted() } else { Ok(()) }
+}
+
+/// Where a copy lies while it is being made or removed.
+fn partial(paths: &Paths, name: &BoxName) -> PathBuf {
+    paths.review(name).with_file_name(format!(".{name}.partial"))
+}
+
+/// Takes the copy away in one step. Half of one would read as the box's wish to delete the user's files.
+pub fn discard(paths: &Paths, name: &BoxName) -> Result<()> {
+    let (directory, partial) = (paths.review(name), partial(paths, name));
+    engine::build::remove_box_tree(&partial)?;
+    if directory.exists() {
+        let _lock = lock(paths, name)?;
+        std::fs::rename(&directory, &partial).context(format_args!("cannot remove {}", directory.display()))?;
+    }
+    engine::build::remove_box_tree(&partial)
+}
+
 fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }

@@ -150,7 +150,10 @@ impl Step {
                         tree.unlink(directory, AtFlags::REMOVEDIR).map_err(|error| failed(error.into()))?;
                     }
                 }
-                tree.write(&self.path, to, self.mode, store).map_err(failed)?;
+                // A write that fails may have made directories.
+                tree.write(&self.path, to, self.mode, store)
+                    .inspect_err(|_| tree.prune_above(&self.path))
+                    .map_err(failed)?;
             }
             _ => return Ok(false),
         }

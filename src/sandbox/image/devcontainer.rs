@@ -54,7 +54,7 @@ impl Maker<'_> {
                 })?;
                 let staged = scratch.join("context");
                 review::export(project, start, &staged)?;
-                self.build_stage(dockerfile, Some(&staged), args.clone(), target.as_deref())?;
+                self.build_stage(dockerfile, Some(&staged), args.clone(), target.as_deref()).await?;
             }
         }
 
@@ -71,7 +71,7 @@ impl Maker<'_> {
             let container = user("containerUser").unwrap_or(if own == "0" { "root" } else { own });
             let users = Users { image: own, container, remote: user("remoteUser").unwrap_or(container) };
             let staged = scratch.join("features");
-            self.build(&install::stage(&image, &features, &users, &staged)?, Some(&staged), Vec::new())?;
+            self.build(&install::stage(&image, &features, &users, &staged)?, Some(&staged), Vec::new()).await?;
         }
         // With no other user named, the specification takes the image's own.
         let own = if settings.user.is_empty() { "root" } else { &settings.user };

@@ -145,8 +145,7 @@ impl Sandbox {
 
     pub(super) fn delete_project_files(&self) -> Result<()> {
         self.remove_mount_points();
-        remove_box_tree(&self.stand_ins())?;
-        remove_box_tree(&self.paths.review(&self.name))
+        remove_box_tree(&self.stand_ins())
     }
 
     fn survey_path(&self) -> PathBuf {

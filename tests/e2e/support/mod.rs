@@ -1,6 +1,8 @@
 //! What the end-to-end tests share.
 
 pub mod desktop;
+pub mod https;
+pub mod killing;
 pub mod peer;
 mod process;
 pub mod requests;

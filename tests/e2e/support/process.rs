@@ -95,6 +95,11 @@ impl Running {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        self.stdout.text()
+    }
+
     pub fn send(&mut self, input: &str) {
         let stdin = self.child.stdin.as_mut().unwrap();
         stdin.write_all(input.as_bytes()).unwrap();

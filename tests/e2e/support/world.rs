@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -16,6 +16,7 @@ use super::{Outcome, Run, send_signal};
 
 pub const BASE_IMAGE: &str = "localhost/litterbox-base";
 pub const BUSYBOX_IMAGE: &str = "localhost/busybox";
+const STORE_LOCK: &str = "litterbox/image-names.lock";
 
 /// Worlds share only Podman's store. Dropping one removes its boxes and processes.
 pub struct World {
@@ -24,18 +25,34 @@ pub struct World {
     env: BTreeMap<OsString, OsString>,
 }
 
+fn private_directory() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("w").permissions(fs::Permissions::from_mode(0o700));
+    builder
+}
+
 impl World {
     pub fn new() -> Self {
+        Self::with_home(|| private_directory().tempdir().unwrap())
+    }
+
+    /// A world whose home is alone on one of the small disks of tests/host/start.sh, at the same path in each run.
+    pub fn on_disk(disk: &str) -> Self {
+        let disk = PathBuf::from(std::env::var_os("LITTERBOX_TEST_HOST").unwrap_or_default()).join("disks").join(disk);
+        Self::with_home(|| private_directory().prefix("home").rand_bytes(0).tempdir_in(disk).unwrap())
+    }
+
+    fn with_home(home: impl FnOnce() -> TempDir) -> Self {
         assert!(std::env::var_os("LITTERBOX_TEST_HOST").is_some(), "this test needs the test host: tests/run.sh");
-        let private_dir_in = |parent: PathBuf| {
-            let mode = fs::Permissions::from_mode(0o700);
-            tempfile::Builder::new().prefix("w").permissions(mode).tempdir_in(parent).unwrap()
-        };
         let mut world = Self {
-            home: private_dir_in(std::env::temp_dir()),
-            runtime_dir: private_dir_in(std::env::var_os("XDG_RUNTIME_DIR").unwrap().into()),
+            home: home(),
+            runtime_dir: private_directory().tempdir_in(std::env::var_os("XDG_RUNTIME_DIR").unwrap()).unwrap(),
             env: std::env::vars_os().collect(),
         };
+        // Those who share a store must share its lock, as one user's commands do.
+        let lock = world.runtime_dir().join(STORE_LOCK);
+        fs::DirBuilder::new().mode(0o700).create(lock.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(world.runtime_dir().with_file_name("image-names.lock"), lock).unwrap();
         world.set_env("TERM", "xterm");
         world.set_env("HOME", world.home().to_owned());
         world.set_env("XDG_RUNTIME_DIR", world.runtime_dir().to_owned());
@@ -45,6 +62,23 @@ impl World {
         // Unlike HOME, this survives the test host's `podman` wrapper.
         world.set_env("LITTERBOX_TEST_WORLD", world.home().to_owned());
         world
+    }
+
+    /// Gives the world a Podman store in its home, with only the busybox image, for a test that may damage it.
+    pub fn with_own_store(mut self) -> Self {
+        self.host_sh(&format!("podman save --quiet --output busybox.tar {BUSYBOX_IMAGE}")).ok();
+        let wrapper = format!(
+            "#!/bin/sh\nexec {} --root {:?} --runroot {:?} --storage-driver overlay \
+             --storage-opt overlay.skip_mount_home=true \"$@\"\n",
+            self.host_sh("command -v podman").ok(),
+            self.home().join("store"),
+            self.runtime_dir().join("store"),
+        );
+        fs::set_permissions(self.write("bin/podman", wrapper), fs::Permissions::from_mode(0o755)).unwrap();
+        self.set_env("PATH", format!("{}/bin:{}", self.home().display(), std::env::var("PATH").unwrap()));
+        fs::remove_file(self.runtime_dir().join(STORE_LOCK)).unwrap();
+        self.host_sh("podman load --quiet --input busybox.tar && rm busybox.tar && test -d store/overlay-images").ok();
+        self
     }
 
     /// A world with one running box, made from the base template.

@@ -1,0 +1,53 @@
+//! A template's image. Throwaway boxes share one, or each `run` would install its packages again.
+
+use sha2::{Digest, Sha256};
+
+use super::{INSTALLER, Maker, REPOSITORY, install_step, reference};
+use crate::definition::template::{BASE_CONTAINERFILE, Template};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::host::paths::Paths;
+use crate::sandbox::prune::installation;
+use crate::text;
+
+/// Templates start from this image if it exists. quickstart.sh makes it where no registry answers.
+const BOOTSTRAPPED_BASE: &str = "localhost/litterbox-base";
+const PUBLIC_BASE: &str = "docker.io/library/debian:stable-slim";
+/// Tagged `INSTALLATION-TEMPLATE.RECIPE`, where the recipe is a hash of all that went in.
+const KEPT: &str = "localhost/litterbox-run";
+
+/// The images that `run` has kept whose tags go on with `template`, which may be empty.
+pub async fn kept_images(engine: &Engine, paths: &Paths, template: &str) -> Result<Vec<String>> {
+    let ours = format!("{}-{template}", installation(paths));
+    let tags = engine.tags_of(KEPT).await?;
+    Ok(tags.iter().filter(|tag| tag.starts_with(&ours)).map(|tag| format!("{KEPT}:{tag}")).collect())
+}
+
+impl Maker<'_> {
+    pub(super) async fn make_template(&self, template: Template) -> Result<()> {
+        let (engine, paths) = (self.engine, &self.sandbox.paths);
+        let (base, base_id) = match engine.image_id(BOOTSTRAPPED_BASE).await? {
+            Some(id) => (BOOTSTRAPPED_BASE, id),
+            None => (PUBLIC_BASE, self.obtain(&PUBLIC_BASE.parse()?).await?),
+        };
+        let variables: String = template.variables().map(|variable| format!("ENV {variable}\n")).collect();
+        let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
+        let build = || self.build(&text, None, vec![("BASE".to_owned(), base.to_owned())]);
+        if self.refresh || !self.sandbox.name.is_throwaway() {
+            return build().await;
+        }
+        let family = format!("{}.", template.name());
+        let recipe = text::hex(&Sha256::digest([&base_id, &text, INSTALLER].join("\0"))[..8]);
+        let tag = format!("{}-{family}{recipe}", installation(paths));
+        let kept = format!("{KEPT}:{tag}");
+        if engine.tag(&kept, REPOSITORY, self.tag).await.is_ok() {
+            return Ok(());
+        }
+        build().await?;
+        engine.tag(&reference(self.tag), KEPT, &tag).await?;
+        for outdated in kept_images(engine, paths, &family).await?.iter().filter(|image| **image != kept) {
+            engine.untag(outdated).await.unwrap_or_else(|error| self.progress.warn(&error.to_string()));
+        }
+        Ok(())
+    }
+}
