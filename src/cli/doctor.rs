@@ -1,13 +1,48 @@
 //! `litterbox doctor`
 
 use super::output::{self, Format};
+use super::progress::Reporter;
 use crate::error::{Error, Result};
-use crate::host::daemon;
 use crate::host::paths::Paths;
+use crate::host::{daemon, user};
+use crate::name::BoxName;
+use crate::sandbox::Sandbox;
 use crate::sandbox::checkup::{self, Status};
 use crate::text;
 
-pub fn run(paths: &Paths, format: &Format) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Probe this box from inside, instead of checking the machine
+    name: Option<BoxName>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
+    match name {
+        Some(name) => probe_box(&Sandbox::new(paths, &name), &format),
+        None => check_machine(paths, &format),
+    }
+}
+
+fn probe_box(sandbox: &Sandbox, format: &Format) -> Result<()> {
+    user::ensure_not_root()?;
+    let protections = sandbox.probe(&Reporter::new())?;
+    format.report(&protections, |all| {
+        let rows = all.iter().map(|it| [it.status.as_str(), it.check, &it.detail].map(str::to_owned));
+        output::table(["STATUS", "PROTECTION", "FINDING"], rows)
+    })?;
+    let unexpected: Vec<&str> = protections.iter().filter(|it| it.unexpected).map(|it| it.check).collect();
+    if unexpected.is_empty() {
+        return Ok(());
+    }
+    let name = &sandbox.name;
+    Err(Error::new(format!("{name} is weaker than its definition: {}", unexpected.join(", "))).hint(format!(
+        "run `litterbox stop {name}` and probe again; if that changes nothing, look at Podman's containers.conf and mounts.conf"
+    )))
+}
+
+fn check_machine(paths: &Paths, format: &Format) -> Result<()> {
     let findings = daemon::block_on(async { Ok(checkup::of_host(paths).await) })?;
     format.report(&findings, |findings| {
         findings.iter().try_for_each(|finding| {

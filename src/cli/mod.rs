@@ -117,8 +117,8 @@ enum Command {
     Launcher(launcher::Args),
     #[command(hide = true)]
     Launch(launcher::Args),
-    /// Check that this machine can run boxes
-    Doctor(output::Format),
+    /// Check that this machine can run boxes, or probe a box's protections from inside
+    Doctor(doctor::Args),
     /// Make SSH keys, and attach them to boxes
     Keys(keys::Args),
     /// Let a box use a token that it never sees
@@ -189,7 +189,7 @@ impl Command {
             Self::Port(args) => port::run(paths, args),
             Self::Launcher(args) => launcher::run(paths, args),
             Self::Launch(args) => launcher::launch(args),
-            Self::Doctor(format) => doctor::run(paths, &format),
+            Self::Doctor(args) => doctor::run(paths, args),
             Self::Keys(args) => keys::run(paths, args),
             Self::Secret(args) => secret::run(paths, args),
             Self::Pending(args) => pending::run(paths, args),

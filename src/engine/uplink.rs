@@ -12,6 +12,9 @@ use crate::text;
 /// Where both programs answer DNS, by asking the host's resolver.
 pub const NAME_SERVER: &str = "10.0.2.3";
 
+/// Where slirp4netns offers the host's loopback, unless it is told not to.
+pub const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
+
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]

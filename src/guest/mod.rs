@@ -9,6 +9,7 @@ mod init;
 pub mod layout;
 mod link;
 mod prepare;
+pub mod probe;
 pub mod protocol;
 mod pty;
 mod reaper;
@@ -34,6 +35,7 @@ pub fn main(args: &[OsString]) -> ExitCode {
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("xdg-open"), [target])) => link::open(target),
         Some((Some("xdg-open"), _)) => Err(io::Error::other("usage: xdg-open URL")),
+        Some((Some("probe"), [])) => probe::run(),
         Some((Some("sudo"), rest)) => sudo::run(rest),
         Some((Some("wait"), rest)) => wait::run(rest),
         _ => Err(io::Error::other("`guest` is for Litterbox's own use inside a box")),

@@ -23,17 +23,21 @@ impl Sandbox {
     }
 }
 
+fn about(pid: i32, file: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
+}
+
+pub fn limits_shortfall(options: &Options, pid: i32) -> Option<String> {
+    let missing = missing_limits(options, Path::new("/sys/fs/cgroup"), &about(pid, "cgroup")).join(" and ");
+    (!missing.is_empty()).then(|| format!("this host does not enforce the limit on {missing}; {DELEGATION}"))
+}
+
 pub fn shortfalls(options: &Options, pid: i32) -> Vec<String> {
-    let about = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let missing = missing_limits(options, Path::new("/sys/fs/cgroup"), &about("cgroup"));
-    let mut notes = Vec::new();
-    if !missing.is_empty() {
-        notes.push(format!("this host does not enforce the limit on {}; {DELEGATION}", missing.join(" and ")));
-    }
-    if options.nvidia && !about("mountinfo").contains("nvidia") {
+    let mut notes = Vec::from_iter(limits_shortfall(options, pid));
+    if options.nvidia && !about(pid, "mountinfo").contains("nvidia") {
         notes.push("Podman left out the NVIDIA GPU; its API passes CDI devices from version 5.4".to_owned());
     }
-    if options.keep_groups && !has_our_groups(&about("status")) {
+    if options.keep_groups && !has_our_groups(&about(pid, "status")) {
         notes.push("Podman did not keep your groups; that needs crun and a recent Podman".to_owned());
     }
     notes

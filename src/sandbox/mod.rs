@@ -13,6 +13,7 @@ mod lifecycle;
 pub mod offers;
 mod piped;
 pub mod plan;
+pub mod probe;
 pub mod project;
 pub mod prune;
 mod record;

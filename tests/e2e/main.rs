@@ -18,6 +18,7 @@ mod network;
 mod network_rules;
 mod opting_in;
 mod ports_and_links;
+mod probing;
 mod projects;
 mod review;
 mod secrets;

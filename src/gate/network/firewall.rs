@@ -10,6 +10,9 @@ use super::names::{BOX_ADDRESS, NAME_SERVER, STAND_INS};
 use super::policy::Policy;
 use crate::definition::network::HostRule;
 
+/// These change nothing, and fail unless the rules are there. nft cannot take both at once.
+pub const LISTINGS: [&str; 2] = ["list chain ip litterbox out\n", "list chain inet litterbox out\n"];
+
 /// Where the supervisor listens, on the box's loopback.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ports {

@@ -1,0 +1,198 @@
+//! Finds out which protections of a running box hold, by having it try for markers and listeners of our own.
+//!
+//! Reads hostile input: the probe's report. A box can hide a weakness in it. It learns the paths of the markers,
+//! and in open mode one address of the host.
+
+mod bait;
+mod verdicts;
+
+use std::io::Cursor;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::plan::Plan;
+use super::{Sandbox, enforcement};
+use crate::definition::Definition;
+use crate::definition::network::{Host, Mode};
+use crate::engine::Engine;
+use crate::engine::container::{ContainerSpec, State};
+use crate::engine::uplink::{SLIRP_HOST, Uplink};
+use crate::error::{Context, Error, Result};
+use crate::gate::network::firewall;
+use crate::gate::network::namespace::Namespace;
+use crate::gate::network::policy::Policy;
+use crate::guest::probe::{Seen, Targets};
+use crate::guest::protocol::Run;
+use crate::host::daemon;
+use crate::host::file::{self, Lock};
+use crate::progress::Progress;
+use crate::session::piped::Limits;
+use bait::{AbstractSocket, Listener, Marker};
+pub use verdicts::{Protection, Status};
+
+const REPORT: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_secs(30) };
+
+/// A directory of the host's that no box should see.
+struct Private {
+    topic: &'static str,
+    what: &'static str,
+    marker: Option<Marker>,
+}
+
+struct Bait {
+    private: Vec<Private>,
+    /// In the directory that every box can read. That it is found shows that the search works.
+    shared: Marker,
+    project: Option<Marker>,
+    /// The outer `None` for a project outside git.
+    git: Option<Option<Marker>>,
+    loopback: Listener,
+    own_address: Option<Listener>,
+    abstract_socket: AbstractSocket,
+}
+
+/// All that the verdicts rest on.
+struct Trial<'a> {
+    definition: &'a Definition,
+    plan: &'a Plan,
+    policy: Policy,
+    bait: Bait,
+    seen: Seen,
+    host_namespaces: Vec<String>,
+    unenforced_limits: Option<String>,
+    running: ContainerSpec,
+    /// `None` on the host's network.
+    firewall: Option<Result<()>>,
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+impl Sandbox {
+    /// Starts the box if need be.
+    pub fn probe(&self, progress: &dyn Progress) -> Result<Vec<Protection>> {
+        let Self { paths, name } = self;
+        let definition = self.definition()?;
+        daemon::block_on(self.start(&definition, &self.plan(&definition)?, progress))?;
+        let definition = &self.definition()?;
+        let container = self.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
+        let plan = &self.plan(definition)?;
+
+        let policy = Policy::load(paths, name, definition)?;
+        let State::Running { pid } = daemon::block_on(async { Engine::connect(paths)?.state(&container.name).await })?
+        else {
+            return Err(Error::new(format!("{name} has just stopped")).hint("try again"));
+        };
+
+        let _one_probe = Lock::exclusive(&paths.runtime.join("probe.lock"))?;
+        let bait = self.lay_bait(definition)?;
+        bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
+        let mut targets = bait.targets();
+        targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
+        let through_slirp = SocketAddr::new(SLIRP_HOST.into(), bait.loopback.address.port());
+        // The gate would take an allowed address for another machine's, and call that.
+        let is_allowed = policy.vouches_for(&Host::Address(through_slirp.ip()), through_slirp.port());
+        if policy.mode == Mode::Open && container.uplink == Uplink::Slirp && !container.spec.host_network && !is_allowed
+        {
+            targets.listeners.push(through_slirp);
+        }
+        let mut seen = self.run_probe(&container.spec, &targets, true, &bait.shared, progress)?;
+        // On NFS the box's root may do less than its user.
+        targets.listeners.clear();
+        seen.markers.extend(self.run_probe(&container.spec, &targets, false, &bait.shared, progress)?.markers);
+        let trial = Trial {
+            host_namespaces: crate::guest::probe::namespaces().context("cannot read our own namespaces")?,
+            unenforced_limits: enforcement::limits_shortfall(&plan.container.options, pid),
+            firewall: (!container.spec.host_network).then(|| find_firewall(pid)),
+            running: container.spec,
+            seen,
+            policy,
+            definition,
+            plan,
+            bait,
+        };
+        Ok(trial.verdicts())
+    }
+
+    fn run_probe(
+        &self,
+        spec: &ContainerSpec,
+        targets: &Targets,
+        root: bool,
+        visible: &Marker,
+        progress: &dyn Progress,
+    ) -> Result<Seen> {
+        let name = &self.name;
+        let restart = format!("run `litterbox stop {name}` and try again");
+        let targets = serde_json::to_vec(targets).context("cannot list the probe's targets")?;
+        let command = spec.entrypoint.iter().map(Into::into).chain(["probe".into()]).collect();
+        let run = Run { command, directory: Some("/".into()), root, ..Run::default() };
+        let mut report = Vec::new();
+        self.run_piped(&run, || Ok(Cursor::new(targets.clone())), &mut report, REPORT, progress).map_err(|error| {
+            Error::new(format!("{name} did not run the probe: {}", error.cause))
+                .hint(format!("a box that an older Litterbox started cannot; {restart}"))
+        })?;
+        serde_json::from_slice(&report).ok().filter(|seen| visible.was_read(seen)).ok_or_else(|| {
+            Error::new(format!("the probe in {name} missed a marker that it can see, so it proves nothing"))
+                .hint(restart)
+        })
+    }
+
+    fn lay_bait(&self, definition: &Definition) -> Result<Bait> {
+        let Self { paths, name } = self;
+        file::create_private_dir(&paths.keys())?;
+        let mut places = vec![
+            ("home", "your home", paths.user_home.clone()),
+            ("ssh", "your ~/.ssh", paths.user_home.join(".ssh")),
+            ("keys", "Litterbox's keys", paths.keys()),
+            ("definitions", "the definitions of your boxes", paths.definitions()),
+            ("control", "the directory of the control sockets", paths.runtime.clone()),
+        ];
+        let session = paths.session();
+        places
+            .extend(session.map(|it| ("session", "the directory of the Podman, D-Bus and Wayland sockets", it.into())));
+        let private = |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&real(&path)) };
+        let project = definition.project.as_ref().map(|it| self.check_project(&it.path, it.mode)).transpose()?;
+        let offer = definition.project.as_ref().map(|project| self.project_offer(project)).transpose()?;
+        let own_git = project.as_ref().map(|it| it.join(".git")).filter(|it| it.symlink_metadata().is_ok());
+        Ok(Bait {
+            private: places.into_iter().map(private).collect(),
+            shared: Marker::lay(&real(&paths.shared(name)))
+                .ok_or_else(|| Error::new(format!("cannot put a marker in {}", paths.shared(name).display())))?,
+            project: project.as_deref().and_then(Marker::lay),
+            git: offer.and_then(|offer| offer.survey.outside_git).or(own_git).as_deref().map(Marker::lay),
+            loopback: Listener::on_loopback()?,
+            // In the filtered modes the attempt would be a prompt, or a notice.
+            own_address: matches!(definition.network.mode, Mode::Open | Mode::Host)
+                .then(Listener::on_own_address)
+                .flatten(),
+            abstract_socket: AbstractSocket::new()?,
+        })
+    }
+}
+
+fn find_firewall(pid: i32) -> Result<()> {
+    let process = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+    let namespace = Namespace::enter(&process.ok_or_else(|| Error::new("the box has stopped"))?, true)?;
+    firewall::LISTINGS.into_iter().try_for_each(|listing| namespace.load(listing))
+}
+
+impl Bait {
+    fn markers(&self) -> impl Iterator<Item = &Marker> {
+        let private = self.private.iter().flat_map(|place| &place.marker);
+        private.chain([&self.shared]).chain(&self.project).chain(self.git.iter().flatten())
+    }
+
+    fn targets(&self) -> Targets {
+        Targets {
+            markers: self.markers().map(|marker| marker.path.clone().into()).collect(),
+            listeners: [&self.loopback].into_iter().chain(&self.own_address).map(|it| it.address).collect(),
+            abstract_socket: self.abstract_socket.name.clone(),
+            planned: Vec::new(),
+        }
+    }
+}
