@@ -5,6 +5,7 @@ mod approve;
 mod build;
 mod changes;
 mod commits;
+mod completions;
 mod define;
 mod delete;
 mod deny;
@@ -45,7 +46,7 @@ mod unpin;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
@@ -60,7 +61,16 @@ const OWN_FAILURE_OF_ENTER: u8 = 125;
 #[command(name = "litterbox", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: AnyCommand,
+}
+
+#[derive(Subcommand)]
+enum AnyCommand {
+    #[command(flatten)]
+    OnBoxes(Command),
+    // These change nothing, and packagers run them as root.
+    #[command(flatten)]
+    ForShells(completions::Command),
 }
 
 #[derive(Subcommand)]
@@ -213,7 +223,12 @@ fn parse_enter(args: &mut Vec<OsString>) -> Option<Cli> {
     let parser = <enter::Args as clap::Args>::augment_args(clap::Command::new("enter"));
     old_spellings::separate_command(args, &parser);
     let enter = clap::FromArgMatches::from_arg_matches(&parser.try_get_matches_from(&args[1..]).ok()?).ok()?;
-    Some(Cli { command: Command::Enter(enter) })
+    Some(Cli { command: AnyCommand::OnBoxes(Command::Enter(enter)) })
+}
+
+/// The parser of all commands, from which completions and man pages are made.
+pub fn parser() -> clap::Command {
+    Cli::command()
 }
 
 pub fn main() -> ExitCode {
@@ -231,7 +246,11 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if usage.use_stderr() { own_failure.unwrap_or(2) } else { 0 });
         }
     };
-    ExitCode::from(Paths::from_env().and_then(|paths| cli.command.run(&paths)).unwrap_or_else(|error| {
+    let status = match cli.command {
+        AnyCommand::OnBoxes(command) => Paths::from_env().and_then(|paths| command.run(&paths)),
+        AnyCommand::ForShells(command) => command.run(),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
         output::error(&error);
         own_failure.unwrap_or(1)
     }))

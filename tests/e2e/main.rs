@@ -3,6 +3,7 @@
 mod asking;
 mod boxes;
 mod commits;
+mod completing;
 mod crashes;
 mod devcontainers;
 mod entering;
