@@ -8,18 +8,27 @@ usage() {
 Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
        tests/run.sh [--podman5] --shell [CMD...]  a shell or CMD in the test host
        tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
+
+With --binary FILE first, the tests run that `litterbox` instead of the checkout's.
 END
 }
 
+caller_directory=$PWD
 cd "$(dirname "$0")/.."
 # shellcheck source=tests/host/common.sh
 source tests/host/common.sh
 
 engine=system
 mode=tests
+binary=
 while (($#)) && [[ $mode == tests ]]; do
     case $1 in
     --podman5) engine=podman5 ;;
+    --binary)
+        [[ ${2:-} == ?(*/)litterbox ]] || fail "--binary takes a file named litterbox"
+        binary=$(cd "$caller_directory" && realpath --canonicalize-existing --no-symlinks "$2")
+        shift
+        ;;
     --shell) mode=shell ;;
     --bench) mode=bench ;;
     -h | --help) usage && exit ;;
@@ -49,10 +58,15 @@ shell)
     command=("${@:-bash}")
     ;;
 bench)
+    as_root tests/host/peers.sh
     programs=$(built true build --release --bin litterbox --example benchmark)
     command=(benchmark "$@")
     ;;
 esac
+
+if [[ $binary ]]; then
+    programs=$(grep -v '/litterbox$' <<<"$programs")$'\n'$binary
+fi
 
 as_root unshare --mount --net --pid --fork --kill-child --mount-proc \
     tests/host/start.sh "$engine" "$programs" "${command[@]}"

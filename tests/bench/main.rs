@@ -3,23 +3,30 @@
 
 mod cloning;
 mod connecting;
+mod echo;
 mod entering;
+mod flooding;
 mod measure;
 mod reviewing;
 mod signing;
+mod starting;
 
 use measure::Figure;
 
 /// A new row is a function and a line here.
 const ROWS: &[(&str, Row)] = &[
     ("enter", entering::warm),
-    ("start", entering::cold),
-    ("memory", entering::idle_memory),
+    ("enter-others", entering::beside_other_tools),
+    ("start", starting::stopped_box),
+    ("run", starting::throwaway_box),
+    ("input", entering::bulk_input),
+    ("memory", entering::idle),
     ("signature", signing::granted),
     ("review", reviewing::usual),
     ("review-large", reviewing::large),
     ("network", connecting::through_the_gate),
     ("clone", cloning::large_clone),
+    ("flood", flooding::beside_a_flood),
 ];
 
 type Row = fn() -> Vec<Figure>;
@@ -29,6 +36,11 @@ fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     if wanted == [reviewing::MAKE_COPY] {
         return reviewing::make_copy();
+    }
+    if let [flag, socket] = &wanted[..]
+        && flag == echo::CLIENT
+    {
+        return echo::ask(socket);
     }
     let names: Vec<&str> = ROWS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {

@@ -22,6 +22,15 @@ pub fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
+/// Podman itself. The `podman` on PATH is a wrapper script, whose start would count against it.
+pub fn podman_path() -> String {
+    format!("{}/podman", std::env::var("LITTERBOX_TEST_HOST").unwrap())
+}
+
+pub fn podman(arguments: &[&str]) -> Command {
+    command(&podman_path(), arguments)
+}
+
 /// Times each command, calling `before_each` off the clock, and compares all with the first.
 /// They take turns, so that a change in the machine's load hits them alike.
 pub fn compare(runs: usize, mut contenders: Vec<(&str, Command)>, mut before_each: impl FnMut()) -> Vec<Figure> {
@@ -42,7 +51,7 @@ pub fn compare(runs: usize, mut contenders: Vec<(&str, Command)>, mut before_eac
         let (median, slow) = (milliseconds(samples[runs / 2]), milliseconds(samples[runs * 9 / 10]));
         Figure {
             what: (*what).to_owned(),
-            result: format!("{median:.1} ms ({:.1}×)", median / first),
+            result: format!("{median:.1} ms ({:.2}×)", median / first),
             note: format!("median of {runs}; 90th percentile {slow:.1} ms"),
         }
     };
@@ -75,6 +84,17 @@ pub fn resident_memory(what: &str, pid: &str) -> Figure {
         result: format!("{:.1} MB resident", megabytes("VmRSS")),
         note: format!("{:.1} MB of it not backed by files", megabytes("RssAnon")),
     }
+}
+
+/// How often any thread of the process has given up or lost the processor.
+pub fn wakeups(pid: &str) -> u64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process is alive");
+    let switches = |thread: fs::DirEntry| {
+        let status = thread.path().join("status");
+        ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"]
+            .map(|name| field(status.to_str().unwrap(), name).map_or(0, |count| count.parse::<u64>().unwrap()))
+    };
+    threads.flatten().flat_map(switches).sum()
 }
 
 pub fn machine() -> String {

@@ -22,6 +22,17 @@ fn wait_for<T>(probe: impl Fn() -> Option<T>) -> T {
     (0..600).find_map(pause_and_probe).expect("gave up waiting")
 }
 
+/// Runs a command that asks once, and allows it for 15 minutes.
+pub fn grant(mut asking: Command) {
+    let mut first = asking.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let id = wait_for(|| {
+        let pending = output(&mut command("litterbox", &["pending", "--json"]));
+        serde_json::from_str::<serde_json::Value>(&pending).unwrap()[0]["id"].as_u64()
+    });
+    output(&mut command("litterbox", &["approve", &id.to_string(), "--for", "15m"]));
+    assert!(first.wait().unwrap().success());
+}
+
 pub fn granted() -> Vec<Figure> {
     let temporary = tempfile::tempdir().unwrap();
     let directory = temporary.path().to_str().unwrap();
@@ -36,13 +47,7 @@ pub fn granted() -> Vec<Figure> {
     let socket = output(command("sh", &["-c", &prepare]).current_dir(directory).env("SSH_AUTH_SOCK", &theirs));
     let ours = format!("{}/litterbox/boxes/{BOX}/shared/{socket}", std::env::var("XDG_RUNTIME_DIR").unwrap());
 
-    let mut first = signer(directory, &ours).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let id = wait_for(|| {
-        let pending = output(&mut command("litterbox", &["pending", "--json"]));
-        serde_json::from_str::<serde_json::Value>(&pending).unwrap()[0]["id"].as_u64()
-    });
-    output(&mut command("litterbox", &["approve", &id.to_string(), "--for", "15m"]));
-    assert!(first.wait().unwrap().success());
+    grant(signer(directory, &ours));
 
     let contenders = vec![
         ("`ssh-keygen -Y sign`, Ed25519, with ssh-agent", signer(directory, &theirs)),
