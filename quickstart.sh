@@ -76,10 +76,7 @@ package_of() {
     newuidmap:dnf) echo shadow-utils ;;
     newuidmap:*) echo shadow ;;
     pasta:*) echo passt ;;
-    ssh-keygen:apt-get) echo openssh-client ;;
-    ssh-keygen:pacman) echo openssh ;;
-    ssh-keygen:*) echo openssh-clients ;;
-    pinentry:apt-get | pinentry:dnf | pinentry:zypper) echo pinentry-gnome3 ;;
+    pinentry-gnome3:pacman) echo pinentry gcr ;;
     mmdebstrap:apt-get) echo mmdebstrap debian-archive-keyring ;;
     *) echo "$1" ;;
     esac
@@ -109,13 +106,21 @@ has_unified_cgroups() {
     [[ -e /sys/fs/cgroup/cgroup.controllers ]]
 }
 
+# Plain `pinentry` is often the one for terminals, which Litterbox never uses.
+has_graphical_pinentry() {
+    local flavour
+    for flavour in gnome3 qt gtk-2 gtk fltk; do
+        has "pinentry-$flavour" && return
+    done
+    return 1
+}
+
 install_programs() {
-    local programs=(cc podman newuidmap git ssh-keygen nft ip)
-    has slirp4netns || has pasta || programs+=(pasta)
-    [[ -z ${WAYLAND_DISPLAY:-}${DISPLAY:-} ]] || programs+=(pinentry)
+    local programs=(cc podman newuidmap git nft ip)
+    [[ -z ${WAYLAND_DISPLAY:-}${DISPLAY:-} ]] || has_graphical_pinentry || programs+=(pinentry-gnome3)
     has_unified_cgroups || programs+=(runc)
     install_missing "${programs[@]}"
-    # Podman 4 networks its builds with slirp4netns, Podman 5 with pasta.
+    # The pasta that comes with Podman 4 is too young to rely on.
     if [[ $(podman --version) == *' 4.'* ]]; then install_missing slirp4netns; else install_missing pasta; fi
 }
 
