@@ -1,4 +1,4 @@
-//! What /proc says about a box's processes. The box chooses their names, so this never decides access.
+//! What /proc says about a box's processes. The box chooses their names, so no name decides access.
 
 const MAX_ANCESTORS: usize = 64;
 
@@ -10,16 +10,38 @@ pub struct Process {
     parent: i32,
 }
 
+/// One of the process's files, in which names need not be UTF-8. Empty if the process has ended.
+pub fn about(pid: i32, file: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
 fn read(pid: i32) -> Option<Process> {
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
+    let status = about(pid, "status");
     let last_of = |field: &str| status.lines().find(|line| line.starts_with(field))?.rsplit('\t').next();
     let number = |field: &str| last_of(field)?.parse().ok();
     Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
+}
+
+pub fn parent_of(pid: i32) -> Option<i32> {
+    read(pid).map(|process| process.parent)
 }
 
 /// The process with this host pid, then its ancestors below the box's first process.
 pub fn lineage(pid: i32) -> impl Iterator<Item = Process> {
     let ancestors = std::iter::successors(read(pid), |process| read(process.parent));
     ancestors.take_while(|process| process.inner_pid != 1).take(MAX_ANCESTORS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_not_text_hides_nothing_else() {
+        let renamed = std::thread::spawn(|| {
+            std::fs::write("/proc/thread-self/comm", b"\xff\nPPid:\t0").unwrap();
+            parent_of(rustix::thread::gettid().as_raw_pid())
+        });
+        assert_eq!(renamed.join().unwrap(), Some(std::os::unix::process::parent_id().cast_signed()));
+    }
 }

@@ -8,6 +8,7 @@ use crate::engine::Engine;
 use crate::engine::container::State;
 use crate::engine::options::Options;
 use crate::error::Result;
+use crate::host::process::about;
 
 pub const DELEGATION: &str = "limits need cgroup v2 with the memory, cpu and pids controllers delegated to your user";
 
@@ -21,10 +22,6 @@ impl Sandbox {
             _ => Vec::new(),
         })
     }
-}
-
-fn about(pid: i32, file: &str) -> String {
-    fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
 }
 
 pub fn limits_shortfall(options: &Options, pid: i32) -> Option<String> {

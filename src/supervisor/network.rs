@@ -21,7 +21,7 @@ use crate::gate::network::firewall::{self, Ports};
 use crate::gate::network::namespace::Namespace;
 use crate::gate::network::policy::Policy;
 use crate::gate::network::{names, proxy};
-use crate::host::readiness;
+use crate::host::{process, readiness};
 
 pub struct Network {
     pid: i32,
@@ -68,9 +68,7 @@ impl Network {
         if self.may_make_mount_namespaces {
             return Ok(self.pid.unsigned_abs());
         }
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
-        let parent = status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
-        parent.ok_or_else(|| Error::new("the box has stopped"))
+        process::parent_of(self.pid).map(i32::unsigned_abs).ok_or_else(|| Error::new("the box has stopped"))
     }
 
     /// After a failure the box has no network. `Ok` may hold a warning.
