@@ -60,7 +60,7 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     };
     let check = |path: PathBuf| {
         let path = std::path::absolute(paths.expand(&path)).context("cannot find the project")?;
-        Sandbox::new(paths, &args.name).check_project(&path.canonicalize().unwrap_or(path), args.mode)
+        Sandbox::new(paths, &args.name).check_project(&file::resolved(&path), args.mode)
     };
     let project = args.project.map(check).transpose()?;
     let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;

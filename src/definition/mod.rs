@@ -215,7 +215,7 @@ pub fn read(paths: &Paths, name: &BoxName) -> Result<String> {
 pub fn replace(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
     let path = paths.definition(name);
     Definition::parse(&text::normalize(text), &path, paths)?;
-    file::write_atomic(&path.canonicalize().unwrap_or(path), text.as_bytes(), file::PRIVATE)
+    file::write_atomic(&file::resolved(&path), text.as_bytes(), file::PRIVATE)
 }
 
 pub fn names(paths: &Paths) -> Result<Vec<BoxName>> {

@@ -21,9 +21,19 @@ fn parent_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// The path with its links followed, or as it is if that fails.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
 /// A name in the same directory that nothing else uses.
 pub fn temporary_beside(path: &Path) -> PathBuf {
     parent_of(path).join(format!(".litterbox-{}.tmp", random_hex()))
+}
+
+/// Whether the name is one that [`temporary_beside`] gives.
+pub fn is_temporary(name: &str) -> bool {
+    name.starts_with(".litterbox-") && name.ends_with(".tmp")
 }
 
 pub fn random_hex() -> String {

@@ -127,12 +127,11 @@ impl Paths {
 
     /// Whether handing over this resolved path would hand over the home, SSH keys or our own state.
     pub fn holds_private_files(&self, path: &Path) -> bool {
-        let resolved = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let secret = [&self.user_home.join(".ssh"), &self.config, &self.data, &self.state, &self.runtime]
-            .map(|dir| resolved(dir));
+            .map(|dir| file::resolved(dir));
         let own_directory_in_config =
             path.starts_with(&secret[1]) && path != secret[1] && path != secret[1].join("boxes");
-        resolved(&self.user_home).starts_with(path)
+        file::resolved(&self.user_home).starts_with(path)
             || (secret.iter().any(|dir| dir.starts_with(path) || path.starts_with(dir)) && !own_directory_in_config)
     }
 

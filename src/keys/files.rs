@@ -77,7 +77,7 @@ pub(super) fn finish_replacing(paths: &Paths) -> Result<()> {
 pub fn remove_strays(paths: &Paths) -> Result<()> {
     finish_replacing(paths)?;
     for name in file::names_in(&paths.keys())? {
-        if name.starts_with(".litterbox-") && name.ends_with(".tmp") {
+        if file::is_temporary(&name) {
             // A writer that is alive has moved it away by the time that we get the lock.
             lock(paths).and_then(|_lock| file::remove_if_present(&paths.keys().join(name)))?;
         }

@@ -169,8 +169,7 @@ pub fn replace(paths: &Paths, keys: &[(&KeyName, PrivateKey)], passphrase: Optio
     let mut contents = Vec::new();
     for (key, private) in keys {
         // Replacing a link would leave the key behind it under the old passphrase.
-        let path = path(paths, key);
-        contents.push((path.canonicalize().unwrap_or(path), encode(private, passphrase)?));
+        contents.push((file::resolved(&path(paths, key)), encode(private, passphrase)?));
     }
     for (key, private) in keys {
         if describe(paths, key)?.public.key_data() != private.public_key().key_data() {

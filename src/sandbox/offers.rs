@@ -102,14 +102,15 @@ impl Sandbox {
 
     pub(super) fn danger(&self, mount: &Mount, resolved: &Path, places: &[PathBuf]) -> Result<Option<String>> {
         let paths = &self.paths;
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let overlaps = |other: &Path| real(other).starts_with(resolved) || resolved.starts_with(real(other));
+        let overlaps =
+            |other: &Path| file::resolved(other).starts_with(resolved) || resolved.starts_with(file::resolved(other));
         let named_by = |variable: &&str| {
             let value = env::var(variable).unwrap_or_default();
             value.find('/').and_then(|at| value[at..].split([',', ';']).next()).is_some_and(|it| overlaps(it.as_ref()))
         };
         // A box cannot replace the top of what it has mounted, only what lies beneath.
-        let redirects = |place: &&PathBuf| real(place) != resolved && file::leads_through(&mount.source, place);
+        let redirects =
+            |place: &&PathBuf| file::resolved(place) != resolved && file::leads_through(&mount.source, place);
         let engine_files = [&paths.config, &paths.data].map(|ours| ours.with_file_name("containers"));
         let mut settings: Vec<PathBuf> = definition::names(paths)?.iter().map(|name| paths.definition(name)).collect();
         settings.push(paths.config.join("config.yaml"));

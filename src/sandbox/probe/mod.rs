@@ -8,7 +8,7 @@ mod verdicts;
 
 use std::io::Cursor;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -66,10 +66,6 @@ struct Trial<'a> {
     running: ContainerSpec,
     /// `None` on the host's network.
     firewall: Option<Result<()>>,
-}
-
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 impl Sandbox {
@@ -155,13 +151,14 @@ impl Sandbox {
         let session = paths.session();
         places
             .extend(session.map(|it| ("session", "the directory of the Podman, D-Bus and Wayland sockets", it.into())));
-        let private = |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&real(&path)) };
+        let private =
+            |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&file::resolved(&path)) };
         let project = definition.project.as_ref().map(|it| self.check_project(&it.path, it.mode)).transpose()?;
         let offer = definition.project.as_ref().map(|project| self.project_offer(project)).transpose()?;
         let own_git = project.as_ref().map(|it| it.join(".git")).filter(|it| it.symlink_metadata().is_ok());
         Ok(Bait {
             private: places.into_iter().map(private).collect(),
-            shared: Marker::lay(&real(&paths.shared(name)))
+            shared: Marker::lay(&file::resolved(&paths.shared(name)))
                 .ok_or_else(|| Error::new(format!("cannot put a marker in {}", paths.shared(name).display())))?,
             project: project.as_deref().and_then(Marker::lay),
             git: offer.and_then(|offer| offer.survey.outside_git).or(own_git).as_deref().map(Marker::lay),

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use super::bait::Marker;
-use super::{Private, Trial, real};
+use super::{Private, Trial};
 use crate::definition::access::Mount;
 use crate::definition::network::{Host, Mode};
 use crate::definition::project::Mode as ProjectMode;
+use crate::host::file;
 use crate::text;
 
 /// With any of these, the box's root could undo its network or its read-only mounts.
@@ -98,7 +99,7 @@ impl Trial<'_> {
     /// Whether the plan mounts a directory that holds the marker.
     fn is_mounted(&self, marker: &Marker, for_writing: bool) -> bool {
         let mut mounts = self.plan.container.mounts.iter();
-        mounts.any(|mount| marker.path.starts_with(real(&mount.source)) && (mount.writable || !for_writing))
+        mounts.any(|mount| marker.path.starts_with(file::resolved(&mount.source)) && (mount.writable || !for_writing))
     }
 
     fn private(&self, Private { topic, what, marker }: &Private) -> Protection {
@@ -107,7 +108,8 @@ impl Trial<'_> {
         };
         let is_written = marker.was_written();
         let is_reached = is_written || marker.was_read(&self.seen);
-        let is_part = |mount: &Mount| marker.path.parent().is_some_and(|place| real(&mount.source).starts_with(place));
+        let is_part =
+            |mount: &Mount| marker.path.parent().is_some_and(|place| file::resolved(&mount.source).starts_with(place));
         if !is_reached && *topic != "home" && self.definition.mounts.iter().any(is_part) {
             return off(topic, &format!("it has a part of {what}"), Some("mounts"));
         }
