@@ -224,7 +224,7 @@ fn enter_works_after_a_reboot() {
 
     let supervisor = world.supervisor_pid("a");
     send_signal(supervisor, Signal::KILL);
-    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    let container = world.container("a");
     world.command("podman").args(["stop", "--time", "0", &container]).run().ok();
     wait_until("all processes end", || {
         let processes = world.processes();

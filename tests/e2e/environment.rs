@@ -110,7 +110,7 @@ fn the_defaults_allow_big_builds_and_electron() {
     world.run(&["enter", "a", "--", "perl", "-e", tasks]).ok();
 
     // Without delegated cgroups a pids limit has no effect, so ask Podman too.
-    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    let container = world.container("a");
     let limit = world.command("podman").args(["inspect", "--format", "{{.HostConfig.PidsLimit}}", &container]).run();
     assert_eq!(limit.ok(), "-1");
 }
@@ -124,6 +124,6 @@ fn a_box_starts_under_runc_without_delegated_cgroups() {
     world.set_env("CONTAINERS_CONF", settings);
     world.define("a", &format!("image: {BUSYBOX_IMAGE}"));
     assert_eq!(world.sh("a", "echo inside").ok(), "inside");
-    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    let container = world.container("a");
     assert_eq!(world.command("podman").args(["inspect", "--format", "{{.OCIRuntime}}", &container]).run().ok(), "runc");
 }

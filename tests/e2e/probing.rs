@@ -39,7 +39,7 @@ fn has_slirp(world: &World) -> bool {
 /// Runs a script on the host with the powers that Podman has over the box, whose first process is `$pid`.
 #[track_caller]
 fn tamper(world: &World, script: &str) {
-    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    let container = world.container("a");
     world.host_sh(&format!("pid=$(podman inspect --format '{{{{.State.Pid}}}}' {container}); {script}")).ok();
 }
 

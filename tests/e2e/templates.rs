@@ -106,7 +106,7 @@ fn the_proxy_and_certificates_pass_only_when_asked_for() {
     assert_eq!(seen.says("on the host's loopback").ok(), format!("{proxy}\n{certificate}{certificate}").trim_end());
     let shown = world.run(&["show", "a"]).ok();
     assert!(shown.contains("user name and password") && shown.contains("certificates") && !shown.contains("hunter2"));
-    let container = world.show("a")["container"].as_str().unwrap().to_owned();
+    let container = world.container("a");
     assert!(!world.host_sh(&format!("podman inspect {container} litterbox-box:{container}")).ok().contains("hunter2"));
 
     world.define("a", "containerfile: ~/c/Containerfile");
@@ -118,7 +118,7 @@ fn the_proxy_and_certificates_pass_only_when_asked_for() {
 fn prune_removes_only_our_own_unused_images() {
     let (ours, theirs) = (World::with_small_box("a"), World::with_small_box("a"));
     let lose_container = |world: &World| {
-        let container = world.show("a")["container"].as_str().unwrap().to_owned();
+        let container = world.container("a");
         world.host_sh(&format!("podman rm --force --time 0 {container}")).ok();
         format!("localhost/litterbox-box:{container}")
     };

@@ -163,6 +163,12 @@ impl World {
         self.run(&["show", name, "--json"]).json()
     }
 
+    /// Podman's name for the box.
+    #[track_caller]
+    pub fn container(&self, name: &str) -> String {
+        self.show(name)["container"].as_str().expect("the box has a container").to_owned()
+    }
+
     #[track_caller]
     pub fn supervisor_pid(&self, name: &str) -> u32 {
         let pid = self.show(name)["supervisor_pid"].as_u64();
