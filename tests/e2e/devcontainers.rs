@@ -107,23 +107,18 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
-fn real_files_give_a_definition_or_say_that_they_are_templates() {
+fn usual_files_give_a_definition_or_say_that_they_are_templates() {
     let world = World::new();
-    let samples = PathBuf::from(std::env::var_os("LITTERBOX_TEST_SHARED").unwrap()).join("data/devcontainer");
-    let samples = fs::read_dir(samples).unwrap().map(|entry| entry.unwrap().path());
-    let samples: Vec<_> = samples.filter(|path| path.extension().is_some_and(|it| it == "json")).collect();
+    let samples =
+        PathBuf::from(std::env::var_os("LITTERBOX_TEST_HOST").unwrap()).join("checkout/tests/fixtures/devcontainers");
+    let samples: Vec<_> = fs::read_dir(samples).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!samples.is_empty());
     for (index, sample) in samples.iter().enumerate() {
         let (name, text) = (format!("r{index}"), fs::read_to_string(sample).unwrap());
         let beside = |file: &str, text: &str| world.write(format!("{name}/.devcontainer/{file}"), text);
-        // The samples come without the files that they name.
         beside("Dockerfile", "FROM debian");
-        for compose in ["docker-compose.yml", "compose.yaml"] {
-            beside(compose, "services: {app: {image: a}, test: {image: a}, rails: {image: a}}");
-        }
-        for rest in text.split("\"./local-features/").skip(1) {
-            beside(&format!("local-features/{}/install.sh", rest.split('"').next().unwrap()), "true");
-        }
+        beside("compose.yaml", "services: {app: {image: a}, db: {image: b}}");
+        beside("local-features/greeter/install.sh", "true");
         beside("devcontainer.json", &text);
         let outcome = world.run(&["define", &name, "--devcontainer", &name]);
         if text.contains("${templateOption:") || text.contains("{{ ") {

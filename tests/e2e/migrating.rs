@@ -2,13 +2,40 @@
 
 use crate::support::{Run, World};
 
+const PASSWORD: &str = "an-old-password";
+
+/// `~/Litterbox`, with the boxes `demo` and `tuned`, and the key `work` attached to the first. Returns the public key.
+fn write_old_files(world: &World) -> String {
+    let flags = |on: bool| {
+        format!(
+            "version: 1, support_ping: {on}, support_tuntap: false, packet_forwarding: {on}, expose_pipewire: false,
+             keep_groups: false, expose_kfd: false, unconfine_seccomp: {on}"
+        )
+    };
+    let plain = format!("({}, shm_size_gb: None, network_mode: Pasta, custom_podman_args: None)", flags(false));
+    let tuned = format!(
+        r#"({}, shm_size_gb: Some(2), network_mode: PastaHostToContainer,
+            custom_podman_args: Some("--label team=blue -e FOO=1"))"#,
+        flags(true)
+    );
+    for (name, settings) in [("demo", plain), ("tuned", tuned)] {
+        world.write(format!("Litterbox/definitions/{name}.ron"), settings);
+        world.write(format!("Litterbox/definitions/{name}.Dockerfile"), include_str!("../fixtures/0.5.Dockerfile"));
+    }
+    let key = russh::keys::decode_secret_key(&world.host_sh("ssh-keygen -qt ed25519 -N '' -f key; cat key").ok(), None);
+    let encrypted = russh::keys::pkcs8::encode_pkcs8_encrypted(PASSWORD.as_bytes(), 10, &key.unwrap()).unwrap();
+    let key = format!(r#"(name: "work", encrypted_key: {encrypted:?}, attached_litterboxes: ["demo"])"#);
+    world.write("Litterbox/keys.ron", format!(r#"(version: 2, password_hash: "unused", keys: [{key}])"#));
+    world.host_sh("cut -d ' ' -f 2 key.pub").ok()
+}
+
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
     let world = World::new();
     world.write("secret", "of the host");
-    let old_tree = r#"cp -r "$LITTERBOX_TEST_SHARED/data/litterbox-0.5/Litterbox" . && chmod -R u+w Litterbox &&
-        mkdir -p Litterbox/homes/demo/closed && cd Litterbox/homes/demo && ln -s ~/secret link && mkfifo pipe &&
+    let public_key = write_old_files(&world);
+    let old_tree = r#"mkdir -p Litterbox/homes/demo/closed && cd Litterbox/homes/demo && ln -s ~/secret link && mkfifo pipe &&
         echo kept > closed/file && podman unshare sh -c 'chown -R 7:7 closed && chmod 0 closed'"#;
     world.host_sh(old_tree).ok();
     let listing = |tree: &str| {
@@ -22,8 +49,8 @@ fn migrate_carries_boxes_homes_and_keys_once_and_changes_no_original() {
         ["wrong passphrase", "--label team=blue", "PastaHostToContainer"].iter().all(|it| report.contains(it)),
         "{report}"
     );
-    assert!(migrate("throwaway-litter-1").ok().contains("Carried:\n  key work"));
-    assert!(world.run(&["keys", "print", "work"]).ok().contains("IOZUsZShRQINJt9UGZ8wEULf7S9dNB6CN8PAg2N4Gwhi"));
+    assert!(migrate(PASSWORD).ok().contains("Carried:\n  key work"));
+    assert!(world.run(&["keys", "print", "work"]).ok().contains(&public_key));
     assert_eq!(world.show("demo")["keys"][0], "work");
     let tuned = world.run(&["show", "tuned"]).ok();
     assert!(["FOO", "ping", "forwarding", "seccomp", "2G"].iter().all(|word| tuned.contains(word)), "{tuned}");

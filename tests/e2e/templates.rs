@@ -65,11 +65,7 @@ fn setup_runs_once_per_home_in_order_and_resumes() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn dockerfiles_of_version_0_5_build_unchanged_and_prepare_the_home_once() {
     let world = World::new();
-    let Some(shared) = std::env::var_os("LITTERBOX_TEST_SHARED") else { return eprintln!("skipped: no samples") };
-    let sample = std::path::Path::new(&shared).join("data/litterbox-0.5/Litterbox/definitions/demo.Dockerfile");
-    let sample = fs::read_to_string(sample).unwrap();
-    world.host_sh(&format!("podman tag {BASE_IMAGE} localhost/base")).ok();
-    world.write("c/Dockerfile", &sample);
+    world.write("c/Dockerfile", include_str!("../fixtures/0.5.Dockerfile"));
     world.define("a", "containerfile: ~/c/Dockerfile");
     assert_eq!(world.sh("a", "id -un; sudo ls /etc/sudoers.d/user").ok(), "user\n/etc/sudoers.d/user");
 

@@ -48,7 +48,8 @@ mount_directories() {
 
     # The checkout may lie in a home that is closed to the account.
     mount --bind -o ro,X-mount.mkdir . "$INSIDE/checkout"
-    [[ ! -d ../shared ]] || mount --bind -o ro,X-mount.mkdir ../shared/ "$INSIDE/shared"
+    # For trying things by hand. The tests never see it, so none can come to need it.
+    [[ $1 == "$TOOLS/all-tests" || ! -d ../shared ]] || mount --bind -o ro,X-mount.mkdir ../shared/ "$INSIDE/shared"
 }
 
 # For tests that fill a disk, or need a home at a known path. Only what is written takes memory.
@@ -77,7 +78,7 @@ if ! flock --nonblock 9; then
     flock 9
 fi
 
-mount_directories
+mount_directories "$1"
 mount_disks
 copy_programs
 as_account mkdir -p "$ACCOUNT_HOME/tmp"
