@@ -23,6 +23,12 @@ impl Error {
         self
     }
 
+    /// For a guess at the fix, which must not displace a known one.
+    #[must_use]
+    pub fn or_hint(self, hint: impl Display) -> Self {
+        if self.hint.is_some() || self.is_lack_of_space() { self } else { self.hint(hint) }
+    }
+
     /// Goes by the words, since most causes come from Podman, git or `cp`.
     pub fn is_lack_of_space(&self) -> bool {
         let cause = self.cause.to_lowercase();

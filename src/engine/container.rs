@@ -139,14 +139,14 @@ impl Engine {
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
         // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
         let _lock = Lock::exclusive(&self.runtime.join("creating.lock"))?;
-        let created = self.api.create_container(Some(options), spec.body(image, self.under_systemd)).await;
+        let created = self.api()?.create_container(Some(options), spec.body(image, self.under_systemd)).await;
         created.map(drop).map_err(failure("cannot create the container"))
     }
 
     pub async fn state(&self, name: &str) -> Result<State> {
         let mut tries = 0;
         let found = loop {
-            match none_if_missing(self.api.inspect_container(name, None).await) {
+            match none_if_missing(self.api()?.inspect_container(name, None).await) {
                 // Between an exit and its clean-up Podman reports a state that bollard cannot read.
                 Err(ApiError::JsonDataError { .. } | ApiError::JsonSerdeError { .. }) if tries < SETTLE_TRIES => {
                     tries += 1
@@ -164,17 +164,18 @@ impl Engine {
     }
 
     pub async fn start(&self, name: &str) -> Result<()> {
-        self.api.start_container(name, None).await.map_err(failure("cannot start the container"))
+        self.api()?.start_container(name, None).await.map_err(failure("cannot start the container"))
     }
 
     /// Sends TERM, and does not wait.
     pub async fn ask_to_stop(&self, name: &str) -> bool {
-        self.api.kill_container(name, Some(KillContainerOptions { signal: "SIGTERM".to_owned() })).await.is_ok()
+        let Ok(api) = self.api() else { return false };
+        api.kill_container(name, Some(KillContainerOptions { signal: "SIGTERM".to_owned() })).await.is_ok()
     }
 
     pub async fn stop(&self, name: &str) -> Result<()> {
         let options = StopContainerOptions { t: Some(STOP_TIMEOUT_SECS), ..Default::default() };
-        let Err(error) = none_if_missing(self.api.stop_container(name, Some(options)).await) else { return Ok(()) };
+        let Err(error) = none_if_missing(self.api()?.stop_container(name, Some(options)).await) else { return Ok(()) };
         match self.state(name).await? {
             // Podman 5 stops nothing while it cannot write, and a box can fill the disk.
             State::Running { pid } => end(pid).ok_or_else(|| failure("cannot stop the container")(error)),
@@ -187,7 +188,7 @@ impl Engine {
         // One that is half removed may be past stopping. One that still runs is ended by force.
         let _ = self.stop(name).await;
         let options = RemoveContainerOptions { force: true, v: true, link: false };
-        match none_if_missing(self.api.remove_container(name, Some(options)).await) {
+        match none_if_missing(self.api()?.remove_container(name, Some(options)).await) {
             // Podman drops the record all the same.
             Err(error) if lacks_files(&error) => Ok(()),
             other => other.map(drop).map_err(failure("cannot remove the container")),
@@ -203,7 +204,7 @@ impl Engine {
             pause: false,
             ..Default::default()
         };
-        let saved = self.api.commit_container(options, ContainerConfig::default()).await;
+        let saved = self.api()?.commit_container(options, ContainerConfig::default()).await;
         saved.map(drop).map_err(failure("cannot save the box's installed packages"))
     }
 }

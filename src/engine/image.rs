@@ -21,19 +21,19 @@ pub struct Settings {
 
 impl Engine {
     pub async fn image_settings(&self, image: &str) -> Result<Settings> {
-        let found = self.api.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
+        let found = self.api()?.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
         let config = found.config.unwrap_or_default();
         Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
     }
 
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
-        let found = none_if_missing(self.api.inspect_image(image).await);
+        let found = none_if_missing(self.api()?.inspect_image(image).await);
         Ok(found.map_err(failure(format_args!("cannot inspect {image}")))?.and_then(|image| image.id))
     }
 
     /// Podman fills a variable that has no `=` from its own environment, which is the user's.
     pub async fn ensure_asks_for_no_variables(&self, image: &str) -> Result<()> {
-        let found = self.api.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
+        let found = self.api()?.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
         match found.config.and_then(|config| config.env).into_iter().flatten().find(|entry| !entry.contains('=')) {
             Some(name) => Err(Error::new(format!("the image asks for the host's variable {}", text::line(&name, 80)))
                 .hint("an honest image does not do that; use another")),
@@ -45,7 +45,7 @@ impl Engine {
         let has_version = image.rsplit('/').next().is_some_and(|last| last.contains(':'));
         let from_image = Some(if has_version { image.to_owned() } else { format!("{image}:latest") });
         let mut reports =
-            self.api.create_image(Some(CreateImageOptions { from_image, ..Default::default() }), None, None);
+            self.api()?.create_image(Some(CreateImageOptions { from_image, ..Default::default() }), None, None);
         let mut layers = std::collections::HashMap::<String, (i64, i64)>::new();
         while let Some(report) = reports.next().await {
             let report = report.map_err(failure(format_args!("cannot pull {image}")))?;
@@ -70,17 +70,17 @@ impl Engine {
     pub async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
         let _lock = self.lock_names()?;
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
-        self.api.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
+        self.api()?.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
     }
 
     pub async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
         let filters = Some([("reference".to_owned(), vec![repository.to_owned()])].into());
         let options = ListImagesOptions { filters, ..Default::default() };
-        let mut listed = self.api.list_images(Some(options.clone())).await;
+        let mut listed = self.api()?.list_images(Some(options.clone())).await;
         // The listing fails if any image of the store is removed meanwhile.
         for _ in 0..LISTING_RETRIES {
             if listed.is_err() {
-                listed = self.api.list_images(Some(options.clone())).await;
+                listed = self.api()?.list_images(Some(options.clone())).await;
             }
         }
         let names = listed.map_err(failure("cannot list images"))?.into_iter().flat_map(|image| image.repo_tags);
@@ -92,7 +92,7 @@ impl Engine {
     /// Removes a name, and the image with its last name.
     pub async fn untag(&self, image: &str) -> Result<()> {
         let _lock = self.lock_names()?;
-        match none_if_missing(self.api.remove_image(image, None::<RemoveImageOptions>, None).await) {
+        match none_if_missing(self.api()?.remove_image(image, None::<RemoveImageOptions>, None).await) {
             // Podman goes on to the image's parents, and fails at one that a killed build still holds.
             Err(DockerResponseServerError { status_code: 409, .. }) if self.image_id(image).await?.is_none() => Ok(()),
             other => other.map(drop).map_err(failure(format_args!("cannot remove {image}"))),

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,6 +18,8 @@ use crate::text;
 
 const MAX_REPLY_BYTES: u64 = 1 << 20;
 const IDLE_SECS: u32 = 120;
+/// Well within the five seconds after which systemd's service exits.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
@@ -46,6 +49,28 @@ pub struct Service {
     /// Started by Litterbox.
     pub is_private: bool,
     pub podman_version: Option<String>,
+    /// The pings end when this is dropped.
+    _keep_awake: Sender<()>,
+}
+
+impl Service {
+    pub fn answers(&self) -> bool {
+        answers(&self.socket)
+    }
+}
+
+fn answers(socket: &Path) -> bool {
+    socket::connect(socket).ok().and_then(|stream| get(stream, "/_ping")).is_some()
+}
+
+/// The service exits when it takes itself for idle. An open request does not prevent that, since any other client's
+/// reply starts the idle timer anew.
+fn keep_awake(socket: PathBuf) -> Sender<()> {
+    let (keep, until_dropped) = mpsc::channel();
+    std::thread::spawn(move || {
+        while until_dropped.recv_timeout(PING_INTERVAL) == Err(RecvTimeoutError::Timeout) && answers(&socket) {}
+    });
+    keep
 }
 
 /// The head and the body of a successful reply.
@@ -89,7 +114,12 @@ fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
         let version = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
             name.eq_ignore_ascii_case("Libpod-Api-Version").then(|| text::line(value.trim(), 64))
         });
-        Service { socket: path.to_owned(), is_private, podman_version: version }
+        Service {
+            socket: path.to_owned(),
+            is_private,
+            podman_version: version,
+            _keep_awake: keep_awake(path.to_owned()),
+        }
     }))
 }
 
@@ -99,9 +129,13 @@ pub fn find_or_start(paths: &Paths) -> Result<Service> {
     {
         return Ok(service);
     }
-    let private = paths.runtime.join("podman.sock");
-    let _one_starter = Lock::exclusive(&paths.runtime.join("podman.lock"))?;
-    ping(&private, true)?.map_or_else(|| start(&private), Ok)
+    private(&paths.runtime)
+}
+
+pub fn private(runtime: &Path) -> Result<Service> {
+    let socket = runtime.join("podman.sock");
+    let _one_starter = Lock::exclusive(&runtime.join("podman.lock"))?;
+    ping(&socket, true)?.map_or_else(|| start(&socket), Ok)
 }
 
 fn start(socket: &Path) -> Result<Service> {

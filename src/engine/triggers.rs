@@ -21,7 +21,7 @@ impl Engine {
         let missing = || Error::new(&doing).hint("pull the image into your own store");
         let id = self.image_id(image).await?.ok_or_else(missing)?;
         let id = id.trim_start_matches("sha256:");
-        let info = self.api.info().await.map_err(failure(&doing))?;
+        let info = self.api()?.info().await.map_err(failure(&doing))?;
         let (root, driver) = info.docker_root_dir.zip(info.driver).ok_or_else(missing)?;
         let name = BASE64_STANDARD.encode(format!("sha256:{id}"));
         let path = Path::new(&root).join(format!("{driver}-images/{id}/={name}"));

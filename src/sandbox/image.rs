@@ -170,7 +170,7 @@ impl Maker<'_> {
             progress.step(&format!("Pulling {image}"));
             match engine.pull(image.as_str(), *progress).await {
                 Err(error) if have_it => progress.warn(&format!("using the copy that is already here; {error}")),
-                other => other.map_err(|error| error.hint("check the image's name and your network"))?,
+                other => other.map_err(|error| error.or_hint("check the image's name and your network"))?,
             }
         }
         engine.image_id(image.as_str()).await?.ok_or_else(|| {

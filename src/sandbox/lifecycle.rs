@@ -96,8 +96,9 @@ impl Sandbox {
         let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
         file::write_atomic(&self.paths.shared(&self.name).join(layout::LINKS), &links, 0o644)?;
         self.make_mount_points(plan)?;
-        engine.start(name).await.map_err(|error| match error.cause.contains("cgroup") {
-            true => error.hint(enforcement::DELEGATION),
+        let has_limits = definition.limits != Default::default();
+        engine.start(name).await.map_err(|error| match has_limits && error.cause.contains("cgroup") {
+            true => error.or_hint(enforcement::DELEGATION),
             false => error,
         })?;
         match engine.state(name).await? {
