@@ -10,6 +10,7 @@ use crate::definition::project::Mode;
 use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
+use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
 use crate::name::BoxName;
@@ -60,11 +61,13 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     };
     let check = |path: PathBuf| {
         let path = std::path::absolute(paths.expand(&path)).context("cannot find the project")?;
-        Sandbox::new(paths, &args.name).check_project(&file::resolved(&path), args.mode)
+        Sandbox::new(paths, &args.name).check_project(&path, args.mode)
     };
     let project = args.project.map(check).transpose()?;
     let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;
     write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
+    // This records its repository.
+    project.map(|project| Git::of_box(paths, &args.name, &project)).transpose()?;
     offer_key(paths, &args.name);
     output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
     Ok(())
@@ -92,6 +95,9 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     sandbox.plan(&definition)?;
     write(paths, name, &text)?;
     copy.save(paths, name)?;
+    // Now that the box exists, these record its repository and where its granted mounts lead.
+    Git::of_box(paths, name, &project)?;
+    sandbox.plan(&definition)?;
     definition.imported.iter().for_each(|settings| devcontainer::tell(name, settings));
     offer_key(paths, name);
     output::message(format_args!("Enter it with `litterbox enter {name}`."));

@@ -7,7 +7,7 @@ use super::{output, question};
 use crate::definition::{self, MAX_DEFINITION_BYTES};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
-use crate::host::{file, programs, terminal};
+use crate::host::{file, git, programs, terminal};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use crate::supervisor::control;
@@ -42,6 +42,7 @@ pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
         }
     }
     file::remove_if_present(&draft)?;
+    git::forget_lost(paths, &name)?;
     control::reload(paths, &name)?.iter().for_each(output::warning);
     let sandbox = Sandbox::new(paths, &name);
     sandbox.unapplied(&sandbox.plan(&sandbox.definition()?)?)?.iter().for_each(output::message);

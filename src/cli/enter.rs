@@ -156,7 +156,7 @@ fn arrive(sandbox: &Sandbox, project: &Project, imported: Option<&Settings>, run
     if run.command.is_empty() && run.terminal.is_some() {
         project::introduce(sandbox, project);
     }
-    (project.mode == Mode::Shared).then(|| Watch::begin(&sandbox.paths, project)).transpose()
+    (project.mode == Mode::Shared).then(|| Watch::begin(sandbox, project)).transpose()
 }
 
 fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mut run: Run) -> Result<u8> {

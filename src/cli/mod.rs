@@ -237,6 +237,10 @@ pub fn main() -> ExitCode {
     if first == Some("guest") {
         return crate::guest::main(&args[2..]);
     }
+    if first == Some("confined") {
+        crate::host::confine::become_confined(&args[2..]).unwrap_or_else(|error| output::error(&error));
+        return ExitCode::FAILURE;
+    }
     let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
     let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
     let cli = match quick.map_or_else(|| Cli::try_parse_from(&args), Ok) {

@@ -10,9 +10,10 @@ use crate::gate::review::{Job, Review};
 pub struct Args {
     job: Job,
     directory: PathBuf,
+    git: String,
 }
 
-pub fn run(Args { job, directory }: Args) -> Result<()> {
-    let result = Review::run_job(&directory, job)?;
+pub fn run(Args { job, directory, git }: Args) -> Result<()> {
+    let result = Review::run_job(&directory, &git, job)?;
     io::stdout().write_all(&result).and_then(|()| io::stdout().flush()).context("cannot write to standard output")
 }

@@ -18,6 +18,9 @@ pub struct Mount {
     /// The user means it, although it undoes the isolation.
     #[serde(default)]
     pub dangerous: bool,
+    /// The id of the repository's request that it comes from.
+    #[serde(skip)]
+    pub request: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]

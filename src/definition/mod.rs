@@ -8,6 +8,7 @@ pub mod image_ref;
 pub mod network;
 pub mod port;
 pub mod project;
+pub mod settings_files;
 pub mod software;
 pub mod template;
 pub mod terminal;
@@ -215,7 +216,7 @@ pub fn read(paths: &Paths, name: &BoxName) -> Result<String> {
 pub fn replace(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
     let path = paths.definition(name);
     Definition::parse(&text::normalize(text), &path, paths)?;
-    file::write_atomic(&file::resolved(&path), text.as_bytes(), file::PRIVATE)
+    settings_files::replace(paths, &path, text)
 }
 
 pub fn names(paths: &Paths) -> Result<Vec<BoxName>> {

@@ -1,10 +1,13 @@
 //! The user's machine: paths, private files, sockets, processes and the terminal.
 
+pub mod confine;
 pub mod daemon;
 pub mod desktop;
 pub mod file;
 pub mod git;
+pub mod links;
 pub mod log;
+pub mod new_root;
 pub mod paths;
 pub mod process;
 pub mod programs;

@@ -36,6 +36,7 @@ pub enum Followed {
 struct GitInBox<'a> {
     sandbox: &'a Sandbox,
     project: PathBuf,
+    on_host: Option<Repository>,
     progress: &'a dyn Progress,
 }
 
@@ -61,7 +62,9 @@ impl GitInBox<'_> {
 
 impl Sandbox {
     fn git<'a>(&'a self, progress: &'a dyn Progress) -> Result<GitInBox<'a>> {
-        Ok(GitInBox { sandbox: self, project: Review::open(&self.paths, &self.name)?.project().to_owned(), progress })
+        let review = Review::open(&self.paths, &self.name)?;
+        let on_host = Repository::at_top(review.git()?);
+        Ok(GitInBox { sandbox: self, project: review.project().to_owned(), on_host, progress })
     }
 
     fn copy_has_repository(&self) -> bool {
@@ -71,8 +74,8 @@ impl Sandbox {
 
     /// The box's commits that the host lacks, checked and ready to be shown and taken. `None` if there are none.
     pub fn bring_commits(&self, progress: &dyn Progress) -> Result<Option<Incoming>> {
-        let git = self.git(progress)?;
-        let project = Repository::at_top(&git.project).ok_or_else(|| {
+        let mut git = self.git(progress)?;
+        let project = git.on_host.take().ok_or_else(|| {
             Error::new(format!("{} is not the top of a git repository", git.project.display()))
                 .hint(format!("`litterbox apply {}` brings the files", self.name))
         })?;
@@ -90,7 +93,7 @@ impl Sandbox {
     /// Puts the box's branch on top of the host's HEAD, and touches no working file: `sync_files` comes next.
     pub fn sync_commits(&self, progress: &dyn Progress) -> Result<Followed> {
         let git = self.git(progress)?;
-        let project = Repository::at_top(&git.project).filter(|_| self.copy_has_repository());
+        let project = git.on_host.as_ref().filter(|_| self.copy_has_repository());
         let Some((head, project)) = project.and_then(|project| Some((project.head()?, project))) else {
             return Ok(Followed::Unchanged);
         };
@@ -122,7 +125,7 @@ impl Sandbox {
             return Ok(Vec::new());
         }
         let git = self.git(&Silent)?;
-        let tips = Repository::at_top(&git.project).map(|project| project.tips()).transpose()?;
+        let tips = git.on_host.as_ref().map(Repository::tips).transpose()?;
         let listed = git.ask(&["unpushed", &MAX_LISTED_COMMITS.to_string()], &tips.unwrap_or_default())?;
         Ok(listed.lines().take(MAX_LISTED_COMMITS).map(|line| text::line(line, MAX_TITLE_CHARS)).collect())
     }

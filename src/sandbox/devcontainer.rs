@@ -1,6 +1,4 @@
-//! The lifecycle commands and volumes of a box that comes from a `devcontainer.json`.
-
-use std::path::PathBuf;
+//! The lifecycle commands of a box that comes from a `devcontainer.json`.
 
 use sha2::{Digest, Sha256};
 
@@ -8,8 +6,6 @@ use super::setup::{MAX_TITLE_CHARS, Step};
 use crate::definition::devcontainer::settings::{HOOKS, Settings};
 use crate::guest::protocol::Run;
 use crate::host::file;
-use crate::host::paths::Paths;
-use crate::name::BoxName;
 use crate::text;
 
 /// Steps whose ids start so are forgotten at each build, and at each start.
@@ -17,10 +13,6 @@ pub const PER_BUILD: &str = "created-";
 pub const PER_START: &str = "started-";
 const CHECK_USER: &str = r#"[ "$1" = "$(id -un)" ] || [ "$1" = "$(id -u)" ] ||
     echo "The user $1 cannot be honoured: a box runs as uid 1000, here $(id -un), or as root.""#;
-
-pub fn volumes(paths: &Paths, name: &BoxName) -> PathBuf {
-    paths.records(name).join("volumes")
-}
 
 /// `like` gives the steps their environment.
 pub fn steps(settings: &Settings, like: &Run, is_attaching: bool) -> Vec<Step> {

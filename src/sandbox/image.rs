@@ -37,12 +37,16 @@ pub fn reference(container: &str) -> String {
 
 impl Sandbox {
     /// The file's real path and its text. Nothing is opened on a path that a box could redirect.
-    fn read_containerfile(&self, plan: &Plan, path: &Path) -> Result<(PathBuf, String)> {
+    fn read_containerfile(&self, path: &Path) -> Result<(PathBuf, String)> {
         let missing = || {
             Error::new(format!("{} does not exist", path.display()))
                 .hint("correct `containerfile:` with `litterbox edit`")
         };
-        if self.places_boxes_write()?.iter().chain(&plan.writable).any(|place| file::leads_through(path, place)) {
+        if super::mount_source::MountCheck::new(&self.paths, None)?
+            .written
+            .iter()
+            .any(|place| file::leads_through(path, place))
+        {
             return Err(Error::new(format!("a box can write {}, so the host does not build from it", path.display()))
                 .hint("read it, then copy it to a directory of your own"));
         }
@@ -55,7 +59,7 @@ impl Sandbox {
     pub(super) fn fingerprint(&self, plan: &Plan) -> Result<String> {
         let mut hash = Sha256::new_with_prefix(plan.source.to_string());
         if let Source::Containerfile(path) = &plan.source {
-            hash.update(self.read_containerfile(plan, path)?.1);
+            hash.update(self.read_containerfile(path)?.1);
         }
         if let Source::Devcontainer(_) = &plan.source {
             hash.update(Import::load(&self.paths, &self.name)?.fingerprint());
@@ -85,7 +89,7 @@ impl Maker<'_> {
             Source::Template(template) => self.make_template(*template).await,
             Source::Devcontainer(_) => self.make_devcontainer().await,
             Source::Containerfile(path) => {
-                let (path, text) = self.sandbox.read_containerfile(plan, path)?;
+                let (path, text) = self.sandbox.read_containerfile(path)?;
                 let context = path.parent().filter(|directory| !self.sandbox.paths.holds_private_files(directory));
                 if context.is_none() {
                     self.progress.warn("the Containerfile's directory holds private files, so COPY sees none of it; give it a directory of its own");

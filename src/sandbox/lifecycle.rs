@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::image::Maker;
+use super::mount_source::{Fixed, MountSource};
 use super::plan::Plan;
 use super::record::Container;
 use super::{Sandbox, deletion, devcontainer, enforcement, guest_files, image};
@@ -252,6 +253,8 @@ impl Sandbox {
             }
             engine.stop(&container).await?;
             supervisor::wait_for_exit(&self.paths, &self.name)?;
+            // A supervisor that was killed has left it.
+            file::remove_if_present(&self.paths.control_socket(&self.name))?;
         }
         Ok(())
     }
@@ -273,7 +276,7 @@ impl Sandbox {
         approval::forget_box(paths, name)?;
         crate::gate::secrets::manage::forget_box(paths, name).await;
         self.delete_project_files()?;
-        engine::build::remove_box_tree(&devcontainer::volumes(paths, name))?;
+        engine::build::remove_box_tree(MountSource::fixed(paths, name, Fixed::Volumes).path())?;
         if with_home {
             engine::build::remove_box_tree(&self.doomed_home())?;
             self.forget_setup_of_missing_home()?;

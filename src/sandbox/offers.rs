@@ -1,39 +1,19 @@
 //! Looks at what the host has of the things that a definition asks for, so that the plan need not.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Sandbox;
+use super::mount_source::{Fixed, MountCheck, MountSource, Purpose, Refusal, WSL_LIBRARIES, is_socket};
+use crate::definition::Definition;
 use crate::definition::access::Mount;
 use crate::definition::project::Mode;
-use crate::definition::{self, Definition};
-use crate::error::{Context, Error, Result};
-use crate::host::{file, programs};
+use crate::error::{Error, Result};
 
 pub const GPU_DEVICES: [&str; 3] = ["/dev/dri", "/dev/kfd", "/dev/dxg"];
 pub const KVM: &str = "/dev/kvm";
 pub const TUN: &str = "/dev/net/tun";
-/// The user-space half of WSL's GPU driver.
-pub const WSL_LIBRARIES: &str = "/usr/lib/wsl";
-
-const SYSTEM_PLACES: [(&str, &[&str]); 5] = [
-    ("the runtime directory, with D-Bus and the raw Wayland socket", &["/run/user", "/mnt/wslg"]),
-    ("D-Bus", &["/run/dbus", "/run/systemd"]),
-    ("the X socket", &["/tmp/.X11-unix"]),
-    ("a container engine", &["/run/podman", "/run/docker.sock", "/run/containerd"]),
-    ("the host's processes and devices", &["/proc", "/sys", "/dev"]),
-];
-const SOCKET_VARIABLES: [&str; 7] = [
-    "XDG_RUNTIME_DIR",
-    "WAYLAND_DISPLAY",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "SSH_AUTH_SOCK",
-    "XAUTHORITY",
-    "CONTAINER_HOST",
-    "DOCKER_HOST",
-];
 
 #[derive(Debug, Clone, Default)]
 pub struct Offers {
@@ -41,17 +21,11 @@ pub struct Offers {
     pub devices: BTreeMap<PathBuf, PathBuf>,
     pub has_nvidia_cdi: bool,
     pub has_wsl_libraries: bool,
-    pub pipewire: Option<PathBuf>,
-    pub project: super::project::Offer,
-    /// By the path in the definition.
-    pub sources: BTreeMap<PathBuf, MountSource>,
-}
-
-#[derive(Debug, Clone)]
-pub struct MountSource {
-    pub resolved: PathBuf,
-    /// What mounting it would hand over.
-    pub danger: Option<String>,
+    pub has_pipewire: bool,
+    /// Unless it is in review mode.
+    pub project: Option<super::project::Offer>,
+    /// One for each of the definition's mounts.
+    pub sources: Vec<MountSource>,
 }
 
 impl Sandbox {
@@ -68,78 +42,26 @@ impl Sandbox {
         }
         offers.has_nvidia_cdi = desktop.gpu && has_nvidia_cdi();
         offers.has_wsl_libraries = desktop.gpu && Path::new(WSL_LIBRARIES).is_dir();
-        let pipewire = self.paths.runtime.with_file_name("pipewire-0");
-        offers.pipewire = (desktop.audio && is_socket(&pipewire)).then_some(pipewire);
-        if let Some(project) = &definition.project {
-            offers.project = self.project_offer(project)?;
+        let pipewire = MountSource::fixed(&self.paths, &self.name, Fixed::PipeWire);
+        offers.has_pipewire = desktop.audio && is_socket(pipewire.path());
+        let live = definition.project.as_ref().filter(|project| project.mode != Mode::Review);
+        if live.is_some() || !definition.mounts.is_empty() {
+            let check = MountCheck::new(&self.paths, definition.project.as_ref().map(|project| &*project.path))?;
+            offers.project = live.map(|project| self.project_offer(&check, project)).transpose()?;
+            offers.sources = definition.mounts.iter().map(|mount| source_of(&check, mount)).collect::<Result<_>>()?;
         }
-        let places = if definition.mounts.is_empty() { Vec::new() } else { self.places_boxes_write()? };
-        for mount in &definition.mounts {
-            let missing = |error: Error| error.hint("create it, or correct `mounts:` with `litterbox edit`");
-            let resolved = mount.source.canonicalize().context(format_args!("cannot mount {}", mount.source.display()));
-            let resolved = resolved.map_err(missing)?;
-            let danger = self.danger(mount, &resolved, &places)?;
-            let source = offers.sources.entry(mount.source.clone()).or_insert(MountSource { resolved, danger: None });
-            source.danger = source.danger.take().or(danger);
-        }
-        Ok(offers)
-    }
-
-    /// The host paths that any box can write, by its definition or in the container that it has now.
-    pub fn places_boxes_write(&self) -> Result<Vec<PathBuf>> {
-        let mut places = vec![self.paths.data.clone()];
-        for name in definition::names(&self.paths)? {
-            // One damaged box must not lock the user out of the others.
-            let other = Self::new(&self.paths, &name);
-            let (mounts, project) = other.definition().map(|it| (it.mounts, it.project)).unwrap_or_default();
-            places.extend(project.filter(|project| project.mode == Mode::Shared).map(|project| project.path));
-            places.extend(mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.source));
-            let made = other.record().ok().and_then(|record| record.current).into_iter().flat_map(|it| it.spec.mounts);
-            places.extend(made.filter(|mount| mount.writable).map(|mount| mount.source));
-        }
-        Ok(places)
-    }
-
-    pub(super) fn danger(&self, mount: &Mount, resolved: &Path, places: &[PathBuf]) -> Result<Option<String>> {
-        let paths = &self.paths;
-        let overlaps =
-            |other: &Path| file::resolved(other).starts_with(resolved) || resolved.starts_with(file::resolved(other));
-        let named_by = |variable: &&str| {
-            let value = env::var(variable).unwrap_or_default();
-            value.find('/').and_then(|at| value[at..].split([',', ';']).next()).is_some_and(|it| overlaps(it.as_ref()))
-        };
-        // A box cannot replace the top of what it has mounted, only what lies beneath.
-        let redirects =
-            |place: &&PathBuf| file::resolved(place) != resolved && file::leads_through(&mount.source, place);
-        let engine_files = [&paths.config, &paths.data].map(|ours| ours.with_file_name("containers"));
-        let mut settings: Vec<PathBuf> = definition::names(paths)?.iter().map(|name| paths.definition(name)).collect();
-        settings.push(paths.config.join("config.yaml"));
-        Ok(if paths.holds_private_files(resolved) {
-            Some("your home, your SSH keys or Litterbox's own files".to_owned())
-        } else if let Some((what, _)) = SYSTEM_PLACES.iter().find(|(_, all)| all.iter().any(|it| overlaps(it.as_ref())))
-        {
-            Some((*what).to_owned())
-        } else if let Some(variable) = SOCKET_VARIABLES.into_iter().find(named_by) {
-            Some(format!("what ${variable} names"))
-        } else if engine_files.iter().any(|files| overlaps(files)) {
-            Some("Podman's own files".to_owned())
-        } else if [".docker/desktop", ".docker/run"].iter().any(|place| overlaps(&paths.user_home.join(place))) {
-            Some("a container engine".to_owned())
-        } else if mount.writable && programs::places().iter().any(|place| file::leads_through(place, resolved)) {
-            Some("programs that the host runs".to_owned())
-        } else if is_socket(resolved) {
-            Some("the service behind that socket".to_owned())
-        } else if mount.writable && settings.iter().any(|path| file::leads_through(path, resolved)) {
-            Some("a definition or setting of Litterbox, which is linked there".to_owned())
-        } else {
-            let place = places.iter().find(redirects);
-            place.map(|place| format!("whatever a box points it at, since a box can write {}", place.display()))
-        })
+        self.ensure_grants_lead_where_they_did(definition, &offers.sources).map(|()| offers)
     }
 }
 
-fn is_socket(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.file_type().is_socket())
+fn source_of(check: &MountCheck, mount: &Mount) -> Result<MountSource> {
+    let (given, purpose) = (mount.source.display(), if mount.writable { Purpose::Write } else { Purpose::Read });
+    check.source(&mount.source, purpose, mount.dangerous).map_err(|refusal| match refusal {
+        Refusal::Missing(error) => Error::new(format!("cannot mount {given}: {error}"))
+            .hint("create it, or correct `mounts:` with `litterbox edit`"),
+        Refusal::Exposes(danger) => Error::new(format!("mounting {given} would expose {danger}"))
+            .hint("mount something narrower, or add `dangerous: true` to that mount if you mean it"),
+    })
 }
 
 /// The node behind `path`, or `None` while it is unplugged.

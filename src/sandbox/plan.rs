@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::company::CompanyNetwork;
 use super::guest_files;
+use super::mount_source::{Fixed, MountSource};
 use super::offers::Offers;
 use crate::definition::network::{Mode, Network};
 use crate::definition::software::Package;
@@ -48,8 +49,6 @@ pub struct Plan {
     pub aliases: Vec<Alias>,
     /// The links that the guest makes, each with the mount that it leads to.
     pub links: BTreeMap<PathBuf, PathBuf>,
-    /// The host paths that the box can write.
-    pub writable: Vec<PathBuf>,
     /// Places in the box for what it may have, but the host lacks just now.
     absent: Vec<PathBuf>,
     /// Places in the box's project whose mounts take access away.
@@ -92,17 +91,17 @@ impl Plan {
             reach: Vec::new(),
             aliases: Vec::new(),
             links: BTreeMap::new(),
-            writable: Vec::new(),
             absent: Vec::new(),
             guarded: Vec::new(),
             lent: Vec::new(),
             volumes: Vec::new(),
         };
-        plan.mount(&guest_files::directory(paths), Path::new(layout::BUILDS), false)?;
-        plan.mount(&paths.shared(name), Path::new(layout::SHARED), false)?;
+        let fixed = |which| MountSource::fixed(paths, name, which);
+        plan.mount(&fixed(Fixed::Guest), layout::BUILDS)?;
+        plan.mount(&fixed(Fixed::Sockets), layout::SHARED)?;
         // Podman would otherwise hand over the host's own list of names.
-        plan.mount(&paths.hosts_file(name), Path::new("/etc/hosts"), true)?;
-        plan.mount(&paths.home(name), Path::new(layout::HOME), true)?;
+        plan.mount(&fixed(Fixed::Hosts), "/etc/hosts")?;
+        plan.mount(&fixed(Fixed::Home), layout::HOME)?;
         plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
         plan.network(paths, name, &definition.network)?;
         plan.tell(
@@ -126,10 +125,10 @@ impl Plan {
             plan.tell("variables", names.join(", "));
         }
         if let Some(project) = &definition.project {
-            plan.project(project, &host.offers.project)?;
+            plan.project(project, host.offers.project.as_ref(), fixed)?;
         }
-        plan.opt_in(definition, &host.offers)?;
-        plan.imported(paths, name, definition)?;
+        plan.opt_in(definition, &host.offers, fixed)?;
+        plan.imported(definition, fixed)?;
         plan.alias_odd_paths(&paths.box_runtime(name))?;
         Ok(plan)
     }
@@ -153,25 +152,25 @@ impl Plan {
         deny.iter().for_each(|rule| self.tell("denied", rule.to_string()));
         match network.mode {
             Mode::Host => Ok(()),
-            _ => self.mount(&paths.resolver_file(name), Path::new("/etc/resolv.conf"), false),
+            _ => self.mount(&MountSource::fixed(paths, name, Fixed::Resolver), "/etc/resolv.conf"),
         }
     }
 
-    fn imported(&mut self, paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
+    fn imported(&mut self, definition: &Definition, fixed: impl Fn(Fixed) -> MountSource) -> Result<()> {
         let Some(settings) = &definition.imported else { return Ok(()) };
         if let (Some(place), Some(project)) = (&settings.project_at, &definition.project) {
             self.tell("project", format!("the same files at {}", place.display()));
             match project.mode {
-                crate::definition::project::Mode::Review => self.mount(&paths.private_copy(name), place, true)?,
+                crate::definition::project::Mode::Review => self.mount(&fixed(Fixed::PrivateCopy), place)?,
                 // A second mount would lack the guards.
                 _ => drop(self.links.insert(place.clone(), project.path.clone())),
             }
         }
         for (target, volume) in &settings.volumes {
-            let source = super::devcontainer::volumes(paths, name).join(text::hex(&Sha256::digest(volume)[..16]));
+            let source = fixed(Fixed::Volumes).join(text::hex(&Sha256::digest(volume)[..16]));
             self.tell("files", format!("the volume {volume} at {}, private to the box", target.display()));
-            self.mount(&source, target, true)?;
-            self.volumes.push(source);
+            self.mount(&source, target)?;
+            self.volumes.push(source.path().to_owned());
         }
         Ok(())
     }
@@ -196,11 +195,11 @@ impl Plan {
         Ok(())
     }
 
-    fn mount(&mut self, source: &Path, target: &Path, writable: bool) -> Result<()> {
+    fn mount(&mut self, source: &MountSource, target: impl AsRef<Path>) -> Result<()> {
+        let mount = source.at(target.as_ref());
         // The API is JSON.
-        yaml::path_text(source).and(yaml::path_text(target))?;
-        self.writable.extend(writable.then(|| source.to_owned()));
-        self.container.mounts.push(Mount { source: source.to_owned(), target: target.to_owned(), writable });
+        yaml::path_text(&mount.source).and(yaml::path_text(&mount.target))?;
+        self.container.mounts.push(mount);
         Ok(())
     }
 
@@ -234,7 +233,8 @@ mod tests {
 
     #[test]
     fn a_plain_box_can_write_only_its_own_files() {
-        assert_eq!(plan("").writable, ["/h/data/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
+        let writable = plan("").container.mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.source);
+        assert_eq!(writable.collect::<Vec<_>>(), ["/h/data/boxes/a/hosts", "/h/data/homes/a"].map(Path::new));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::Sandbox;
 use crate::definition::network::{Host, HostRule};
 use crate::error::Result;
 use crate::guest::protocol::Run;
-use crate::host::git;
+use crate::host::git::Git;
 use crate::host::log::Log;
 use crate::progress::Progress;
 use crate::session::piped::Limits;
@@ -84,7 +84,10 @@ impl Sandbox {
         if let Err(error) = self.run_piped(&run, || Ok(io::empty()), &mut settings, LIMITS, progress) {
             progress.warn(&format!("cannot read all the package managers' settings: {error}"));
         }
-        let remotes = definition.project.and_then(|project| git::ask(&project.path, &["remote", "-v"]));
+        let remotes = definition
+            .project
+            .map(|it| Git::of_box(&self.paths, &self.name, &it.path)?.ask(&["remote", "-v"]))
+            .transpose()?;
         let log = Log::of(&self.paths, &self.name).entries()?;
         let refusals = log.iter().rev().filter(|entry| entry.kind == "network" && entry.outcome == "refused");
         let sources = [

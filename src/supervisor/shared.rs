@@ -1,13 +1,11 @@
 //! The files that the host writes for a box to read.
 
-use std::process::{Command, Stdio};
-
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::guest::layout;
 use crate::guest::protocol::Settings;
-use crate::host::file;
 use crate::host::paths::Paths;
+use crate::host::{file, git};
 use crate::keys;
 use crate::name::{BoxName, KeyName};
 
@@ -15,7 +13,7 @@ const READABLE: u32 = 0o644;
 
 pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
     let directory = paths.shared(name);
-    let mut git = git_identity();
+    let mut git = git::own_settings(r"^user\.(name|email)$");
     git.extend(git_gate());
     if let Some(key) = &definition.sign_commits {
         git.extend(commit_signing(paths, name, key, &git)?);
@@ -52,19 +50,6 @@ fn commit_signing(
 
 pub fn hosts(name: &BoxName) -> String {
     format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {name}\n")
-}
-
-/// `user.name` and `user.email` from the user's own configuration, never from a repository's.
-fn git_identity() -> Vec<(String, String)> {
-    let mut git = Command::new("git");
-    git.args(["config", "--includes", "--null", "--get-regexp", r"^user\.(name|email)$"]);
-    git.current_dir("/").env("GIT_DIR", "/dev/null").stdin(Stdio::null());
-    let listed = git.output().map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
-    listed
-        .split('\0')
-        .filter_map(|entry| entry.split_once('\n'))
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect()
 }
 
 /// Sends git and git-lfs through the git gate.

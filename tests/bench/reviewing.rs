@@ -16,7 +16,8 @@ const BOX: &str = "review";
 pub fn make_copy() {
     let (paths, name) = (Paths::from_env().unwrap(), BOX.parse().unwrap());
     let project = Definition::load(&paths, &name).unwrap().project.unwrap();
-    review::create(&paths, &name, &project, |copy| review::git::add_repository(&project.path, copy)).unwrap();
+    review::create(&paths, &name, &project, &litterbox::host::git::Git::of_box(&paths, &name, &project.path).unwrap())
+        .unwrap();
 }
 
 pub fn usual() -> Vec<Figure> {

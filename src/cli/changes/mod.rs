@@ -56,7 +56,7 @@ pub fn items(paths: &Paths, review: &Review, changes: &[Change]) -> Result<Vec<I
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let rules = Rules::load(paths, review.project())?;
+    let rules = Rules::load(paths, review.git()?)?;
     let mut deleted: HashMap<[u8; 32], Vec<&Change>> = HashMap::new();
     for change in changes.iter().rev() {
         if let (Some(before), None) = (change.before, change.after) {

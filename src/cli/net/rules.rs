@@ -118,7 +118,7 @@ fn change_list(paths: &Paths, list: &ListName, key: &str, args: &Args) -> Result
     let new = edit::in_text(&old, &path, &steps(&keys, &entries(&old, &path, &keys, args)?, args.remove))?;
     yaml::parse::<List>(&new, &path, VERSION)?;
     let new = edit::with_line_ends_of(&path, new)?;
-    file::write_atomic(&file::resolved(&path), new.as_bytes(), file::PRIVATE)?;
+    crate::definition::settings_files::replace(paths, &path, &new)?;
     report(format_args!("the list {list}"), key, args);
     let mut failures: Vec<Error> = users.iter().filter_map(|sandbox| put_in_force(sandbox).err()).collect();
     let last = failures.pop();

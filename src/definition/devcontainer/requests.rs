@@ -125,8 +125,8 @@ impl Reader<'_> {
                     }
                     Ok(place) => (format!("your {source}, {how}"), Some(place)),
                 };
-                let mount =
-                    |target| Mount { source: PathBuf::from(source), target, writable: !is_readonly, dangerous: false };
+                let (source, request) = (PathBuf::from(source), Some(id.clone()));
+                let mount = |target| Mount { source, target, writable: !is_readonly, dangerous: false, request };
                 self.ask(id, exposes, target.map(mount).map(Effect::Mount));
             }
             (_, Err(error)) => self.note(format!("a {kind} mount is left out: {}", error.cause)),

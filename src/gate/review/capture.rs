@@ -2,7 +2,6 @@
 //!
 //! Reads hostile input: the copy, while the box may be writing it.
 
-use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -116,17 +115,21 @@ pub fn hold_back_bare_repositories(record: &mut Record, host: &Tree) {
 
 impl Review {
     /// Being in the base is no exemption: the user may have ignored a file since, and put a secret in it.
-    pub(super) fn hold_back_ignored(&self, record: &mut Record, ignores: &Ignores) {
-        let tracked = LazyCell::new(|| copy::tracked_on_host(&self.project).collect::<HashSet<Vec<u8>>>());
+    pub(super) fn hold_back_ignored(&self, record: &mut Record, ignores: &Ignores) -> Result<()> {
+        if !record.changes.iter().any(|change| ignores.covers(&change.path, false)) {
+            return Ok(());
+        }
+        let tracked = copy::tracked_on_host(self.git()?)?;
         let is_ignored =
-            |change: &mut Change| ignores.covers(&change.path, false) && !tracked.contains(bytes_of(&change.path));
+            |change: &mut Change| ignores.covers(&change.path, false) && !tracked.contains_key(bytes_of(&change.path));
         let ignored: Vec<Change> = record.changes.extract_if(.., is_ignored).collect();
         record.held_back.extend(ignored.into_iter().map(|change| HeldBack { path: change.path, why: Held::Ignored }));
+        Ok(())
     }
 
     pub(super) fn capture_here(&self) -> Result<Record> {
         let (host, copy, mut manifest) = (self.host()?, self.copy()?, Manifest::load(&self.directory)?);
-        let ignores = Ignores::of(&self.project)?;
+        let ignores = Ignores::of(self.git()?)?;
         let listing = walk::list(&copy, Path::new(""), &manifest.files, Some(&ignores))?;
         let (mut record, restamped) =
             compare(&copy, listing, &mut manifest, |known| &mut known.in_copy, Some(&self.store))?;
@@ -134,7 +137,7 @@ impl Review {
         record
             .held_back
             .retain(|held| held.why != Held::GitDirectory || !(held.path == Path::new(".git") || host.has(&held.path)));
-        self.hold_back_ignored(&mut record, &ignores);
+        self.hold_back_ignored(&mut record, &ignores)?;
         hold_back_bare_repositories(&mut record, &host);
         record.held_back.sort_by(|a, b| a.path.cmp(&b.path));
 

@@ -17,25 +17,21 @@ use super::{COPY, Entry, Held, Ignores, Kind, ignores, path_of, shown};
 use crate::definition::project::Project;
 use crate::engine;
 use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::host::git::Git;
 use crate::host::paths::Paths;
-use crate::host::{file, git};
 use crate::name::BoxName;
 
 const MAX_THREADS: usize = 8;
 
 /// The paths in the host's index. No ignore rule applies to them.
-pub fn tracked_on_host(project: &Path) -> impl Iterator<Item = Vec<u8>> {
-    let listed = git::ask(project, &["ls-files", "-z", "--recurse-submodules"]).unwrap_or_default();
-    listed.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter()
+pub fn tracked_on_host(git: &Git) -> Result<BTreeMap<Vec<u8>, ()>> {
+    let listed = git.ask(&["ls-files", "-z", "--recurse-submodules"])?;
+    Ok(listed.split(|&byte| byte == 0).map(|path| (path.to_vec(), ())).collect())
 }
 
-/// Does nothing if the box has its copy. `add_git` gets the new copy before any box can see it.
-pub fn create(
-    paths: &Paths,
-    name: &BoxName,
-    project: &Project,
-    add_git: impl FnOnce(&Path) -> Result<()>,
-) -> Result<()> {
+/// Does nothing if the box has its copy.
+pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Result<()> {
     let directory = paths.review(name);
     if super::exists(paths, name) {
         return match manifest::project_of(&directory)? {
@@ -48,7 +44,7 @@ pub fn create(
     let partial = super::partial(paths, name);
     engine::build::remove_box_tree(&partial)?;
     file::create_private_dir(&partial)?;
-    let made = fill(&partial, project).and_then(|()| add_git(&partial.join(COPY)));
+    let made = fill(&partial, project, git).and_then(|()| super::git::add_repository(git, &partial.join(COPY)));
     let placed = made.and_then(|()| fs::rename(&partial, &directory).context(directory.display()));
     engine::build::remove_box_tree(&partial).and(placed)
 }
@@ -60,10 +56,9 @@ struct Copier<'a> {
     pack: Mutex<(BufWriter<File>, u64)>,
 }
 
-fn fill(directory: &Path, project: &Project) -> Result<()> {
+fn fill(directory: &Path, project: &Project, git: &Git) -> Result<()> {
     let (host, target) = (Tree::open(&project.path)?, directory.join(COPY));
-    let tracked: BTreeMap<Vec<u8>, ()> = tracked_on_host(&project.path).map(|path| (path, ())).collect();
-    let listing = walk::list(&host, Path::new(""), &tracked, Some(&Ignores::of(&project.path)?))?;
+    let listing = walk::list(&host, Path::new(""), &tracked_on_host(git)?, Some(&Ignores::of(git)?))?;
     for path in [Vec::new()].iter().chain(&listing.directories) {
         fs::create_dir(target.join(path_of(path))).context("cannot make the private copy")?;
     }

@@ -2,7 +2,6 @@
 //!
 //! Reads hostile input: a box may be writing the project.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -14,19 +13,20 @@ use rustix::io::Errno;
 use super::tree::{self, Tree};
 use super::{Ignores, Kind, copy, path_of, shown, walk};
 use crate::error::{Context, Error, Result};
+use crate::host::git::Git;
 
 const MAX_CONTEXT_BYTES: u64 = 8 << 30;
 
 /// Makes `target` a copy of the directory `start` of `project`.
-pub fn export(project: &Path, start: &Path, target: &Path) -> Result<()> {
+pub fn export(git: &Git, start: &Path, target: &Path) -> Result<()> {
+    let project = git.directory();
     let host = Tree::open(project)?;
     let doing = |path: &Path| format!("cannot copy {} for the build", shown(&project.join(path)));
     host.beneath(start, OFlags::DIRECTORY).context(doing(start))?;
     if start.iter().any(walk::is_git_name) {
         return Err(Error::new(format!("{}: it is a git directory", doing(start))));
     }
-    let tracked: BTreeMap<Vec<u8>, ()> = copy::tracked_on_host(project).map(|path| (path, ())).collect();
-    let listing = walk::list(&host, start, &tracked, Some(&Ignores::of(project)?))?;
+    let listing = walk::list(&host, start, &copy::tracked_on_host(git)?, Some(&Ignores::of(git)?))?;
     if listing.files.iter().map(|(_, stamp)| stamp.size).fold(0, u64::saturating_add) > MAX_CONTEXT_BYTES {
         return Err(Error::new(format!("the build context is larger than {} GB", MAX_CONTEXT_BYTES >> 30))
             .hint("have git ignore the large files"));

@@ -9,7 +9,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::path_of;
 use crate::error::{Context, Result};
-use crate::host::{file, git};
+use crate::host::file;
+use crate::host::git::Git;
 use crate::text;
 
 const MAX_RULES_BYTES: usize = 4 << 20;
@@ -42,16 +43,21 @@ fn read(root: &Path, files: impl IntoIterator<Item = PathBuf>) -> Result<Gitigno
 }
 
 impl Ignores {
-    pub fn of(project: &Path) -> Result<Self> {
-        let project = project.canonicalize().context(format_args!("cannot open {}", project.display()))?;
-        let ask = |arguments: &[&str]| git::ask(&project, arguments).map(|path| project.join(path_of(&path)));
-        let top = ask(&["rev-parse", "--show-toplevel"]).unwrap_or_else(|| project.clone());
+    pub fn of(git: &Git) -> Result<Self> {
+        let project = git.directory().to_owned();
+        let top = git.location().map_or(&project, |location| &location.top).clone();
+        let configured = git.config(&["--path", "--null", "core.excludesFile"])?;
         let default = || Some(directories::BaseDirs::new()?.config_dir().join("git/ignore"));
         let global = [
-            ask(&["config", "--path", "core.excludesFile"]).or_else(default),
-            ask(&["rev-parse", "--git-path", "info/exclude"]),
+            configured.strip_suffix(b"\0").map(|path| top.join(path_of(path))).or_else(default),
+            git.location().map(|location| location.common.join("info/exclude")),
         ];
-        Ok(Self { global: read(&top, global.into_iter().flatten())?, by_directory: RefCell::default(), project, top })
+        // Going on without these rules could hand over files that they keep back.
+        let hint = "copy its rules into .git/info/exclude, or name it as `core.excludesFile` in your own git settings";
+        let reachable = |path: &PathBuf| git.reachable(path).map_err(|error| error.hint(hint)).transpose();
+        let global = global.iter().flatten().filter(|path| path.is_file()).filter_map(reachable);
+        let global = read(&top, global.collect::<Result<Vec<_>>>()?)?;
+        Ok(Self { global, by_directory: RefCell::default(), project, top })
     }
 
     /// Whether the rules name `relative` or a directory above it.

@@ -36,6 +36,7 @@ pub use walk::is_git_name;
 use crate::engine;
 use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
+use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::text;
@@ -140,6 +141,8 @@ pub enum Job {
 pub struct Review {
     directory: PathBuf,
     project: PathBuf,
+    /// An error only once it is needed, since the project may be gone.
+    git: Result<Git>,
     store: Store,
     _lock: Option<Lock>,
 }
@@ -163,7 +166,7 @@ pub fn finish_interrupted(paths: &Paths, name: &BoxName) -> Result<()> {
         return Ok(());
     }
     let _lock = lock(paths, name)?;
-    let review = Review::at(&paths.review(name))?;
+    let review = Review::of_box(paths, name)?;
     if review.project.is_dir() { review.finish_interrupted() } else { Ok(()) }
 }
 
@@ -202,7 +205,7 @@ impl Review {
                 .hint("a box with a project in review mode gets one when it is first entered"));
         }
         let lock = lock(paths, name)?;
-        let review = Self { _lock: Some(lock), ..Self::at(&paths.review(name))? };
+        let review = Self { _lock: Some(lock), ..Self::of_box(paths, name)? };
         review.finish_interrupted()?;
         if review.store.loose_bytes() > UNSWEPT_BYTES {
             review.drop_unneeded(&store::load(&review.directory.join(RECORD))?.unwrap_or_default())?;
@@ -210,9 +213,17 @@ impl Review {
         Ok(review)
     }
 
-    fn at(directory: &Path) -> Result<Self> {
-        let project = manifest::project_of(directory)?;
-        Ok(Self { directory: directory.to_owned(), project, store: Store::at(directory), _lock: None })
+    fn of_box(paths: &Paths, name: &BoxName) -> Result<Self> {
+        Self::at(&paths.review(name), |project| Git::of_box(paths, name, project))
+    }
+
+    fn at(directory: &Path, git: impl FnOnce(&Path) -> Result<Git>) -> Result<Self> {
+        let (project, store) = (manifest::project_of(directory)?, Store::at(directory));
+        Ok(Self { directory: directory.to_owned(), git: git(&project), project, store, _lock: None })
+    }
+
+    pub fn git(&self) -> Result<&Git> {
+        self.git.as_ref().map_err(Error::clone)
     }
 
     pub fn project(&self) -> &Path {
@@ -241,14 +252,15 @@ impl Review {
     }
 
     fn as_box_root<T: DeserializeOwned>(&self, job: &str) -> Result<T> {
-        let printed =
-            engine::build::run_own_as_box_root(&["review-job".as_ref(), job.as_ref(), self.directory.as_ref()])?;
+        let git = serde_json::to_string(self.git()?).context("cannot name the project's repository")?;
+        let arguments = ["review-job".as_ref(), job.as_ref(), self.directory.as_ref(), git.as_ref()];
+        let printed = engine::build::run_own_as_box_root(&arguments)?;
         postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
     }
 
     /// The other side of [`Self::as_box_root`], whose caller holds the lock.
-    pub fn run_job(directory: &Path, job: Job) -> Result<Vec<u8>> {
-        let review = Self::at(directory);
+    pub fn run_job(directory: &Path, git: &str, job: Job) -> Result<Vec<u8>> {
+        let review = Self::at(directory, |_| serde_json::from_str(git).context("cannot read the repository's name"));
         match job {
             Job::Capture => postcard::to_stdvec(&review.and_then(|review| review.capture_here())),
             Job::Sync => postcard::to_stdvec(&review.and_then(|review| review.sync_here())),
@@ -281,7 +293,7 @@ impl Review {
         let Some(mut record) = store::load::<Record>(&self.directory.join(RECORD))? else { return Ok(None) };
         let manifest = Manifest::load(&self.directory)?;
         record.changes.retain(|change| manifest.base(&change.path) == change.before);
-        self.hold_back_ignored(&mut record, &Ignores::of(&self.project)?);
+        self.hold_back_ignored(&mut record, &Ignores::of(self.git()?)?)?;
         capture::hold_back_bare_repositories(&mut record, &self.host()?);
         Ok(Some(record))
     }

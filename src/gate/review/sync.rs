@@ -1,6 +1,5 @@
 //! Brings the host's newer files into the copy.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::manifest::Manifest;
@@ -31,15 +30,15 @@ impl From<Synced> for (usize, Vec<Vec<u8>>) {
 impl Review {
     fn changes_on_host(&self, manifest: &mut Manifest, store: Option<&Store>) -> Result<Vec<Change>> {
         let host = self.host()?;
-        let tracked = copy::tracked_on_host(&self.project).chain(manifest.files.keys().cloned());
-        let tracked: BTreeMap<Vec<u8>, ()> = tracked.map(|path| (path, ())).collect();
-        let ignores = Ignores::of(&self.project)?;
+        let mut tracked = copy::tracked_on_host(self.git()?)?;
+        tracked.extend(manifest.files.keys().map(|path| (path.clone(), ())));
+        let ignores = Ignores::of(self.git()?)?;
         let listing = walk::list(&host, Path::new(""), &tracked, Some(&ignores))?;
         let (mut record, restamped) = capture::compare(&host, listing, manifest, |known| &mut known.on_host, store)?;
         if restamped {
             manifest.save(&self.directory)?;
         }
-        self.hold_back_ignored(&mut record, &ignores);
+        self.hold_back_ignored(&mut record, &ignores)?;
         Ok(record.changes)
     }
 

@@ -23,7 +23,7 @@ impl Sides {
         fill(&host);
         let project: Project =
             serde_json::from_value(serde_json::json!({"path": host, "include": ["local/listed"]})).unwrap();
-        create(&paths, &name, &project, |_| Ok(())).unwrap();
+        create(&paths, &name, &project, &Git::of_box(&paths, &name, &host).unwrap()).unwrap();
         Self { copy: paths.private_copy(&name), _home: home, paths, host }
     }
 

@@ -53,7 +53,7 @@ impl Maker<'_> {
                         .hint("correct `project:` with `litterbox edit`")
                 })?;
                 let staged = scratch.join("context");
-                review::export(project, start, &staged)?;
+                review::export(&crate::host::git::Git::of_box(paths, name, project)?, start, &staged)?;
                 self.build_stage(dockerfile, Some(&staged), args.clone(), target.as_deref()).await?;
             }
         }

@@ -8,16 +8,26 @@ use crate::definition::access::{Limits, Mount, System};
 use crate::engine::container::ContainerSpec;
 use crate::error::{Error, Result};
 use crate::guest::layout;
-use crate::sandbox::offers::{GPU_DEVICES, KVM, Offers, TUN, WSL_LIBRARIES};
+use crate::sandbox::mount_source::{Fixed, MountSource, WSL_LIBRARIES};
+use crate::sandbox::offers::{GPU_DEVICES, KVM, Offers, TUN};
 
 impl Plan {
-    pub(super) fn opt_in(&mut self, definition: &Definition, offers: &Offers) -> Result<()> {
-        definition.mounts.iter().try_for_each(|mount| self.extra_mount(mount, offers))?;
+    pub(super) fn opt_in(
+        &mut self,
+        definition: &Definition,
+        offers: &Offers,
+        fixed: impl Fn(Fixed) -> MountSource,
+    ) -> Result<()> {
+        definition
+            .mounts
+            .iter()
+            .zip(&offers.sources)
+            .try_for_each(|(mount, source)| self.extra_mount(mount, source))?;
         if definition.desktop.gpu {
-            self.gpu(offers)?;
+            self.gpu(offers, &fixed(Fixed::WslLibraries))?;
         }
         if definition.desktop.audio {
-            self.audio(offers)?;
+            self.audio(offers, &fixed(Fixed::PipeWire))?;
         }
         for device in &definition.devices {
             self.device(&device.0, "all that you may do with it", offers);
@@ -27,23 +37,15 @@ impl Plan {
         Ok(())
     }
 
-    fn extra_mount(&mut self, mount: &Mount, offers: &Offers) -> Result<()> {
-        let (given, target) = (mount.source.display(), &mount.target.0);
-        let source = offers.sources.get(&mount.source).ok_or_else(|| Error::new(format!("{given} does not exist")))?;
-        let warning = match &source.danger {
-            Some(danger) if !mount.dangerous => {
-                return Err(Error::new(format!("mounting {given} would expose {danger}"))
-                    .hint("mount something narrower, or add `dangerous: true` to that mount if you mean it"));
-            }
-            Some(danger) => format!("; DANGEROUS: this exposes {danger}"),
-            None => String::new(),
-        };
+    fn extra_mount(&mut self, mount: &Mount, source: &MountSource) -> Result<()> {
+        let target = &mount.target.0;
+        let warning = source.danger.as_ref().map(|it| format!("; DANGEROUS: this exposes {it}")).unwrap_or_default();
         if self.container.mounts.iter().any(|other| other.target == *target) {
             return Err(Error::new(format!("two mounts have the target {}", target.display())).hint("remove one"));
         }
         let how = if mount.writable { "to read and write" } else { "read-only" };
-        self.tell("files", format!("{} at {}, {how}{warning}", source.resolved.display(), target.display()));
-        self.mount(&source.resolved, target, mount.writable)
+        self.tell("files", format!("{} at {}, {how}{warning}", source.path().display(), target.display()));
+        self.mount(source, target)
     }
 
     /// Whether the host has it now.
@@ -61,12 +63,12 @@ impl Plan {
         self.tell("device", format!("{}{now}: {exposes}", path.display()));
     }
 
-    fn gpu(&mut self, offers: &Offers) -> Result<()> {
+    fn gpu(&mut self, offers: &Offers, wsl_libraries: &MountSource) -> Result<()> {
         let mut found: Vec<&str> = GPU_DEVICES.into_iter().filter(|path| self.pass(path.as_ref(), offers)).collect();
         self.container.options.nvidia = offers.has_nvidia_cdi;
         found.extend(offers.has_nvidia_cdi.then_some("NVIDIA's devices and libraries"));
         if offers.has_wsl_libraries {
-            self.mount(WSL_LIBRARIES.as_ref(), WSL_LIBRARIES.as_ref(), false)?;
+            self.mount(wsl_libraries, WSL_LIBRARIES)?;
             found.push(WSL_LIBRARIES);
         }
         let found = if found.is_empty() { "none on this host now".to_owned() } else { found.join(", ") };
@@ -74,14 +76,14 @@ impl Plan {
         Ok(())
     }
 
-    fn audio(&mut self, offers: &Offers) -> Result<()> {
+    fn audio(&mut self, offers: &Offers, socket: &MountSource) -> Result<()> {
         let target = Path::new(layout::MOUNTS).join("pipewire-0");
-        let now = if offers.pipewire.is_some() { "" } else { " (not running now)" };
+        let now = if offers.has_pipewire { "" } else { " (not running now)" };
         let exposes = "speakers, and without asking your microphone, cameras, other programs' sound and screen casts";
         self.tell("audio", format!("PipeWire{now}: {exposes}"));
-        match &offers.pipewire {
-            Some(socket) => self.mount(socket, &target, false)?,
-            None => self.absent.push(target.clone()),
+        match offers.has_pipewire {
+            true => self.mount(socket, &target)?,
+            false => self.absent.push(target.clone()),
         }
         self.links.insert(Path::new(layout::USER_RUNTIME).join("pipewire-0"), target);
         Ok(())
@@ -159,7 +161,7 @@ mod tests {
             let nodes = GPU_DEVICES.into_iter().chain([KVM, TUN, "/dev/ttyUSB0"]);
             host.offers.devices = nodes.map(|node| (node.into(), node.into())).collect();
             (host.offers.has_nvidia_cdi, host.offers.has_wsl_libraries) = (true, true);
-            host.offers.pipewire = Some("/run/user/7/pipewire-0".into());
+            host.offers.has_pipewire = true;
         }
         let definition = Definition::parse(&format!("version: 1\nimage: a\n{settings}"), Path::new("/a.yaml"), &paths);
         Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &host).unwrap()

@@ -6,12 +6,17 @@ use super::Plan;
 use crate::definition::project::{Mode, Project};
 use crate::engine::container::ContainerSpec;
 use crate::error::{Error, Result};
+use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::sandbox::project::Offer;
 use crate::sandbox::project::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
 
 impl Plan {
-    pub(super) fn project(&mut self, project: &Project, offer: &Offer) -> Result<()> {
-        let Offer { source, survey, stand_ins } = offer;
+    pub(super) fn project(
+        &mut self,
+        project: &Project,
+        live: Option<&Offer>,
+        fixed: impl Fn(Fixed) -> MountSource,
+    ) -> Result<()> {
         let shown = project.path.display();
         if let Some(other) = self.container.mounts.iter().find(|other| other.target.starts_with(&project.path)) {
             return Err(Error::new(format!("the project {shown} overlaps the mount at {}", other.target.display()))
@@ -28,23 +33,27 @@ impl Plan {
         if project.mode == Mode::Review && !project.include.is_empty() {
             self.tell("project", format!("copies of these ignored files: {}", project.include.join(", ")));
         }
-        self.mount(source, &project.path, project.mode != Mode::Readonly)?;
-        if let Some(repository) = &survey.outside_git {
-            self.tell("project", format!("its repository, {}, read-only", repository.display()));
-            self.mount(repository, repository, false)?;
+        let Some(Offer { source, survey, outside_git }) = live else {
+            return self.mount(&fixed(Fixed::PrivateCopy), &project.path);
+        };
+        self.mount(source, &project.path)?;
+        if let Some(repository) = outside_git {
+            self.tell("project", format!("its repository, {}, read-only", repository.path().display()));
+            self.mount(repository, repository.path())?;
         }
+        let stand_ins = fixed(Fixed::StandIns);
         for (path, guard) in &survey.guards {
-            let (from, writable) = match guard {
-                Guard::ReadOnly => (source.join(path), false),
-                Guard::Pinned => (source.join(path), true),
-                Guard::MaskedFile => (stand_ins.join(EMPTY_FILE), false),
-                Guard::MaskedDirectory => (stand_ins.join(EMPTY_DIRECTORY), false),
-                Guard::Private => (stand_ins.join(private_name(path)), true),
+            let from = match guard {
+                Guard::ReadOnly => source.join(path).read_only(),
+                Guard::Pinned => source.join(path),
+                Guard::MaskedFile => stand_ins.join(EMPTY_FILE).read_only(),
+                Guard::MaskedDirectory => stand_ins.join(EMPTY_DIRECTORY).read_only(),
+                Guard::Private => stand_ins.join(private_name(path)),
             };
-            self.mount(&from, &project.path.join(path), writable)?;
+            self.mount(&from, project.path.join(path))?;
             self.guarded.push(project.path.join(path));
         }
-        self.lent.extend(survey.lent.iter().filter(|path| path.starts_with(source)).cloned());
+        self.lent.extend(survey.lent.iter().filter(|path| path.starts_with(source.path())).cloned());
         for (how, kinds) in [
             ("read-only", &[Guard::ReadOnly][..]),
             ("masked", &[Guard::MaskedFile, Guard::MaskedDirectory]),

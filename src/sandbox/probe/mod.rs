@@ -154,14 +154,18 @@ impl Sandbox {
         let private =
             |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&file::resolved(&path)) };
         let project = definition.project.as_ref().map(|it| self.check_project(&it.path, it.mode)).transpose()?;
-        let offer = definition.project.as_ref().map(|project| self.project_offer(project)).transpose()?;
+        let offer = self.offers(definition)?.project;
         let own_git = project.as_ref().map(|it| it.join(".git")).filter(|it| it.symlink_metadata().is_ok());
         Ok(Bait {
             private: places.into_iter().map(private).collect(),
             shared: Marker::lay(&file::resolved(&paths.shared(name)))
                 .ok_or_else(|| Error::new(format!("cannot put a marker in {}", paths.shared(name).display())))?,
             project: project.as_deref().and_then(Marker::lay),
-            git: offer.and_then(|offer| offer.survey.outside_git).or(own_git).as_deref().map(Marker::lay),
+            git: offer
+                .and_then(|offer| Some(offer.outside_git?.path().to_owned()))
+                .or(own_git)
+                .as_deref()
+                .map(Marker::lay),
             loopback: Listener::on_loopback()?,
             // In the filtered modes the attempt would be a prompt, or a notice.
             own_address: matches!(definition.network.mode, Mode::Open | Mode::Host)

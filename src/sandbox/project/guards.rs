@@ -1,6 +1,7 @@
 //! Decides which paths of a live project get a mount of their own. Reads hostile input: a box writes there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -10,9 +11,12 @@ use sha2::{Digest, Sha256};
 use super::git_places;
 use super::walk::walk;
 use crate::definition::project::{Mode, Project};
+use crate::definition::settings_files;
 use crate::engine::container::Mount;
 use crate::error::{Context, Error, Result};
 use crate::gate::review::is_git_name;
+use crate::host::git::Git;
+use crate::host::paths::Paths;
 use crate::host::store::Record;
 use crate::text;
 
@@ -49,10 +53,11 @@ pub enum Guard {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Survey {
     settings: Option<Project>,
+    /// Where the project holds files that configure Litterbox.
+    #[serde(default)]
+    settings_files: Vec<PathBuf>,
     /// By relative path, so parents come first.
     pub guards: BTreeMap<PathBuf, Guard>,
-    /// Where a linked worktree or a submodule has its repository.
-    pub outside_git: Option<PathBuf>,
     /// Mount points that the project has only while the box runs.
     pub lent: BTreeSet<PathBuf>,
 }
@@ -78,11 +83,12 @@ pub fn private_name(path: &Path) -> String {
 }
 
 impl Survey {
-    pub fn is_of(&self, project: &Project) -> bool {
-        self.settings.as_ref() == Some(project)
+    pub fn is_of(&self, paths: &Paths, root: &Path, project: &Project) -> bool {
+        self.settings.as_ref() == Some(project) && self.settings_files == settings_files::places_in(paths, root)
     }
 
-    pub fn take(root: &Path, project: &Project) -> Result<Self> {
+    pub fn take(paths: &Paths, git: &Git, project: &Project) -> Result<Self> {
+        let root = git.directory();
         let (protected, masked) = (patterns(PROTECTED, &project.protect)?, patterns(MASKED, &project.mask)?);
         let private = private_patterns(project)?;
         let (mut guards, mut repositories) = (BTreeMap::new(), Vec::new());
@@ -116,9 +122,11 @@ impl Survey {
         // The box could open it up again, and find its contents unguarded.
         guards.extend(unreadable.into_iter().map(|path| (path, Guard::MaskedDirectory)));
 
-        let mut survey = Self { settings: Some(project.clone()), guards, ..Self::default() };
-        repositories.iter().try_for_each(|dot_git| survey.guard_repository(root, dot_git, project.mode))?;
+        let settings_files = settings_files::places_in(paths, root);
+        let mut survey = Self { settings: Some(project.clone()), settings_files, guards, ..Self::default() };
+        repositories.iter().try_for_each(|dot_git| survey.guard_repository(git, dot_git, project.mode))?;
         if project.mode == Mode::Shared {
+            survey.guard_settings_files(root)?;
             for path in wanted.into_iter().filter(|path| private.matched(path, true).is_ignore()) {
                 let place = root.join(&path);
                 let has_real_parent = place.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
@@ -132,27 +140,31 @@ impl Survey {
         survey.ensure_mountable(project).map(|()| survey)
     }
 
-    fn guard_repository(&mut self, root: &Path, dot_git: &Path, mode: Mode) -> Result<()> {
+    fn guard_repository(&mut self, git: &Git, dot_git: &Path, mode: Mode) -> Result<()> {
         if dot_git.is_symlink() {
             let refusal = Error::new(format!("{} is a link, which cannot be made read-only", dot_git.display()));
             return if mode == Mode::Shared { Err(refusal.hint("remove it, or use review mode")) } else { Ok(()) };
         }
-        let (tree, directories) = (dot_git.parent().unwrap_or(root), git_places::directories(dot_git));
-        let configured = directories.iter().flat_map(|directory| git_places::configured(directory, tree));
-        for place in configured.chain(directories.iter().cloned()).filter(|place| place != root) {
+        let root = git.directory();
+        for place in git_places::used_by(git, dot_git)?.iter().filter(|place| *place != root) {
             if let Ok(inside) = place.strip_prefix(root) {
                 self.guards.entry(inside.to_owned()).or_insert(Guard::ReadOnly);
             }
         }
-        // Only a directory that the box cannot write may vouch for itself.
-        if let (Some(own), Some(common)) = (directories.first(), directories.last())
-            && tree == root
-            && !own.starts_with(root)
-            && own.starts_with(common)
-            && !root.starts_with(common)
-            && git_places::belongs_to(own, root)
-        {
-            self.outside_git = Some(common.clone());
+        Ok(())
+    }
+
+    /// By their directories where possible, since a guard on a file falls away when an editor replaces the file.
+    fn guard_settings_files(&mut self, root: &Path) -> Result<()> {
+        for place in &self.settings_files {
+            let is = |path: &Path, kind: fn(&Metadata) -> bool| path.symlink_metadata().is_ok_and(|found| kind(&found));
+            let directory = place.ancestors().take_while(|it| *it != root).find(|it| is(it, Metadata::is_dir));
+            let guarded = directory.or(is(place, Metadata::is_file).then_some(place));
+            let inside = guarded.and_then(|it| it.strip_prefix(root).ok()).ok_or_else(|| {
+                Error::new(format!("your settings are linked to {}, which cannot be made read-only", place.display()))
+                    .hint("link them to a file that exists in a subdirectory of the project, or use review mode")
+            })?;
+            self.guards.entry(inside.to_owned()).or_insert(Guard::ReadOnly);
         }
         Ok(())
     }

@@ -6,57 +6,52 @@ mod walk;
 pub mod watch;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Sandbox;
+use super::mount_source::{Fixed, MountCheck, MountSource, Purpose};
 use super::plan::Plan;
-use crate::definition::access::{Mount, Target};
+use crate::definition::access::Target;
 use crate::definition::project::{Mode, Project};
 use crate::definition::{self, yaml};
 use crate::engine::build::remove_box_tree;
 use crate::error::{Context, Error, Result};
 use crate::gate::review;
 use crate::guest::layout;
+use crate::host::git::Git;
 use crate::host::{file, store};
 use crate::progress::Progress;
 use guards::{Guard, Survey};
 
-/// What the plan needs to know of a project.
-#[derive(Debug, Clone, Default)]
+/// What the plan needs to know of a project that is mounted live.
+#[derive(Debug, Clone)]
 pub struct Offer {
-    /// The host directory that is mounted.
-    pub source: PathBuf,
+    pub source: MountSource,
     pub survey: Survey,
-    /// Holds what is mounted over masked and private paths.
-    pub stand_ins: PathBuf,
+    /// Where a linked worktree or a submodule has its repository.
+    pub outside_git: Option<MountSource>,
 }
 
 impl Sandbox {
     /// The project's real path, unless a box must not have it.
     pub fn check_project(&self, path: &Path, mode: Mode) -> Result<PathBuf> {
-        let resolved = resolve(path)?;
-        let refusal = |danger: &str| {
-            Error::new(format!("{} cannot be a project: that would expose {danger}", path.display()))
-                .hint("choose the directory of one project")
-        };
-        let (source, target) = (path.to_owned(), Target(path.to_owned()));
-        let mount = Mount { source, target, writable: mode == Mode::Shared, dangerous: false };
-        if let Some(danger) = self.danger(&mount, &resolved, &self.places_boxes_write()?)? {
-            return Err(refusal(&danger));
-        }
-        yaml::path_text(path)?.parse::<Target>().map(|_| resolved)
+        let source = MountCheck::new(&self.paths, None)?.project(path, mode)?;
+        let in_box = if path.components().any(|part| part == Component::ParentDir) { source.path() } else { path };
+        yaml::path_text(in_box)?.parse::<Target>().map(|_| source.path().to_owned())
     }
 
-    pub(super) fn project_offer(&self, project: &Project) -> Result<Offer> {
-        if project.mode == Mode::Review {
-            return Ok(Offer { source: self.paths.private_copy(&self.name), ..Offer::default() });
-        }
-        let source = resolve(&project.path)?;
+    pub(super) fn project_offer(&self, check: &MountCheck, project: &Project) -> Result<Offer> {
+        let source = check.project(&project.path, project.mode)?;
+        let (root, git) = (source.path(), Git::of_box(&self.paths, &self.name, source.path())?);
         let mut survey: Survey = store::load(&self.survey_path())?;
-        if !survey.is_of(project) {
-            survey = Survey::take(&self.check_project(&project.path, project.mode)?, project)?;
+        if !survey.is_of(&self.paths, root, project) {
+            survey = Survey::take(&self.paths, &git, project)?;
         }
-        Ok(Offer { source, survey, stand_ins: self.stand_ins() })
+        let repository = git.location().filter(|location| location.top == root).map(|location| &location.common);
+        let outside = repository.filter(|it| !it.starts_with(root) && !root.starts_with(it));
+        // The box works without its repository, so a refusal only leaves that out.
+        let outside_git = outside.and_then(|repository| check.source(repository, Purpose::Read, false).ok());
+        Ok(Offer { source, survey, outside_git })
     }
 
     /// Makes the private copy, or finds what a live mount must guard. Runs before each start.
@@ -65,16 +60,18 @@ impl Sandbox {
         self.unused_copy(project).iter().for_each(|note| progress.warn(note));
         let Some(project) = project else { return Ok(()) };
         let root = self.check_project(&project.path, project.mode)?;
+        let git = Git::of_box(paths, name, &root)?;
+        git.unused_dot_git().iter().for_each(|note| progress.warn(note));
         if project.mode == Mode::Review {
             if !review::exists(paths, name) {
                 progress.step(&format!("Copying {} for {name}", project.path.display()));
             }
-            return review::create(paths, name, project, |copy| review::git::add_repository(&root, copy));
+            return review::create(paths, name, project, &git);
         }
         if project.mode == Mode::Shared {
             self.ensure_only_writer(&root)?;
         }
-        let mut survey = Survey::take(&root, project)?;
+        let mut survey = Survey::take(paths, &git, project)?;
         // A build surveys while the box may still be using them.
         survey.lent.extend(store::load::<Survey>(&self.survey_path())?.lent);
         file::create_private_dir(&self.stand_ins().join(guards::EMPTY_DIRECTORY))?;
@@ -153,13 +150,6 @@ impl Sandbox {
     }
 
     fn stand_ins(&self) -> PathBuf {
-        self.paths.records(&self.name).join("stand-ins")
+        MountSource::fixed(&self.paths, &self.name, Fixed::StandIns).path().to_owned()
     }
-}
-
-fn resolve(path: &Path) -> Result<PathBuf> {
-    path.canonicalize().ok().filter(|real| real.is_dir()).ok_or_else(|| {
-        Error::new(format!("the project {} is not a directory", path.display()))
-            .hint("create it, or correct the project's path")
-    })
 }

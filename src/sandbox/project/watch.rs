@@ -17,7 +17,8 @@ use crate::definition::project::Project;
 use crate::error::Result;
 use crate::gate::review::risk::{Rules, Side};
 use crate::gate::review::{Kind, is_git_name};
-use crate::host::paths::Paths;
+use crate::host::git::Git;
+use crate::sandbox::Sandbox;
 
 const MAX_CONTENT_BYTES: u64 = 4 << 20;
 
@@ -38,9 +39,10 @@ pub struct Watch {
 
 impl Watch {
     /// The box must be running, so that the mount points of its private directories are there.
-    pub fn begin(paths: &Paths, project: &Project) -> Result<Self> {
-        let root = super::resolve(&project.path)?;
-        let (rules, private) = (Rules::load(paths, &root)?, guards::private_patterns(project)?);
+    pub fn begin(Sandbox { paths, name }: &Sandbox, project: &Project) -> Result<Self> {
+        let git = Git::of_box(paths, name, &project.path)?;
+        let root = git.directory().to_owned();
+        let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
         let before = look(&root, &private)?;
         Ok(Self { root, rules, private, before })
     }

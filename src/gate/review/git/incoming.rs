@@ -5,13 +5,14 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 pub use super::inspect::Commit;
 use super::inspect::Inspector;
 use super::{Repository, Scratch, is_id, seed};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::tree::Tree;
 use crate::host::file;
+use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::text;
@@ -19,6 +20,7 @@ use crate::text;
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_BRANCHES: usize = 200;
 const MAX_COMMITS: usize = 2000;
+const NO_REFLOG: [&str; 2] = ["-c", "core.logAllRefUpdates=false"];
 
 pub struct Branch {
     /// On the host, without `refs/heads/`.
@@ -33,6 +35,7 @@ pub struct Incoming {
     /// Oldest first.
     pub commits: Vec<Commit>,
     project: Repository,
+    held: Repository,
     quarantine: Scratch,
 }
 
@@ -41,30 +44,37 @@ impl Incoming {
     pub fn check(paths: &Paths, name: &BoxName, project: Repository, bundle: File) -> Result<Self> {
         let quarantine = Scratch::new(paths, name)?;
         seed::create(&project, &quarantine.0.join(".git"), false)?;
-        let objects = project.git_path("objects")?;
-        let alternates = quarantine.0.join(".git/objects/info/alternates");
-        file::write_atomic(&alternates, objects.as_os_str().as_bytes(), file::PRIVATE)?;
-        seed::copy_if_present(&project.git_path("shallow")?, &quarantine.0.join(".git/shallow"))?;
-        let held = Repository(quarantine.0.clone());
+        let (git_dir, objects) = (quarantine.0.join(".git"), project.location.common.join("objects"));
+        file::write_atomic(&git_dir.join("objects/info/alternates"), objects.as_os_str().as_bytes(), file::PRIVATE)?;
+        seed::copy_if_present(&Tree::open(&project.location.common)?, "shallow".as_ref(), &git_dir)?;
+        let held = Repository::around(&Git::of_own(&quarantine.0).also_reading(&project.git));
+        let held = held.ok_or_else(|| Error::new("git is not installed"))?;
 
         let mut bundle = BufReader::new(bundle);
         let tips = read_header(&mut bundle)?;
         // Before 2.46, git's own fetch from a bundle skips fsck.
-        held.feed(&["index-pack", "--stdin", "--strict", "--fix-thin"], bundle)
+        let indexing = held.git.job(["index-pack", "--stdin", "--strict", "--fix-thin"]).input(bundle);
+        indexing
+            .writing(git_dir.join("objects"))
+            .bulk()
+            .run()
             .map_err(|error| Error::new(format!("the commits of {name} fail git's checks: {error}")))?;
         let mut branches = Vec::new();
         for (id, branch) in tips {
             let name = format!("litterbox/{name}/{branch}");
             let full_name = format!("refs/heads/{name}");
             // Refuses a bad name, and an object that is no commit.
-            held.run(&["update-ref", &full_name, &id])?;
+            held.git
+                .job(NO_REFLOG.iter().chain(&["update-ref", &full_name, &id]))
+                .writing(git_dir.join("refs"))
+                .run()?;
             let old = project.text(&["rev-parse", "--quiet", "--verify", &full_name]).ok();
             let replaces = old.filter(|old| held.run(&["merge-base", "--is-ancestor", old, &id]).is_err());
             branches.push(Branch { name, id, replaces });
         }
         let limit = format!("--max-count={}", MAX_COMMITS + 1);
         let listing = ["rev-list", "--topo-order", "--parents", &limit, "--branches", "--stdin"];
-        let listed = held.feed(&listing, project.exclusions()?.as_bytes())?;
+        let listed = held.git.job(listing).input(project.exclusions()?.as_bytes()).bulk().run()?;
         let listed = String::from_utf8_lossy(&listed);
         if listed.lines().count() > MAX_COMMITS {
             return Err(Error::new(format!("{name} has more than {MAX_COMMITS} commits that the host lacks"))
@@ -72,18 +82,31 @@ impl Incoming {
         }
         let inspector = Inspector::new(paths, &project, &held)?;
         let commits = listed.lines().rev().map(|line| inspector.commit(line)).collect::<Result<_>>()?;
-        Ok(Self { branches, commits, project, quarantine })
+        Ok(Self { branches, commits, project, held, quarantine })
     }
 
-    /// Sets all the branches or none. git refuses to move one that is checked out.
+    /// Sets all the branches or none. One that is checked out is not moved.
     pub fn take(self) -> Result<()> {
-        let fetch =
-            "fetch --quiet --atomic --no-tags --no-prune --no-write-fetch-head --no-recurse-submodules --no-auto-gc";
-        let refspecs = self.branches.iter().map(|branch| format!("+{}:refs/heads/{}", branch.id, branch.name));
-        let mut arguments: Vec<PathBuf> = fetch.split(' ').map(PathBuf::from).collect();
-        arguments.push(self.quarantine.0.join(Path::new(".git")));
-        arguments.extend(refspecs.map(PathBuf::from));
-        self.project.feed(&arguments, &b""[..]).map(drop)
+        let Self { project, held, branches, .. } = &self;
+        let in_use =
+            project.text(&["for-each-ref", "--format=%(if)%(worktreepath)%(then)%(refname)%(end)", "refs/heads"])?;
+        let is_in_use =
+            |branch: &&Branch| in_use.lines().any(|it| it.strip_prefix("refs/heads/") == Some(&branch.name));
+        if let Some(branch) = branches.iter().find(is_in_use) {
+            return Err(Error::new(format!("the branch {} is checked out, so no commit was taken", branch.name))
+                .hint("switch to another branch first"));
+        }
+        // Only what the branches reach, since the box's pack may hold more than was shown.
+        let wanted: String = branches.iter().map(|branch| format!("{}\n", branch.id)).collect();
+        let pack = held.write_pack(&(wanted + &project.exclusions()?), &[], &self.quarantine.0.join("taken"))?;
+        let common = &project.location.common;
+        let pack = File::open(pack).context("cannot read the box's commits")?;
+        project.git.job(["index-pack", "--stdin"]).input(pack).writing(common.join("objects")).bulk().run()?;
+        let updates: String = branches.iter().map(|it| format!("update refs/heads/{} {}\n", it.name, it.id)).collect();
+        let _ = std::fs::create_dir(common.join("logs"));
+        let update = project.git.job(["update-ref", "--no-deref", "-m", "litterbox apply", "--stdin"]);
+        let update = ["refs", "logs", "reftable"].iter().fold(update, |job, part| job.writing(common.join(part)));
+        update.input(updates.as_bytes()).run().map(drop)
     }
 }
 

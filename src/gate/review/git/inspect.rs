@@ -40,8 +40,8 @@ impl<'a> Inspector<'a> {
         let tracked = items(&project.run(&["ls-files", "-z"])?).map(|path| path_of(path).to_owned()).collect();
         Ok(Self {
             held,
-            rules: Rules::load(paths, &project.0)?,
-            ignores: Ignores::of(&project.0)?,
+            rules: Rules::load(paths, &project.git)?,
+            ignores: Ignores::of(&project.git)?,
             tracked,
             files_left: MAX_FILES.into(),
         })

@@ -8,22 +8,19 @@ mod inspect;
 mod seed;
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 pub use seed::add_repository;
 
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 use crate::host::file;
+use crate::host::git::{Git, Location};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::{host, text};
+use crate::text;
 
-/// A small pack can spell a tree with billions of paths.
-const MAX_OUTPUT_BYTES: u64 = 256 << 20;
-const MAX_COMPLAINT_BYTES: u64 = 2048;
+const MAX_SHOWN_CHARS: usize = 2048;
 const SHARED_REFS: [&str; 3] = ["refs/heads", "refs/tags", "refs/remotes"];
 
 /// A directory that goes when it is dropped.
@@ -32,7 +29,7 @@ pub struct Scratch(pub PathBuf);
 impl Scratch {
     pub fn new(paths: &Paths, name: &BoxName) -> Result<Self> {
         let path = file::temporary_beside(&paths.records(name).join("commits"));
-        file::create_private_dir(&path).map(|()| Self(path))
+        file::create_private_dir(&path).map(|()| Self(file::resolved(&path)))
     }
 }
 
@@ -42,58 +39,28 @@ impl Drop for Scratch {
     }
 }
 
-/// A directory of the host's in which git may run.
-pub struct Repository(PathBuf);
+/// A repository of the host's.
+pub struct Repository {
+    git: Git,
+    location: Location,
+}
 
 impl Repository {
-    /// `None` unless `directory` is the top of a working tree.
-    pub fn at_top(directory: &Path) -> Option<Self> {
-        let repository = Self(directory.to_owned());
-        (repository.run(&["rev-parse", "--is-inside-work-tree", "--show-prefix"]).ok()? == b"true\n\n")
-            .then_some(repository)
+    fn around(git: &Git) -> Option<Self> {
+        Some(Self { location: git.location().filter(|_| git.has_repository())?.clone(), git: git.clone() })
+    }
+
+    /// `None` unless the directory is the top of a working tree.
+    pub fn at_top(git: &Git) -> Option<Self> {
+        Self::around(git).filter(|repository| repository.location.top == git.directory())
     }
 
     fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        self.feed(arguments, &b""[..])
-    }
-
-    fn feed(&self, arguments: &[impl AsRef<OsStr>], mut input: impl Read + Send) -> Result<Vec<u8>> {
-        let mut command = host::git::command(&self.0);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().context("cannot run git")?;
-        let (Some(mut stdin), Some(stdout), Some(mut stderr)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(Error::new("cannot talk to git"));
-        };
-        let (mut output, mut complaint) = (Vec::new(), Vec::new());
-        let read = std::thread::scope(|scope| {
-            scope.spawn(move || std::io::copy(&mut input, &mut stdin).and_then(|_| stdin.flush()));
-            scope.spawn(|| {
-                let _ = (&mut stderr).take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint);
-                std::io::copy(&mut stderr, &mut std::io::sink())
-            });
-            stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output)
-        });
-        let status = child.wait().context("cannot wait for git")?;
-        if read.context("cannot read git's output")? as u64 == MAX_OUTPUT_BYTES {
-            return Err(Error::new(format!("git's output is over the limit of {MAX_OUTPUT_BYTES} bytes")));
-        }
-        let job = arguments.first().map(|job| job.as_ref().to_string_lossy()).unwrap_or_default();
-        match status.success() {
-            true => Ok(output),
-            false => Err(Error::new(format!("git {job} failed: {}", shown(complaint.trim_ascii())))),
-        }
+        self.git.job(arguments).run()
     }
 
     fn text(&self, arguments: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(self.run(arguments)?.trim_ascii_end()).into_owned())
-    }
-
-    /// Where git keeps `name`, which differs in linked worktrees and submodules.
-    fn git_path(&self, name: &str) -> Result<PathBuf> {
-        let path = self.run(&["rev-parse", "--git-path", name])?;
-        Ok(self.0.join(path_of(path.strip_suffix(b"\n").unwrap_or(&path))))
     }
 
     /// `None` on a branch without commits.
@@ -124,18 +91,23 @@ impl Repository {
     /// Writes a pack of what `head` reaches and the `known` commits do not, and returns its path.
     pub fn pack(&self, head: &str, known: &[&str], directory: &Path) -> Result<PathBuf> {
         let asked: String = known.iter().filter(|id| is_id(id)).map(|id| format!("{id}\n")).collect();
-        let found = self.feed(&["cat-file", "--batch-check=%(objectname)"], asked.as_bytes())?;
+        let found = self.git.job(["cat-file", "--batch-check=%(objectname)"]).input(asked.as_bytes()).run()?;
         let found = String::from_utf8_lossy(&found);
         let excluded: String = found.lines().filter(|id| is_id(id)).map(|id| format!("^{id}\n")).collect();
         self.write_pack(&format!("{head}\n{excluded}"), &[], directory)
     }
 
-    fn write_pack(&self, revisions: &str, options: &[&str], directory: &Path) -> Result<PathBuf> {
-        let base = directory.join("pack");
+    /// The pack goes into `objects/pack`.
+    fn write_pack(&self, revisions: &str, options: &[&str], objects: &Path) -> Result<PathBuf> {
+        file::create_private_dir(&objects.join("pack"))?;
+        let objects = file::resolved(objects);
+        let base = objects.join("pack/pack");
         let fixed = ["pack-objects", "--quiet", "--revs", "--delta-base-offset", "--window=0", "--compression=1"];
-        let arguments: Vec<&OsStr> = fixed.iter().chain(options).map(OsStr::new).chain([base.as_os_str()]).collect();
-        let hash = self.feed(&arguments, revisions.as_bytes())?;
-        Ok(directory.join(format!("pack-{}.pack", String::from_utf8_lossy(hash.trim_ascii()))))
+        let arguments = fixed.iter().chain(options).map(OsStr::new).chain([base.as_os_str()]);
+        // The repository's own limit on a pack's size would split it.
+        let arguments = ["-c", "pack.packSizeLimit=0"].map(OsStr::new).into_iter().chain(arguments);
+        let hash = self.git.job(arguments).input(revisions.as_bytes()).objects_into(&objects).bulk().run()?;
+        Ok(objects.join(format!("pack/pack-{}.pack", String::from_utf8_lossy(hash.trim_ascii()))))
     }
 }
 
@@ -153,5 +125,5 @@ fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn shown(bytes: &[u8]) -> String {
-    text::line(&String::from_utf8_lossy(bytes), MAX_COMPLAINT_BYTES as usize)
+    text::line(&String::from_utf8_lossy(bytes), MAX_SHOWN_CHARS)
 }

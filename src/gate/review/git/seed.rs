@@ -1,26 +1,35 @@
 //! Gives a new copy a repository of its own, which shares no file with the host's.
+//!
+//! Reads hostile input: the project's `.git`. No link in it is followed to the outside.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Command;
+
+use rustix::fs::OFlags;
 
 use super::{Repository, SHARED_REFS, config, items, path_of};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::tree::Tree;
+use crate::gate::review::walk;
 use crate::host::file;
+use crate::host::git::Git;
 
 /// Taken as they are. The index is the project's own even in a linked worktree.
 const OWN_FILES: [&str; 2] = ["index", "info/sparse-checkout"];
 /// The same, from the repository that a linked worktree belongs to.
-const COMMON_FILES: [&str; 3] = ["shallow", "info/exclude", "lfs/objects"];
+const COMMON_FILES: [&str; 2] = ["shallow", "info/exclude"];
+const LFS_OBJECTS: &str = "lfs/objects";
+const MAX_ALTERNATES_BYTES: usize = 64 << 10;
 
 /// `copy` has its working files, and no box has seen it yet. A project outside any repository gets none.
-pub fn add_repository(project: &Path, copy: &Path) -> Result<()> {
-    match Repository::at_top(project) {
-        Some(source) => whole(&source, copy),
-        None if project.join(".git/HEAD").exists() && crate::host::programs::find("git").is_some() => {
-            Repository(project.to_owned()).run(&["rev-parse", "--git-dir"]).map(drop)
-        }
-        None => subdirectory(&Repository(project.to_owned()), copy),
+pub fn add_repository(project: &Git, copy: &Path) -> Result<()> {
+    match Repository::around(project) {
+        Some(source) if source.location.top == project.directory() => whole(&source, copy),
+        Some(source) => subdirectory(&source, copy),
+        None => Ok(()),
     }
 }
 
@@ -29,33 +38,45 @@ fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     written.context(format_args!("cannot write {}", path.display()))
 }
 
+/// git would take objects that it may not read for missing, and the copy would lack them unnoticed.
+fn ensure_has_own_objects(source: &Repository) -> Result<()> {
+    let objects = source.location.common.join("objects");
+    let check = || {
+        let list = source.git.reachable(&objects).and(source.git.reachable(&objects.join("info/alternates")))?;
+        let list =
+            list.filter(|list| list.is_file()).map(|list| file::read(&list, MAX_ALTERNATES_BYTES)).transpose()?;
+        let list = list.flatten().unwrap_or_default();
+        list.split(|byte| *byte == b'\n')
+            .try_for_each(|line| source.git.reachable(&objects.join(path_of(line))).map(drop))
+    };
+    check().map_err(|error: Error| {
+        error.hint("if you trust it, run `git repack -a -d` there and remove .git/objects/info/alternates")
+    })
+}
+
 /// An empty repository in `git_dir`, of the same object format as `source`.
 pub(super) fn create(source: &Repository, git_dir: &Path, remotes: bool) -> Result<()> {
+    ensure_has_own_objects(source)?;
     for directory in ["objects/pack", "refs/heads", "refs/tags", "info", "hooks"] {
         fs::create_dir_all(git_dir.join(directory)).context(format_args!("cannot create {}", git_dir.display()))?;
     }
-    write(&git_dir.join("config"), config::filtered(items(&source.run(&["config", "--list", "-z"])?), remotes))?;
+    write(&git_dir.join("config"), config::filtered(items(&source.git.config(&["--list", "-z"])?), remotes))?;
     write(&git_dir.join("HEAD"), "ref: refs/heads/main\n")
 }
 
-/// Links are followed, so that none leads back to the host's files.
-pub(super) fn copy_if_present(from: &Path, to: &Path) -> Result<()> {
-    if !from.exists() {
-        return Ok(());
-    }
-    to.parent().map_or(Ok(()), fs::create_dir_all).context(format_args!("cannot create {}", to.display()))?;
-    if let Some(found) = from.metadata().ok().filter(|found| found.is_file()) {
+/// Copies `name` if it is a plain file that no link leads to.
+pub(super) fn copy_if_present(from: &Tree, name: &Path, git_dir: &Path) -> Result<()> {
+    let Ok(mut source) = from.beneath(name, OFlags::RDONLY).map(File::from) else { return Ok(()) };
+    let Some(found) = source.metadata().ok().filter(|found| found.is_file()) else { return Ok(()) };
+    let to = git_dir.join(name);
+    let mut copy = || {
+        to.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let mut copy = File::create(&to)?;
+        io::copy(&mut source, &mut copy)?;
         // git compares the index's age with that of its files.
-        let copied = fs::copy(from, to).and_then(|_| fs::File::open(to)?.set_modified(found.modified()?));
-        return copied.context(format_args!("cannot copy {}", from.display()));
-    }
-    let mut command = Command::new("cp");
-    command.args(["-RLT", "--reflink=auto", "--preserve=timestamps", "--"]).arg(from).arg(to);
-    match command.output().context("cannot run cp")? {
-        copied if copied.status.success() => Ok(()),
-        failed => Err(Error::new(format!("cannot copy {}: {}", from.display(), super::shown(&failed.stderr)))
-            .hint("if git was at work there, try again")),
-    }
+        copy.set_modified(found.modified()?)
+    };
+    copy().context(format_args!("cannot copy {} of the repository", super::shown(name.as_os_str().as_bytes())))
 }
 
 fn whole(source: &Repository, copy: &Path) -> Result<()> {
@@ -63,17 +84,20 @@ fn whole(source: &Repository, copy: &Path) -> Result<()> {
     create(source, &git_dir, true)?;
     // Refs and the index go before the objects, so a commit made meanwhile leaves nothing dangling.
     let tips = copy_refs(source, &git_dir)?;
-    let (own, common) = (source.git_path("index")?.with_file_name(""), source.git_path("config")?.with_file_name(""));
-    for (directory, names) in [(&own, &OWN_FILES[..]), (&common, &COMMON_FILES)] {
-        names.iter().try_for_each(|name| copy_if_present(&directory.join(name), &git_dir.join(name)))?;
+    let (own, common) = (Tree::open(&source.location.own)?, Tree::open(&source.location.common)?);
+    for (directory, names) in [(&own, OWN_FILES), (&common, COMMON_FILES)] {
+        names.iter().try_for_each(|name| copy_if_present(directory, name.as_ref(), &git_dir))?;
     }
-    if file::names_in(&own)?.iter().any(|name| name.starts_with("sharedindex."))
+    for (object, _) in walk::list(&common, LFS_OBJECTS.as_ref(), &BTreeMap::<_, ()>::new(), None)?.files {
+        copy_if_present(&common, path_of(&object), &git_dir)?;
+    }
+    if file::names_in(&source.location.own)?.iter().any(|name| name.starts_with("sharedindex."))
         && let Some(shared) = path_of(source.run(&["rev-parse", "--shared-index-path"])?.trim_ascii()).file_name()
     {
-        copy_if_present(&own.join(shared), &git_dir.join(shared))?;
+        copy_if_present(&own, shared.as_ref(), &git_dir)?;
     }
     // Copying the directory would take along what was stashed or amended away, which can be ignored files.
-    source.write_pack(&tips, &["--indexed-objects", "--missing=allow-any"], &git_dir.join("objects/pack"))?;
+    source.write_pack(&tips, &["--indexed-objects", "--missing=allow-any"], &git_dir.join("objects"))?;
     submodules(source, copy)
 }
 
@@ -103,17 +127,13 @@ fn copy_refs(source: &Repository, git_dir: &Path) -> Result<String> {
 }
 
 fn submodules(source: &Repository, copy: &Path) -> Result<()> {
-    if !source.0.join(".gitmodules").exists() {
-        return Ok(());
-    }
-    for entry in items(&source.run(&["ls-files", "--stage", "-z"])?).filter(|entry| entry.starts_with(b"160000 ")) {
-        let Some(path) = entry.splitn(2, |byte| *byte == b'\t').nth(1).map(path_of) else { continue };
+    for (path, git) in source.git.submodules()? {
         if path.ancestors().any(|part| part != Path::new("") && copy.join(part).is_symlink()) {
             continue;
         }
         let inner = copy.join(path);
         fs::create_dir_all(&inner).context(format_args!("cannot create {}", inner.display()))?;
-        if let Some(submodule) = Repository::at_top(&source.0.join(path)) {
+        if let Some(submodule) = git.as_ref().and_then(Repository::around) {
             whole(&submodule, &inner)?;
         }
     }
@@ -124,12 +144,13 @@ fn submodules(source: &Repository, copy: &Path) -> Result<()> {
 fn subdirectory(source: &Repository, copy: &Path) -> Result<()> {
     let Ok(tree) = source.text(&["rev-parse", "--quiet", "--verify", "HEAD:./"]) else { return Ok(()) };
     create(source, &copy.join(".git"), false)?;
-    source.write_pack(&format!("{tree}\n"), &[], &copy.join(".git/objects/pack"))?;
-    let new = Repository(copy.to_owned());
+    source.write_pack(&format!("{tree}\n"), &[], &copy.join(".git/objects"))?;
+    let new = Git::of_own(copy);
     let author = ["-c", "user.name=Litterbox", "-c", "user.email=litterbox@localhost"];
-    let commit = ["commit-tree", "--no-gpg-sign", "-m", "The project as the host last committed it", &tree];
-    new.run(&["update-ref", "HEAD", &new.text(&[&author[..], &commit].concat())?])?;
+    let run = |arguments: &[&str]| new.job(author.iter().chain(arguments)).writing(new.directory().join(".git")).run();
+    let commit = run(&["commit-tree", "--no-gpg-sign", "-m", "The project as the host last committed it", &tree])?;
+    run(&["update-ref", "HEAD", &String::from_utf8_lossy(commit.trim_ascii())])?;
     // Marks that commit as no work of the box's.
-    new.run(&["update-ref", "refs/remotes/host/main", "HEAD"])?;
-    new.run(&["read-tree", "HEAD"]).map(drop)
+    run(&["update-ref", "refs/remotes/host/main", "HEAD"])?;
+    run(&["read-tree", "HEAD"]).map(drop)
 }

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::{Used, resolve};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::host::git::Git;
 use crate::host::paths::Paths;
-use crate::host::{file, programs};
 
 const MAX_HOOK_BYTES: usize = 256 << 10;
 const MAX_REPOSITORIES: usize = 1024;
@@ -19,49 +19,38 @@ const COMMAND_KEYS: &str = "fsmonitor clean smudge process textconv command cmd 
 const COMMAND_SECTIONS: [&str; 2] = ["alias", "pager"];
 const DIRECTORY_KEYS: [&str; 2] = ["core.hookspath", "init.templatedir"];
 
-pub(super) fn used_files(paths: &Paths, project: &Path) -> Result<Vec<Used>> {
-    let mut used = Vec::new();
-    let Some(git) = programs::find("git").filter(|_| project.is_dir()) else { return Ok(used) };
-    let top = project.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(project);
-    let mut repositories = vec![top.to_owned()];
-    let mut done = 0;
-    while let Some(top) = repositories.get(done).filter(|_| done < MAX_REPOSITORIES).cloned() {
+pub(super) fn used_files(paths: &Paths, project: &Git) -> Result<Vec<Used>> {
+    let (mut used, mut ahead, mut seen) = (Vec::new(), vec![project.clone()], 0);
+    while let Some(git) = ahead.pop() {
+        seen += 1;
+        if seen > MAX_REPOSITORIES {
+            return Err(Error::new(format!("the project has more than {MAX_REPOSITORIES} submodules to check")));
+        }
+        let top = git.location().map_or(git.directory(), |location| &location.top);
         let repository = Repository { paths, git: &git, top };
-        repository.read_settings(&mut used)?;
-        repository.read_hooks(&mut used);
-        let new: Vec<PathBuf> = repository.submodules().into_iter().filter(|dir| !repositories.contains(dir)).collect();
-        repositories.extend(new);
-        done += 1;
+        let hooks = repository.read_settings(&mut used)?;
+        if let Some(hooks) = hooks.or_else(|| Some(resolve(&git.location()?.common.join("hooks")))) {
+            repository.read_hooks(hooks, &mut used);
+        }
+        ahead.extend(git.submodules()?.into_iter().filter_map(|(_, git)| git));
     }
     Ok(used)
 }
 
 struct Repository<'a> {
     paths: &'a Paths,
-    git: &'a Path,
-    top: PathBuf,
+    git: &'a Git,
+    top: &'a Path,
 }
 
 impl Repository<'_> {
-    /// With the user's own settings in force, since those are the question.
-    fn ask(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        let mut git = Command::new(self.git);
-        git.arg("--no-pager").args(arguments).current_dir(&self.top).stdin(Stdio::null());
-        let output = git.env_remove("GIT_DIR").env_remove("GIT_CONFIG").output().context("cannot run git")?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(Error::new(format!("cannot read the git settings of {}: {}", self.top.display(), said.trim()))
-                .hint("make `git config --list` work there"));
-        }
-        Ok(output.stdout)
-    }
-
     fn locate(&self, base: &Path, name: &[u8]) -> PathBuf {
         resolve(&base.join(self.paths.expand(Path::new(OsStr::from_bytes(name)))))
     }
 
-    fn read_settings(&self, used: &mut Vec<Used>) -> Result<()> {
-        let listing = self.ask(&["config", "--list", "--null", "--show-origin", "--includes"])?;
+    /// Returns the hooks directory, if one is configured.
+    fn read_settings(&self, used: &mut Vec<Used>) -> Result<Option<PathBuf>> {
+        let (listing, mut hooks) = (self.git.config(&["--list", "--null", "--show-origin", "--includes"])?, None);
         let mut fields = listing.split(|byte| *byte == 0);
         while let (Some(origin), Some(setting)) = (fields.next(), fields.next()) {
             let mut parts = setting.splitn(2, |byte| *byte == b'\n');
@@ -71,25 +60,25 @@ impl Repository<'_> {
                 (key.split('.').next().unwrap_or_default(), key.rsplit('.').next().unwrap_or_default());
             let origin = self.top.join(OsStr::from_bytes(origin.strip_prefix(b"file:").unwrap_or_default()));
             if matches!(section, "include" | "includeif") {
-                let path = self.locate(origin.parent().unwrap_or(&self.top), value);
+                let path = self.locate(origin.parent().unwrap_or(self.top), value);
                 used.push(Used { path, with_contents: false, reason: "your git config includes it".to_owned() });
                 continue;
             }
             let reason = format!("your git config uses it ({section}.{last})");
+            if key == "core.hookspath" {
+                hooks = Some(self.locate(self.top, value));
+            }
             if DIRECTORY_KEYS.contains(&&*key) {
-                used.push(Used { path: self.locate(&self.top, value), with_contents: true, reason });
+                used.push(Used { path: self.locate(self.top, value), with_contents: true, reason });
             } else if COMMAND_SECTIONS.contains(&section) || COMMAND_KEYS.split(' ').any(|known| known == last) {
                 self.add_named_files(value, &reason, used);
             }
         }
-        Ok(())
+        Ok(hooks)
     }
 
     /// A hook is often a link to a script in the project, or calls one.
-    fn read_hooks(&self, used: &mut Vec<Used>) {
-        // This fails outside a repository, where there are no hooks.
-        let Ok(dir) = self.ask(&["rev-parse", "--git-path", "hooks"]) else { return };
-        let dir = self.locate(&self.top, dir.trim_ascii_end());
+    fn read_hooks(&self, dir: PathBuf, used: &mut Vec<Used>) {
         for hook in dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
             if hook.extension().is_some_and(|extension| extension == "sample") {
                 continue;
@@ -115,19 +104,8 @@ impl Repository<'_> {
             // As in `$root/script` and `$(git rev-parse --show-toplevel)/script`.
             let after_variable = word.splitn(2, |byte| *byte == b'/').nth(1).filter(|_| b"$/".contains(&word[0]));
             for name in std::iter::once(word).chain(after_variable) {
-                used.push(Used { path: self.locate(&self.top, name), with_contents: false, reason: reason.to_owned() });
+                used.push(Used { path: self.locate(self.top, name), with_contents: false, reason: reason.to_owned() });
             }
         }
-    }
-
-    fn submodules(&self) -> Vec<PathBuf> {
-        if !self.top.join(".gitmodules").is_file() {
-            return Vec::new();
-        }
-        let listing = self.ask(&["config", "--null", "--file", ".gitmodules", "--get-regexp", r"\.path$"]);
-        let listing = listing.unwrap_or_default();
-        let names = listing.split(|byte| *byte == 0).filter_map(|entry| entry.splitn(2, |byte| *byte == b'\n').nth(1));
-        let dirs = names.map(|name| self.locate(&self.top, name));
-        dirs.filter(|dir| dir.starts_with(&self.top) && dir.join(".git").exists()).collect()
     }
 }

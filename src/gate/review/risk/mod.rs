@@ -3,14 +3,17 @@
 mod content;
 mod git_config;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
 use super::Kind;
+use crate::definition::settings_files;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
+use crate::host::git::Git;
+use crate::host::links::resolve;
 use crate::host::paths::Paths;
 use crate::text;
 
@@ -19,8 +22,6 @@ pub use content::is_binary;
 const BUILT_IN: &str = include_str!("rules.yaml");
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 << 10;
-/// As many as the kernel follows in one path.
-const MAX_LINKS: usize = 40;
 
 /// A file before or after a change. `content` is `None` if it is too large to read.
 #[derive(Clone, Copy)]
@@ -67,15 +68,20 @@ pub struct Rules {
 
 impl Rules {
     /// The built-in table, the user's `risky.yaml`, and what the host's git runs in `project`.
-    pub fn load(paths: &Paths, project: &Path) -> Result<Self> {
+    pub fn load(paths: &Paths, git: &Git) -> Result<Self> {
         let mut rules = parse(BUILT_IN)?;
         let own = paths.config.join("risky.yaml");
         if let Some(text) = file::read_text(&own, MAX_FILE_BYTES)? {
             let named = |error: Error| Error::new(format!("{}: {error}", own.display()));
             rules.extend(parse(&text).map_err(|error| named(error).hint("correct or remove that file"))?);
         }
-        let project = resolve(project);
-        let mut used = git_config::used_files(paths, &project)?;
+        let project = git.directory().to_owned();
+        let mut used = git_config::used_files(paths, git)?;
+        used.extend(settings_files::places_in(paths, &project).into_iter().map(|path| Used {
+            path,
+            with_contents: true,
+            reason: "your settings are linked to it, and it decides what boxes may do".to_owned(),
+        }));
         for link in links_in(&project) {
             let name = PathBuf::from(link.file_name().unwrap_or_default());
             used.extend(rules.iter().filter(|rule| rule.covers(&fold(&name), true)).map(|rule| Used {
@@ -138,29 +144,6 @@ fn fold_text(name: &str) -> String {
 
 fn fold(path: &Path) -> PathBuf {
     fold_text(&path.to_string_lossy()).into()
-}
-
-/// Resolves the links of a path on the host, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
-    let mut links_left = MAX_LINKS;
-    follow(path, &mut links_left)
-}
-
-fn follow(path: &Path, links_left: &mut usize) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut resolved, component| {
-        if component == Component::ParentDir {
-            resolved.pop();
-            return resolved;
-        }
-        let next = resolved.join(component);
-        match next.read_link() {
-            Ok(target) if *links_left > 0 => {
-                *links_left -= 1;
-                follow(&resolved.join(target), links_left)
-            }
-            _ => next,
-        }
-    })
 }
 
 fn links_in(dir: &Path) -> impl Iterator<Item = PathBuf> {

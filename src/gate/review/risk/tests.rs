@@ -7,6 +7,11 @@ fn side(kind: Kind, content: &str) -> Option<Side<'_>> {
     Some(Side { kind, content: Some(content.as_bytes()) })
 }
 
+fn rules_of(project: &Path) -> Result<Rules> {
+    let paths = Paths::beneath(project);
+    Rules::load(&paths, &Git::of_box(&paths, &"a".parse().unwrap(), project)?)
+}
+
 fn added(rules: &Rules, path: &str, kind: Kind, content: &str) -> String {
     rules.reasons(Path::new(path), None, side(kind, content)).join("; ")
 }
@@ -17,7 +22,7 @@ fn names_match_at_any_depth_in_any_case_and_users_can_only_add() {
     let paths = Paths::beneath(dir.path());
     let load = |text: &str| {
         file::write_atomic(&paths.config.join("risky.yaml"), text.as_bytes(), file::PRIVATE).unwrap();
-        Rules::load(&paths, dir.path())
+        rules_of(dir.path())
     };
     let rules = load("\u{feff}version: 1\r\nrules: [{reason: mine, paths: [Deploy/, '!.envrc']}]").unwrap();
     for path in [".envrc", "a/.EnvRC", ".vſcode/tasks.json", ".github/workflows/a.yml", "x/evil.pth", "deploy/a/b"] {
@@ -35,7 +40,7 @@ fn names_match_at_any_depth_in_any_case_and_users_can_only_add() {
 fn contents_and_links_are_judged() {
     let dir = tempfile::tempdir().unwrap();
     symlink("..", dir.path().join("out")).unwrap();
-    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    let rules = rules_of(dir.path()).unwrap();
     for target in ["/etc", "../..", "../.GIT/config", "self/../x", "../out/x"] {
         assert!(added(&rules, "a/link", Kind::Link, target).contains("link"), "{target}");
     }
@@ -59,9 +64,10 @@ fn what_the_hosts_git_includes_or_runs_is_risky() {
         git config filter.x.clean 'sh "my tools/clean" %f' && git config alias.all '!git add .' &&
         mkdir -p .git/hooks && ln -s ../../check .git/hooks/pre-push && echo 'sh $top/lint' >.git/hooks/pre-commit &&
         ln -s env.sh .envrc && git init -q sub && git -C sub config core.hooksPath hk &&
-        git config -f .gitmodules submodule.s.path sub"#;
+        git config -f .gitmodules submodule.s.path sub &&
+        git -c core.fsmonitor= update-index --add --cacheinfo 160000,$(git hash-object .gitmodules),sub"#;
     assert!(Command::new("sh").args(["-c", script]).current_dir(&dir).status().unwrap().success());
-    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    let rules = rules_of(dir.path()).unwrap();
     for path in ["team.cfg", "tools/watch", "my tools/clean", "check", "lint", "env.sh", "sub/hk/pre-commit"] {
         assert_ne!(added(&rules, path, Kind::File, ""), "", "{path}");
     }
@@ -72,7 +78,7 @@ fn what_the_hosts_git_includes_or_runs_is_risky() {
 #[test]
 fn toml_manifests_are_risky_where_they_choose_what_a_build_runs() {
     let dir = tempfile::tempdir().unwrap();
-    let rules = Rules::load(&Paths::beneath(dir.path()), dir.path()).unwrap();
+    let rules = rules_of(dir.path()).unwrap();
     for (path, old, new, is_risky) in [
         ("a/Cargo.toml", "", "[package]\nbuild = 'x.rs'", true),
         ("Cargo.toml", "", r#"package = { "l\u0069nks" = "z" }"#, true),

@@ -1,0 +1,55 @@
+//! The files that decide what a box may do. People link them from their dotfiles, which may be some box's project.
+
+use std::path::{Path, PathBuf};
+
+use super::Definition;
+use super::project::Mode;
+use crate::error::{Error, Result};
+use crate::host::file;
+use crate::host::links::Trail;
+use crate::host::paths::Paths;
+
+/// Definitions, lists and settings, with the directories in which a new one would count.
+pub fn ours(paths: &Paths) -> Vec<PathBuf> {
+    let mut files = ["config.yaml", "risky.yaml"].map(|name| paths.config.join(name)).to_vec();
+    for directory in [paths.definitions(), paths.config.join("lists")] {
+        files.extend(directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        files.push(directory);
+    }
+    files
+}
+
+/// Those of other programs that the gates or Podman obey.
+fn borrowed(paths: &Paths) -> Vec<PathBuf> {
+    let in_home = [".ssh/config", ".ssh/known_hosts", ".gitconfig"].map(|name| paths.user_home.join(name));
+    let containers = ["containers.conf", "containers.conf.d", "storage.conf", "registries.conf", "policy.json"];
+    let in_config = containers.iter().map(|name| format!("containers/{name}")).chain(["git/config".to_owned()]);
+    in_config.map(|name| paths.config.with_file_name("").join(name)).chain(in_home).collect()
+}
+
+/// The real places in `project` that hold such a file, or a link on the way to one.
+pub fn places_in(paths: &Paths, project: &Path) -> Vec<PathBuf> {
+    let trails: Vec<Trail> = ours(paths).iter().chain(&borrowed(paths)).map(|path| Trail::of(path)).collect();
+    let mut places: Vec<PathBuf> =
+        trails.iter().flat_map(Trail::places).filter(|it| it.starts_with(project)).cloned().collect();
+    places.sort();
+    places.dedup();
+    places
+}
+
+/// Replaces such a file. A link stays a link.
+pub fn replace(paths: &Paths, path: &Path, text: &str) -> Result<()> {
+    let real = file::resolved(path);
+    // At the top of a shared project the file itself is the guard's mount point, and a new file would have no guard.
+    for name in super::names(paths)?.iter().filter(|name| paths.control_socket(name).exists()) {
+        let project = Definition::load(paths, name).ok().and_then(|definition| definition.project);
+        if project.is_some_and(|it| it.mode == Mode::Shared && real.parent() == Some(&file::resolved(&it.path))) {
+            return Err(Error::new(format!(
+                "{name} is running, and could write {} once it is replaced",
+                real.display()
+            ))
+            .hint(format!("run `litterbox stop {name}` first, or keep the file in a subdirectory of the project")));
+        }
+    }
+    file::write_atomic(&real, text.as_bytes(), file::PRIVATE)
+}
