@@ -10,6 +10,7 @@ use crate::definition::project::Mode;
 use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::View;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
@@ -76,7 +77,8 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
 fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
     let (file, project) = devcontainer::choose(paths, file, args.project)?;
-    let copy = Stored::take(&file, &sandbox.check_project(&project, args.mode)?)?;
+    let git = Git::of_box(paths, name, &sandbox.check_project(&project, args.mode)?)?;
+    let copy = Stored::take(&file, &View::new(git, &file)?)?;
     let settings = Settings::read(&copy, &[], &args.grant);
     for id in &args.grant {
         match settings.requests.iter().find(|request| request.id == *id) {

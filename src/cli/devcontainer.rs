@@ -8,6 +8,8 @@ use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::{Definition, Source};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::View;
+use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
@@ -23,7 +25,7 @@ pub struct Args {
 
 pub fn run(paths: &Paths, Args { name, yes }: Args) -> Result<()> {
     let definition = Definition::load(paths, &name)?;
-    let (old, new) = (Stored::load(paths, &name)?.unwrap_or_default(), take(&definition)?);
+    let (old, new) = (Stored::load(paths, &name)?.unwrap_or_default(), take(paths, &name, &definition, |view| view)?);
     if old == new {
         output::message(format_args!("{} has not changed.", new.file.display()));
         return Ok(());
@@ -37,11 +39,11 @@ pub fn run(paths: &Paths, Args { name, yes }: Args) -> Result<()> {
     Ok(())
 }
 
-fn take(definition: &Definition) -> Result<Stored> {
+fn take(paths: &Paths, name: &BoxName, definition: &Definition, adjust: fn(View) -> View) -> Result<Stored> {
     let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else {
         return Err(Error::new("only a box with `devcontainer:` and `project:` has something to import"));
     };
-    Stored::take(&file, &project.path.canonicalize().context(project.path.display())?)
+    Stored::take(&file, &adjust(View::new(Git::of_box(paths, name, &project.path)?, &file)?))
 }
 
 /// Says so if the repository no longer matches the copy.
@@ -49,7 +51,10 @@ pub fn change(paths: &Paths, name: &BoxName, definition: &Definition) -> Option<
     definition.imported.as_ref()?;
     let old = Stored::load(paths, name).ok()??;
     let file = old.file.display();
-    match take(definition) {
+    if take(paths, name, definition, View::with_ignored_files).is_ok_and(|new| new == old) {
+        return None;
+    }
+    match take(paths, name, definition, |view| view) {
         Ok(new) if new == old => None,
         Ok(_) => Some(format!(
             "{file} or a file that it names has changed; `litterbox reimport {name}` shows the difference and offers to take it"

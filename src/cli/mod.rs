@@ -241,6 +241,12 @@ pub fn main() -> ExitCode {
         crate::host::confine::become_confined(&args[2..]).unwrap_or_else(|error| output::error(&error));
         return ExitCode::FAILURE;
     }
+    if first == Some("build-worker") {
+        return crate::engine::build::worker::run().unwrap_or_else(|error| {
+            output::message(format_args!("cannot isolate the build: {error}"));
+            ExitCode::FAILURE
+        });
+    }
     let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
     let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
     let cli = match quick.map_or_else(|| Cli::try_parse_from(&args), Ok) {

@@ -7,6 +7,9 @@ use serde::Serialize;
 use crate::definition::yaml;
 use crate::error::{Error, Result};
 
+/// Any repository may start from an image that has a tag here.
+pub const BASE_REPOSITORY: &str = "localhost/litterbox-base";
+
 const MAX_REFERENCE_LEN: usize = 512;
 /// Prefixes that make Podman read host files or run a daemon's images instead.
 const TRANSPORTS: [&str; 10] = [
@@ -48,6 +51,24 @@ impl ImageRef {
     /// Podman's name for images that were built or imported here.
     pub fn is_local(&self) -> bool {
         self.0.starts_with("localhost/")
+    }
+
+    pub fn is_base(&self) -> bool {
+        self.0.split(':').next() == Some(BASE_REPOSITORY)
+    }
+
+    /// With its registry, which is Docker's if it names none.
+    pub fn in_full(&self) -> String {
+        match self.0.split_once('/') {
+            Some((registry, _)) if registry.contains(['.', ':']) || self.is_local() => self.0.clone(),
+            Some(_) => format!("docker.io/{self}"),
+            None => format!("docker.io/library/{self}"),
+        }
+    }
+
+    /// The id of a repository's request for the user's own copy, or for a pull with the user's login.
+    pub fn request(&self) -> String {
+        format!("image:{self}")
     }
 }
 

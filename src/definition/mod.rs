@@ -1,6 +1,8 @@
 //! The YAML file that says what a box is.
 
 pub mod access;
+pub mod build_inputs;
+pub mod containerfile;
 pub mod desktop;
 pub mod devcontainer;
 pub mod edit;

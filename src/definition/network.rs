@@ -27,6 +27,17 @@ pub struct Network {
     pub deny: Vec<HostRule>,
     pub lists: Vec<ListName>,
     pub dangerous: bool,
+    pub build: BuildNetwork,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BuildNetwork {
+    /// Open mode for a repository's build. The user's own also reaches the local network.
+    #[default]
+    Default,
+    /// The box's own mode and lists.
+    Same,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]

@@ -27,8 +27,15 @@ impl Engine {
     }
 
     pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
+        Ok(self.image_names(image).await?.map(|(id, _)| id))
+    }
+
+    /// The image's id, and all its names.
+    pub async fn image_names(&self, image: &str) -> Result<Option<(String, Vec<String>)>> {
         let found = none_if_missing(self.api()?.inspect_image(image).await);
-        Ok(found.map_err(failure(format_args!("cannot inspect {image}")))?.and_then(|image| image.id))
+        let found = found.map_err(failure(format_args!("cannot inspect {image}")))?;
+        Ok(found
+            .and_then(|it| Some((it.id?.trim_start_matches("sha256:").to_owned(), it.repo_tags.unwrap_or_default()))))
     }
 
     /// Podman fills a variable that has no `=` from its own environment, which is the user's.

@@ -1,11 +1,11 @@
 //! The only code that talks to Podman.
 
+pub mod box_files;
 pub mod build;
 pub mod container;
 mod image;
 pub mod options;
 mod service;
-mod triggers;
 pub mod uplink;
 
 use std::cell::RefCell;

@@ -10,7 +10,7 @@ use crate::host::programs;
 use crate::text;
 
 /// Where both programs answer DNS, by asking the host's resolver.
-pub const NAME_SERVER: &str = "10.0.2.3";
+pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 3);
 
 /// Where slirp4netns offers the host's loopback, unless it is told not to.
 pub const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
@@ -91,7 +91,7 @@ impl Uplink {
                 "--quiet",
                 "--no-map-gw",
                 "--dns-forward",
-                NAME_SERVER,
+                &NAME_SERVER.to_string(),
             ]);
             command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
             command.args(["--userns", &format!("/proc/{owner}/ns/user"), "--netns", &format!("/proc/{pid}/ns/net")]);

@@ -12,6 +12,12 @@ use crate::wire;
 
 const MAX_REPORT_BYTES: usize = 64 << 10;
 
+/// The path by which another program can start Litterbox. After an upgrade it leads to the new build.
+pub fn own_program() -> PathBuf {
+    let path = std::env::current_exe().unwrap_or_else(|_| "litterbox".into());
+    path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or_else(|| path.clone(), PathBuf::from)
+}
+
 /// A command that runs this very build of Litterbox, even after an upgrade replaced its file.
 pub fn own_command() -> Command {
     let path = std::env::current_exe().ok().filter(|path| path.exists());

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use ssh_key::PrivateKey;
 
 use crate::definition::{self, Definition};
-use crate::engine::build;
+use crate::engine::box_files;
 use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
@@ -182,12 +182,12 @@ fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> R
     }
     // No box can have this name.
     let partial = home.with_file_name(format!(".{name}.partial"));
-    build::remove_box_tree(&partial)?;
+    box_files::remove_box_tree(&partial)?;
     file::create_private_dir(&partial)?;
-    match build::copy_box_tree(&old, &partial) {
+    match box_files::copy_box_tree(&old, &partial) {
         Ok(0) => (),
         Ok(devices) => left.push(format!("{devices} device files; use `litterbox device {name} PATH`")),
-        Err(error) => return build::remove_box_tree(&partial).and(Err(error)),
+        Err(error) => return box_files::remove_box_tree(&partial).and(Err(error)),
     }
     fs::rename(&partial, &home).context(home.display())
 }

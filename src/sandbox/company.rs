@@ -70,6 +70,11 @@ impl CompanyNetwork {
         file::write_atomic(&directory.join(BUNDLE), bundle.as_bytes(), 0o644)
     }
 
+    /// The file that [`Self::publish`] writes there, if it writes one.
+    pub fn bundle_in(self, directory: &Path) -> Option<PathBuf> {
+        self.certificates.then(|| directory.join(BUNDLE))
+    }
+
     /// The variables for a command in a box, which may have opted in since it started.
     pub fn for_command(self, shared: &Path) -> Result<Vec<(String, String)>> {
         if self.certificates && !shared.join(BUNDLE).exists() {

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use super::Sandbox;
 use super::snapshot::rename;
-use crate::engine::build::remove_box_tree;
+use crate::engine::box_files::remove_box_tree;
 use crate::error::{Context, Error, Result};
 use crate::gate::review;
 use crate::host::daemon;

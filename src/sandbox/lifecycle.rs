@@ -186,23 +186,7 @@ impl Sandbox {
         let name = self.new_container_name();
         self.change_record(|record| record.leftovers.push(name.clone()))?;
         let made: Result<()> = async {
-            let refresh = matches!(origin, Origin::Source { refresh: true });
-            let maker = Maker { sandbox: self, engine, uplink, company: plan.company, tag: &name, refresh, progress };
-            let source = match origin {
-                Origin::Source { .. } => {
-                    let source = self.fingerprint(plan)?;
-                    maker.make(plan).await?;
-                    maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>()).await?;
-                    self.look_for_prep_home_again()?;
-                    source
-                }
-                Origin::Container(old) => {
-                    progress.step(&format!("Applying the new settings of {}, keeping its packages", self.name));
-                    engine.commit(&old.name, image::REPOSITORY, &name).await?;
-                    maker.install(&old.lacks(&plan.packages)).await?;
-                    old.source.clone()
-                }
-            };
+            let source = self.make_image(engine, plan, origin, uplink, &name, progress).await?;
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
             self.prepare_mounts(plan)?;
             engine.create(&name, &image::reference(&name), &plan.container).await?;
@@ -226,6 +210,42 @@ impl Sandbox {
         made?;
         Log::of(&self.paths, &self.name).event("box", "built", &format!("made from {}", plan.source));
         Ok(name)
+    }
+
+    /// Gives the image `tag`, and returns the fingerprint of its source.
+    async fn make_image(
+        &self,
+        engine: &Engine,
+        plan: &Plan,
+        origin: Origin<'_>,
+        uplink: Uplink,
+        tag: &str,
+        progress: &dyn Progress,
+    ) -> Result<String> {
+        let (definition, refresh) = (self.definition()?, matches!(origin, Origin::Source { refresh: true }));
+        let (source, is_current) = match origin {
+            Origin::Source { .. } => (self.fingerprint(&plan.source)?, true),
+            Origin::Container(old) => {
+                (old.source.clone(), self.fingerprint(&plan.source).is_ok_and(|it| it == old.source))
+            }
+        };
+        // An old container may come from any earlier source.
+        let is_foreign = !is_current || self.is_foreign(&plan.source);
+        let is_template = is_current && matches!(plan.source, crate::definition::Source::Template(_));
+        let (gate, notices) = image::network::Gate::new(self, &definition, is_foreign, uplink)?;
+        let (company, granted) = (plan.company, &definition.granted);
+        let maker = Maker { sandbox: self, engine, gate: &gate, company, is_foreign, granted, tag, refresh, progress };
+        let make = async {
+            if let Origin::Container(old) = origin {
+                progress.step(&format!("Applying the new settings of {}, keeping its packages", self.name));
+                engine.commit(&old.name, image::REPOSITORY, tag).await?;
+                return maker.install(&old.lacks(&plan.packages), is_template).await;
+            }
+            maker.make(&plan.source).await?;
+            maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>(), is_template).await?;
+            self.look_for_prep_home_again()
+        };
+        notices.shown_during(progress, make).await.map(|()| source)
     }
 
     pub(super) async fn remove_leftovers(&self, engine: &Engine) -> Result<()> {
@@ -276,9 +296,10 @@ impl Sandbox {
         approval::forget_box(paths, name)?;
         crate::gate::secrets::manage::forget_box(paths, name).await;
         self.delete_project_files()?;
-        engine::build::remove_box_tree(MountSource::fixed(paths, name, Fixed::Volumes).path())?;
+        self.remove_build_cache()?;
+        engine::box_files::remove_box_tree(MountSource::fixed(paths, name, Fixed::Volumes).path())?;
         if with_home {
-            engine::build::remove_box_tree(&self.doomed_home())?;
+            engine::box_files::remove_box_tree(&self.doomed_home())?;
             self.forget_setup_of_missing_home()?;
             self.remove_all_snapshots().await?;
         }

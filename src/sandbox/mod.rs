@@ -118,7 +118,7 @@ impl Sandbox {
         let name = &self.name;
         let Some(container) = self.record()?.current else { return Ok(Vec::new()) };
         let mut notes = Vec::new();
-        if self.fingerprint(plan).is_ok_and(|source| source != container.source) {
+        if self.fingerprint(&plan.source).is_ok_and(|source| source != container.source) {
             notes.push(format!(
                 "the source of {name} has changed; `litterbox build {name}` applies that and drops packages installed by hand"
             ));

@@ -13,7 +13,7 @@ use super::company::CompanyNetwork;
 use super::guest_files;
 use super::mount_source::{Fixed, MountSource};
 use super::offers::Offers;
-use crate::definition::network::{Mode, Network};
+use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source, yaml};
 use crate::engine::container::{ContainerSpec, Mount};
@@ -142,6 +142,9 @@ impl Plan {
             Mode::Host => "no network isolation: all that this machine reaches, with its loopback and abstract sockets",
         };
         self.tell("network", format!("{}: {reach}", network.mode.as_str()));
+        if network.build == BuildNetwork::Same {
+            self.tell("network", "its builds follow the same rules");
+        }
         let (allow, deny) = network.with_lists(paths)?;
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {
             self.tell(

@@ -63,6 +63,7 @@ impl Sandbox {
         let Some(_lock) = Lock::try_exclusive(&self.lock_path())? else { return Ok(()) };
         let record = self.record()?;
         self.remove_leftovers(engine).await?;
+        removed.extend(self.remove_build_cache()?.then(|| format!("the build cache of {}", self.name)));
         for tag in tags {
             let is_ours = owner_of(&self.paths, tag).as_ref() == Some(&self.name)
                 || record.leftovers.contains(tag)

@@ -11,7 +11,7 @@ use super::record::Container;
 use super::snapshot::{self, flush, rename};
 use super::{Sandbox, image};
 use crate::engine::Engine;
-use crate::engine::build::{copy_box_tree, remove_copies};
+use crate::engine::box_files::{copy_box_tree, remove_copies};
 use crate::engine::uplink::Uplink;
 use crate::error::Result;
 use crate::gate::review;

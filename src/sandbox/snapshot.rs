@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Sandbox;
 use super::record::Container;
 use crate::engine::Engine;
-use crate::engine::build::{copy_box_tree, remove_box_tree, remove_copies};
+use crate::engine::box_files::{copy_box_tree, remove_box_tree, remove_copies};
 use crate::error::{Context, Error, Result};
 use crate::gate::review;
 use crate::host::file;

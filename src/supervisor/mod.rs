@@ -29,6 +29,7 @@ use crate::host::{daemon, readiness, socket};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use guest_link::GuestLink;
+pub use network::Network;
 use notices::Notices;
 
 /// What the supervisor's tasks share.

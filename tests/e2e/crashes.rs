@@ -74,12 +74,10 @@ fn a_killed_build_leaves_the_old_box_or_the_new_one() {
     assert_deletes_wholly(&world);
 }
 
-/// The processes whose command line holds `text`, with its words set apart by spaces.
-fn processes_running(world: &World, text: &str) -> Vec<u32> {
-    let runs_it = |pid: &u32| {
-        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.replace('\0', " ").contains(text))
-    };
-    world.processes().into_iter().filter(runs_it).collect()
+/// The Podman that builds in a store of this world's boxes.
+fn building_podmans(world: &World) -> Vec<u32> {
+    let found = world.host_sh("pgrep --full \"podman --root $HOME/.* buil[d] --network\"");
+    found.stdout.lines().map(|pid| pid.parse().unwrap()).collect()
 }
 
 /// A step's environment does not name its world, so each test has a command of its own.
@@ -88,14 +86,14 @@ fn is_running(world: &World, step: &str) -> bool {
 }
 
 fn kill_building_podman(world: &World) {
-    let is_podman = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name != "sh\n");
-    for pid in processes_running(world, " build --network").into_iter().filter(is_podman) {
-        send_signal(pid, Signal::KILL);
-    }
+    let podmans = building_podmans(world);
+    assert!(!podmans.is_empty());
+    podmans.into_iter().for_each(|pid| send_signal(pid, Signal::KILL));
 }
 
 fn containers_of_builds(world: &World) -> usize {
-    world.host_sh("podman ps --all --external --format '{{.Command}}'").ok().matches("buildah").count()
+    let list = format!("cat {DATA}/boxes/*/build-cache/store/overlay-containers/*containers.json");
+    world.host_sh(&list).ok().matches("working-container").count()
 }
 
 #[test]
@@ -120,7 +118,7 @@ fn a_build_ends_with_litterbox_and_leaves_no_container() {
         world.host_sh(&format!("kill -s {signal} -- {group}{}", build.pid())).ok();
         assert!(!build.finish().status.success());
         wait_until("the step has ended", || !step_runs());
-        wait_until("the build has ended", || processes_running(&world, " build --network").is_empty());
+        wait_until("the build has ended", || building_podmans(&world).is_empty());
         assert_eq!(containers_of_builds(&world), 0, "{name}");
     }
 }

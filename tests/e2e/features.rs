@@ -59,17 +59,3 @@ fn a_dockerfile_and_features_are_built_from_what_the_project_shares() {
     fs::write(&stored, vec![0; fs::read(&stored).unwrap().len()]).unwrap();
     world.run(&["build", "a"]).fails().says("does not match its digest");
 }
-
-#[test]
-#[ignore = "needs the test host: tests/run.sh"]
-fn a_base_images_onbuild_cannot_copy_from_a_box() {
-    const BASE: &str = "localhost/with-onbuild";
-    let world = World::new();
-    world
-        .write("base/Dockerfile", format!("FROM {BUSYBOX_IMAGE}\nONBUILD COPY --from=localhost/litterbox-box:b /a /a"));
-    world.host_sh(&format!("podman build --network none --format docker --tag {BASE} ~/base")).ok();
-    world.write("p/Dockerfile", format!("FROM {BASE}"));
-    world.write("p/.devcontainer.json", r#"{"build": {"dockerfile": "Dockerfile"}}"#);
-    world.litterbox(&["define", "a", "--devcontainer"]).current_dir(world.home().join("p")).run().ok();
-    world.run(&["build", "a"]).fails().says("ONBUILD").says("another box's image");
-}

@@ -2,6 +2,7 @@
 
 mod asking;
 mod boxes;
+mod building;
 mod commits;
 mod completing;
 mod crashes;

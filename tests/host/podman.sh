@@ -20,7 +20,14 @@ write_podman_config() {
 configure_podman() {
     local engine=$1 runtime_dir=$2 prefix=$CACHE/podman5
     write_podman_config storage.conf <<<$'[storage]\ndriver = "overlay"'
-    write_podman_config registries.conf <<<$'[[registry]]\nlocation = "127.0.0.1"\ninsecure = true'
+    write_podman_config registries.conf <<'END'
+[[registry]]
+location = "127.0.0.1"
+insecure = true
+[[registry]]
+prefix = "*.example.test"
+insecure = true
+END
     {
         printf '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\n'
         [[ $engine == system ]] || cat <<END
@@ -69,5 +76,7 @@ reset_store() {
     as_account podman image prune --all --force --filter until=24h >/dev/null
     import_image localhost/litterbox-base "$(base_tarball)"
     import_image localhost/busybox "$(busybox_tarball)"
+    # This offers it to the repositories that tests make, with no grant.
+    as_account podman tag localhost/busybox localhost/litterbox-base:busybox
     import_image localhost/litterbox-desktop "$(desktop_tarball)"
 }

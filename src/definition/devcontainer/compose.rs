@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use super::stored::Stored;
 use super::{Object, json};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::View;
 
 const MAX_COMPOSE_FILES: usize = 16;
 
 /// The service's source as a `devcontainer.json` would spell it, and the folder that its paths start from.
-pub fn service(copy: &mut Stored) -> Result<(Value, PathBuf)> {
+pub fn service(copy: &mut Stored, view: &View) -> Result<(Value, PathBuf)> {
     let config = copy.config.clone();
     let wanted = config.get("service").and_then(Value::as_str);
     let wanted = wanted.ok_or_else(|| Error::new("`dockerComposeFile` needs a `service`"))?;
@@ -23,7 +24,7 @@ pub fn service(copy: &mut Stored) -> Result<(Value, PathBuf)> {
     }
     let (mut service, mut names) = (Value::Null, BTreeSet::new());
     for file in &files {
-        let text = copy.keep(file, "the Compose file")?;
+        let text = copy.keep(view, file, "the Compose file")?;
         crate::definition::yaml::ensure_shallow(&text, file)?;
         let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text).context(file.display())?;
         yaml.apply_merge().context(file.display())?;

@@ -1,7 +1,6 @@
 //! A repository's `devcontainer.json`. The file, its features and its image's label are hostile: they can only ask.
 
 mod compose;
-pub mod dockerfile;
 mod json;
 pub mod repository;
 pub mod requests;
@@ -50,6 +49,7 @@ pub struct FeatureRequest {
 /// What the image is made from, according to the stored copy.
 #[derive(Debug, Clone)]
 pub struct Import {
+    pub file: PathBuf,
     pub base: Base,
     pub features: Vec<FeatureRequest>,
     pub install_order: Vec<String>,
@@ -86,8 +86,7 @@ impl Import {
         let mut variables = variables::Variables::new(&copy.project, &definition.granted);
         variables.workspace = definition.imported.unwrap_or_default().workspace.to_string_lossy().into_owned();
         let mut base = copy.base.clone().ok_or_else(|| Stored::missing(name))?;
-        if let Base::Build { context, args, .. } = &mut base {
-            *context = repository::inside(&copy.project, context, "the build context")?;
+        if let Base::Build { args, .. } = &mut base {
             args.iter_mut().for_each(|(_, value)| *value = variables.fill(value));
         }
         let mut features = Vec::new();
@@ -104,7 +103,7 @@ impl Import {
         }
         let install_order =
             json::items(copy.config.get("overrideFeatureInstallOrder")).iter().map(json::plain).collect();
-        Ok(Self { base, features, install_order, config: copy.config.clone() })
+        Ok(Self { file: copy.file.clone(), base, features, install_order, config: copy.config.clone() })
     }
 
     /// Changes when a build would follow different instructions.

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::json;
 use super::settings::Reader;
+use super::{Base, json};
 use crate::definition::access::{Device, Mount, Size, Target};
+use crate::definition::containerfile;
 use crate::definition::port::Port;
 
 const ENGINE_SOCKETS: [&str; 4] = ["docker.sock", "podman.sock", "containerd.sock", "docker_engine"];
@@ -32,6 +33,8 @@ pub enum Effect {
     UnconfinedSeccomp,
     /// Takes effect as the configuration is read.
     Variable,
+    /// Takes effect in the build.
+    Image,
 }
 
 impl std::fmt::Display for Request {
@@ -55,6 +58,26 @@ impl Reader<'_> {
             self.settings.requests.push(Request { id, exposes: exposes.into(), origin, effect, is_granted });
         }
         is_granted
+    }
+
+    /// An image in a registry is no request, unless it turns out to need the user's login.
+    pub(super) fn images(&mut self, base: &Base) {
+        let images = match base {
+            Base::Image(image) => vec![image.clone()],
+            Base::Build { dockerfile, args, target, .. } => {
+                let args: Vec<_> =
+                    args.iter().map(|(name, value)| (name.clone(), self.variables.fill(value))).collect();
+                containerfile::inputs(dockerfile, &args, target.as_deref()).images
+            }
+        };
+        for image in images {
+            if image.is_local() && !image.is_base() {
+                let exposes = "all files of that image of yours, which needs no grant if you have tagged it as a base";
+                self.ask(image.request(), exposes, Some(Effect::Image));
+            } else if self.granted.contains(&image.request()) {
+                self.ask(image.request(), "your copy of that image, pulled with your login", Some(Effect::Image));
+            }
+        }
     }
 
     pub(super) fn privileged(&mut self) {

@@ -74,6 +74,7 @@ impl Settings {
         let args = copy.base.iter().flat_map(|base| if let Base::Build { args, .. } = base { &args[..] } else { &[] });
         let features = json::pairs(copy.config.get("features").filter(|features| features.is_object()));
         args.chain(&features).for_each(|(_, value)| drop(reader.variables.fill(value)));
+        copy.base.iter().for_each(|base| reader.images(base));
         reader.ask_for_variables();
         for entry in metadata {
             let feature = entry.get("id").map(|id| format!("feature {}", json::plain(id)));
@@ -103,7 +104,7 @@ impl Settings {
                 Effect::Device(device) => definition.devices.push(device),
                 Effect::SharedMemory(size) => definition.system.shm_size = definition.system.shm_size.or(Some(size)),
                 Effect::UnconfinedSeccomp => definition.system.unconfined_seccomp = true,
-                Effect::Mount(_) | Effect::Port(_) | Effect::Variable => {}
+                Effect::Mount(_) | Effect::Port(_) | Effect::Variable | Effect::Image => {}
             }
         }
         if self.wants_root() && !definition.sudo {

@@ -9,8 +9,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::variables::Variables;
-use super::{Base, Object, compose, dockerfile, json, repository};
+use super::{Base, Object, compose, json};
 use crate::error::{Context, Error, Result};
+use crate::gate::review::View;
 use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
@@ -25,7 +26,7 @@ pub struct Stored {
     pub project: PathBuf,
     pub config: Object,
     /// Its build arguments still hold their variables.
-    pub(super) base: Option<Base>,
+    pub base: Option<Base>,
     /// What a Compose service sets, in the keys of a `devcontainer.json`.
     pub(super) service: Object,
     pub(super) notes: Vec<String>,
@@ -49,18 +50,18 @@ pub(super) fn directory(paths: &Paths, name: &BoxName) -> PathBuf {
 }
 
 impl Stored {
-    /// Reads the repository as it is now. `project` is a real path.
-    pub fn take(file: &Path, project: &Path) -> Result<Self> {
-        let mut copy = Self { file: file.to_owned(), project: project.to_owned(), ..Self::default() };
-        copy.config = json::parse(&copy.keep(file, "the configuration")?, file)?;
+    /// Reads the repository as it is now.
+    pub fn take(file: &Path, view: &View) -> Result<Self> {
+        let mut copy = Self { file: file.to_owned(), project: view.project().to_owned(), ..Self::default() };
+        copy.config = json::parse(&copy.keep(view, file, "the configuration")?, file)?;
         let in_file = |error: Error| Error { cause: format!("{}: {}", file.display(), error.cause), ..error };
-        copy.base = Some(copy.take_base().map_err(in_file)?);
-        copy.take_features().map_err(in_file)?;
+        copy.base = Some(copy.take_base(view).map_err(in_file)?);
+        copy.take_features(view).map_err(in_file)?;
         Ok(copy)
     }
 
-    pub(super) fn keep(&mut self, path: &Path, what: &str) -> Result<String> {
-        let text = repository::read_text(&self.project, path, what)?;
+    pub(super) fn keep(&mut self, view: &View, path: &Path, what: &str) -> Result<String> {
+        let text = view.read_text(path, what)?;
         self.texts.insert(path.components().collect(), text.clone());
         Ok(text)
     }
@@ -69,9 +70,9 @@ impl Stored {
         self.file.parent().unwrap_or(&self.project).to_owned()
     }
 
-    fn take_base(&mut self) -> Result<Base> {
+    fn take_base(&mut self, view: &View) -> Result<Base> {
         let (source, folder) = match self.config.contains_key("dockerComposeFile") {
-            true => compose::service(self)?,
+            true => compose::service(self, view)?,
             false => (Value::Object(self.config.clone()), self.folder()),
         };
         let project = self.project.clone();
@@ -86,38 +87,36 @@ impl Stored {
         };
         let context = folder.join(first(&[&build["context"], &source["context"]]).unwrap_or_default());
         let target = first(&[&build["target"]]).filter(|target| !target.is_empty());
-        let context = repository::inside(&project, &context, "the build context")?;
-        let text = self.keep(&folder.join(path), "the Dockerfile")?;
+        let context = project.join(view.inside(&context, "the build context")?).components().collect();
+        let text = self.keep(view, &folder.join(path), "the Dockerfile")?;
         let args = json::pairs(build.get("args"));
-        let filled: Vec<_> = args.iter().map(|(name, value)| (name.clone(), variables.fill(value))).collect();
-        dockerfile::check_dockerfile(&text, &filled)?;
+        if let Some((name, _)) = args.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
+            return Err(Error::new(format!("'{}' is not the name of a build argument", text::line(name, 200))));
+        }
         Ok(Base::Build { dockerfile: text, context, args, target })
     }
 
-    fn take_features(&mut self) -> Result<()> {
+    fn take_features(&mut self, view: &View) -> Result<()> {
         let ids = self.config.get("features").and_then(Value::as_object).into_iter().flat_map(Object::keys);
         let (mut entries, mut bytes) = (0, 0);
         for id in ids.filter(|id| id.starts_with("./") || id.starts_with("../")) {
-            let root = repository::inside(&self.project, &self.folder().join(id), "the local feature")?;
-            let (mut files, mut folders) = (BTreeMap::new(), vec![PathBuf::new()]);
-            while let Some(folder) = folders.pop() {
-                for path in file::names_in(&root.join(&folder))?.into_iter().map(|name| folder.join(name)) {
-                    entries += 1;
-                    if root.join(&path).symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                        folders.push(path);
-                    } else {
-                        let (content, is_executable) = repository::read(&self.project, &root.join(&path), "the file")?;
-                        bytes += content.len();
-                        files.insert(path, FeatureFile { base64: BASE64_STANDARD.encode(content), is_executable });
-                    }
-                    if entries > MAX_FEATURE_ENTRIES || bytes > MAX_FEATURE_BYTES {
-                        return Err(Error::new("its local features exceed 1000 files or 4 MB"));
-                    }
+            let mut files = BTreeMap::new();
+            for (path, name) in view.files(&self.folder().join(id), "the local feature")? {
+                let (content, is_executable) = view.read(&path, "the file")?;
+                (entries, bytes) = (entries + 1, bytes + content.len());
+                if entries > MAX_FEATURE_ENTRIES || bytes > MAX_FEATURE_BYTES {
+                    return Err(Error::new("its local features exceed 1000 files or 4 MB"));
                 }
+                files.insert(name, FeatureFile { base64: BASE64_STANDARD.encode(content), is_executable });
             }
             self.features.insert(id.clone(), files);
         }
         Ok(())
+    }
+
+    /// The files and directories that it was taken from.
+    pub fn sources(&self) -> impl Iterator<Item = PathBuf> {
+        self.texts.keys().cloned().chain(self.features.keys().map(|id| self.folder().join(id)))
     }
 
     /// Named by its content, so that saving the record is what switches to a new copy.

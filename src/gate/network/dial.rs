@@ -4,7 +4,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_ok;
@@ -35,11 +35,7 @@ pub(super) async fn connect(context: &Context, host: &Host, port: u16) -> Result
 }
 
 /// Resolves the name once, and connects only to an address that the policy then allows. `None` if there is none.
-pub async fn within<P: Deref<Target = Policy>>(
-    policy: impl FnOnce() -> P,
-    host: &Host,
-    port: u16,
-) -> Result<Option<TcpStream>> {
+pub async fn within(policy: impl FnOnce() -> Arc<Policy>, host: &Host, port: u16) -> Result<Option<TcpStream>> {
     let found: io::Result<Vec<SocketAddr>> = lookup_host((host.to_string(), port)).await.map(Iterator::collect);
     let policy = policy();
     let may_reach = |to: &SocketAddr| policy.may_reach(host, to.ip(), port);
@@ -49,6 +45,10 @@ pub async fn within<P: Deref<Target = Policy>>(
     // A proxy resolves the name itself, so one bad address is too many.
     if found.as_ref().is_ok_and(|all| usable.is_empty() || (proxy.is_some() && !all.iter().all(may_reach))) {
         return Ok(None);
+    }
+    if let Some(error) = found.as_ref().err().filter(|_| proxy.is_some() && !policy.vouches_for(host, port)) {
+        return Err(Error::new(format!("cannot look up {host}, so it may be a private address: {error}"))
+            .hint(format!("if only your proxy knows it, list {} under `network.allow`", host.with_port(port))));
     }
     let connecting = async {
         if let Some(proxy) = proxy {

@@ -180,7 +180,7 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     if let Ok(edited) =
         Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &context.name, &it))
     {
-        state.set_policy(Policy { mode: state.policy().mode, ..edited });
+        state.set_policy(Policy { allow: edited.allow, deny: edited.deny, ..Policy::clone(&state.policy()) });
     }
     let mut answers = lock(&state.answers);
     answers.retain(|_, (_, until)| Instant::now() < *until);

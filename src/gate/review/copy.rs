@@ -42,11 +42,11 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
     }
     let _lock = super::lock(paths, name)?;
     let partial = super::partial(paths, name);
-    engine::build::remove_box_tree(&partial)?;
+    engine::box_files::remove_box_tree(&partial)?;
     file::create_private_dir(&partial)?;
     let made = fill(&partial, project, git).and_then(|()| super::git::add_repository(git, &partial.join(COPY)));
     let placed = made.and_then(|()| fs::rename(&partial, &directory).context(directory.display()));
-    engine::build::remove_box_tree(&partial).and(placed)
+    engine::box_files::remove_box_tree(&partial).and(placed)
 }
 
 struct Copier<'a> {

@@ -20,6 +20,8 @@ pub struct Ignores {
     /// The repository's top, which may lie above the project.
     top: PathBuf,
     global: Gitignore,
+    /// A directory whose contents are not ignored just because it is, or one above it.
+    pub exempt: PathBuf,
     /// `None` for rules that cannot be read.
     by_directory: RefCell<HashMap<PathBuf, Option<Gitignore>>>,
 }
@@ -57,12 +59,14 @@ impl Ignores {
         let reachable = |path: &PathBuf| git.reachable(path).map_err(|error| error.hint(hint)).transpose();
         let global = global.iter().flatten().filter(|path| path.is_file()).filter_map(reachable);
         let global = read(&top, global.collect::<Result<Vec<_>>>()?)?;
-        Ok(Self { global, by_directory: RefCell::default(), project, top })
+        Ok(Self { global, exempt: PathBuf::new(), by_directory: RefCell::default(), project, top })
     }
 
     /// Whether the rules name `relative` or a directory above it.
     pub fn covers(&self, relative: &Path, is_dir: bool) -> bool {
-        let mut paths = relative.ancestors().filter(|path| path.parent().is_some());
+        let is_near = relative.starts_with(&self.exempt) || self.exempt.starts_with(relative);
+        let is_exempt = |path: &Path| path.parent().is_none() || (is_near && self.exempt.starts_with(path));
+        let mut paths = relative.ancestors().filter(|path| !is_exempt(path));
         paths.any(|path| self.names(&self.project.join(path), is_dir || path != relative))
     }
 

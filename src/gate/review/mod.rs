@@ -5,7 +5,6 @@
 
 mod capture;
 mod copy;
-mod export;
 pub mod git;
 mod ignores;
 mod journal;
@@ -17,6 +16,7 @@ mod sync;
 mod tests;
 mod transfer;
 mod tree;
+mod view;
 mod walk;
 
 use std::ffi::OsStr;
@@ -27,11 +27,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use copy::create;
-pub use export::export;
 pub use ignores::Ignores;
 pub use store::MAX_TEXT_BYTES;
 pub use sync::Synced;
-pub use walk::is_git_name;
+pub use view::View;
+pub use walk::{is_git_name, is_version_control};
 
 use crate::engine;
 use crate::error::{Context, Error, Result};
@@ -178,12 +178,12 @@ fn partial(paths: &Paths, name: &BoxName) -> PathBuf {
 /// Takes the copy away in one step. Half of one would read as the box's wish to delete the user's files.
 pub fn discard(paths: &Paths, name: &BoxName) -> Result<()> {
     let (directory, partial) = (paths.review(name), partial(paths, name));
-    engine::build::remove_box_tree(&partial)?;
+    engine::box_files::remove_box_tree(&partial)?;
     if directory.exists() {
         let _lock = lock(paths, name)?;
         std::fs::rename(&directory, &partial).context(format_args!("cannot remove {}", directory.display()))?;
     }
-    engine::build::remove_box_tree(&partial)
+    engine::box_files::remove_box_tree(&partial)
 }
 
 fn path_of(bytes: &[u8]) -> &Path {
@@ -254,7 +254,7 @@ impl Review {
     fn as_box_root<T: DeserializeOwned>(&self, job: &str) -> Result<T> {
         let git = serde_json::to_string(self.git()?).context("cannot name the project's repository")?;
         let arguments = ["review-job".as_ref(), job.as_ref(), self.directory.as_ref(), git.as_ref()];
-        let printed = engine::build::run_own_as_box_root(&arguments)?;
+        let printed = engine::box_files::run_own_as_box_root(&arguments)?;
         postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
     }
 

@@ -33,6 +33,12 @@ pub fn is_git_name(component: &OsStr) -> bool {
     matches!(name.split([':', '\\']).next().unwrap_or_default().trim_end_matches(['.', ' ']), ".git" | "git~1")
 }
 
+/// Nothing in such a directory crosses, either way.
+pub fn is_version_control(component: &OsStr) -> bool {
+    is_git_name(component)
+        || OTHER_VERSION_CONTROL.iter().any(|it| it.eq_ignore_ascii_case(component.as_encoded_bytes()))
+}
+
 #[derive(Default)]
 pub struct Listing {
     /// Regular files and links.
@@ -116,8 +122,7 @@ impl<T> Walk<'_, T> {
 
     fn entry(&mut self, parent: &OwnedFd, name: &[u8], path: Vec<u8>, depth: usize) -> Result<()> {
         let held = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-            _ if is_git_name(path_of(name).as_os_str()) => Held::GitDirectory,
-            _ if OTHER_VERSION_CONTROL.iter().any(|other| other.eq_ignore_ascii_case(name)) => Held::GitDirectory,
+            _ if is_version_control(path_of(name).as_os_str()) => Held::GitDirectory,
             Err(Errno::NOENT) => return Ok(()),
             Err(_) => Held::Unreadable,
             Ok(stat) => match FileType::from_raw_mode(stat.st_mode).is_dir() {

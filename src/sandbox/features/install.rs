@@ -22,11 +22,10 @@ pub struct Users<'a> {
     pub remote: &'a str,
 }
 
-/// Fills `context`, and gives the Containerfile that adds the features to `base`.
-pub fn stage(base: &str, features: &[Feature], users: &Users, context: &Path) -> Result<String> {
+/// Writes the files that the [`steps`] copy.
+pub fn stage(features: &[Feature], users: &Users, context: &Path) -> Result<()> {
     let write = |name: &str, bytes: &[u8]| file::write_atomic(&context.join(name), bytes, 0o644);
     write("install.sh", INSTALLER.as_bytes())?;
-    let mut steps = format!("FROM {base}\nUSER 0:0\n");
     for (index, feature) in features.iter().enumerate() {
         let mut variables = options_of(feature);
         for (name, user) in [("_CONTAINER_USER", users.container), ("_REMOTE_USER", users.remote)] {
@@ -37,6 +36,13 @@ pub fn stage(base: &str, features: &[Feature], users: &Users, context: &Path) ->
         write(&format!("{index}.env"), lines.as_bytes())?;
         write(&format!("{index}.id"), text::line(&feature.node.id, 200).as_bytes())?;
         write(&format!("{index}.tar"), &feature.archive)?;
+    }
+    Ok(())
+}
+
+pub fn steps(features: &[Feature], users: &Users) -> Result<String> {
+    let mut steps = "USER 0:0\n".to_owned();
+    for (index, feature) in features.iter().enumerate() {
         for (name, value) in feature.entries("containerEnv").filter(|(_, value)| !asks_the_host(value)) {
             steps += &env_step(name, &as_text(value)).map_err(|error| super::about(&feature.node.id, error))?;
         }

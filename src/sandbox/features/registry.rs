@@ -20,8 +20,8 @@ use super::archive::MAX_ARCHIVE_BYTES;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::network::Host;
 use crate::error::{Context, Error, Result};
-use crate::gate::network::{dial, policy::Policy};
-use crate::gate::secrets;
+use crate::gate::network::{self, dial, policy::Policy};
+use crate::gate::{self, secrets};
 use crate::text;
 
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -68,8 +68,19 @@ fn api_of(name: &str) -> Option<Url> {
     url(if is_loopback(&place_of(&url("https")?).ok()?.0) { "http" } else { "https" })
 }
 
+/// Whether an image's registry is on the host's loopback. Fails if it is, and the user has not listed it.
+pub fn is_on_listed_loopback(policy: &Policy, image: &str) -> Result<bool> {
+    let place = api_of(split_version(image).0).map(|api| place_of(&api)).transpose()?;
+    match place.filter(|(host, _)| is_loopback(host)) {
+        Some((host, port)) if policy.denies(&host, port) || !policy.vouches_for(&host, port) => {
+            Err(out_of_bounds(&host, port))
+        }
+        place => Ok(place.is_some()),
+    }
+}
+
 pub struct Client<'a> {
-    pub policy: &'a Policy,
+    pub gate: &'a gate::Context,
 }
 
 impl Client<'_> {
@@ -99,17 +110,6 @@ impl Client<'_> {
         let digest = digest.ok_or_else(|| Error::new("the registry has something else than a feature by that name"))?;
         let archive = body_of(self.get(at("blobs", digest)?, token.as_deref(), MAX_ARCHIVE_BYTES).await?)?;
         verify(&archive, digest).map(|()| archive)
-    }
-
-    /// Podman pulls from the host's own network, so a private registry needs the user's word here too.
-    pub async fn ensure_may_pull(&self, image: &ImageRef) -> Result<()> {
-        let Some(api) = api_of(split_version(image.as_str()).0) else { return Ok(()) };
-        let (host, port) = place_of(&api)?;
-        let mut found = tokio::net::lookup_host((host.to_string(), port)).await.into_iter().flatten();
-        match found.all(|to| self.policy.may_reach(&host, to.ip(), port)) {
-            true => Ok(()),
-            false => Err(out_of_bounds(&host, port)),
-        }
     }
 
     async fn token(&self, refusal: &Response<Bytes>) -> Result<String> {
@@ -148,10 +148,8 @@ impl Client<'_> {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = request.body(Empty::new()).context("cannot ask the registry")?;
-        let stream = match self.policy.denies(&host, port) {
-            true => None,
-            false => dial::within(|| self.policy, &host, port).await?,
-        };
+        network::authorize(self.gate, &host, port).await?;
+        let stream = dial::within(|| self.gate.network.policy(), &host, port).await?;
         let stream = stream.ok_or_else(|| out_of_bounds(&host, port))?;
         if is_plain {
             return exchange(stream, request, limit).await;

@@ -2,18 +2,14 @@
 //!
 //! Reads hostile input: the import, and the configuration of the images that it names.
 
-use std::path::Path;
-
 use serde_json::Value;
 
+use super::build::{Context as BuildContext, Recipe};
 use super::{Maker, REPOSITORY, reference};
-use crate::definition::devcontainer::{Base, Import, Object, dockerfile};
-use crate::definition::image_ref::ImageRef;
-use crate::definition::network::Mode;
+use crate::definition::devcontainer::{Base, Import, Object};
 use crate::error::{Context, Error, Result};
-use crate::gate::network::policy::Policy;
-use crate::gate::review;
-use crate::host::file;
+use crate::gate::review::View;
+use crate::host::git::Git;
 use crate::sandbox::Sandbox;
 use crate::sandbox::features::install::{self, Users};
 use crate::sandbox::features::{self, registry::Client};
@@ -23,38 +19,21 @@ const MAX_LABEL_BYTES: usize = 1 << 20;
 
 impl Maker<'_> {
     pub(super) async fn make_devcontainer(&self) -> Result<()> {
-        // On disk, since a context can be larger than the runtime directory.
-        let scratch = self.sandbox.paths.records(&self.sandbox.name).join("build");
-        file::remove_if_present(&scratch)?;
-        file::create_private_dir(&scratch)?;
-        self.make_in(&scratch).await.and(file::remove_if_present(&scratch))
-    }
-
-    async fn make_in(&self, scratch: &Path) -> Result<()> {
         let Sandbox { paths, name } = self.sandbox;
-        let (import, definition) = (Import::load(paths, name)?, self.sandbox.definition()?);
-        // A build has the Internet whatever the box's mode is.
-        let policy = Policy { mode: Mode::Open, ..Policy::load(paths, name, &definition)? };
-        let client = Client { policy: &policy };
-        let features = features::resolve(&import, &client, self.progress).await?;
+        let import = Import::load(paths, name)?;
+        let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
         match &import.base {
             Base::Image(image) => {
-                let id = self.obtain_untrusted(image, &client).await?;
-                self.engine.tag(id.trim_start_matches("sha256:"), REPOSITORY, self.tag).await?;
+                self.engine.tag(&self.obtain_for_repository(image).await?, REPOSITORY, self.tag).await?
             }
             Base::Build { dockerfile, context, args, target } => {
-                for base in dockerfile::base_images(dockerfile, args)? {
-                    self.obtain_untrusted(&base, &client).await?;
-                }
-                let project = definition.project.as_ref().and_then(|project| project.path.canonicalize().ok());
-                let place = project.as_deref().and_then(|project| Some((project, context.strip_prefix(project).ok()?)));
-                let (project, start) = place.ok_or_else(|| {
+                let project = self.sandbox.definition()?.project.ok_or_else(|| {
                     Error::new(format!("the build context {} is not in the box's project", context.display()))
                         .hint("correct `project:` with `litterbox edit`")
                 })?;
-                let staged = scratch.join("context");
-                review::export(&crate::host::git::Git::of_box(paths, name, project)?, start, &staged)?;
-                self.build_stage(dockerfile, Some(&staged), args.clone(), target.as_deref()).await?;
+                let view = View::new(Git::of_box(paths, name, &project.path)?, &import.file)?;
+                let (context, target) = (BuildContext::Project(&view, context), target.as_deref());
+                self.build_file(Recipe { context, arguments: args.clone(), target, ..Recipe::of(dockerfile) }).await?;
             }
         }
 
@@ -62,7 +41,6 @@ impl Maker<'_> {
         let settings = self.engine.image_settings(&image).await?;
         let mut entries = label_entries(settings.labels.get(METADATA_LABEL).map_or("", String::as_str))?;
         if !features.is_empty() {
-            self.ensure_harmless_base(&image).await?;
             let user = |key| {
                 let mut newest_first = entries.iter().chain([&import.config]).rev();
                 newest_first.find_map(|entry| entry.get(key)?.as_str().filter(|name| !name.contains("${")))
@@ -70,29 +48,15 @@ impl Maker<'_> {
             let own = if settings.user.is_empty() { "0" } else { &settings.user };
             let container = user("containerUser").unwrap_or(if own == "0" { "root" } else { own });
             let users = Users { image: own, container, remote: user("remoteUser").unwrap_or(container) };
-            let staged = scratch.join("features");
-            self.build(&install::stage(&image, &features, &users, &staged)?, Some(&staged), Vec::new()).await?;
+            let (steps, write) =
+                (install::steps(&features, &users)?, |context: &_| install::stage(&features, &users, context));
+            self.extend(Recipe { context: BuildContext::Written(&write), ..Recipe::of(&steps) }, false).await?;
         }
         // With no other user named, the specification takes the image's own.
         let own = if settings.user.is_empty() { "root" } else { &settings.user };
         entries.insert(0, Object::from_iter([("containerUser".to_owned(), own.into())]));
         entries.extend(features.iter().map(features::Feature::metadata));
         Import::save_metadata(paths, name, &entries)
-    }
-
-    async fn obtain_untrusted(&self, image: &ImageRef, client: &Client<'_>) -> Result<String> {
-        dockerfile::check_image(image.as_str())?;
-        client.ensure_may_pull(image).await?;
-        let id = self.obtain(image).await?;
-        self.ensure_harmless_base(&id).await.map(|()| id)
-    }
-
-    /// An image's ONBUILD instructions become part of every build that starts from it.
-    async fn ensure_harmless_base(&self, image: &str) -> Result<()> {
-        self.engine.ensure_asks_for_no_variables(image).await?;
-        let triggers = self.engine.build_triggers(image).await?;
-        let checked = triggers.iter().try_for_each(|trigger| dockerfile::check_trigger(trigger));
-        checked.map_err(|error| Error::new(format!("the base image's ONBUILD is refused: {}", error.cause)))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use sha2::{Digest, Sha256};
 
-use super::{INSTALLER, Maker, REPOSITORY, install_step, reference};
+use super::build::{INSTALLER, Recipe};
+use super::{Maker, REPOSITORY, install_step, reference};
+use crate::definition::image_ref::BASE_REPOSITORY;
 use crate::definition::template::{BASE_CONTAINERFILE, Template};
 use crate::engine::Engine;
 use crate::error::Result;
@@ -10,8 +12,6 @@ use crate::host::paths::Paths;
 use crate::sandbox::prune::installation;
 use crate::text;
 
-/// Templates start from this image if it exists. quickstart.sh makes it where no registry answers.
-const BOOTSTRAPPED_BASE: &str = "localhost/litterbox-base";
 const PUBLIC_BASE: &str = "docker.io/library/debian:stable-slim";
 /// Tagged `INSTALLATION-TEMPLATE.RECIPE`, where the recipe is a hash of all that went in.
 const KEPT: &str = "localhost/litterbox-run";
@@ -26,13 +26,16 @@ pub async fn kept_images(engine: &Engine, paths: &Paths, template: &str) -> Resu
 impl Maker<'_> {
     pub(super) async fn make_template(&self, template: Template) -> Result<()> {
         let (engine, paths) = (self.engine, &self.sandbox.paths);
-        let (base, base_id) = match engine.image_id(BOOTSTRAPPED_BASE).await? {
-            Some(id) => (BOOTSTRAPPED_BASE, id),
+        // quickstart.sh makes this image where no registry answers.
+        let (base, base_id) = match engine.image_id(BASE_REPOSITORY).await? {
+            Some(id) => (BASE_REPOSITORY, id),
             None => (PUBLIC_BASE, self.obtain(&PUBLIC_BASE.parse()?).await?),
         };
         let variables: String = template.variables().map(|variable| format!("ENV {variable}\n")).collect();
         let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
-        let build = || self.build(&text, None, vec![("BASE".to_owned(), base.to_owned())]);
+        let build = || {
+            self.build_template(Recipe { arguments: vec![("BASE".to_owned(), base.to_owned())], ..Recipe::of(&text) })
+        };
         if self.refresh || !self.sandbox.name.is_throwaway() {
             return build().await;
         }

@@ -14,7 +14,7 @@ use super::plan::Plan;
 use crate::definition::access::Target;
 use crate::definition::project::{Mode, Project};
 use crate::definition::{self, yaml};
-use crate::engine::build::remove_box_tree;
+use crate::engine::box_files::remove_box_tree;
 use crate::error::{Context, Error, Result};
 use crate::gate::review;
 use crate::guest::layout;

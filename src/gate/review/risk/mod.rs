@@ -9,7 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
 use super::Kind;
-use crate::definition::settings_files;
+use crate::definition::{build_inputs, settings_files};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::git::Git;
@@ -77,11 +77,15 @@ impl Rules {
         }
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
-        used.extend(settings_files::places_in(paths, &project).into_iter().map(|path| Used {
-            path,
-            with_contents: true,
-            reason: "your settings are linked to it, and it decides what boxes may do".to_owned(),
-        }));
+        for (places, reason) in [
+            (
+                settings_files::places_in(paths, &project),
+                "your settings are linked to it, and decide what boxes may do",
+            ),
+            (build_inputs::places_in(paths, &project)?, "a box's image is built from it"),
+        ] {
+            used.extend(places.into_iter().map(|path| Used { path, with_contents: true, reason: reason.to_owned() }));
+        }
         for link in links_in(&project) {
             let name = PathBuf::from(link.file_name().unwrap_or_default());
             used.extend(rules.iter().filter(|rule| rule.covers(&fold(&name), true)).map(|rule| Used {

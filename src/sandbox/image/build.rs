@@ -1,0 +1,184 @@
+//! Runs one build, and gives the result the box's tag.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::{Maker, REPOSITORY, reference};
+use crate::definition::containerfile;
+use crate::engine::box_files::remove_box_tree;
+use crate::engine::build::{Build, Cache};
+use crate::error::{Context as _, Error, Result};
+use crate::gate::review::View;
+use crate::guest::layout;
+use crate::host::file;
+use crate::text;
+
+pub const INSTALLER: &str = include_str!("../../../images/install-packages.sh");
+pub const INSTALLER_NAME: &str = "install-packages.sh";
+/// What the box's image so far is called in its own store.
+const SO_FAR: &str = "localhost/litterbox-so-far";
+
+pub enum Context<'a> {
+    Empty,
+    /// A directory of the user's own.
+    Users(&'a Path),
+    /// A directory of a project, which the build gets a filtered copy of.
+    Project(&'a View, &'a Path),
+    /// Fills an empty directory.
+    Written(&'a dyn Fn(&Path) -> Result<()>),
+}
+
+pub struct Recipe<'a> {
+    pub text: &'a str,
+    pub context: Context<'a>,
+    pub arguments: Vec<(String, String)>,
+    pub target: Option<&'a str>,
+    /// Makes the error for a build that Podman ran and that failed, from its last line.
+    pub failure: &'a dyn Fn(&str) -> Error,
+}
+
+fn build_failed(said: &str) -> Error {
+    Error::new(format!("the build failed: {said}"))
+}
+
+impl<'a> Recipe<'a> {
+    pub fn of(text: &'a str) -> Self {
+        Self { text, context: Context::Empty, arguments: Vec::new(), target: None, failure: &build_failed }
+    }
+}
+
+/// Podman takes any image in its store for a cached step if its history fits, and an image can claim any history.
+/// This label is one that no stranger can know, and that no box or isolated build can read.
+fn cache_label() -> String {
+    let read = |path| std::fs::read_to_string(path).ok().filter(|id| id.trim().len() >= 32);
+    let secret =
+        ["/etc/machine-id", "/var/lib/dbus/machine-id"].into_iter().find_map(read).unwrap_or_else(file::random_hex);
+    format!("LABEL litterbox.cache={}\n", text::hex(&Sha256::digest(format!("litterbox cache {secret}"))[..16]))
+}
+
+impl Maker<'_> {
+    fn cache(&self) -> Result<Cache> {
+        let cache = Cache::of(&self.sandbox.paths, &self.sandbox.name);
+        cache.create().map(|()| cache)
+    }
+
+    /// For a text of ours on an image of ours. It runs in the user's store, so that boxes share its layers.
+    pub(super) async fn build_template(&self, recipe: Recipe<'_>) -> Result<()> {
+        self.build(recipe, None, Vec::new()).await
+    }
+
+    /// For a text that somebody else wrote. It runs in the box's own store, which first gets the images that it names.
+    pub(super) async fn build_file(&self, recipe: Recipe<'_>) -> Result<()> {
+        let (cache, mut stand_ins, mut withheld) = (self.cache()?, Vec::new(), Vec::new());
+        for image in containerfile::inputs(recipe.text, &recipe.arguments, recipe.target).images {
+            let id = match self.is_foreign {
+                true => self.obtain_for_repository(&image).await,
+                false => self.obtain_for_own_file(&image).await,
+            };
+            self.progress.step(&format!("Preparing {image}"));
+            match (id, image.as_str().split_once("@sha256:")) {
+                // No name can be given a digest.
+                (Ok(id), Some((_, digest))) => {
+                    stand_ins
+                        .push((image.to_string(), cache.copy_in(&id, &format!("localhost/pinned:{digest}")).await?));
+                }
+                (Ok(id), None) => drop(cache.copy_in(&id, image.as_str()).await?),
+                // We may have misread the file, so the build decides whether it is needed.
+                (Err(error), _) => withheld.push((image, error)),
+            }
+        }
+        let failure = |said: &str| {
+            let is_about_an_image = !said.contains("while running runtime");
+            let is_missed = |name: &str| is_about_an_image && (said.contains(name) || said.contains("from=$"));
+            let missed = withheld.iter().find(|(image, _)| is_missed(image.as_str()));
+            missed.map_or_else(|| build_failed(said), |(_, error)| error.clone())
+        };
+        let text = &containerfile::with_stages_spelled_out(recipe.text, &recipe.arguments);
+        self.build(Recipe { text, failure: &failure, ..recipe }, Some(&cache), stand_ins).await
+    }
+
+    /// Adds steps to the image that has our tag. Unless that is a template's, it may hold ONBUILD steps of its own.
+    pub(super) async fn extend(&self, recipe: Recipe<'_>, is_template: bool) -> Result<()> {
+        let so_far = reference(self.tag);
+        if is_template {
+            return self.build_template(Recipe { text: &format!("FROM {so_far}\n{}", recipe.text), ..recipe }).await;
+        }
+        let id = self.engine.image_id(&so_far).await?.ok_or_else(|| Error::new(format!("Podman has lost {so_far}")))?;
+        let cache = self.cache()?;
+        self.progress.step("Preparing the image");
+        cache.copy_in(&id, SO_FAR).await?;
+        self.build(Recipe { text: &format!("FROM {SO_FAR}\n{}", recipe.text), ..recipe }, Some(&cache), Vec::new())
+            .await
+    }
+
+    /// Writes the directory that steps see as `/run/litterbox`.
+    fn publish(&self, shared: &Path, proxy: &[(String, String)]) -> Result<()> {
+        let exports: String =
+            proxy.iter().map(|(name, url)| format!("export {name}={}\n", text::shell_quote(url))).collect();
+        file::write_atomic(&shared.join("proxy.sh"), exports.as_bytes(), file::PRIVATE)?;
+        file::write_atomic(&shared.join(INSTALLER_NAME), INSTALLER.as_bytes(), file::PRIVATE)?;
+        self.company.publish(shared)?;
+        // Steps may run as any user; the parent keeps out the host's other users.
+        fs::set_permissions(shared, Permissions::from_mode(0o755)).context(shared.display())
+    }
+
+    async fn build(&self, recipe: Recipe<'_>, cache: Option<&Cache>, stand_ins: Vec<(String, String)>) -> Result<()> {
+        let (paths, name) = (&self.sandbox.paths, &self.sandbox.name);
+        self.progress.step(&format!("Building {name}"));
+        self.company.warning().iter().for_each(|warning| self.progress.warn(warning));
+        let (proxy, variables) = (self.company.proxy_variables(), self.company.certificate_variables());
+        // Steps see these, and the image does not keep them. Podman 4.3's `--env` with `--unsetenv` never reaches the steps.
+        let declarations: String = variables.iter().map(|(name, value)| format!("ARG {name}={value}\n")).collect();
+        let prologue = cache.map_or_else(cache_label, |_| String::new()) + &declarations;
+        // The context goes on disk, since it can be larger than the runtime directory.
+        let (scratch, staged) = (paths.box_runtime(name).join("build"), staged_context(self.sandbox));
+        let (containerfile, shared) = (scratch.join("Containerfile"), scratch.join("shared"));
+        let built: Result<String> = async {
+            file::write_atomic(
+                &containerfile,
+                containerfile::with_prologue(recipe.text, &prologue).as_bytes(),
+                file::PRIVATE,
+            )?;
+            self.publish(&shared, &proxy)?;
+            remove_box_tree(&staged)?;
+            file::create_private_dir(&staged)?;
+            let context = match recipe.context {
+                Context::Empty => &*staged,
+                Context::Users(directory) => directory,
+                Context::Project(view, directory) => view.export(directory, &staged).map(|()| &*staged)?,
+                Context::Written(write) => write(&staged).map(|()| &*staged)?,
+            };
+            let needs_shared = !variables.is_empty() || recipe.text.contains(&layout::shared(INSTALLER_NAME));
+            let build = Build {
+                containerfile: &containerfile,
+                context,
+                owns_context: context == staged,
+                arguments: recipe.arguments,
+                target: recipe.target,
+                proxy,
+                shared: needs_shared.then_some(&shared),
+                certificates: self.company.bundle_in(&shared),
+                stand_ins,
+                cache,
+            };
+            build.run(&mut self.gate.for_steps(), self.progress).await?.map_err(|said| (recipe.failure)(&said))
+        }
+        .await;
+        let cleared = file::remove_if_present(&shared).and(remove_box_tree(&staged));
+        let mut id = built?;
+        if let Some(cache) = cache {
+            self.progress.step("Storing the image");
+            id = cache.copy_out(&id).await?;
+            cache.drop_stale_layers().await;
+        }
+        self.engine.tag(&id, REPOSITORY, self.tag).await.and(cleared)
+    }
+}
+
+/// A build may have written there.
+pub fn staged_context(sandbox: &crate::sandbox::Sandbox) -> PathBuf {
+    sandbox.paths.records(&sandbox.name).join("build")
+}
