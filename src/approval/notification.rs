@@ -18,8 +18,18 @@ const INTERFACE: &str = "org.freedesktop.Notifications";
 const PATH: &str = "/org/freedesktop/Notifications";
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const FAILED: &str = "cannot reach the notification server";
-/// These advertise actions, but offer them only through a menu or a command.
-const SERVERS_WITHOUT_BUTTONS: [&str; 3] = ["mako", "dunst", "fnott"];
+/// By their own names: GNOME, KDE, Cinnamon, Xfce, MATE and GNOME Flashback, LXQt, and swaync.
+const SERVERS_WITH_BUTTONS: [&str; 7] = [
+    "gnome-shell",
+    "plasma",
+    "cinnamon",
+    "xfce notify daemon",
+    "notification daemon",
+    "lxqt-notificationd",
+    "swaynotificationcenter",
+];
+/// These offer actions only through a menu or a command. Any other server may fire one at a click on the body.
+const SERVERS_WITH_MENUS: [&str; 3] = ["mako", "dunst", "fnott"];
 const MAX_SERVER_NAME_CHARS: usize = 64;
 
 const NORMAL_URGENCY: u8 = 1;
@@ -88,7 +98,12 @@ impl Server {
     }
 
     pub fn draws_buttons(&self) -> bool {
-        self.can("actions") && !SERVERS_WITHOUT_BUTTONS.contains(&self.name.to_lowercase().as_str())
+        self.can("actions") && SERVERS_WITH_BUTTONS.contains(&self.name.to_lowercase().as_str())
+    }
+
+    /// Whether an action that it reports is one that the user chose.
+    pub fn may_allow(&self) -> bool {
+        self.draws_buttons() || SERVERS_WITH_MENUS.contains(&self.name.to_lowercase().as_str())
     }
 
     async fn notify(&self, title: &str, body: &str, actions: Vec<&str>, urgency: u8, expiry: i32) -> Result<u32> {

@@ -75,9 +75,9 @@ impl Prompt<'_> {
         if self.others > 0 { DENY_ALL } else { DENY }
     }
 
-    /// Never more than three, which is all that GNOME draws; never an Allow alone.
+    /// Never more than three, which is all that GNOME draws; Deny is first, which is what some fire at a click on the body.
     fn choices(&self) -> Vec<Choice<'_>> {
-        [ONCE].into_iter().chain(self.grant()).chain([self.refusal()]).collect()
+        [self.refusal(), ONCE].into_iter().chain(self.grant()).collect()
     }
 
     fn grant(&self) -> Option<Choice<'_>> {
@@ -110,8 +110,10 @@ impl Prompt<'_> {
     }
 
     async fn by_notification(&self, server: &Server, how_to_answer: Option<&str>) -> Result<Answer> {
+        let mut offered = self.choices();
+        offered.retain(|choice| server.may_allow() || !choice.answer.allows());
         loop {
-            let actions = self.choices().iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
+            let actions = offered.iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
             let mut shown =
                 server.ask(self.title(how_to_answer), self.text(MAX_DETAIL_LINES_SHOWN, None), actions).await?;
             let shown_at = Instant::now();
@@ -119,8 +121,8 @@ impl Prompt<'_> {
                 match shown.next_event().await? {
                     Event::Dismissed => break Answer::Deny,
                     Event::Action(word) => {
-                        if let Some(answer) = self.chosen(&word) {
-                            break answer;
+                        if let Some(choice) = offered.iter().find(|choice| choice.word == word) {
+                            break choice.answer;
                         }
                     }
                 }

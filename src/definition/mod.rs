@@ -15,6 +15,7 @@ pub mod software;
 pub mod template;
 pub mod terminal;
 pub mod yaml;
+mod yaml_limits;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

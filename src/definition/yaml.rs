@@ -5,11 +5,9 @@ use std::path::Path;
 
 use serde::de::{self, DeserializeOwned, Visitor};
 
-use crate::error::{Error, Result};
+use super::yaml_limits;
+use crate::error::{Context, Error, Result};
 use crate::{name, text};
-
-/// The YAML scanner takes quadratic time in the depth of brackets.
-const MAX_BRACKET_DEPTH: usize = 256;
 
 #[derive(serde::Deserialize)]
 #[serde(expecting = "lines of `key: value`")]
@@ -17,20 +15,14 @@ struct Versioned {
     version: Option<u32>,
 }
 
-pub fn ensure_shallow(text: &str, path: &Path) -> Result<()> {
-    let file = path.display();
-    let mut depth: usize = 0;
-    for byte in text.bytes() {
-        depth = (depth + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
-        if depth > MAX_BRACKET_DEPTH {
-            return Err(Error::new(format!("{file}: brackets nest deeper than the limit of {MAX_BRACKET_DEPTH}")));
-        }
-    }
-    Ok(())
+/// For a file of any form. The error says only what the parser does.
+pub fn read<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    yaml_limits::ensure_within(text, path)?;
+    serde_yaml::from_str(text).context(path.display())
 }
 
 pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
-    ensure_shallow(text, path)?;
+    yaml_limits::ensure_within(text, path)?;
     let file = path.display();
     let explain = |error: serde_yaml::Error| explain(&error, path);
     // The version comes first: a newer file's keys are not typos.

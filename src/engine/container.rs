@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::build::PROXY_VARIABLES;
 use super::options::Options;
-use super::{Engine, failure, none_if_missing};
+use super::{Engine, failure, none_if_missing, service};
 use crate::error::{Error, Result};
 use crate::guest::layout::USER_ID;
 use crate::host::file::Lock;
@@ -165,6 +165,11 @@ impl Engine {
 
     pub async fn start(&self, name: &str) -> Result<()> {
         self.api()?.start_container(name, None).await.map_err(failure("cannot start the container"))
+    }
+
+    /// Makes the container's namespaces and first process, which runs nothing until [`Self::start`]. Returns its pid.
+    pub fn prepare(&self, name: &str) -> Result<i32> {
+        service::initialize(&self.socket()?, name)
     }
 
     /// Sends TERM, and does not wait.

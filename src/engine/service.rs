@@ -73,13 +73,34 @@ fn keep_awake(socket: PathBuf) -> Sender<()> {
     keep
 }
 
-/// The head and the body of a successful reply.
-fn get(mut stream: UnixStream, path: &str) -> Option<(String, String)> {
-    stream.set_read_timeout(Some(START_TIMEOUT)).ok()?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+/// The head and the body of the reply. `request` is a method and a path.
+fn exchange(mut stream: UnixStream, request: &str, patience: Option<Duration>) -> Option<(String, String)> {
+    stream.set_read_timeout(patience).ok()?;
+    stream.write_all(format!("{request} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
     let reply = std::io::read_to_string(stream.take(MAX_REPLY_BYTES)).ok()?;
-    let (head, body) = reply.split_once("\r\n\r\n")?;
-    (head.split(' ').nth(1) == Some("200")).then(|| (head.to_owned(), body.to_owned()))
+    reply.split_once("\r\n\r\n").map(|(head, body)| (head.to_owned(), body.to_owned()))
+}
+
+/// The same, if it is a success.
+fn get(stream: UnixStream, path: &str) -> Option<(String, String)> {
+    exchange(stream, &format!("GET {path}"), Some(START_TIMEOUT))
+        .filter(|(head, _)| head.split(' ').nth(1) == Some("200"))
+}
+
+/// Only Podman's own API has this step between making a container and starting it.
+pub fn initialize(socket: &Path, container: &str) -> Result<i32> {
+    let call = |method: &str, action: &str| {
+        let request = format!("{method} /v4.0.0/libpod/containers/{container}/{action}");
+        let reply = socket::connect(socket).ok().and_then(|stream| exchange(stream, &request, None));
+        reply.and_then(|(_, body)| serde_json::from_str::<serde_json::Value>(&body).ok()).unwrap_or_default()
+    };
+    // It fails for a container that an interrupted start has left prepared, which is as good.
+    let said = call("POST", "init");
+    let pid = call("GET", "json")["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok());
+    pid.filter(|pid| *pid > 0).ok_or_else(|| {
+        let cause = said["message"].as_str().unwrap_or("Podman gave no reason");
+        Error::new(format!("cannot start the container: {}", text::line(cause, 2048)))
+    })
 }
 
 #[derive(serde::Deserialize)]

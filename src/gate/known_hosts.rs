@@ -82,6 +82,9 @@ pub async fn answer(context: &Context, host: &str) -> Vec<String> {
 
 /// Whose host key this is. A hint from the box counts only where an entry ties that name to this key.
 pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
+    if ensure_within_limit(&context.paths).is_err() {
+        return Identity::Unknown;
+    }
     let _reading = context.lookups.reading.lock().await;
     let mut candidates: Vec<String> = lock(&context.lookups.hints).iter().cloned().collect();
     let (paths, of_box, host_key) = (context.paths.clone(), context.name.clone(), host_key.clone());
@@ -114,6 +117,7 @@ pub enum Standing {
 
 /// Fails if the key is revoked, or if the name is known with another.
 pub async fn check(context: &Context, name: &str, host_key: &KeyData) -> Result<Standing> {
+    ensure_within_limit(&context.paths)?;
     let is_pinned = pins::of(&context.paths, &context.name)?.contains_key(name);
     let plain = host_key.certificate().map_or(host_key, Certificate::public_key);
     let fingerprint = plain.fingerprint(HashAlg::Sha256);
@@ -164,11 +168,25 @@ pub(super) fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
     contents.map(|bytes| crate::text::normalize(&String::from_utf8_lossy(&bytes)) + "\n").collect()
 }
 
+fn files(paths: &Paths) -> impl Iterator<Item = PathBuf> {
+    let own = [".ssh/known_hosts", ".ssh/known_hosts2"].map(|name| paths.user_home.join(name));
+    own.into_iter().chain(["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"].map(PathBuf::from))
+}
+
+/// A file that is skipped could hold a revocation, or another key for the same name.
+fn ensure_within_limit(paths: &Paths) -> Result<()> {
+    match files(paths).find(|file| file.metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES as u64)) {
+        Some(file) => {
+            Err(Error::new(format!("{} is larger than the limit of {} MB", file.display(), MAX_FILE_BYTES >> 20))
+                .hint("remove the hosts that you no longer use"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// The host's files, then the box's pins for names that those files do not have.
 fn read_known(paths: &Paths, of_box: &BoxName) -> String {
-    let own = [".ssh/known_hosts", ".ssh/known_hosts2"].map(|name| paths.user_home.join(name));
-    let known =
-        read_all(own.into_iter().chain(["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"].map(PathBuf::from)));
+    let known = read_all(files(paths));
     let is_new = |(name, _): &(String, String)| lines_for(&known, name).iter().all(|line| line.starts_with('@'));
     let pinned = pins::of(paths, of_box).unwrap_or_default().into_iter().filter(is_new);
     let pinned: String = pinned.map(|(name, key)| format!("{name} {key}\n")).collect();

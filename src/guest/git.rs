@@ -12,14 +12,17 @@ use std::process::{Command, ExitCode, Stdio};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
-use super::layout;
 use super::protocol::{GateRequest, GitFrame, GitRequest, key_name_of};
+use super::{layout, push_claim};
 use crate::wire;
 
 /// What ssh exits with when it fails by itself.
 const FAILED: u8 = 255;
 
 pub fn run(args: &[OsString]) -> io::Result<ExitCode> {
+    if let Some(list) = std::env::var_os(push_claim::REHEARSAL) {
+        return push_claim::stand_in(&list);
+    }
     let words: Vec<String> = args.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let request = match parse(&words) {
         Some(request) => with_box_config(request, &args[..args.len() - 1]),
@@ -63,10 +66,13 @@ fn parse(words: &[String]) -> Option<GitRequest> {
         command: command.clone(),
         protocol,
         preferred_keys: chosen_key.lines().map(str::to_owned).collect(),
+        claim: command
+            .strip_prefix("git-receive-pack ")
+            .and_then(|path| push_claim::of_caller(path.trim_matches('\''))),
     })
 }
 
-fn output_of(command: &mut Command) -> String {
+pub(super) fn output_of(command: &mut Command) -> String {
     let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output();
     output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
 }

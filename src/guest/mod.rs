@@ -12,6 +12,7 @@ mod prepare;
 pub mod probe;
 pub mod protocol;
 mod pty;
+mod push_claim;
 mod reaper;
 mod scope;
 mod session;

@@ -119,6 +119,28 @@ pub struct GitRequest {
     pub command: String,
     pub protocol: Option<String>,
     pub preferred_keys: Vec<String>,
+    #[serde(default)]
+    pub claim: Option<PushClaim>,
+}
+
+/// Refs and options together. So many fit in one message.
+pub const MAX_CLAIMED: usize = 48;
+
+/// What the box says that a push will do.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PushClaim {
+    pub refs: Vec<(RefChange, String)>,
+    pub options: Vec<String>,
+}
+
+/// In the order in which they are shown: the most harmful first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RefChange {
+    Delete,
+    Update,
+    /// Only in a claim, since the box may not know what the server has.
+    CreateOrUpdate,
+    Create,
 }
 
 /// The attached key that an `IdentityFile` stands for: the one with that file's name.

@@ -40,8 +40,8 @@ impl Settings {
             return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
         };
         let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
-        let written: Written = serde_yaml::from_str(&text)
-            .map_err(|cause| wrong(cause.to_string()).hint("correct or remove that file"))?;
+        let written: Written =
+            crate::definition::yaml::read(&text, &path).map_err(|error| error.hint("correct or remove that file"))?;
         if written.version != VERSION {
             return Err(wrong(format!("version {} is unknown", written.version))
                 .hint(format!("write `version: {VERSION}`, or upgrade Litterbox")));

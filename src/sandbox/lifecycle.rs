@@ -11,6 +11,7 @@ use super::record::Container;
 use super::{Sandbox, deletion, devcontainer, enforcement, guest_files, image};
 use crate::approval;
 use crate::definition::Definition;
+use crate::definition::project::Mode;
 use crate::definition::software::Package;
 use crate::engine::container::State;
 use crate::engine::uplink::Uplink;
@@ -98,7 +99,14 @@ impl Sandbox {
         file::write_atomic(&self.paths.shared(&self.name).join(layout::LINKS), &links, 0o644)?;
         self.make_mount_points(plan)?;
         let has_limits = definition.limits != Default::default();
-        engine.start(name).await.map_err(|error| match has_limits && error.cause.contains("cgroup") {
+        let start = async {
+            if definition.project.as_ref().is_some_and(|project| project.mode == Mode::Shared) {
+                // Before the first process runs, since its loader obeys the image's /etc/ld.so.preload.
+                supervisor::forbid_mount_namespaces(engine.prepare(name)?)?;
+            }
+            engine.start(name).await
+        };
+        start.await.map_err(|error| match has_limits && error.cause.contains("cgroup") {
             true => error.or_hint(enforcement::DELEGATION),
             false => error,
         })?;

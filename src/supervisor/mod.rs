@@ -8,6 +8,7 @@ mod ports;
 mod requests;
 pub mod shared;
 
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -46,6 +47,16 @@ pub fn start(name: &BoxName, pid: i32, uplink: Uplink) -> Result<()> {
     daemon::start("supervisor", ["supervisor", name.as_str(), &pid.to_string(), uplink.program()])
 }
 
+fn first_process(pid: i32) -> Result<OwnedFd> {
+    let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
+    rustix::process::pidfd_open(init, PidfdFlags::empty()).context("the box has ended")
+}
+
+/// For the container whose first process is `pid`.
+pub fn forbid_mount_namespaces(pid: i32) -> Result<()> {
+    Namespace::enter(&first_process(pid)?, false)?.forbid_mount_namespaces()
+}
+
 fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.box_runtime(name).join("supervisor.lock")
 }
@@ -60,12 +71,12 @@ pub async fn run(paths: &Paths, name: &BoxName, pid: i32, uplink: Uplink, ready:
     let _only_one = Lock::exclusive(&lock_path(paths, name))?;
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let init = Pid::from_raw(pid.max(0)).ok_or_else(|| Error::new("the container has no process"))?;
-    let init = rustix::process::pidfd_open(init, PidfdFlags::empty()).context(format_args!("{name} has ended"))?;
+    let init = first_process(pid)?;
     let definition = Definition::load(paths, name)?;
     let is_shared = definition.project.as_ref().is_some_and(|project| project.mode == Mode::Shared);
+    // An earlier release may have been killed between starting the box and this.
     if is_shared {
-        Namespace::enter(&init, false)?.forbid_mount_namespaces()?;
+        forbid_mount_namespaces(pid)?;
     }
     let network =
         network::Network::new(pid, init.try_clone().context("cannot watch the container")?, uplink, !is_shared).into();

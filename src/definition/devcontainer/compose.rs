@@ -25,8 +25,7 @@ pub fn service(copy: &mut Stored, view: &View) -> Result<(Value, PathBuf)> {
     let (mut service, mut names) = (Value::Null, BTreeSet::new());
     for file in &files {
         let text = copy.keep(view, file, "the Compose file")?;
-        crate::definition::yaml::ensure_shallow(&text, file)?;
-        let mut yaml: serde_yaml::Value = serde_yaml::from_str(&text).context(file.display())?;
+        let mut yaml: serde_yaml::Value = crate::definition::yaml::read(&text, file)?;
         yaml.apply_merge().context(file.display())?;
         let services = serde_json::to_value(&yaml["services"]).context(file.display())?;
         names.extend(services.as_object().into_iter().flat_map(Object::keys).cloned());

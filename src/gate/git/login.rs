@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use std::time::Instant;
 
-use super::Stop;
 use super::command::Access;
-use super::push::Commands;
+use super::push::{Commands, with_claim};
 use super::remote::Remote;
 use super::server::Server;
 use crate::approval::{Request, Scope};
@@ -24,6 +23,8 @@ pub struct Login {
     /// A person has said yes to this operation. Otherwise a grant opened it, and each write needs one or a yes.
     pub answered: bool,
     lfs_answered: AtomicBool,
+    /// The refs that the box has announced. A yes to this login or to its LFS upload was a yes to those.
+    claim: Option<Commands>,
     pub opened: Instant,
 }
 
@@ -57,15 +58,12 @@ fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, 
 }
 
 /// The attached keys that may be used here, the likeliest first.
-fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>, Stop> {
+fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>> {
     let mut keys = attachments::of(&context.paths, &context.name)?;
-    if keys.is_empty() {
-        return Err(Stop::Fallback(format!("no key is attached to {}", context.name)));
-    }
     keys.retain(|key| key.allows_host(&known_hosts::name_of(&remote.host, remote.port)));
     if keys.is_empty() {
         let hint = format!("on the host, run `litterbox keys attach KEY {} --host {}`", context.name, remote.server());
-        return Err(Error::new(format!("no attached key may be used for {}", remote.server())).hint(hint).into());
+        return Err(Error::new(format!("no attached key may be used for {}", remote.server())).hint(hint));
     }
     let preference = |key: &Attachment| remote.preferred_keys.iter().position(|name| name == key.key.as_str());
     keys.sort_by_key(|key| (preference(key).unwrap_or(usize::MAX), key.hosts.is_empty()));
@@ -73,12 +71,21 @@ fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>, Sto
 }
 
 impl Login {
-    pub async fn open(context: &Context, peer: Option<i32>, remote: Remote, access: Access) -> Result<Self, Stop> {
+    pub async fn open(
+        context: &Context,
+        peer: Option<i32>,
+        remote: Remote,
+        access: Access,
+        claim: Option<Commands>,
+    ) -> Result<Self> {
         let keys = candidates(context, &remote)?;
         let mut server = Server::connect(context, &remote).await?;
         for key in &keys {
             let about = |access| question(context, &remote, &server, &key.key, access);
             let mut request = about(access);
+            if access != Access::Fetch {
+                request = with_claim(request, claim.as_ref());
+            }
             let is_granted = |request: Request| context.keeper.is_granted(request);
             let mut waits_for_refs = false;
             if server.standing != Standing::Known {
@@ -107,6 +114,7 @@ impl Login {
                     opened: Instant::now(),
                     answered,
                     lfs_answered: false.into(),
+                    claim,
                 });
             }
         }
@@ -117,8 +125,7 @@ impl Login {
             remote.server(),
             tried.join(", ")
         ))
-        .hint("give the server the public key that `litterbox keys print KEY` shows")
-        .into())
+        .hint("give the server the public key that `litterbox keys print KEY` shows"))
     }
 
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {
@@ -130,11 +137,11 @@ impl Login {
         }
     }
 
-    /// git uploads LFS files before it says which refs it pushes, so a yes here is the push's one answer.
+    /// git uploads LFS files before it sends its refs, so this is the push's one question if the box has announced them.
     pub async fn approve_lfs_upload(&self, context: &Context, peer: Option<i32>) -> Result<()> {
         if !self.answered && !self.lfs_answered.load(Ordering::Relaxed) {
-            let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
-            request.detail.push(super::push::LFS_FIRST.to_owned());
+            let request = question(context, &self.remote, &self.server, &self.key, Access::Push);
+            let request = with_claim(request, self.claim.as_ref());
             self.lfs_answered.store(super::ask(context, peer, request, None).await?.once, Ordering::Relaxed);
         }
         Ok(())
@@ -143,13 +150,8 @@ impl Login {
     /// Succeeds only once the refs are approved and in the log.
     pub async fn approve_refs(&self, context: &Context, peer: Option<i32>, commands: &Commands) -> Result<()> {
         self.ensure_attached(context)?;
-        let mut once = self.answered || (self.lfs_answered.load(Ordering::Relaxed) && !commands.deletes());
-        if !once {
-            let mut request = question(context, &self.remote, &self.server, &self.key, Access::Push);
-            request.action = format!("{}: {}", request.action, commands.summary());
-            request.detail.extend(commands.lines());
-            once = super::ask(context, peer, request, None).await?.once;
-        }
-        commands.log(&context.log, &self.remote, once)
+        let allowed = self.claim.as_ref().filter(|_| self.answered || self.lfs_answered.load(Ordering::Relaxed));
+        let request = question(context, &self.remote, &self.server, &self.key, Access::Push);
+        commands.approve(context, peer, allowed, request, &self.remote).await
     }
 }

@@ -26,6 +26,7 @@ use crate::approval::protocol::{Allowed, ToSign, Verdict};
 use crate::error::{Context as _, Error, Result};
 use crate::guest::protocol::{GitFrame, GitRequest};
 use crate::host::readiness;
+use crate::keys::attachments;
 use crate::text;
 use command::{Access, Service};
 use login::Login;
@@ -51,6 +52,9 @@ pub(super) struct Memory {
 enum Stop {
     /// The box may try plain ssh, where the agent asks its own question.
     Fallback(String),
+    /// For a fault in the box's own words.
+    Invalid(Error),
+    /// The reason may hold what the host's ssh config makes of the box's words, so only the user hears it.
     Refused(Error),
 }
 
@@ -67,18 +71,32 @@ async fn send(to_box: &mut (impl AsyncWrite + Unpin), frame: GitFrame, bytes: &[
 pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Context) -> io::Result<()> {
     // With no interest in data, this wakes only when the client has gone, which withdraws its prompt.
     let hung_up = readiness::watch(stream.as_fd().try_clone_to_owned()?, Interest::PRIORITY)?;
+    let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
     let outcome = tokio::select! {
-        outcome = run(&mut stream, &request, context) => outcome,
+        outcome = run(&mut stream, peer, &request, context) => outcome,
         () = tokio::time::sleep(MAX_CONNECTION_TIME) => Err(Error::new("the git connection was open for too long").into()),
         _ = hung_up.ready(Interest::PRIORITY) => return Ok(()),
     };
-    let (frame, outcome, message) = match outcome {
+    let (frame, for_box) = match outcome {
         Ok(status) => return send(&mut stream, GitFrame::Exit, &[status]).await,
-        Err(Stop::Fallback(why)) => (GitFrame::Fallback, "passed", why),
-        Err(Stop::Refused(error)) => (GitFrame::Refused, "refused", error.to_string()),
+        Err(Stop::Fallback(why)) => {
+            context.log.event("git", "passed", &why);
+            (GitFrame::Fallback, why)
+        }
+        Err(Stop::Invalid(why)) => {
+            context.log.event("git", "refused", &why.to_string());
+            (GitFrame::Refused, why.to_string())
+        }
+        Err(Stop::Refused(why)) => {
+            context.log.event("git", "refused", &why.to_string());
+            context.tell_user(peer, &why.to_string());
+            (
+                GitFrame::Refused,
+                format!("that was denied or has failed; on the host, `litterbox log {}` says why", context.name),
+            )
+        }
     };
-    context.log.event("git", outcome, &message);
-    send(&mut stream, frame, text::line(&message, MAX_MESSAGE_CHARS).as_bytes()).await
+    send(&mut stream, frame, text::line(&for_box, MAX_MESSAGE_CHARS).as_bytes()).await
 }
 
 /// A denial is an error.
@@ -95,19 +113,19 @@ pub(super) async fn ask(
     }
 }
 
-async fn run(stream: &mut UnixStream, request: &GitRequest, context: &Context) -> Result<u8, Stop> {
-    let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
+async fn run(stream: &mut UnixStream, peer: Option<i32>, request: &GitRequest, context: &Context) -> Result<u8, Stop> {
     let not_git = || Stop::Fallback("the remote command is no git service".to_owned());
-    let (service, path) = command::parse(&request.command).ok_or_else(not_git)??;
+    let (service, path) = command::parse(&request.command).ok_or_else(not_git)?.map_err(Stop::Invalid)?;
+    if attachments::of(&context.paths, &context.name)?.is_empty() {
+        return Err(Stop::Fallback(format!("no key is attached to {}", context.name)));
+    }
     let remote = Remote::resolve(&context.paths, request, path)?;
+    let claim = request.claim.as_ref().filter(|_| service.access == Access::Push).and_then(Commands::claimed);
     let git = operation::git_above(peer);
     let attempt = Attempt::new(git, &remote, service);
     context.git.refusals.check(&attempt)?;
-    let (login, channel, mut running) = open(context, peer, git, remote, service).await.inspect_err(|stop| {
-        if let Stop::Refused(why) = stop {
-            context.git.refusals.note(attempt, why);
-        }
-    })?;
+    let opened = open(context, peer, git, remote, service, claim).await;
+    let (login, channel, mut running) = opened.inspect_err(|why| context.git.refusals.note(attempt, why))?;
 
     let lost = "the connection to the server was lost";
     if let Some(version @ ("version=1" | "version=2")) = request.protocol.as_deref() {
@@ -155,7 +173,8 @@ async fn open(
     git: Option<i32>,
     remote: Remote,
     service: Service,
-) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>), Stop> {
+    claim: Option<Commands>,
+) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>)> {
     if let Some(login) = git.and_then(|git| context.git.operations.find(git, &remote, service)) {
         login.ensure_attached(context)?;
         super::network::authorize(context, &login.remote.host, login.remote.port).await?;
@@ -169,7 +188,7 @@ async fn open(
             return Ok((login, channel, None));
         }
     }
-    let login = Arc::new(Login::open(context, peer, remote, service.access).await?);
+    let login = Arc::new(Login::open(context, peer, remote, service.access, claim).await?);
     let channel = login.server.open_channel().await?;
     let is_worth_keeping = login.answered || service.access == Access::Push;
     let running = git.filter(|_| is_worth_keeping).map(|git| context.git.operations.begin(git, &login));

@@ -4,7 +4,9 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::approval::Request;
 use crate::error::{Context, Error, Result};
+use crate::guest::protocol::{MAX_CLAIMED, PushClaim, RefChange as Change};
 use crate::host::log::Log;
 use crate::text;
 
@@ -13,28 +15,22 @@ const MAX_COMMAND_BYTES: usize = 2 << 20;
 const MAX_REF_BYTES: usize = 255;
 /// With the longest ref on top, still within what the log keeps of one message.
 const LOG_LINE_BYTES: usize = 1500;
-pub const LFS_FIRST: &str = "It begins with LFS, so it may then create or update any branch or tag.";
+/// With the options and the other lines, all that one request can hold.
+const REFS_PER_QUESTION: usize = 200;
 const MAX_OPTIONS: usize = 32;
 const REFS_IN_SUMMARY: usize = 3;
 const MAX_REF_CHARS_IN_SUMMARY: usize = 60;
 
-/// In the order in which they are shown: the most harmful first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Change {
-    Delete,
-    Update,
-    Create,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct RefUpdate {
     change: Change,
     name: String,
-    old: String,
-    new: String,
+    /// The old id and the new. A claim has none.
+    ids: Option<[String; 2]>,
 }
 
-#[derive(Debug, Default)]
+/// Those of a real push, or the ones that the box claims it will send.
+#[derive(Debug, Default, Clone)]
 pub struct Commands {
     /// Exactly what was read, to be sent if it is approved.
     pub bytes: Vec<u8>,
@@ -50,38 +46,44 @@ fn is_object_id(word: &str) -> bool {
     matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-impl Change {
-    fn verb(self) -> &'static str {
-        match self {
-            Self::Delete => "delete",
-            Self::Update => "update",
-            Self::Create => "create",
-        }
+fn is_ref(name: &str) -> bool {
+    name.starts_with("refs/")
+        && name.len() <= MAX_REF_BYTES
+        && !name.contains(|c: char| c.is_whitespace() || c.is_control())
+}
+
+fn verb(change: Change) -> &'static str {
+    match change {
+        Change::Delete => "delete",
+        Change::Update => "update",
+        Change::CreateOrUpdate => "create or update",
+        Change::Create => "create",
     }
 }
 
 impl RefUpdate {
     fn parse(line: &str) -> Option<Self> {
         let [old, new, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let is_ref = name.starts_with("refs/")
-            && name.len() <= MAX_REF_BYTES
-            && !name.contains(|c: char| c.is_whitespace() || c.is_control());
         let is_absent = |id: &str| id.bytes().all(|digit| digit == b'0');
         let change = match (is_absent(old), is_absent(new)) {
             (_, true) => Change::Delete,
             (true, false) => Change::Create,
             (false, false) => Change::Update,
         };
-        (is_object_id(old) && is_object_id(new) && is_ref).then(|| Self {
-            change,
-            name: name.into(),
-            old: old.into(),
-            new: new.into(),
-        })
+        // Two names that are not UTF-8 would look the same.
+        let is_sound =
+            is_object_id(old) && is_object_id(new) && is_ref(name) && !name.contains(char::REPLACEMENT_CHARACTER);
+        is_sound.then(|| Self { change, name: name.into(), ids: Some([old, new].map(Into::into)) })
+    }
+
+    /// A yes to overwriting a ref also covers creating it.
+    fn covers(&self, real: &Self) -> bool {
+        let may_overwrite = matches!(self.change, Change::Update | Change::CreateOrUpdate);
+        self.name == real.name && (self.change == real.change || (may_overwrite && real.change != Change::Delete))
     }
 
     fn describe(&self, max_chars: usize) -> String {
-        let verb = self.change.verb();
+        let verb = verb(self.change);
         let kinds = [("refs/heads/", "branch"), ("refs/tags/", "tag")];
         let known = kinds.into_iter().find_map(|(prefix, kind)| Some((kind, self.name.strip_prefix(prefix)?)));
         let (kind, name) = known.unwrap_or(("ref", &self.name));
@@ -89,7 +91,31 @@ impl RefUpdate {
     }
 }
 
+/// The question that comes before a push's refs are known.
+pub fn with_claim(mut request: Request, claim: Option<&Commands>) -> Request {
+    request
+        .detail
+        .extend(claim.is_none().then(|| "Allow once writes no branch or tag: those need a further yes.".to_owned()));
+    claim.iter().fold(request, |request, claim| claim.named_in(request))
+}
+
 impl Commands {
+    /// `None` unless all of it is sound.
+    pub fn claimed(PushClaim { refs, options }: &PushClaim) -> Option<Self> {
+        let is_sound = !refs.is_empty()
+            && refs.len() + options.len() <= MAX_CLAIMED
+            && refs.iter().all(|(_, name)| is_ref(name))
+            && options.iter().all(|option| option.len() <= MAX_REF_BYTES);
+        let updates = refs.iter().map(|(change, name)| RefUpdate { change: *change, name: name.clone(), ids: None });
+        is_sound.then(|| Self { bytes: Vec::new(), updates: updates.collect(), options: options.clone() }.sorted())
+    }
+
+    /// Decoys must not crowd out the branch that matters most.
+    fn sorted(mut self) -> Self {
+        self.updates.sort_by_key(|it| (!matches!(&*it.name, "refs/heads/main" | "refs/heads/master"), it.change));
+        self
+    }
+
     pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Self> {
         let mut commands = Self::default();
         let (mut has_options, mut certificate) = (false, None::<String>);
@@ -114,9 +140,7 @@ impl Commands {
                 return Err(Error::new(format!("the push has more than {MAX_OPTIONS} options")));
             }
         }
-        // Decoys must not crowd out the branch that matters most.
-        commands.updates.sort_by_key(|it| (!matches!(&*it.name, "refs/heads/main" | "refs/heads/master"), it.change));
-        Ok(commands)
+        Ok(commands.sorted())
     }
 
     /// A signed push has its commands inside the certificate, whose lines may span packets.
@@ -160,23 +184,49 @@ impl Commands {
         self.updates.is_empty()
     }
 
-    pub fn deletes(&self) -> bool {
-        self.updates.iter().any(|update| update.change == Change::Delete)
+    /// `request` with these refs in it.
+    fn named_in(&self, mut request: Request) -> Request {
+        request.action = format!("{}: {}", request.action, self.summary());
+        request.detail.extend(self.lines());
+        request
     }
 
-    pub fn summary(&self) -> String {
+    /// Succeeds once a prompt has named every ref, or a grant covers them, and they are in the log.
+    /// `allowed` is a claim to which the user has said yes.
+    pub async fn approve(
+        &self,
+        context: &crate::gate::Context,
+        peer: Option<i32>,
+        allowed: Option<&Self>,
+        mut request: Request,
+        remote: &impl std::fmt::Display,
+    ) -> Result<()> {
+        let is_as_claimed = allowed.is_some_and(|claim| {
+            self.updates.iter().all(|real| claim.updates.iter().any(|claimed| claimed.covers(real)))
+                && self.options.iter().all(|option| claim.options.contains(option))
+        });
+        let mut once = is_as_claimed;
+        request.detail.splice(..0, allowed.map(|_| "This is not what the box had announced.".to_owned()));
+        for updates in self.updates.chunks(REFS_PER_QUESTION).filter(|_| !is_as_claimed) {
+            let part = Self { bytes: Vec::new(), updates: updates.to_vec(), options: self.options.clone() };
+            once |= super::ask(context, peer, part.named_in(request.clone()), None).await?.once;
+        }
+        self.log(&context.log, remote, once)
+    }
+
+    fn summary(&self) -> String {
         let mut parts: Vec<String> =
             self.updates.iter().take(REFS_IN_SUMMARY).map(|it| it.describe(MAX_REF_CHARS_IN_SUMMARY)).collect();
         let rest = self.updates.get(REFS_IN_SUMMARY..).unwrap_or_default();
         for same in rest.chunk_by(|a, b| a.change == b.change) {
-            parts.push(format!("{} {} more", same[0].change.verb(), same.len()));
+            parts.push(format!("{} {} more", verb(same[0].change), same.len()));
         }
         parts.extend((!self.options.is_empty()).then(|| "with push options".to_owned()));
         parts.join(", ")
     }
 
     /// `once` says that a person, and no grant, allowed the push.
-    pub fn log(&self, log: &Log, remote: &impl std::fmt::Display, once: bool) -> Result<()> {
+    fn log(&self, log: &Log, remote: &impl std::fmt::Display, once: bool) -> Result<()> {
         let mut filled = 0;
         let fits = |_: &String, next: &String| {
             filled = if filled + next.len() > LOG_LINE_BYTES { 0 } else { filled + next.len() };
@@ -194,10 +244,12 @@ impl Commands {
     }
 
     /// One line for each ref and each push option.
-    pub fn lines(&self) -> Vec<String> {
+    fn lines(&self) -> Vec<String> {
         let options = self.options.iter().map(|option| format!("push option {}", text::line(option, MAX_REF_BYTES)));
-        let updates =
-            self.updates.iter().map(|it| format!("{} {:.10}..{:.10}", it.describe(MAX_REF_BYTES), it.old, it.new));
+        let updates = self.updates.iter().map(|update| match &update.ids {
+            Some([old, new]) => format!("{} {old:.10}..{new:.10}", update.describe(MAX_REF_BYTES)),
+            None => update.describe(MAX_REF_BYTES),
+        });
         updates.chain(options).collect()
     }
 }

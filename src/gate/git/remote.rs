@@ -32,20 +32,28 @@ fn invalid(what: &str, value: &str) -> Error {
     Error::new(format!("\"{}\" is not a valid {what}", text::line(value, 80))).hint("check the remote's URL")
 }
 
+fn is_user_name(user: &str) -> bool {
+    (1..=MAX_USER_LEN).contains(&user.len())
+        && user.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-+".contains(&it))
+}
+
 impl Remote {
     pub fn resolve(paths: &Paths, request: &GitRequest, path: RepositoryPath) -> Result<Self, Stop> {
-        let alias = Host::parse(&request.host).ok_or_else(|| invalid("host name", &request.host))?.to_string();
+        let alias =
+            Host::parse(&request.host).ok_or_else(|| Stop::Invalid(invalid("host name", &request.host)))?.to_string();
+        if let Some(user) = request.user.as_ref().filter(|user| !is_user_name(user)) {
+            return Err(Stop::Invalid(invalid("user name", user)));
+        }
         let config = Options::of(paths, &alias);
         if config.get("proxyjump").or(config.get("proxycommand")).is_some() {
-            return Err(Stop::Fallback(format!("the host's ssh config reaches {alias} through a proxy")));
+            return Err(Stop::Fallback(format!("the git gate does not serve {alias}")));
         }
         let name = config.get("hostname").map_or(alias.clone(), |name| name.replace("%h", &alias));
         let host = Host::parse(&name).ok_or_else(|| invalid("HostName", &name))?;
         let port = request.port.or_else(|| config.get("port")?.parse().ok()).unwrap_or(22);
         let own_name = || std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_default();
         let user = request.user.as_deref().or(config.get("user")).map_or_else(own_name, str::to_owned);
-        let is_plain = user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte));
-        if !is_plain || !(1..=MAX_USER_LEN).contains(&user.len()) {
+        if !is_user_name(&user) {
             return Err(invalid("user name", &user).into());
         }
         let identities = config.all("identityfile").iter().map(|file| key_name_of(file));

@@ -17,10 +17,15 @@ fn refusal(why: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, why.into())
 }
 
-fn check(claimed: &str, accepts: &impl Fn(&Host) -> bool) -> io::Result<()> {
+/// `accepts` gets `None` where the client names no site, which a server takes to mean its default one.
+fn check(claimed: Option<&str>, accepts: &impl Fn(Option<&Host>) -> bool) -> io::Result<()> {
+    let Some(claimed) = claimed else {
+        let why = "it names no site by TLS or `Host`; if that is as it should be, allow the address, or the name with its port";
+        return if accepts(None) { Ok(()) } else { Err(refusal(why)) };
+    };
     let without_port =
         claimed.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(claimed, |(host, _)| host);
-    match Host::parse(without_port).is_some_and(|host| accepts(&host)) {
+    match Host::parse(without_port).is_some_and(|host| accepts(Some(&host))) {
         true => Ok(()),
         false => Err(refusal(format!("it asks for another site, {}", crate::text::line(claimed, 253)))),
     }
@@ -30,10 +35,13 @@ fn check(claimed: &str, accepts: &impl Fn(&Host) -> bool) -> io::Result<()> {
 pub async fn pass_checked(
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
-    accepts: impl Fn(&Host) -> bool,
+    accepts: impl Fn(Option<&Host>) -> bool,
 ) -> io::Result<()> {
-    if client.fill_buf().await?.first() == Some(&TLS_HANDSHAKE) {
-        return pass_tls_hello(client, server, &accepts).await;
+    match client.fill_buf().await? {
+        [TLS_HANDSHAKE, ..] => return pass_tls_hello(client, server, &accepts).await,
+        // Servers skip some records before the greeting.
+        [0x14..=0x17] | [0x14..=0x17, 3, ..] => return Err(refusal("it starts TLS with no greeting")),
+        _ => {}
     }
     while let Some(line) = pass_until_request(client, server).await? {
         pass_request(line, client, server, &accepts).await?;
@@ -44,7 +52,7 @@ pub async fn pass_checked(
 async fn pass_tls_hello(
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
-    accepts: &impl Fn(&Host) -> bool,
+    accepts: &impl Fn(Option<&Host>) -> bool,
 ) -> io::Result<()> {
     let (mut acceptor, mut hello) = (rustls::server::Acceptor::default(), Vec::new());
     let accepted = loop {
@@ -59,8 +67,17 @@ async fn pass_tls_hello(
             _ => return Err(refusal("its TLS greeting cannot be read")),
         }
     };
-    accepted.client_hello().server_name().map(|name| check(name, accepts)).transpose()?;
+    check(accepted.client_hello().server_name(), accepts)?;
     server.write_all(&hello).await
+}
+
+/// As the most lenient server would judge, HTTP/0.9 with its bare address included.
+fn is_request_line(line: &[u8]) -> bool {
+    let line = line.to_ascii_uppercase();
+    let words: Vec<&[u8]> =
+        line.split(|byte| byte.is_ascii_whitespace() || *byte == 0x0b).filter(|it| !it.is_empty()).collect();
+    words.iter().skip(1).any(|word| word.starts_with(b"HTTP/"))
+        || matches!(words[..], [b"GET", target] if target.starts_with(b"/") || target.starts_with(b"HTTP"))
 }
 
 /// Passes bytes as they come, since another protocol may be waiting for a reply. If they turn out to be an
@@ -75,15 +92,13 @@ async fn pass_until_request(
         line.extend(available.iter().take_while(|&&byte| byte != b'\n'));
         let end = available.iter().position(|&byte| byte == b'\n');
         let starts_like_text = line.trim_ascii_start().first().is_none_or(u8::is_ascii_graphic);
-        if available.is_empty() || !starts_like_text || line.len() > MAX_HEAD_BYTES {
+        if available.is_empty() || !starts_like_text {
             return Ok(None);
         }
-        let is_request = end.is_some()
-            && line
-                .trim_ascii_end()
-                .rsplit(u8::is_ascii_whitespace)
-                .next()
-                .is_some_and(|last| last.to_ascii_uppercase().starts_with(b"HTTP/"));
+        if line.len() > MAX_HEAD_BYTES {
+            return Err(refusal(format!("its first line is longer than the limit of {MAX_HEAD_BYTES} bytes")));
+        }
+        let is_request = end.is_some() && is_request_line(&line);
         let length = end.map_or(available.len(), |end| end + usize::from(!is_request));
         server.write_all(&available[..length]).await?;
         client.consume(length);
@@ -110,7 +125,7 @@ async fn pass_request(
     mut head: Vec<u8>,
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
-    accepts: &impl Fn(&Host) -> bool,
+    accepts: &impl Fn(Option<&Host>) -> bool,
 ) -> io::Result<()> {
     let sent = head.len();
     read_line(client, &mut head).await?;
@@ -118,7 +133,9 @@ async fn pass_request(
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     // This includes HTTP/2 without TLS, whose host names we cannot read.
-    request.parse(&head).map_err(|_| refusal("it is not plain HTTP/1"))?;
+    if !request.parse(&head).is_ok_and(|status| status == httparse::Status::Complete(head.len())) {
+        return Err(refusal("it is not plain HTTP/1"));
+    }
     let values = |name: &str| -> Vec<String> {
         let named = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
         named.map(|header| String::from_utf8_lossy(header.value).trim().to_ascii_lowercase()).collect()
@@ -126,7 +143,10 @@ async fn pass_request(
     let target = request.path.filter(|path| !path.starts_with(['/', '*']));
     let in_target = target
         .map(|target| target.split_once("://").map_or(target, |(_, rest)| rest).split('/').next().unwrap_or_default());
-    values("host").iter().map(String::as_str).chain(in_target).try_for_each(|claimed| check(claimed, accepts))?;
+    let hosts = values("host");
+    let mut claims = hosts.iter().map(String::as_str).chain(in_target);
+    check(claims.next(), accepts)?;
+    claims.try_for_each(|claimed| check(Some(claimed), accepts))?;
     let length = match (&values("content-length")[..], &values("transfer-encoding")[..]) {
         ([], []) => Some(0),
         ([length], []) => Some(length.parse().map_err(|_| refusal("its length is no number"))?),
@@ -171,10 +191,11 @@ mod tests {
     /// What reaches the server when the input arrives `step` bytes at a time, and whether it was let through.
     fn passed(input: &str, step: usize) -> (String, bool) {
         let (mut client, mut server) = (BufReader::with_capacity(step, input.as_bytes()), Vec::new());
-        let is_fine = pass_checked(&mut client, &mut server, |host| host.to_string() == "good.test")
-            .now_or_never()
-            .unwrap()
-            .is_ok();
+        let is_fine =
+            pass_checked(&mut client, &mut server, |host| host.is_some_and(|it| it.to_string() == "good.test"))
+                .now_or_never()
+                .unwrap()
+                .is_ok();
         if is_fine {
             tokio::io::copy_buf(&mut client, &mut server).now_or_never().unwrap().unwrap();
         }
@@ -187,7 +208,10 @@ mod tests {
         "POST / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n\n\n\r\n0\r\nA: b\r\n\r\n",
         "GET http://good.test/ HTTP/1.0\r\n\r\n",
     ];
-    const DISHONEST: [&str; 4] = [
+    const DISHONEST: [&str; 7] = [
+        "GET / HTTP/1.0\r\n\r\n",
+        "GET http://evil.test/\r\n",
+        "GET / HTTP/1.1 x\r\nHost: evil.test\r\n\r\n",
         "GET / HTTP/1.1\r\nHost: evil.test\r\n\r\n",
         "get / HTTP/1.1\nHost: good.test\nhost: evil.test\n\n",
         "GET http://good.test@evil.test/ HTTP/1.1\r\nHost: good.test\r\n\r\n",
@@ -198,6 +222,21 @@ mod tests {
     fn other_protocols_pass_whole() {
         for input in ["SSH-2.0-x\r\nGET / HTTP/1.1\r\nHost: any\r\n\r\n", "\0\0\0\x08rest", "PING"] {
             assert_eq!(passed(input, 3), (input.to_owned(), true));
+        }
+    }
+
+    #[test]
+    fn no_limit_switches_the_check_off() {
+        let (long, foreign) = ("a".repeat(70_000), "Host: evil.test\r\n\r\n");
+        for input in [
+            format!("GET /{long} HTTP/1.1\r\n{foreign}"),
+            format!("{}GET / HTTP/1.1\r\n{foreign}", " ".repeat(70_000)),
+            format!("GET / HTTP/1.1\r\nA: {long}\r\n{foreign}"),
+            format!("GET / HTTP/1.1\r\n{}{foreign}", "A: b\r\n".repeat(300)),
+            format!("\x15\x03\x01\0\x02\x01\x5a{foreign}"),
+        ] {
+            let (reached, is_fine) = passed(&input, 4096);
+            assert!(!is_fine && !reached.contains("evil"), "{input:.30}");
         }
     }
 

@@ -61,6 +61,21 @@ impl Policy {
             && (self.vouches_for(host, port) || self.vouches_for(&address, port) || address::is_public(at))
     }
 
+    /// Whether a connection to the allowed `host` may ask for the site `claimed`, or for none in particular.
+    pub fn accepts_site(&self, host: &Host, port: u16, claimed: Option<&Host>) -> bool {
+        // Databases and the like often get no name. On the web's ports the default site is anybody's.
+        let is_listed_service = || {
+            ![80, 443].contains(&port)
+                && self.allow.iter().any(|rule| rule.port().is_some() && rule.matches(host, port))
+        };
+        match (host, claimed) {
+            // Whoever allows an address allows all sites there that are not denied.
+            (Host::Address(_), claimed) => !claimed.is_some_and(|claimed| self.denies(claimed, port)),
+            (_, Some(claimed)) => claimed == host,
+            (_, None) => is_listed_service(),
+        }
+    }
+
     /// In open mode, the names that go through the host all the same.
     pub fn takes_over(&self, name: &Host) -> bool {
         self.secret_hosts.iter().any(|(host, _)| host == name)

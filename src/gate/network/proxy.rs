@@ -91,12 +91,10 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
         if !dial::is_by_proxy(&host, port) {
             let _ = dialled.set(server.peer_addr()?.ip());
         }
-        // Whoever allows an address allows all sites there that are not denied.
-        let accepts =
-            |claimed: &Host| *claimed == host || (matches!(host, Host::Address(_)) && !policy.denies(claimed, port));
+        let accepts = |claimed: Option<&Host>| policy.accepts_site(&host, port, claimed);
         let relayed = relay(client, server, accepts).await;
         if let Some(why) = relayed.as_ref().err().filter(|error| error.kind() == ErrorKind::PermissionDenied) {
-            report_refusal(&context, &host, port, Error::new(why));
+            tell_once(&context, &host, port, &report_refusal(&context, &host, port, Error::new(why)));
         }
         relayed
     };
@@ -132,7 +130,11 @@ async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
     client.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
 }
 
-async fn relay(mut client: TcpStream, mut server: TcpStream, accepts: impl Fn(&Host) -> bool) -> io::Result<()> {
+async fn relay(
+    mut client: TcpStream,
+    mut server: TcpStream,
+    accepts: impl Fn(Option<&Host>) -> bool,
+) -> io::Result<()> {
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, mut to_server)) = (client.split(), server.split());
     let upload = async {

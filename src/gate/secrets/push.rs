@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use hyper::Method;
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -17,32 +17,40 @@ use super::body::Peek;
 use super::record::Destination;
 use crate::approval::{Request, Scope};
 use crate::error::{Context as _, Error, Result};
-use crate::gate::git::push::{Commands, LFS_FIRST};
+use crate::gate::git::push::{Commands, with_claim};
 use crate::gate::{Context, git, lock};
+use crate::guest::protocol::{PushClaim, RefChange};
 
 const MAX_BATCH_BYTES: u64 = 1 << 20;
 const MAX_PATH_BYTES: usize = 400;
 const MAX_UPLOADS: usize = 16;
 const MAX_UPLOAD_TIME: Duration = Duration::from_secs(10 * 60);
 
-/// The scopes of pushes that began with an allowed LFS upload, and have not sent their refs yet.
+/// The pushes that began with an allowed LFS upload and have not sent their refs yet, each with its scope and claim.
 #[derive(Default)]
-pub struct Uploads(Mutex<Vec<(String, Instant)>>);
+pub struct Uploads(Mutex<Vec<(String, Instant, Option<Commands>)>>);
 
 impl Uploads {
     fn covers(&self, id: &str) -> bool {
-        lock(&self.0).iter().any(|(open, when)| open == id && when.elapsed() < MAX_UPLOAD_TIME)
+        lock(&self.0).iter().any(|(open, when, _)| open == id && when.elapsed() < MAX_UPLOAD_TIME)
     }
 
-    fn begin(&self, id: String) {
+    fn begin(&self, id: String, claim: Option<Commands>) {
         let mut open = lock(&self.0);
-        open.insert(0, (id, Instant::now()));
+        open.insert(0, (id, Instant::now(), claim));
         open.truncate(MAX_UPLOADS);
     }
 
-    fn end(&self, id: &str) {
-        lock(&self.0).retain(|(open, _)| open != id);
+    /// The claim that the user allowed, which serves once.
+    fn end(&self, id: &str) -> Option<Commands> {
+        let ended: Vec<_> = lock(&self.0).extract_if(.., |(open, ..)| open == id).collect();
+        ended.into_iter().find(|(_, when, _)| when.elapsed() < MAX_UPLOAD_TIME)?.2
     }
+}
+
+#[derive(Deserialize)]
+struct Ref {
+    name: Option<String>,
 }
 
 /// Strict, since servers differ on repeated and respelled keys.
@@ -55,15 +63,24 @@ struct Batch {
     #[serde(rename = "transfers")]
     _transfers: Option<IgnoredAny>,
     #[serde(rename = "ref")]
-    _ref: Option<IgnoredAny>,
+    pushed_to: Option<Ref>,
     #[serde(rename = "hash_algo")]
     _hash: Option<IgnoredAny>,
 }
 
-async fn is_download(body: &mut Peek) -> Result<bool> {
-    let mut json = Vec::new();
-    body.take(MAX_BATCH_BYTES).read_to_end(&mut json).await.context("cannot read the LFS request")?;
-    Ok(serde_json::from_slice(&json).is_ok_and(|batch: Batch| batch.operation == "download"))
+impl Batch {
+    /// `None` if it is not what git-lfs would send.
+    async fn read(body: &mut Peek) -> Result<Option<Self>> {
+        let mut json = Vec::new();
+        body.take(MAX_BATCH_BYTES).read_to_end(&mut json).await.context("cannot read the LFS request")?;
+        Ok(serde_json::from_slice(&json).ok())
+    }
+
+    /// git-lfs says for which ref it uploads.
+    fn claim(self) -> Option<Commands> {
+        let refs = vec![(RefChange::CreateOrUpdate, self.pushed_to?.name?)];
+        Commands::claimed(&PushClaim { refs, options: Vec::new() })
+    }
 }
 
 /// What is read before the prompt is held in memory, so few requests may be at it, and not for long.
@@ -76,9 +93,6 @@ async fn read_start<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// Returns once the request is no push, or an approved one.
 pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Parts, body: &mut Peek) -> Result<()> {
-    if matches!(head.method, Method::GET | Method::HEAD) {
-        return Ok(());
-    }
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let lower = path.to_ascii_lowercase();
     let has_type = |wanted| {
@@ -88,7 +102,10 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let sends_refs = lower.contains("/git-receive-pack") || has_type("git-receive-pack");
     let lfs_at = ["/info/lfs/", "/gitlab-lfs/"].iter().find_map(|mark| lower.find(mark));
     let is_lfs = lfs_at.is_some() || has_type("git-lfs");
-    if !sends_refs && !is_lfs {
+    // Some servers take the method from a header, and would read refs from the body of a GET.
+    let has_body = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name));
+    let only_gets = matches!(head.method, Method::GET | Method::HEAD) && !(sends_refs && has_body);
+    if only_gets || (!sends_refs && !is_lfs) {
         return Ok(());
     }
     let is_odd = |segment| matches!(segment, "." | "..");
@@ -102,7 +119,7 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let remote = format!("{to}{repository}");
     let action = format!("push to {remote} with secret {used}");
     let id = format!("https://{remote} {used}");
-    let mut request = Request {
+    let request = Request {
         name: context.name.clone(),
         kind: "push".to_owned(),
         scope: Some(Scope { id: id.clone(), description: action.clone(), always: None, allow_entry: None }),
@@ -112,13 +129,13 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     };
     let uploads = &context.secrets.uploads;
     if !sends_refs {
-        let only_reads = head.method == Method::POST
-            && (lower.ends_with("/locks/verify")
-                || (lower.ends_with("/objects/batch") && read_start(is_download(body)).await?));
+        let is_post_to = |end| head.method == Method::POST && lower.ends_with(end);
+        let batch = if is_post_to("/objects/batch") { read_start(Batch::read(body)).await? } else { None };
+        let only_reads = is_post_to("/locks/verify") || batch.as_ref().is_some_and(|it| it.operation == "download");
         if !only_reads && !uploads.covers(&id) {
-            request.detail.push(LFS_FIRST.to_owned());
-            if git::ask(context, None, request, None).await?.once {
-                uploads.begin(id);
+            let claim = batch.and_then(Batch::claim);
+            if git::ask(context, None, with_claim(request, claim.as_ref()), None).await?.once {
+                uploads.begin(id, claim);
             }
         }
         return Ok(());
@@ -128,12 +145,5 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     if commands.is_empty() {
         return Ok(());
     }
-    let mut once = uploads.covers(&id) && !commands.deletes();
-    uploads.end(&id);
-    if !once {
-        request.action = format!("{}: {}", request.action, commands.summary());
-        request.detail = commands.lines();
-        once = git::ask(context, None, request, None).await?.once;
-    }
-    commands.log(&context.log, &remote, once)
+    commands.approve(context, None, uploads.end(&id).as_ref(), request, &remote).await
 }

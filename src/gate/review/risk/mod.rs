@@ -9,7 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
 use super::Kind;
-use crate::definition::{build_inputs, settings_files};
+use crate::definition::{build_inputs, settings_files, yaml};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::git::Git;
@@ -69,11 +69,12 @@ pub struct Rules {
 impl Rules {
     /// The built-in table, the user's `risky.yaml`, and what the host's git runs in `project`.
     pub fn load(paths: &Paths, git: &Git) -> Result<Self> {
-        let mut rules = parse(BUILT_IN)?;
+        let mut rules = compile(yaml::read(BUILT_IN, "rules.yaml".as_ref())?)?;
         let own = paths.config.join("risky.yaml");
         if let Some(text) = file::read_text(&own, MAX_FILE_BYTES)? {
             let named = |error: Error| Error::new(format!("{}: {error}", own.display()));
-            rules.extend(parse(&text).map_err(|error| named(error).hint("correct or remove that file"))?);
+            let own_rules = yaml::read(&text, &own).and_then(|table| compile(table).map_err(named));
+            rules.extend(own_rules.map_err(|error| error.hint("correct or remove that file"))?);
         }
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
@@ -124,8 +125,7 @@ impl Rule {
     }
 }
 
-fn parse(text: &str) -> Result<Vec<Rule>> {
-    let table: Table = serde_yaml::from_str(text).map_err(Error::new)?;
+fn compile(table: Table) -> Result<Vec<Rule>> {
     if table.version != VERSION {
         return Err(Error::new(format!("version {} is unknown; this Litterbox reads {VERSION}", table.version)));
     }

@@ -1,0 +1,184 @@
+//! Works out which refs a `git push` will write, before any server is reached, so that one prompt can name them.
+//!
+//! git chooses them only once it has the server's list. So the same command is rehearsed against a stand-in that
+//! lists what this repository last knew. The host compares the claim with the real push.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::{Command, ExitCode, Stdio};
+
+use super::layout;
+use super::protocol::{MAX_CLAIMED, PushClaim, RefChange};
+
+/// Names the file with the stand-in's list of refs.
+pub const REHEARSAL: &str = "LITTERBOX_REHEARSAL";
+/// Which tags the server has is not known. Of many, the newest are the likeliest to be new.
+const MAX_GUESSED_TAGS: usize = 5;
+const REHEARSAL_OPTIONS: [&str; 6] =
+    ["--dry-run", "--porcelain", "--verbose", "--no-verify", "--signed=no", "--recurse-submodules=no"];
+
+/// The git that started us.
+struct Caller {
+    pid: i32,
+    /// The `-c` options before the word `push`.
+    settings: Vec<String>,
+    arguments: Vec<String>,
+    environment: Vec<u8>,
+}
+
+impl Caller {
+    fn find() -> Option<Self> {
+        let pid = rustix::process::getppid()?.as_raw_pid();
+        let line = String::from_utf8(fs::read(format!("/proc/{pid}/cmdline")).ok()?).ok()?;
+        let (mut words, mut settings) = (line.split_terminator('\0').map(str::to_owned).skip(1), Vec::new());
+        loop {
+            match words.next()?.as_str() {
+                "push" => break,
+                "-c" => settings.extend(["-c".to_owned(), words.next()?]),
+                // git has moved there already.
+                "-C" => drop(words.next()),
+                other if other.starts_with('-') => {}
+                _ => return None,
+            }
+        }
+        Some(Self {
+            pid,
+            settings,
+            arguments: words.collect(),
+            environment: fs::read(format!("/proc/{pid}/environ")).ok()?,
+        })
+    }
+
+    fn git(&self) -> Command {
+        let variables = self.environment.split(|byte| *byte == 0).filter_map(|entry| {
+            let (name, value) = entry.split_at(entry.iter().position(|byte| *byte == b'=')?);
+            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+        });
+        let mut git = Command::new(format!("/proc/{}/exe", self.pid));
+        std::os::unix::process::CommandExt::arg0(&mut git, "git");
+        git.envs(variables).current_dir(format!("/proc/{}/cwd", self.pid)).args(&self.settings);
+        git
+    }
+
+    fn lines(&self, arguments: &[&str]) -> Vec<String> {
+        super::git::output_of(self.git().args(arguments)).lines().map(str::to_owned).collect()
+    }
+
+    /// The server's branches as they were last fetched, each as an id and a name.
+    fn known_branches(&self, repository: &str) -> Vec<String> {
+        let remotes = self.lines(&["remote", "--verbose"]);
+        let is_ours = |line: &&String| line.strip_suffix(" (push)").is_some_and(|url| url.ends_with(repository));
+        let Some((remote, _)) = remotes.iter().find(is_ours).and_then(|line| line.split_once('\t')) else {
+            return Vec::new();
+        };
+        let tracking = format!("refs/remotes/{remote}/");
+        let listed = self.lines(&["for-each-ref", "--format=%(objectname) %(refname)", &tracking]);
+        listed.iter().filter(|it| !it.ends_with("/HEAD")).map(|it| it.replacen(&tracking, "refs/heads/", 1)).collect()
+    }
+
+    /// git deletes only what the server lists, so that is made up where it is not known.
+    fn to_delete(&self, tags: &[String]) -> Vec<String> {
+        let deletes_all = self.arguments.iter().any(|word| word == "--delete" || word == "-d");
+        let operands = self.arguments.iter().filter(|word| !word.starts_with('-'));
+        let names = operands
+            .skip(1)
+            .filter_map(|word| word.trim_start_matches('+').strip_prefix(':').or(deletes_all.then_some(word)));
+        let in_full = |name: &str| match format!("refs/tags/{name}") {
+            _ if name.starts_with("refs/") => name.to_owned(),
+            tag if tags.contains(&tag) => tag,
+            _ => format!("refs/heads/{name}"),
+        };
+        names.filter(|name| !name.is_empty()).map(in_full).collect()
+    }
+
+    fn options(&self) -> Vec<String> {
+        let (mut words, mut options) = (self.arguments.iter(), Vec::new());
+        while let Some(word) = words.next() {
+            options.extend(match word.as_str() {
+                "-o" | "--push-option" => words.next().cloned(),
+                _ => word.strip_prefix("--push-option=").or(word.strip_prefix("-o")).map(str::to_owned),
+            });
+        }
+        if options.is_empty() { self.lines(&["config", "--get-all", "push.pushOption"]) } else { options }
+    }
+
+    /// git's report, one line for each ref.
+    fn rehearse(&self, refs: &[String], format: &str) -> Option<String> {
+        let capabilities = format!("\0report-status delete-refs atomic push-options object-format={format}\n");
+        let none = [format!("{} capabilities^{{}}", "0".repeat(id_length(format)))];
+        let packet = |(index, line): (usize, &String)| {
+            let end = if index == 0 { &capabilities } else { "\n" };
+            format!("{:04x}{line}{end}", line.len() + end.len() + 4)
+        };
+        let list: String = if refs.is_empty() { &none } else { refs }.iter().enumerate().map(packet).collect();
+        let mut file = fs::File::from(rustix::fs::memfd_create("refs", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+        file.write_all((list + "0000").as_bytes()).ok()?;
+        let path = format!("/proc/{}/fd/{}", std::process::id(), std::os::fd::AsRawFd::as_raw_fd(&file));
+        let end = self.arguments.iter().position(|word| word == "--").unwrap_or(self.arguments.len());
+        let mut git = self.git();
+        git.arg("push").args(&self.arguments[..end]).args(REHEARSAL_OPTIONS).args(&self.arguments[end..]);
+        git.env(REHEARSAL, path).env("GIT_SSH_COMMAND", format!("{}/git-ssh", layout::TOOLS));
+        // Any other address of the same remote would be reached in earnest.
+        git.env("GIT_ALLOW_PROTOCOL", "ssh").stdin(Stdio::null());
+        Some(super::git::output_of(&mut git))
+    }
+}
+
+fn id_length(format: &str) -> usize {
+    if format == "sha256" { 64 } else { 40 }
+}
+
+/// One line of `git push --porcelain`, and whether that ref seems to be up to date.
+fn parse(line: &str) -> Option<(RefChange, String, bool)> {
+    let [flag, refs, _] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else { return None };
+    let (from, name) = refs.rsplit_once(':')?;
+    let change = match flag {
+        _ if from.is_empty() || from == "(delete)" => RefChange::Delete,
+        "*" if name.starts_with("refs/tags/") => RefChange::Create,
+        "*" => RefChange::CreateOrUpdate,
+        _ => RefChange::Update,
+    };
+    Some((change, name.to_owned(), flag == "="))
+}
+
+/// `None` if the caller is no `git push`, or writes too many refs. The host then asks twice.
+pub fn of_caller(repository: &str) -> Option<PushClaim> {
+    let caller = Caller::find()?;
+    let format = caller.lines(&["rev-parse", "--show-object-format"]).pop().unwrap_or_default();
+    let tags = caller.lines(&["for-each-ref", "--sort=-creatordate", "--format=%(refname)", "refs/tags"]);
+    let mut known = caller.known_branches(repository);
+    for name in caller.to_delete(&tags) {
+        if !known.iter().any(|line| line.split_once(' ').is_some_and(|(_, known)| known == name)) {
+            known.push(format!("{} {name}", "1".repeat(id_length(&format))));
+        }
+    }
+    let mut found: Vec<_> = caller.rehearse(&known, &format)?.lines().filter_map(parse).collect();
+    if found.iter().any(|(.., is_current)| !is_current) {
+        found.retain(|(.., is_current)| !is_current);
+    }
+    let is_forced = caller.arguments.iter().any(|it| it == "-f" || it == "--force" || it.starts_with('+'));
+    let is_given = |tag: &str| caller.arguments.iter().any(|word| word.ends_with(tag.trim_start_matches("refs/tags/")));
+    let guessed: Vec<&String> =
+        tags.iter().filter(|tag| found.iter().any(|it| it.1 == **tag)).take(MAX_GUESSED_TAGS).collect();
+    let mut refs = Vec::new();
+    for (change, name, _) in found {
+        if change != RefChange::Create || guessed.contains(&&name) || is_given(&name) {
+            refs.push((
+                if change == RefChange::Create && is_forced { RefChange::CreateOrUpdate } else { change },
+                name,
+            ));
+        }
+    }
+    refs.sort();
+    refs.dedup();
+    Some(PushClaim { refs, options: caller.options() })
+        .filter(|claim| !claim.refs.is_empty() && claim.refs.len() + claim.options.len() <= MAX_CLAIMED)
+}
+
+/// Plays the server in a rehearsal.
+pub fn stand_in(list: &OsStr) -> io::Result<ExitCode> {
+    io::stdout().write_all(&fs::read(list)?).and_then(|()| io::stdout().flush())?;
+    io::copy(&mut io::stdin(), &mut io::sink()).map(|_| ExitCode::SUCCESS)
+}
