@@ -1,13 +1,19 @@
 //! Makes untrusted text safe to show, and saved files easy to read.
 
-/// Characters that move the cursor, reorder text or hide in it.
+use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup as Group};
+use icu_properties::{CodePointMapData, CodePointSetData};
+
+/// Characters that move the cursor, reorder text, draw nothing or pass for a space, by Unicode's properties.
 pub fn is_deceptive(c: char) -> bool {
-    c.is_control()
-        || matches!(c,
-            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}'
-            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}'
-            | '\u{3164}' | '\u{feff}' | '\u{ffa0}' | '\u{fff9}'..='\u{fffb}'
-            | '\u{e0000}'..='\u{e007f}')
+    /// Unicode counts it as a symbol.
+    const BLANK_BRAILLE: char = '\u{2800}';
+    if c.is_ascii() {
+        return c.is_ascii_control();
+    }
+    let unseen = Group::Control.union(Group::Format).union(Group::Separator).union(Group::Unassigned);
+    unseen.contains(CodePointMapData::<GeneralCategory>::new().get(c))
+        || CodePointSetData::new::<DefaultIgnorableCodePoint>().contains(c)
+        || c == BLANK_BRAILLE
 }
 
 /// One line of at most `max_chars` characters of `text`, with deceptive ones spelled out.
@@ -70,6 +76,9 @@ mod tests {
     fn line_spells_out_control_and_direction_characters() {
         assert_eq!(line("a\nb\x1b[2J\u{202e}é", 80), r"a\nb\u{1b}[2J\u{202e}é");
         assert_eq!(line("abcdef", 3), "abc…");
+        let hidden = "\u{a0}\u{17b4}\u{180b}\u{2800}\u{3164}\u{fe0f}\u{1bca0}\u{1d173}\u{e0100}\u{fff9}\u{2028}";
+        assert_eq!(line(hidden, 80), hidden.escape_unicode().to_string());
+        assert_eq!(line("漢字 e\u{301} 😀", 80), "漢字 e\u{301} 😀");
     }
 
     #[test]

@@ -48,9 +48,13 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
     if !args.yes && terminal::is_interactive() {
         terminal::ensure_not_lent(paths)?;
     }
-    let items = present(paths, &args)?;
+    let (items, has_more) = present(paths, &args)?;
     if items.is_empty() {
-        output::message(format_args!("{name} has no pending changes."));
+        output::message(if has_more {
+            "Nothing was applied.".to_owned()
+        } else {
+            format!("{name} has no pending changes.")
+        });
         return Ok(());
     }
     let chooser = Chooser { paths, name, items: &items, risky_allowed: args.risky };
@@ -83,11 +87,12 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<bool> {
 }
 
 /// Shows what is up for applying: the record that `diff` left, or else a new one in full.
-fn present(paths: &Paths, args: &Args) -> Result<Vec<Item>> {
+/// Also returns whether the box has changes beyond those.
+fn present(paths: &Paths, args: &Args) -> Result<(Vec<Item>, bool)> {
     let review = Review::open(paths, &args.name)?;
     // The capture comes first: it notes what the host has got by other ways.
     let mut now = review.capture()?;
-    let saved = review.saved_record()?.filter(|record| !record.changes.is_empty());
+    let saved = review.saved_record()?;
     let recorded = saved.as_ref().map_or(&now.changes, |record| &record.changes);
     let since = changes::differences(recorded, &now.changes);
     let items = select(changes::items(paths, &review, recorded)?, review.project(), args)?;
@@ -98,7 +103,7 @@ fn present(paths: &Paths, args: &Args) -> Result<Vec<Item>> {
         false => report::patches(&mut page, &review, &items)?,
     }
     report::held_back(&mut page, &now.held_back)?;
-    if saved.is_none() && !args.interactive {
+    if saved.is_none() && !args.interactive && !items.is_empty() {
         now.changes = items.iter().flat_map(Item::changes).cloned().collect();
         now.changes.sort_by(|a, b| a.path.cmp(&b.path));
         review.save_record(&now)?;
@@ -113,7 +118,7 @@ fn present(paths: &Paths, args: &Args) -> Result<Vec<Item>> {
         ));
         list(since.iter().map(|path| shown(path)));
     }
-    Ok(items)
+    Ok((items, !since.is_empty()))
 }
 
 fn select(mut items: Vec<Item>, project: &Path, args: &Args) -> Result<Vec<Item>> {

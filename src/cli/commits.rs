@@ -1,9 +1,11 @@
 //! `litterbox apply --commits`, and the part of `sync` that moves commits.
 
+use super::changes::{Page, report};
 use super::progress::Reporter;
 use super::{output, question};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
+use crate::host::terminal;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use crate::sandbox::commits::Followed;
@@ -13,17 +15,12 @@ pub fn apply(paths: &Paths, name: &BoxName, yes: bool, risky: bool) -> Result<()
         output::message(format_args!("{name} has no commits that the host lacks."));
         return Ok(());
     };
-    for commit in &incoming.commits {
-        output::result(format_args!("{:.12} {}", commit.id, commit.title))?;
-        commit.files.iter().try_for_each(|file| output::result(format_args!("    {file}")))?;
+    if !yes && terminal::is_interactive() {
+        terminal::ensure_not_lent(paths)?;
     }
-    for branch in &incoming.branches {
-        let replaced = branch.replaces.as_ref().map(|old| format!(", in place of {old:.12}")).unwrap_or_default();
-        output::result(format_args!("Branch {} at {:.12}{replaced}", branch.name, branch.id))?;
-    }
-    for commit in &incoming.commits {
-        commit.risks.iter().try_for_each(|risk| output::result(format_args!("Risky in {:.12}: {risk}", commit.id)))?;
-    }
+    let mut page = Page::new(paths)?;
+    report::commits(&mut page, &incoming)?;
+    page.show(!yes)?;
     let has_risks = incoming.commits.iter().any(|commit| !commit.risks.is_empty());
     let about_risks = "The host may run the risky changes once they are checked out. Take them too?";
     let agreed = (yes || question::confirm(paths, "Take these commits?", false, "--yes")?)

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::changes::{Page, report};
 use super::{output, question};
 use crate::definition::devcontainer::repository;
 use crate::definition::devcontainer::settings::Settings;
@@ -30,7 +31,10 @@ pub fn run(paths: &Paths, Args { name, yes }: Args) -> Result<()> {
         output::message(format_args!("{} has not changed.", new.file.display()));
         return Ok(());
     }
-    old.difference(&new).lines().try_for_each(|line| output::result(text::line(line, usize::MAX)))?;
+    let lines: Vec<String> = old.difference(&new).lines().map(|line| text::line(line, usize::MAX)).collect();
+    let mut page = Page::new(paths)?;
+    report::diff_lines(&mut page, &lines)?;
+    page.show(false)?;
     tell(&name, &Settings::read(&new, &[], &definition.granted));
     if yes || question::confirm(paths, "Take this change?", false, "--yes")? {
         new.save(paths, &name)?;

@@ -6,11 +6,14 @@
 use std::time::Instant;
 
 use crate::definition::terminal::Terminal;
+use crate::host::terminal_reset::Changed;
 
 const ESC: u8 = 0x1b;
 const BEL: u8 = 0x07;
 /// Makes some terminals type their answerback message.
 const ENQ: u8 = 0x05;
+/// Switches to the other character set.
+const SHIFT_OUT: u8 = 0x0e;
 const CANCELS: [u8; 2] = [0x18, 0x1a];
 const MAX_CONTROL_BYTES: usize = 256;
 /// Room for a screen-sized picture, or a large copy.
@@ -37,16 +40,23 @@ pub struct Filter {
     held: Vec<u8>,
     /// When the terminal was last asked something, which it answers as typed input.
     pub last_query: Option<Instant>,
+    pub changed: Changed,
 }
 
 impl Filter {
     pub fn new(allowed: Terminal) -> Self {
-        Self { allowed, state: State::Text, held: Vec::new(), last_query: None }
+        Self { allowed, state: State::Text, held: Vec::new(), last_query: None, changed: Changed::default() }
     }
 
     pub fn apply(&mut self, input: &[u8], output: &mut Vec<u8>) {
+        let start = output.len();
         match self.allowed.unfiltered {
-            true => output.extend(input),
+            true => {
+                // Only to learn what has changed.
+                input.iter().for_each(|&byte| self.step(byte, output));
+                output.truncate(start);
+                output.extend(input);
+            }
             false => input.iter().for_each(|&byte| self.step(byte, output)),
         }
     }
@@ -90,6 +100,10 @@ impl Filter {
             (_, ESC) => self.begin(State::Escape, byte),
             (_, 0x18 | 0x1a) => self.state = State::Text,
             (_, ENQ) => {}
+            (_, SHIFT_OUT) => {
+                self.changed.modes = true;
+                output.push(byte);
+            }
             (_, 0x00..=0x1f) | (State::Text, 0x20..=0x7f) => output.push(byte),
             (State::Text, 0xc2..=0xf4) => self.begin(State::Character(byte.leading_ones() as u8 - 1), byte),
             (State::Text, _) => output.extend("\u{fffd}".as_bytes()),
@@ -102,10 +116,29 @@ impl Filter {
                 self.hold(State::Text, byte);
                 if self.held.len() <= MAX_CONTROL_BYTES && is_harmless_control(&self.held[1..]) {
                     self.note_query(b"cnpqtuxyZ".contains(&byte));
+                    self.note_control();
                     output.extend(&self.held);
                 }
             }
             _ => self.state = State::Text,
+        }
+    }
+
+    /// Whatever is not known to leave nothing behind counts as a change of modes.
+    fn note_control(&mut self) {
+        let is_plain = |parameters: &[u8]| parameters.iter().all(|byte| byte.is_ascii_digit() || b";:".contains(byte));
+        match &self.held[1..] {
+            [b'[', parameters @ .., b'm'] if is_plain(parameters) => self.changed.attributes = true,
+            // Moving the cursor, erasing, and questions.
+            [b'[', parameters @ .., b'A'..=b'H' | b'J' | b'K' | b'c' | b'n'] if is_plain(parameters) => {}
+            other => {
+                self.changed.modes = true;
+                if let [b'[', b'?', numbers @ .., last @ (b'h' | b'l')] = other
+                    && numbers.split(|byte| *byte == b';').any(|number| number == b"1049")
+                {
+                    self.changed.is_on_other_screen = *last == b'h';
+                }
+            }
         }
     }
 
@@ -126,6 +159,11 @@ impl Filter {
         };
         if is_allowed {
             self.note_query(body.contains('?') || held[1] == b'P');
+            let (number, values) = body.split_once(';').unwrap_or((body, ""));
+            let sets_colour =
+                values.split(';').any(|value| value != "?" && (number != "4" || value.parse::<u8>().is_err()));
+            self.changed.palette |= sets_colour && ["4", "10", "11", "12", "17", "19"].contains(&number);
+            self.changed.modes |= number == "8";
             output.extend(held.iter().chain(terminator));
         }
     }
@@ -163,6 +201,10 @@ fn is_harmless_control(sequence: &[u8]) -> bool {
         [b'[', parameters @ .., b't'] => {
             matches!(parameters.split(|&byte| byte == b';').next(), Some(b"14" | b"16" | b"18" | b"22" | b"23"))
         }
+        // In the VT52's mode the terminal would read the stream differently from us.
+        [b'[', b'?', numbers @ .., b'l'] => !numbers
+            .split(|&byte| byte == b';')
+            .any(|it| it.ends_with(b"2") && it.iter().rev().skip(1).all(|digit| *digit == b'0')),
         // Leaving UTF-8 would turn the bytes of ordinary characters into controls.
         [b'%', rest @ ..] => rest == b"G",
         _ => true,
@@ -222,6 +264,7 @@ mod tests {
             "\x1b]8;;file:///x\x07",
             "\x1bP$q;id\n\x1b\\",
             "\x1b%@",
+            "\x1b[?7;02l",
             "\x05",
             "\x1b]0;\u{9c}\u{9d}52;c;?\x07",
         ] {
@@ -233,6 +276,20 @@ mod tests {
     fn writing_the_clipboard_can_be_allowed_without_reading_it() {
         let allowed = Terminal { write_clipboard: true, ..Terminal::default() };
         assert_eq!(filtered(allowed, b"\x1b]52;c;aGk=\x07\x1b]52;c;?\x07"), "\x1b]52;c;aGk=\x07");
+    }
+
+    #[test]
+    fn only_what_was_changed_is_undone() {
+        let changed = |input: &str| {
+            let mut filter = Filter::new(Terminal::default());
+            filter.apply(input.as_bytes(), &mut Vec::new());
+            filter.changed
+        };
+        assert_eq!(changed("text\r\n\x1b[2K\x1b[1A\x1b]11;?\x07\x1b]4;1;?\x07").undoing(), "");
+        assert_eq!(changed("\x1b[8m").undoing(), "\x1b[0m");
+        assert!(["\x1b[2;3r", "\x1b[?7l", "\x1b(0", "\x0e", "\x1b[>4;2m"].iter().all(|it| changed(it).modes));
+        assert!(changed("\x1b]4;2;#000\x07").palette && changed("\x1b]10;?;black\x07").palette);
+        assert!(changed("\x1b[?1049h").is_on_other_screen && !changed("\x1b[?1049h\x1b[?1049l").is_on_other_screen);
     }
 
     proptest! {

@@ -17,4 +17,5 @@ pub mod settings;
 pub mod socket;
 pub mod store;
 pub mod terminal;
+pub mod terminal_reset;
 pub mod user;

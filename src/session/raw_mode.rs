@@ -8,6 +8,7 @@ use rustix::termios::{self, OptionalActions, Termios};
 
 use crate::guest::protocol::Size;
 use crate::host::daemon;
+use crate::host::terminal_reset::Changed;
 
 pub fn size() -> Size {
     termios::tcgetwinsize(io::stdout()).map_or_else(
@@ -60,5 +61,6 @@ pub fn guard() -> io::Result<()> {
     if (now.local_modes, now.output_modes) == (raw.local_modes, raw.output_modes) {
         termios::tcsetattr(io::stdout(), OptionalActions::Now, &original)?;
     }
+    io::stdout().write_all(Changed::ANYTHING.undoing().as_bytes()).and_then(|()| io::stdout().flush())?;
     Ok(termios::tcflush(io::stdout(), termios::QueueSelector::IFlush)?)
 }

@@ -57,7 +57,7 @@ fn where_the_server_draws_buttons_a_click_answers() {
     const SERVER: &str = "env GDK_BACKEND=x11 /usr/lib/notification-daemon/notification-daemon";
     const WINDOW: &str = "xdotool search --onlyvisible --class notification-daemon";
     // Pixels from the window's left edge. The buttons are in one row, a fixed way above its bottom.
-    let (allow_once, deny) = (118, 332);
+    let (deny, allow_once) = (90, 180);
     let mut world = World::with_key();
     let desktop = Desktop::start(&mut world).serving(&world, SERVER, NOTIFICATIONS);
     world.configure("pinentry: pinentry-gtk-2");
@@ -74,6 +74,25 @@ fn where_the_server_draws_buttons_a_click_answers() {
         wait_until("the notification's end", || !world.host_sh(WINDOW).status.success());
     }
     assert_eq!(world.log("myproj").matches("answered on the desktop").count(), 2);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_server_that_fires_an_action_at_any_click_allows_nothing() {
+    let mut world = World::with_key();
+    let server = world.write("clicked_server.py", include_str!("support/clicked_server.py"));
+    let _desktop =
+        Desktop::start(&mut world).serving(&world, &format!("/usr/bin/python3 {}", server.display()), NOTIFICATIONS);
+    for (name, action, is_allowed) in [
+        ("gnome-shell", "once", true),
+        ("gnome-shell", "first", false),
+        ("cosmic", "first", false),
+        ("cosmic", "once", false),
+    ] {
+        world.write("server.json", serde_json::json!({"name": name, "action": action}).to_string());
+        assert_eq!(world.sh("myproj", &sign("git")).status.success(), is_allowed, "{name} {action}");
+    }
+    assert_eq!(world.log("myproj").matches("answered on the desktop").count(), 4);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! git in a private copy, and commits between it and the host.
 
-use crate::support::{Outcome, World};
+use crate::support::{Outcome, Run, World};
 
 fn on_host(world: &World, script: &str) -> String {
     world.host_sh(&format!("set -e; cd project; {script}")).ok()
@@ -110,4 +110,33 @@ fn commits_cross_only_after_the_checks_and_follow_the_host() {
     on_host(&world, "echo host >a; git commit -qam other");
     world.run(&["sync", "b"]).fails().says("conflict with those of the host in a");
     assert_eq!(in_box(&world, state).ok(), before);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn commits_show_their_patch_and_hold_back_what_apply_does() {
+    let world = World::new();
+    world.write(".gitconfig", "[user]\nname = T\nemail = t@example.test\n");
+    world.host_sh(r"git init -qb main p; cd p; printf '\0' >was-binary; echo old >f; git add .; git commit -qm 1").ok();
+    world.define("a", "image: localhost/litterbox-base\nproject: {path: ~/p}");
+    let commit = |script: &str| {
+        world
+            .script("a", &format!("{script}; git add -A; git commit -qm more"))
+            .current_dir(world.home().join("p"))
+            .run()
+            .ok()
+    };
+    let take = || world.run(&["apply", "a", "--commits", "--yes", "--risky"]);
+    commit(r"printf 'new\357\270\217\n' >f; echo now text >was-binary; echo '* -diff' >.gitattributes");
+    let shown = take().ok();
+    assert!(shown.contains("-old\n+new\\u{fe0f}\n") && shown.contains("+now text"), "{shown}");
+
+    for directory in [".hg", "deep/.JJ"] {
+        commit(&format!("mkdir -p {directory}; echo x >{directory}/config"));
+        take().fails().says(&format!("{directory}/config"));
+        world.script("a", "git reset -q --hard HEAD~").current_dir(world.home().join("p")).run().ok();
+    }
+    world.host_sh("git -C p switch -q litterbox/a/main").ok();
+    commit("echo later >f");
+    take().fails().says("is checked out");
 }

@@ -90,6 +90,7 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
         ("{\n\n\"image\": }", "devcontainer.json:3: "),
         ("{\n\"image\": \"a:${templateOption:v}\"}", ":2: this is an unfilled template"),
         ("{}", "names no `image`"),
+        (&"[".repeat(500_000), "nesting depth"),
         (r#"{"build": {"dockerfile": "Dockerfile", "context": "../.."}}"#, "outside the project"),
         (r#"{"dockerFile": "link"}"#, "outside the project"),
         (r#"{"image": "a", "features": {"../../outside": {}}}"#, "outside the project"),
@@ -98,6 +99,8 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
         define().fails().says(cause);
     }
     world.write(FILE, r#"{"dockerComposeFile": ["c.yml"], "service": "app"}"#);
+    world.write("repo/.devcontainer/c.yml", format!("a: [&a {}{}]", "x".repeat(100_000), ",*a".repeat(40_000)));
+    world.host_sh("ulimit -v 1000000; litterbox define a --devcontainer repo").exits(1).says("larger than the limit");
     world.write("repo/.devcontainer/c.yml", "services:\n  app: {build: ., ports: ['81:80']}\n  db: {image: b}");
     let second = world.write("repo/.devcontainer/b/devcontainer.json", "{}");
     define().fails().says("several configurations");

@@ -125,7 +125,7 @@ fn aliases_keys_and_submodules_lead_to_the_real_repository() {
         assert_eq!(request.summary, format!("myproj wants to fetch from {} with key {key}", shown(&sshd, "repo")));
         listed.ok();
     }
-    unasked(&world, "git ls-remote far:repo.git").says("using plain ssh and the agent, because the host's ssh config");
+    unasked(&world, "git ls-remote far:repo.git").says("using plain ssh and the agent");
 
     let nest = format!(
         "cd {host}/seed && git -c protocol.file.allow=always submodule add -q {at}/other.git && \
@@ -167,7 +167,7 @@ fn hostile_names_and_private_hosts_are_refused_unasked() {
     ] {
         let command = format!("git-upload-pack {path}");
         let refused = world.run(&["enter", "myproj", "--", "/run/litterbox/guest/bin/git-ssh", destination, &command]);
-        assert_eq!(refused.fails().says(cause).stderr.lines().count(), 1, "{refused}");
+        assert!(!refused.fails().says(cause).stderr.contains("waiting for approval"), "{refused}");
     }
 
     let config = format!("{}/config", sshd.dir.display());
@@ -199,7 +199,7 @@ fn lfs_shares_the_one_prompt_and_an_upload_is_a_push() {
     let clone = format!("git lfs install && git clone -q {} ", url(&sshd, "repo"));
     world.answering("myproj", &clone, &["approve"]).1.ok();
     let (request, push) = world.answering("myproj", &format!("{} && git push -q", commit("large")), &["approve"]);
-    assert_eq!(request.json["kind"], "push");
+    assert!(request.json["kind"] == "push" && request.summary.ends_with(": update branch main"), "{}", request.json);
     push.ok();
     let (_, copy) =
         world.answering("myproj", &format!("{clone} copy >/dev/null && cat copy/a.bin"), &["approve", "--always"]);
@@ -212,4 +212,107 @@ fn lfs_shares_the_one_prompt_and_an_upload_is_a_push() {
     world.answering("myproj", "cd repo && git push -q", &["approve"]).1.ok();
     assert_eq!(sshd.newest_commit(&world), "larger");
     assert_eq!(world.log("myproj").matches("answered in a terminal").count(), 5);
+}
+
+/// Runs a script, allows each prompt once, and gives what they said of refs.
+fn refs_asked(world: &World, script: &str) -> Vec<String> {
+    let (mut running, mut asked) = (world.script("myproj", script).start(), Vec::new());
+    wait_until("the push ends", || {
+        for request in world.pending() {
+            asked.push(request.summary.split_once("key work: ").map_or("", |(_, refs)| refs).to_owned());
+            world.run(&["approve", &request.id]).ok();
+        }
+        running.has_ended()
+    });
+    running.finish().ok();
+    asked
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_ordinary_push_is_one_prompt_that_names_its_refs() {
+    let world = World::with_key();
+    let sshd = forge(&world, Sshd::known(&world));
+    world.host_sh(&format!("git -C {}/repo.git config receive.advertisePushOptions true", sshd.host)).ok();
+    let url = url(&sshd, "repo");
+    world.answering("myproj", &format!("git clone -q {url}"), &["approve"]).1.ok();
+    let old_tags = "for n in 1 2 3 4 5 6 7; do GIT_COMMITTER_DATE=2020-01-0${n}T00:00 git tag -m t old$n; done";
+    for (push, named) in [
+        ("git push", "update branch main"),
+        ("mkdir -p d; cd d; git -c alias.up='push -q' up", "update branch main"),
+        ("cd /; git -C ~/repo push -f -- origin HEAD", "update branch main"),
+        ("git push -u origin main:topic main:doomed", "create or update branch doomed, create or update branch topic"),
+        ("git tag v1; git push -o ci.skip --atomic origin v1", "create tag v1, with push options"),
+        ("git push -d origin v1 topic", "delete branch topic, delete tag v1"),
+        (
+            &format!("git remote rename origin gone; git remote set-url gone x:y; git push {url} :doomed"),
+            "delete branch doomed",
+        ),
+        (&format!("git push {url} main"), "create or update branch main"),
+    ] {
+        assert_eq!(
+            refs_asked(&world, &format!("cd repo; git commit -q --allow-empty -m more; {push}")),
+            [named],
+            "{push}"
+        );
+    }
+    assert_eq!(refs_asked(&world, &format!("cd repo; git tag -d v1; {old_tags}; git push --tags {url}")).len(), 2);
+    let asked = refs_asked(&world, &format!("cd repo; git tag -m t v2; git push --follow-tags {url} main"));
+    assert!(asked.len() == 1 && asked[0].contains("branch main"), "{asked:?}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn refs_that_no_prompt_has_named_are_asked_about() {
+    let world = World::with_key();
+    let sshd = forge(&world, Sshd::known(&world));
+    let (url, refs) =
+        (url(&sshd, "repo"), || world.host_sh(&format!("git -C {}/repo.git for-each-ref", sshd.host)).ok());
+    world.answering("myproj", &format!("git clone -q {url}"), &["approve", "--always"]).1.ok();
+    // With a slash at its end it is the same repository, for which the box has no grant.
+    let unannounced = format!(
+        "cd repo; GIT_SSH_COMMAND=/run/litterbox/guest/bin/git-ssh git send-pack {url}/ main:refs/heads/doomed"
+    );
+    assert_eq!(refs_asked(&world, &unannounced), ["", "create branch doomed"]);
+
+    // The rehearsal finds no branch `doomed` on the server, and so announces `main` alone.
+    let before = refs();
+    let pruning =
+        format!("cd repo; git commit -q --allow-empty -m x; git push --prune {url}/ 'refs/heads/*:refs/heads/*'");
+    let running = world.script("myproj", &pruning).start();
+    let announced = world.request();
+    assert!(announced.summary.ends_with(": create or update branch main"), "{}", announced.summary);
+    world.run(&["approve", &announced.id]).ok();
+    let real = world.request();
+    assert!(real.summary.ends_with(": update branch main, delete branch doomed"), "{}", real.summary);
+    assert_eq!(real.json["detail"][0], "This is not what the box had announced.");
+    world.run(&["deny", &real.id]).ok();
+    running.finish().fails();
+    assert_eq!(refs(), before);
+
+    let many = format!(
+        "cd repo; for n in $(seq 300); do git branch b$n; done; git push -q {url} 'refs/heads/b*:refs/heads/b*'"
+    );
+    let asked = refs_asked(&world, &many);
+    assert!(
+        asked.len() == 2 && asked[0].ends_with("create 197 more") && asked[1].ends_with("create 97 more"),
+        "{asked:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_refusal_tells_the_user_and_not_the_box_what_the_hosts_ssh_config_says() {
+    let world = World::with_key();
+    let sshd = forge(&world, Sshd::known(&world));
+    let config = format!(
+        "Host lan\n HostName private.example.test\nHost stranger\n HostName {}\n User hidden-user\nHost broken\n HostName hidden<>name\n",
+        sshd.host
+    );
+    world.write(".ssh/config", config);
+    let heard = |alias: &str| unasked(&world, &format!("git ls-remote {alias}:r.git 2>&1"));
+    let plain = heard("unlisted").stdout;
+    for (alias, hidden) in [("lan", "private.example.test"), ("stranger", "hidden-user"), ("broken", "hidden<>name")] {
+        assert_eq!(heard(alias).fails().says(hidden).stdout, plain);
+    }
 }

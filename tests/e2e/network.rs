@@ -223,3 +223,28 @@ fn a_box_with_a_shared_project_has_its_uplink() {
     define(&world, &site, "project: {path: ~/app, mode: shared}");
     assert!(reaches(&world, &site.name) && udp_echoes(&world, &site));
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_connection_that_hides_its_site_is_refused() {
+    let mut world = World::new();
+    let site = Site::start(&world);
+    let ((port, _servers), name) = (site.also_in_private(&world), &site.name);
+    world.set_env("https_proxy", format!("http://{name}:3128"));
+    world.set_env("no_proxy", format!("{name},{}", site.address));
+    let rules = format!("[{name}, '{name}:{port}', {}, '*.example.test']", site.address);
+    define(&world, &site, &format!("network: {{mode: allowlist, allow: {rules}}}"));
+    let gets = |options: &str| world.sh("a", &format!("curl -ksS {options}")).stdout.contains(PAGE);
+    let padded = |bytes: u32| format!("\"http://{name}/?$(head -c {bytes} /dev/zero | tr '\\0' a)\"");
+    assert!(gets(&padded(60_000)) && !gets(&format!("-H 'Host: other.test' {}", padded(70_000))));
+    assert!(world.log("a").contains("first line is longer than the limit"));
+
+    // curl sends no TLS name for an address.
+    let unnamed = |to: &str| [format!("-0 -H Host: http://{to}/"), format!("--connect-to ::{to}: https://192.0.2.1/")];
+    assert!(unnamed(&site.address.to_string()).iter().all(|options| gets(options)));
+    assert!(!unnamed(name).iter().any(|options| gets(options)));
+    assert!(world.log("a").contains("it names no site") && gets(&format!("-0 -H Host: http://{name}:{port}/")));
+
+    // Only the proxy knows this name, so the host cannot tell where it leads.
+    assert!(!reaches(&world, "https://behind.example.test") && !site.server.stdout().contains("behind"));
+}

@@ -152,3 +152,28 @@ fn only_a_shared_box_can_make_no_mount_namespace() {
         assert_eq!(world.sh(mode, lift).status.success(), can, "{mode}");
     }
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_ban_on_mount_namespaces_holds_before_the_images_first_code() {
+    const PRELOAD: &str = "#define _GNU_SOURCE\n#include <sched.h>\n#include <sys/wait.h>\n#include <stdio.h>\n#include <unistd.h>\n\
+        __attribute__((constructor)) static void first(void) {\n\
+            if (getpid() != 1) return;\n int status;\n\
+            if (fork() == 0) _exit(unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0);\n wait(&status);\n\
+            FILE *told = fopen(\"/first\", \"w\"); fputs(status ? \"refused\" : \"made\", told); fclose(told);\n}\n";
+    let world = World::new();
+    world.write("project/file", "");
+    world.write("image/first.c", PRELOAD);
+    world.host_sh("cc -shared -fPIC image/first.c -o image/first.so").ok();
+    world.write(
+        "image/Containerfile",
+        "FROM localhost/litterbox-base\nCOPY first.so /\nRUN echo /first.so >/etc/ld.so.preload\n",
+    );
+    for (mode, outcome) in [("readonly", "made"), ("shared", "refused")] {
+        world.define("a", &format!("containerfile: ~/image/Containerfile\nproject: {{path: ~/project, mode: {mode}}}"));
+        for _ in 0..2 {
+            assert_eq!(world.sh("a", "cat /first").ok(), outcome);
+            world.run(&["stop", "a"]).ok();
+        }
+    }
+}

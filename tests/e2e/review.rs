@@ -230,3 +230,64 @@ fn each_risky_change_needs_its_own_yes() {
     project.run("apply dev --yes --risky").ok();
     assert_eq!(project.host("cat a .envrc SHIP").ok(), "new\nx\ny");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_empty_diff_is_a_record_and_so_is_one_that_the_host_has_caught_up_with() {
+    let world = World::new();
+    world.write("p/f", "0\n");
+    world.define("a", "image: localhost/busybox\nproject: {path: ~/p}");
+    let in_box = |script: &str| world.script("a", script).current_dir(world.home().join("p")).run().ok();
+    let apply = || world.run(&["apply", "a", "--yes"]);
+    let on_host = || world.host_sh("cat p/* | xargs").ok();
+    in_box("true");
+    apply().exits(0).says("no pending changes");
+    for number in ["1", "2"] {
+        in_box(&format!("echo {number} >f"));
+        apply().ok();
+        assert_eq!(on_host(), number);
+    }
+
+    world.run(&["diff", "a"]).exits(0).says("no pending changes");
+    in_box("echo 3 >f");
+    apply().exits(0).says("changed since the diff").says("Nothing was applied");
+    assert_eq!(on_host(), "2");
+    world.run(&["diff", "a"]).ok();
+    world.write("p/f", "3\n");
+    in_box("echo unseen >g");
+    apply().exits(0).says("Nothing was applied");
+    assert_eq!(on_host(), "3");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_terminal_is_reset_after_a_session_and_before_a_review() {
+    let world = World::new();
+    world.write("p/f", "0\n");
+    world.define("a", "image: localhost/busybox\nproject: {path: ~/p}");
+    world.script("a", "echo changed >f").current_dir(world.home().join("p")).run().ok();
+    // Hidden text, a scrolling region of two lines, no wrapping, line-drawing letters and the other screen.
+    world.write("spoil", r"\033[?1049h\033[8m\033[2;3r\033[?7l\033(0\033]10;black\007");
+    let state = "#{scroll_region_upper} #{wrap_flag} #{alternate_on}";
+    let in_tmux = |script: &str| {
+        world.write("script", format!("{script}; echo visible; tmux display -p '{state}' >state; tmux capture-pane -ep >screen; tmux wait -S done"));
+        world
+            .host_sh("tmux -S ~/tmux-$$ new -d 'sh script; sleep 60' \\; wait done \\; kill-server; cat state screen")
+            .ok()
+    };
+    let is_clean = |seen: &str| {
+        seen.starts_with("0 1 0") && seen.lines().any(|line| line.ends_with("visible")) && !seen.contains("\x1b[8m")
+    };
+    let spoil = r#"printf "$(cat spoil)""#;
+    assert!(!is_clean(&in_tmux(spoil)));
+    for script in [
+        format!("litterbox enter a -- {spoil}"),
+        format!("litterbox enter a -- {spoil} </dev/null"),
+        format!("litterbox enter a -- {spoil} | cat; litterbox diff a --no-pager"),
+    ] {
+        let seen = in_tmux(&script);
+        assert!(is_clean(&seen), "{script}: {seen:?}");
+    }
+    let mut session = Terminal::start(world.command("sh").args(["-c", &format!("litterbox enter a -- {spoil}")]));
+    session.expect("\x1b]110\x07");
+}

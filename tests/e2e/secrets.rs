@@ -138,6 +138,17 @@ fn a_push_over_https_asks_with_its_refs() {
     let (request, denied) = world.answering("myproj", &scene.script(&batch("upload")), &["deny"]);
     assert_eq!(request.summary, action);
     denied.fails();
+
+    // A yes to an LFS upload covers the ref that it names, once, and no other.
+    let upload = batch(r#"upload","ref":{"name":"refs/heads/one"},"hash_algo":"sha256"#);
+    let allow_upload = || world.answering("myproj", &scene.script(&upload), &["approve"]).0.summary;
+    assert_eq!(allow_upload(), format!("{action}: create or update branch one"));
+    scene.sh("git -C repo push -q origin HEAD:refs/heads/one").ok();
+    allow_upload();
+    let (request, denied) =
+        world.answering("myproj", &scene.script("git -C repo push -q origin HEAD:refs/heads/two"), &["deny"]);
+    assert_eq!(request.summary, format!("{action}: create branch two"));
+    denied.fails();
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::gate::review::risk::{Rules, Side};
-use crate::gate::review::{Change, Entry, Review};
+use crate::gate::review::{Change, Entry, Kind, Review};
 use crate::host::paths::Paths;
 use crate::text;
 
@@ -56,7 +56,10 @@ pub fn items(paths: &Paths, review: &Review, changes: &[Change]) -> Result<Vec<I
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let rules = Rules::load(paths, review.git()?)?;
+    let mut rules = Rules::load(paths, review.git()?)?;
+    for change in changes.iter().filter(|change| change.after.is_some_and(|entry| entry.kind == Kind::Link)) {
+        rules.note_arrival(&change.path, Side { kind: Kind::Link, content: content(review, change.after)?.as_deref() });
+    }
     let mut deleted: HashMap<[u8; 32], Vec<&Change>> = HashMap::new();
     for change in changes.iter().rev() {
         if let (Some(before), None) = (change.before, change.after) {

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::cli::output;
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
+use crate::host::terminal_reset::Changed;
 use crate::host::{file, programs};
 
 const WRITING: &str = "cannot write the list of changes";
@@ -55,6 +56,7 @@ impl Page {
 
     /// For a command whose standard output belongs to the box.
     pub fn show_as_message(self) -> Result<()> {
+        reset_terminal(io::stderr());
         let mut text = self.text.into_inner().context(WRITING)?;
         text.rewind().and_then(|()| io::copy(&mut text, &mut io::stderr())).map(drop).context(WRITING)
     }
@@ -64,6 +66,7 @@ impl Page {
         if text.stream_position().context(WRITING)? == 0 {
             return Ok(());
         }
+        reset_terminal(io::stdout());
         text.rewind().context(WRITING)?;
         if let Some(mut pager) = pager().filter(|_| paged && io::stdout().is_terminal()) {
             // Ctrl-C belongs to the pager, which would otherwise be left behind on the terminal.
@@ -80,6 +83,13 @@ impl Page {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
             other => other.map(drop).context("cannot write to standard output"),
         }
+    }
+}
+
+/// A box's output may have got here unfiltered, as through a pipe, or from a session that was killed.
+fn reset_terminal(mut stream: impl IsTerminal + Write) {
+    if stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb") {
+        let _ = stream.write_all(Changed::ANYTHING.undoing().as_bytes()).and_then(|()| stream.flush());
     }
 }
 

@@ -1,15 +1,18 @@
 //! The lines of one change, in git's format. The contents come from the box and are hostile.
 
 use std::ops::Range;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
 
 use super::{Item, content, shown, visible};
 use crate::error::Result;
+use crate::gate::review::git::blobs::Blob;
 use crate::gate::review::risk::is_binary;
 use crate::gate::review::{Entry, Kind, Review};
 
+const LINK: &str = "120000";
 const CONTEXT_LINES: usize = 3;
 /// Past either limit a patch is still complete, but no longer the shortest.
 const MAX_SEARCH_PER_FILE: Duration = Duration::from_millis(500);
@@ -29,42 +32,55 @@ pub fn mode(entry: Entry) -> &'static str {
     match entry.kind {
         Kind::File => "100644",
         Kind::Executable => "100755",
-        Kind::Link => "120000",
+        Kind::Link => LINK,
     }
 }
 
 impl Patch {
     pub fn of(review: &Review, item: &Item, deadline: Instant) -> Result<Self> {
         let (before, after) = (item.origin().before, item.change.after);
-        let (from, to) = (shown(&item.origin().path), shown(&item.change.path));
+        let is_same = before.map(|entry| entry.hash) == after.map(|entry| entry.hash);
+        let has_link = [before, after].iter().flatten().any(|entry| entry.kind == Kind::Link);
+        let blob = |entry: Option<Entry>| -> Result<Option<Blob>> {
+            let content = if is_same && !has_link { Some(Vec::new()) } else { content(review, entry)? };
+            Ok(entry.map(|entry| Blob { mode: mode(entry).to_owned(), size: entry.size, content }))
+        };
+        Ok(Self::between([&item.origin().path, &item.change.path], [blob(before)?, blob(after)?], deadline))
+    }
+
+    pub fn between(paths: [&Path; 2], [before, after]: [Option<Blob>; 2], deadline: Instant) -> Self {
+        let [from, to] = paths.map(shown);
         let mut patch = Self { header: vec![format!("diff --git a/{from} b/{to}")], is_text: true, ..Self::default() };
-        patch.header.extend(match (before.map(mode), after.map(mode)) {
+        let (before, after) = (before.as_ref(), after.as_ref());
+        patch.header.extend(match (before.map(|blob| &blob.mode), after.map(|blob| &blob.mode)) {
             (None, Some(new)) => vec![format!("new file mode {new}")],
             (Some(old), None) => vec![format!("deleted file mode {old}")],
             (Some(old), Some(new)) if old != new => vec![format!("old mode {old}"), format!("new mode {new}")],
             _ => Vec::new(),
         });
-        if item.renamed_from.is_some() {
+        if from != to {
             patch.header.extend([format!("rename from {from}"), format!("rename to {to}")]);
         }
-        let identity = |entry: Entry| (entry.hash, entry.kind == Kind::Link);
-        if before.map(identity) == after.map(identity) {
-            return Ok(patch);
+        let is_same = |(old, new): (&Blob, &Blob)| {
+            old.content.is_some() && old.content == new.content && (old.mode == LINK) == (new.mode == LINK)
+        };
+        if before.zip(after).is_some_and(is_same) {
+            return patch;
         }
-        let text = |entry| content(review, entry).map(|bytes| bytes.filter(|bytes| !is_binary(bytes)));
-        let size = |entry: Option<Entry>| entry.map_or(0, |entry| entry.size);
-        let (old, new) = (text(before)?, text(after)?);
+        let [old, new] = [before, after]
+            .map(|blob| blob.map_or(Some(&[][..]), |it| it.content.as_deref()).filter(|it| !is_binary(it)));
         if old.is_none() || new.is_none() {
-            patch.header.push(format!("Binary or large file: {} -> {} bytes", size(before), size(after)));
+            let [before, after] = [before, after].map(|blob| blob.map_or(0, |blob| blob.size));
+            patch.header.push(format!("Binary or large file: {before} -> {after} bytes"));
         }
         // New text is shown even where it replaces something that cannot be.
         let Some(new) = new.filter(|_| old.is_some() || after.is_some()) else {
-            return Ok(Self { is_text: false, ..patch });
+            return Self { is_text: false, ..patch };
         };
         patch.header.push(before.map_or("--- /dev/null".to_owned(), |_| format!("--- a/{from}")));
         patch.header.push(after.map_or("+++ /dev/null".to_owned(), |_| format!("+++ b/{to}")));
-        patch.compare(&old.unwrap_or_default(), &new, deadline.min(Instant::now() + MAX_SEARCH_PER_FILE));
-        Ok(patch)
+        patch.compare(old.unwrap_or_default(), new, deadline.min(Instant::now() + MAX_SEARCH_PER_FILE));
+        patch
     }
 
     fn compare(&mut self, old: &[u8], new: &[u8], deadline: Instant) {

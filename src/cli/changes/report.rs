@@ -10,6 +10,7 @@ use super::page::Style;
 use super::patch::{MAX_SEARCH, Patch, mode};
 use super::{Item, Page, count, shown};
 use crate::error::Result;
+use crate::gate::review::git::incoming::Incoming;
 use crate::gate::review::{HeldBack, Review};
 use crate::text;
 
@@ -36,16 +37,55 @@ pub fn patches(page: &mut Page, review: &Review, items: &[Item]) -> Result<()> {
         if item.is_risky() {
             page.line(Style::Yellow, &format!("! risky: {}", item.reasons.join("; ")))?;
         }
-        patch.header.iter().try_for_each(|line| page.line(Style::Bold, line))?;
-        for line in &patch.lines {
-            let style = match line.chars().next() {
-                Some('+') => Style::Green,
-                Some('-') => Style::Red,
-                Some('@') => Style::Cyan,
-                _ => Style::Plain,
-            };
-            page.line(style, line)?;
-        }
+        write_patch(page, &patch)?;
+    }
+    Ok(())
+}
+
+fn write_patch(page: &mut Page, patch: &Patch) -> Result<()> {
+    patch.header.iter().try_for_each(|line| page.line(Style::Bold, line))?;
+    diff_lines(page, &patch.lines)
+}
+
+/// They must be safe to show.
+pub fn diff_lines(page: &mut Page, lines: &[String]) -> Result<()> {
+    lines.iter().try_for_each(|line| {
+        let style = match line.chars().next() {
+            Some('+') => Style::Green,
+            Some('-') => Style::Red,
+            Some('@') => Style::Cyan,
+            _ => Style::Plain,
+        };
+        page.line(style, line)
+    })
+}
+
+/// A summary, the risks, and then each commit's patch.
+pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
+    for commit in &incoming.commits {
+        page.line(Style::Plain, &format!("{:.12} {}", commit.id, commit.title))?;
+        commit
+            .files
+            .iter()
+            .try_for_each(|it| page.line(Style::Plain, &format!("    {} {}", it.letter, shown(&it.path))))?;
+    }
+    for branch in &incoming.branches {
+        let replaced = branch.replaces.as_ref().map(|old| format!(", in place of {old:.12}")).unwrap_or_default();
+        page.line(Style::Plain, &format!("Branch {} at {:.12}{replaced}", branch.name, branch.id))?;
+    }
+    for commit in &incoming.commits {
+        commit
+            .risks
+            .iter()
+            .try_for_each(|risk| page.line(Style::Yellow, &format!("Risky in {:.12}: {risk}", commit.id)))?;
+    }
+    let deadline = Instant::now() + MAX_SEARCH;
+    for commit in &incoming.commits {
+        page.line(Style::Plain, "")?;
+        page.line(Style::Bold, &format!("commit {} {}", commit.id, commit.title))?;
+        incoming.contents(commit, |file, sides| {
+            write_patch(page, &Patch::between([&file.path; 2].map(|it| &**it), sides, deadline))
+        })?;
     }
     Ok(())
 }

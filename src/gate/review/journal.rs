@@ -136,6 +136,13 @@ impl Review {
         }
     }
 
+    pub(super) fn last_apply_took_any(&self, changes: &[Change]) -> Result<bool> {
+        let steps = store::load::<Journal>(&self.directory.join(UNDO))?.into_iter().flat_map(|journal| journal.steps);
+        let taken: std::collections::HashMap<_, _> =
+            steps.map(|step| (step.path, (step.base_from, step.base_to))).collect();
+        Ok(changes.iter().any(|change| taken.get(&change.path) == Some(&(change.before, change.after))))
+    }
+
     pub(super) fn undoable_entries(&self) -> Result<Vec<Entry>> {
         let steps = store::load::<Journal>(&self.directory.join(UNDO))?.into_iter().flat_map(|journal| journal.steps);
         Ok(steps.flat_map(|step| [step.from, step.to, step.base_from, step.base_to]).flatten().collect())

@@ -288,14 +288,14 @@ impl Review {
         unneeded.iter().try_for_each(|hash| self.store.remove(hash))
     }
 
-    /// The last record that was shown, less what has been applied since.
+    /// The last record that was shown, less what has been applied since. `None` once an apply has used it up.
     pub fn saved_record(&self) -> Result<Option<Record>> {
         let Some(mut record) = store::load::<Record>(&self.directory.join(RECORD))? else { return Ok(None) };
         let manifest = Manifest::load(&self.directory)?;
-        record.changes.retain(|change| manifest.base(&change.path) == change.before);
+        let gone: Vec<Change> = record.changes.extract_if(.., |it| manifest.base(&it.path) != it.before).collect();
         self.hold_back_ignored(&mut record, &Ignores::of(self.git()?)?)?;
         capture::hold_back_bare_repositories(&mut record, &self.host()?);
-        Ok(Some(record))
+        Ok((!record.changes.is_empty() || !self.last_apply_took_any(&gone)?).then_some(record))
     }
 
     /// `None` if it is over [`MAX_TEXT_BYTES`]. A link's content is its target.

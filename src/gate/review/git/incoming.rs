@@ -6,8 +6,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 
-pub use super::inspect::Commit;
+use super::blobs::{self, Blob};
 use super::inspect::Inspector;
+pub use super::inspect::{ChangedFile, Commit};
 use super::{Repository, Scratch, is_id, seed};
 use crate::error::{Context, Error, Result};
 use crate::gate::review::tree::Tree;
@@ -80,9 +81,18 @@ impl Incoming {
             return Err(Error::new(format!("{name} has more than {MAX_COMMITS} commits that the host lacks"))
                 .hint("run `git fetch` on the host if they come from a remote"));
         }
-        let inspector = Inspector::new(paths, &project, &held)?;
+        let mut inspector = Inspector::new(paths, &project, &held)?;
         let commits = listed.lines().rev().map(|line| inspector.commit(line)).collect::<Result<_>>()?;
         Ok(Self { branches, commits, project, held, quarantine })
+    }
+
+    /// `visit` gets each file that the commit changes, with its contents before and after.
+    pub fn contents(
+        &self,
+        commit: &Commit,
+        visit: impl FnMut(&ChangedFile, [Option<Blob>; 2]) -> Result<()>,
+    ) -> Result<()> {
+        blobs::for_each(&self.held, &commit.files, visit)
     }
 
     /// Sets all the branches or none. One that is checked out is not moved.

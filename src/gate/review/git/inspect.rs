@@ -7,24 +7,32 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::blobs::{self, Blob};
 use super::{Repository, items, path_of, shown};
 use crate::error::{Error, Result};
-use crate::gate::review::risk::{Rules, Side};
-use crate::gate::review::{Ignores, Kind, MAX_TEXT_BYTES, is_git_name};
+use crate::gate::review::risk::Rules;
+use crate::gate::review::{Ignores, is_version_control};
 use crate::host::paths::Paths;
 
 /// Over all commits together.
 const MAX_FILES: usize = 20_000;
 const REPOSITORY_PARTS: [&str; 4] = ["head", "objects", "refs", "commondir"];
 
-/// All its text is safe to show.
 pub struct Commit {
     pub id: String,
-    /// The author and the subject.
+    /// The author and the subject, safe to show.
     pub title: String,
-    /// Each as git's letter for the change, and the path.
-    pub files: Vec<String>,
+    pub files: Vec<ChangedFile>,
+    /// Safe to show.
     pub risks: Vec<String>,
+}
+
+pub struct ChangedFile {
+    /// git's letter for the change.
+    pub letter: String,
+    pub path: PathBuf,
+    /// Before and after, each as a mode and an id.
+    pub(super) sides: [(String, String); 2],
 }
 
 pub struct Inspector<'a> {
@@ -47,18 +55,8 @@ impl<'a> Inspector<'a> {
         })
     }
 
-    /// `line` is a commit's id and then its parents'. A merge answers for how it differs from each, since the box
-    /// chooses their order.
-    pub fn commit(&self, line: &str) -> Result<Commit> {
-        let mut ids = line.split(' ');
-        let (id, parents): (&str, Vec<&str>) = (ids.next().unwrap_or_default(), ids.collect());
-        let refuse = |path: &Path, why: &str| {
-            Error::new(format!(
-                "commit {id:.12} holds {}, {why}; no commit was taken",
-                shown(path.as_os_str().as_bytes())
-            ))
-            .hint("take it out of that commit in the box, as with `git rebase -i`")
-        };
+    /// A merge answers for how it differs from each parent, since the box chooses their order.
+    fn changed_files(&self, id: &str, parents: &[&str]) -> Result<Vec<ChangedFile>> {
         let compare = ["diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", "--ignore-submodules=none"];
         let mut listed = Vec::new();
         for parent in parents.iter().chain(parents.is_empty().then_some(&"--root")) {
@@ -69,47 +67,51 @@ impl<'a> Inspector<'a> {
             })?);
             listed.extend(more);
         }
-        let changes: Vec<&[u8]> = items(&listed).collect();
-        let (changes, _) = changes.as_chunks();
-        let (mut files, mut risks, mut added) = (Vec::new(), Vec::new(), Vec::new());
-        for [summary, name] in changes {
-            let (summary, path) = (String::from_utf8_lossy(summary), path_of(name));
-            let fields: Vec<&str> = summary.trim_start_matches(':').split(' ').collect();
-            let [old_mode, new_mode, old_id, new_id, letter] = fields[..] else {
+        let file = |[summary, name]: &[&[u8]; 2]| {
+            let summary = String::from_utf8_lossy(summary);
+            let fields: Vec<String> = summary.trim_start_matches(':').split(' ').map(str::to_owned).collect();
+            let Ok([old_mode, new_mode, old_id, new_id, letter]) = <[String; 5]>::try_from(fields) else {
                 return Err(Error::new(format!("cannot read the changes of commit {id:.12}")));
             };
-            if letter != "D" {
-                if path.iter().any(is_git_name) {
-                    return Err(refuse(path, "which git could take for its own directory"));
-                }
-                if !self.tracked.contains(path) && self.ignores.covers(path, new_mode == "160000") {
-                    return Err(refuse(path, "which the host ignores"));
-                }
-                added.push(path);
+            Ok(ChangedFile { letter, path: path_of(name).to_owned(), sides: [(old_mode, old_id), (new_mode, new_id)] })
+        };
+        items(&listed).collect::<Vec<_>>().as_chunks().0.iter().map(file).collect()
+    }
+
+    /// `line` is a commit's id and then its parents'.
+    pub fn commit(&mut self, line: &str) -> Result<Commit> {
+        let mut ids = line.split(' ');
+        let (id, parents): (&str, Vec<&str>) = (ids.next().unwrap_or_default(), ids.collect());
+        let name = |path: &Path| shown(path.as_os_str().as_bytes());
+        let refuse = |path: &Path, why: &str| {
+            Error::new(format!("commit {id:.12} holds {}, {why}; no commit was taken", name(path)))
+                .hint("take it out of that commit in the box, as with `git rebase -i`")
+        };
+        let (files, mut risks) = (self.changed_files(id, &parents)?, Vec::new());
+        let added = || files.iter().filter(|file| file.letter != "D");
+        for ChangedFile { path, sides: [_, (mode, _)], .. } in added() {
+            if path.iter().any(is_version_control) {
+                return Err(refuse(path, "which git or the like could take for its own directory"));
             }
-            let (before, after) = (self.blob(old_mode, old_id)?, self.blob(new_mode, new_id)?);
-            let mut reasons = self.rules.reasons(path, before.as_ref().map(side), after.as_ref().map(side));
-            reasons.extend((new_mode == "160000").then(|| "points a submodule at code not shown here".to_owned()));
-            risks.extend(reasons.iter().map(|reason| format!("{}: {}", shown(name), shown(reason.as_bytes()))));
-            files.push(format!("{letter} {}", shown(name)));
+            if !self.tracked.contains(path) && self.ignores.covers(path, mode == blobs::SUBMODULE) {
+                return Err(refuse(path, "which the host ignores"));
+            }
         }
-        if let Some(path) = self.part_of_bare_repository(id, &added)? {
+        if let Some(path) = self.part_of_bare_repository(id, &added().map(|file| &*file.path).collect::<Vec<_>>())? {
             return Err(refuse(path, "which is part of an embedded bare repository"));
         }
+        blobs::for_each(self.held, &files, |file, [before, after]| {
+            let [before, after] = [&before, &after].map(|blob| blob.as_ref().and_then(Blob::side));
+            after.iter().for_each(|after| self.rules.note_arrival(&file.path, *after));
+            let mut reasons = self.rules.reasons(&file.path, before, after);
+            let is_submodule = file.sides[1].0 == blobs::SUBMODULE;
+            reasons.extend(is_submodule.then(|| "points a submodule at code not shown here".to_owned()));
+            risks.extend(reasons.iter().map(|reason| format!("{}: {}", name(&file.path), shown(reason.as_bytes()))));
+            Ok(())
+        })?;
         let title = self.held.run(&["rev-list", "--max-count=1", "--format=%an <%ae>: %s", id])?;
         let title = title.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
         Ok(Commit { id: id.to_owned(), title: shown(title.trim_ascii()), files, risks })
-    }
-
-    fn blob(&self, mode: &str, id: &str) -> Result<Option<(Kind, Option<Vec<u8>>)>> {
-        let kind = match mode {
-            "000000" | "160000" => return Ok(None),
-            "120000" => Kind::Link,
-            "100644" => Kind::File,
-            _ => Kind::Executable,
-        };
-        let is_small = self.held.text(&["cat-file", "-s", id])?.parse().is_ok_and(|size: u64| size <= MAX_TEXT_BYTES);
-        Ok(Some((kind, is_small.then(|| self.held.run(&["cat-file", "blob", id])).transpose()?)))
     }
 
     fn part_of_bare_repository<'p>(&self, id: &str, changed: &[&'p Path]) -> Result<Option<&'p Path>> {
@@ -128,8 +130,4 @@ impl<'a> Inspector<'a> {
         };
         Ok(changed.iter().copied().find(|path| lower(path).ancestors().any(is_repository)))
     }
-}
-
-fn side((kind, content): &(Kind, Option<Vec<u8>>)) -> Side<'_> {
-    Side { kind: *kind, content: content.as_deref() }
 }

@@ -2,6 +2,7 @@
 //!
 //! The host's git runs only in the project and in repositories that the host made, never in a copy that a box has seen.
 
+pub mod blobs;
 mod config;
 pub mod incoming;
 mod inspect;

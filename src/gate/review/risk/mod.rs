@@ -2,24 +2,26 @@
 
 mod content;
 mod git_config;
+mod links;
 
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
-use super::Kind;
+use super::{Ignores, Kind};
 use crate::definition::{build_inputs, settings_files, yaml};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::git::Git;
-use crate::host::links::resolve;
+use crate::host::links::{Trail, resolve};
 use crate::host::paths::Paths;
 use crate::text;
 
 pub use content::is_binary;
 
 const BUILT_IN: &str = include_str!("rules.yaml");
+const INSTALLED: [&str; 5] = ["node_modules", ".venv", "venv", "site-packages", ".tox"];
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 << 10;
 
@@ -87,17 +89,39 @@ impl Rules {
         ] {
             used.extend(places.into_iter().map(|path| Used { path, with_contents: true, reason: reason.to_owned() }));
         }
-        for link in links_in(&project) {
-            let name = PathBuf::from(link.file_name().unwrap_or_default());
-            used.extend(rules.iter().filter(|rule| rule.covers(&fold(&name), true)).map(|rule| Used {
-                path: resolve(&link),
-                with_contents: true,
-                reason: format!("{} links to it, and {}", name.display(), rule.reason),
-            }));
+        let (ignores, mut all) = (Ignores::of(git)?, Self { project, rules, used: Vec::new() });
+        all.add(used);
+        // An ignored `.vscode` may hold links too. Those of `node_modules` lead to the project's own packages.
+        let enters = |path: &Path| {
+            let has_risky_name = || all.rules.iter().any(|rule| rule.covers(&fold(path), true));
+            !INSTALLED.iter().any(|name| path.ends_with(name)) && (!ignores.covers(path, true) || has_risky_name())
+        };
+        for link in links::beneath(&all.project, enters)? {
+            all.note_link(&link, &all.project.join(&link));
         }
-        used.retain(|used| used.path.starts_with(&project));
-        used.iter_mut().for_each(|used| used.path = fold(&used.path));
-        Ok(Self { project, rules, used })
+        Ok(all)
+    }
+
+    fn add(&mut self, used: Vec<Used>) {
+        let inside = used.into_iter().filter(|used| used.path.starts_with(&self.project));
+        self.used.extend(inside.map(|used| Used { path: fold(&used.path), ..used }));
+    }
+
+    /// If `link` is risky, so is all that it leads to from `target` on.
+    fn note_link(&mut self, link: &Path, target: &Path) {
+        let Some(rule) = self.rules.iter().find(|rule| rule.covers(&fold(link), true)) else { return };
+        let reason = format!("{} links to it, and {}", link.display(), rule.reason);
+        let (trail, own_place) = (Trail::of(target), self.project.join(link));
+        let places = trail.places().filter(|place| **place != own_place);
+        self.add(places.map(|path| Used { path: path.clone(), with_contents: true, reason: reason.clone() }).collect());
+    }
+
+    /// For a change that is reviewed along with others: a link among them counts as one on the host does.
+    pub fn note_arrival(&mut self, path: &Path, side: Side) {
+        let is_installed = path.iter().any(|part| INSTALLED.iter().any(|name| part == *name));
+        if let (Kind::Link, Some(target), false) = (side.kind, side.content, is_installed) {
+            self.note_link(path, &self.project.join(path).with_file_name(super::path_of(target)));
+        }
     }
 
     /// Why this change to the relative `path` is risky. Empty if it is not.
@@ -148,11 +172,6 @@ fn fold_text(name: &str) -> String {
 
 fn fold(path: &Path) -> PathBuf {
     fold_text(&path.to_string_lossy()).into()
-}
-
-fn links_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = dir.read_dir().into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path())
 }
 
 #[cfg(test)]

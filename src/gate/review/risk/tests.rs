@@ -76,6 +76,23 @@ fn what_the_hosts_git_includes_or_runs_is_risky() {
 }
 
 #[test]
+fn the_target_of_a_risky_link_is_risky_at_any_depth() {
+    let dir = tempfile::tempdir().unwrap();
+    let script = "mkdir -p a/b/.vscode node_modules && printf '.vscode\\nnode_modules' >.gitignore && cd a/b &&
+        ln -s ../../hop .envrc && ln -s ../tasks .vscode/tasks.json && ln -s plain README && cd ../.. &&
+        ln -s env.sh hop && ln -s ../package node_modules/package";
+    assert!(Command::new("sh").args(["-c", script]).current_dir(&dir).status().unwrap().success());
+    let mut rules = rules_of(dir.path()).unwrap();
+    rules.note_arrival(Path::new("new/.envrc"), side(Kind::Link, "../notes").unwrap());
+    for path in ["env.sh", "hop", "a/b/tasks", "notes"] {
+        assert!(added(&rules, path, Kind::File, "").contains("links to it"), "{path}");
+    }
+    for path in ["a/b/plain", "package/index.js"] {
+        assert_eq!(added(&rules, path, Kind::File, ""), "", "{path}");
+    }
+}
+
+#[test]
 fn toml_manifests_are_risky_where_they_choose_what_a_build_runs() {
     let dir = tempfile::tempdir().unwrap();
     let rules = rules_of(dir.path()).unwrap();
