@@ -8,6 +8,8 @@ pub mod cli;
 pub mod definition;
 pub mod engine;
 pub mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod gate;
 pub mod guest;
 pub mod host;

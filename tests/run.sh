@@ -8,6 +8,7 @@ usage() {
 Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
        tests/run.sh [--podman5] --shell [CMD...]  a shell or CMD in the test host
        tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
+       tests/run.sh --fuzz [SECONDS [TARGET...]]  the fuzz targets, five minutes each
 
 With --binary FILE first, the tests run that `litterbox` instead of the checkout's.
 END
@@ -31,6 +32,10 @@ while (($#)) && [[ $mode == tests ]]; do
         ;;
     --shell) mode=shell ;;
     --bench) mode=bench ;;
+    --fuzz)
+        as_root bash -c 'source tests/host/common.sh && install_packages g++'
+        exec tests/fuzz/run.sh "${@:2}"
+        ;;
     -h | --help) usage && exit ;;
     *) break ;;
     esac

@@ -35,9 +35,11 @@ fn two_hundred_enters_on_a_stopped_box_all_run() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn ten_builds_that_end_in_the_same_cached_image_all_succeed() {
     let world = World::new().with_own_store();
-    let file = world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN touch /built\n"));
+    // Only templates share their layers. This base is small, and its shell makes every step succeed.
+    world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nSHELL [\"/bin/true\"]\n"));
+    world.host_sh("podman build --network host --format docker --tag localhost/litterbox-base image").ok();
     let names: Vec<String> = (0..10).map(|number| format!("box{number}")).collect();
-    names.iter().for_each(|name| _ = world.define(name, &format!("containerfile: {}", file.display())));
+    names.iter().for_each(|name| _ = world.define(name, "template: base"));
     world.run(&["build", "box0"]).ok();
     for _ in 0..3 {
         let builds: Vec<Running> = names.iter().map(|name| world.litterbox(&["build", name]).start()).collect();

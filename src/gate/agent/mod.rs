@@ -3,6 +3,8 @@
 //! Reads hostile input: parse fully, decide, ask, then act. It holds no private key.
 
 mod binding;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod message;
 mod wording;
 

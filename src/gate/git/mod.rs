@@ -3,6 +3,8 @@
 //! Reads hostile input: the request, and the start of a push. The box gets the git stream and never a signature.
 
 mod command;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod login;
 mod operation;
 pub(super) mod push;

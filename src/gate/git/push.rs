@@ -244,7 +244,7 @@ impl Commands {
     }
 
     /// One line for each ref and each push option.
-    fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self) -> Vec<String> {
         let options = self.options.iter().map(|option| format!("push option {}", text::line(option, MAX_REF_BYTES)));
         let updates = self.updates.iter().map(|update| match &update.ids {
             Some([old, new]) => format!("{} {old:.10}..{new:.10}", update.describe(MAX_REF_BYTES)),

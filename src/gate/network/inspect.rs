@@ -175,7 +175,14 @@ async fn pass_chunks(
         if size == 0 {
             return Ok(());
         }
-        tokio::io::copy_buf(&mut client.take(size.saturating_add(2)), server).await?;
+        tokio::io::copy_buf(&mut client.take(size), server).await?;
+        // A server that takes a bare line feed here would find the next request elsewhere than we do.
+        let mut end = [0; 2];
+        client.read_exact(&mut end).await?;
+        if end != *b"\r\n" {
+            return Err(refusal("it has a broken chunk"));
+        }
+        server.write_all(&end).await?;
     }
 }
 
@@ -233,6 +240,10 @@ mod tests {
             format!("{}GET / HTTP/1.1\r\n{foreign}", " ".repeat(70_000)),
             format!("GET / HTTP/1.1\r\nA: {long}\r\n{foreign}"),
             format!("GET / HTTP/1.1\r\n{}{foreign}", "A: b\r\n".repeat(300)),
+            format!(
+                "POST / HTTP/1.1\r\nHost: good.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\n0{:0>16x}\r\n\r\nGET / HTTP/1.1\r\n{foreign}",
+                99
+            ),
             format!("\x15\x03\x01\0\x02\x01\x5a{foreign}"),
         ] {
             let (reached, is_fine) = passed(&input, 4096);

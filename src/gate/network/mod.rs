@@ -5,6 +5,8 @@
 pub mod address;
 pub mod dial;
 pub mod firewall;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod inspect;
 pub mod names;
 pub mod namespace;

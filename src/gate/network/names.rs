@@ -62,15 +62,15 @@ impl StandIns {
     }
 }
 
-struct Query<'a> {
+pub(super) struct Query<'a> {
     /// The header and the one question.
     bytes: &'a [u8],
-    name: Option<Host>,
+    pub name: Option<Host>,
     wants_ipv4: bool,
 }
 
 impl<'a> Query<'a> {
-    fn parse(packet: &'a [u8]) -> Option<Self> {
+    pub fn parse(packet: &'a [u8]) -> Option<Self> {
         let ([_, _, flags, _, 0, 1, ..], mut rest) = packet.split_first_chunk::<HEADER_BYTES>()? else { return None };
         let mut labels = Vec::new();
         while let (&length @ 1..=63, after) = rest.split_first()? {
@@ -79,7 +79,9 @@ impl<'a> Query<'a> {
             rest = after;
         }
         let ([0, kind @ .., _, _], rest) = rest.split_first_chunk::<5>()? else { return None };
-        let name = Host::parse(&labels.join(".")).filter(|host| matches!(host, Host::Name(_)));
+        // A dot inside a label would make it another name here than for a resolver.
+        let is_plain = !labels.iter().any(|label| label.contains('.'));
+        let name = Host::parse(&labels.join(".")).filter(|host| is_plain && matches!(host, Host::Name(_)));
         (flags & 0xf8 == 0).then_some(Self {
             bytes: &packet[..packet.len() - rest.len()],
             name,
@@ -87,7 +89,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    fn reply(&self, code: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
+    pub fn reply(&self, code: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
         let mut reply = self.bytes.to_vec();
         reply[2..HEADER_BYTES].copy_from_slice(&[
             0x80 | self.bytes[2] & 1,
@@ -179,6 +181,7 @@ mod tests {
         (0..MAX_NAMES).for_each(|number| _ = stand_ins.assign(&Host::Name(format!("{number}.more"))));
         assert!(stand_ins.0.len() <= MAX_NAMES);
         assert_eq!(Query::parse(QUERY).unwrap().name, Host::parse("example.com"));
+        assert_eq!(Query::parse(&[&QUERY[..HEADER_BYTES], b"\x03a.b\0\0\x01\0\x01"].concat()).unwrap().name, None);
     }
 
     proptest! {

@@ -21,7 +21,7 @@ const FAILED: &str = "cannot make a certificate";
 
 // rustls warns that ring has no post-quantum key exchange. Its other provider would be a second crypto library.
 #[allow(deprecated)]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

@@ -15,7 +15,7 @@ use crate::definition::network::Host;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-pub use authority::connector;
+pub use authority::{connector, provider};
 pub use proxy::serve;
 
 /// What the gate keeps between connections.

@@ -5,6 +5,8 @@
 mod clipboard;
 mod compositor;
 mod filter;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod link;
 mod message;
 mod protocols;
