@@ -110,7 +110,7 @@ enum Command {
     Snapshots(snapshot::List),
     /// Take a box back to a snapshot, after saving its present state
     Restore(snapshot::Restore),
-    /// Remove the images of ours that no box uses
+    /// Remove the images of ours that no box uses, and the caches of builds
     Prune(output::Format),
     /// Give a box a device, such as a serial port
     #[command(alias = "dev")]

@@ -1,4 +1,4 @@
-//! Finds and removes the images of ours that no box uses. Other installations may share Podman's store.
+//! Finds and removes the images of ours that no box uses, and the caches of builds. Other installations may share Podman's store.
 
 use std::collections::BTreeSet;
 
@@ -17,6 +17,8 @@ use crate::text;
 #[derive(Debug, Default, Serialize)]
 pub struct Pruned {
     pub removed: Vec<String>,
+    /// The boxes whose build caches were removed.
+    pub build_caches: Vec<BoxName>,
     /// One box's trouble does not keep the others' images.
     pub problems: Vec<String>,
 }
@@ -39,7 +41,7 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
         recorded.chain(tags.iter().filter_map(|tag| Some(owner_of(paths, tag)?.to_string()))).collect();
     let mut pruned = Pruned::default();
     for name in names.iter().filter_map(|name| name.parse().ok()) {
-        if let Err(error) = Sandbox::new(paths, &name).prune(&engine, &tags, &mut pruned.removed).await {
+        if let Err(error) = Sandbox::new(paths, &name).prune(&engine, &tags, &mut pruned).await {
             pruned.problems.push(format!("{name}: {error}"));
         }
     }
@@ -58,19 +60,19 @@ impl Sandbox {
         format!("litterbox-{}-{}{}", self.name, &file::random_hex()[..8], installation(&self.paths))
     }
 
-    async fn prune(&self, engine: &Engine, tags: &[String], removed: &mut Vec<String>) -> Result<()> {
+    async fn prune(&self, engine: &Engine, tags: &[String], pruned: &mut Pruned) -> Result<()> {
         // A build in progress has an image and no container yet.
         let Some(_lock) = Lock::try_exclusive(&self.lock_path())? else { return Ok(()) };
         let record = self.record()?;
         self.remove_leftovers(engine).await?;
-        removed.extend(self.remove_build_cache()?.then(|| format!("the build cache of {}", self.name)));
+        pruned.build_caches.extend(self.remove_build_cache()?.then(|| self.name.clone()));
         for tag in tags {
             let is_ours = owner_of(&self.paths, tag).as_ref() == Some(&self.name)
                 || record.leftovers.contains(tag)
                 || record.current.as_ref().is_some_and(|current| current.name == *tag);
             if is_ours && engine.state(tag).await? == State::Missing {
                 engine.untag(&image::reference(tag)).await?;
-                removed.push(image::reference(tag));
+                pruned.removed.push(image::reference(tag));
             }
         }
         Ok(())

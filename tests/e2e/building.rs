@@ -92,7 +92,7 @@ fn each_box_has_a_cache_of_its_own_until_prune() {
     define_own(&world, "mine", &read, "");
     assert_eq!(got_after_build("mine"), "MARKER");
     world.run(&["build", "mine"]).exits(0).says("Using cache");
-    assert!(world.run(&["prune", "--json"]).ok().contains("the build cache of mine"));
+    assert_eq!(world.run(&["prune", "--json"]).json()["build_caches"], json!(["a", "mine"]));
     assert_eq!(got_after_build("mine"), "");
 }
 
