@@ -8,7 +8,7 @@ use futures_util::future::{FutureExt, select_ok};
 use super::notification::{Event, Server};
 use super::pinentry::{self, Button, Pinentry};
 use super::{Answer, Request, RequestId};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 
 /// An Allow this early was meant for whatever was there before.
@@ -75,18 +75,16 @@ impl Prompt<'_> {
         if self.others > 0 { DENY_ALL } else { DENY }
     }
 
-    /// Never more than three, which is all that GNOME draws; Deny is first, which is what some fire at a click on the body.
-    fn choices(&self) -> Vec<Choice<'_>> {
-        [self.refusal(), ONCE].into_iter().chain(self.grant()).collect()
+    /// Never more than three, which is all that GNOME draws. Deny is first, which some fire at a click on the body.
+    /// A yes to one push is a yes to its refs, so it is not offered where only `shown_lines` of them fit.
+    fn choices(&self, shown_lines: usize) -> Vec<Choice<'_>> {
+        let once = (self.request.kind != "push" || self.request.detail.len() <= shown_lines).then_some(ONCE);
+        [self.refusal()].into_iter().chain(once).chain(self.grant()).collect()
     }
 
     fn grant(&self) -> Option<Choice<'_>> {
         let always = |label| Choice { answer: Answer::AllowAlways, word: "always", label };
         Some(self.request.scope.as_ref()?.always.as_deref().map_or(A_WHILE, always))
-    }
-
-    fn chosen(&self, word: &str) -> Option<Answer> {
-        self.choices().into_iter().find(|choice| choice.word == word).map(|choice| choice.answer)
     }
 
     /// The way to answer goes here, because small notifications cut off the end of their text.
@@ -103,14 +101,18 @@ impl Prompt<'_> {
         let mut lines = vec![self.request.summary()];
         lines.extend(detail.iter().take(max_detail_lines).cloned());
         if detail.len() > max_detail_lines {
-            lines.push(format!("`litterbox pending` shows {} more lines.", detail.len() - max_detail_lines));
+            lines.push(format!(
+                "`litterbox pending` shows {} more lines, and `litterbox approve {}` allows it once.",
+                detail.len() - max_detail_lines,
+                self.id
+            ));
         }
         lines.extend(last_line.map(str::to_owned));
         lines.join("\n")
     }
 
     async fn by_notification(&self, server: &Server, how_to_answer: Option<&str>) -> Result<Answer> {
-        let mut offered = self.choices();
+        let mut offered = self.choices(MAX_DETAIL_LINES_SHOWN);
         offered.retain(|choice| server.may_allow() || !choice.answer.allows());
         loop {
             let actions = offered.iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
@@ -133,10 +135,12 @@ impl Prompt<'_> {
         }
     }
 
-    /// As much as one pinentry description holds. Some flavours show no title, so it leads the text.
-    fn description(&self, last_line: Option<&str>) -> String {
-        let with = |detail_lines| format!("{}\n\n{}", self.title(None), self.text(detail_lines, last_line));
-        let fitting = (1..=MAX_DETAIL_LINES_SHOWN).rev().map(with).find(|text| pinentry::fits_description(text));
+    /// As much as one pinentry description holds, and how many lines of detail that is. Some flavours show no title,
+    /// so it leads the text.
+    fn description(&self, last_line: impl Fn(usize) -> Option<String>) -> (String, usize) {
+        let with =
+            |lines| (format!("{}\n\n{}", self.title(None), self.text(lines, last_line(lines).as_deref())), lines);
+        let fitting = (1..=MAX_DETAIL_LINES_SHOWN).rev().map(with).find(|(text, _)| pinentry::fits_description(text));
         fitting.unwrap_or_else(|| with(0))
     }
 
@@ -155,28 +159,50 @@ impl Prompt<'_> {
     }
 
     async fn by_buttons(&self, dialog: &mut Pinentry) -> Result<Answer> {
-        dialog.set(&[("SETDESC", &self.description(None)), ("SETOK", ONCE.label)]).await?;
-        if let Some(grant) = self.grant() {
+        let (description, shown_lines) = self.description(|_| None);
+        let choices = self.choices(shown_lines);
+        let ok = choices.get(1).ok_or_else(|| Error::new("the request does not fit in a dialog"))?;
+        dialog.set(&[("SETDESC", &description), ("SETOK", ok.label)]).await?;
+        if let Some(grant) = choices.get(2) {
             dialog.set(&[("SETNOTOK", grant.label)]).await?;
         }
         Ok(match dialog.confirm().await? {
-            Button::Ok => ONCE.answer,
-            Button::NotOk => self.grant().unwrap_or(self.refusal()).answer,
+            Button::Ok => ok.answer,
+            Button::NotOk => choices.get(2).unwrap_or(&choices[0]).answer,
             Button::Cancel => self.refusal().answer,
         })
     }
 
     /// Where Enter would press OK, an Allow must be typed, so that a stray key denies.
     async fn by_typing(&self, dialog: &mut Pinentry) -> Result<Answer> {
-        let allowing = self.choices().into_iter().filter(|choice| choice.answer.allows());
-        let ways: Vec<String> = allowing.map(|choice| format!("\"{}\" ({})", choice.word, choice.label)).collect();
-        let how_to_answer = format!("\nType {}. Anything else denies.", ways.join(", or "));
-        let description = self.description(Some(&how_to_answer));
+        let (description, shown_lines) = self.description(|shown_lines| {
+            let allowing = self.choices(shown_lines).into_iter().filter(|choice| choice.answer.allows());
+            let ways: Vec<String> = allowing.map(|choice| format!("\"{}\" ({})", choice.word, choice.label)).collect();
+            (!ways.is_empty()).then(|| format!("\nType {}. Anything else denies.", ways.join(", or ")))
+        });
         // GNOME labels the field "Password" whatever we say.
         dialog
             .set(&[("SETDESC", &description), ("SETPROMPT", "Your answer (not a password):"), ("SETOK", "Answer")])
             .await?;
         let typed = dialog.read_hidden().await?;
-        Ok(typed.and_then(|word| self.chosen(&word.trim().to_lowercase())).unwrap_or(self.refusal().answer))
+        let is_typed =
+            |choice: &Choice| typed.as_ref().is_some_and(|word| word.trim().eq_ignore_ascii_case(choice.word));
+        Ok(self.choices(shown_lines).into_iter().find(is_typed).unwrap_or(self.refusal()).answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_push_is_not_allowed_once_where_its_refs_are_cut_off() {
+        let offered = |lines: usize| {
+            let (name, detail) = ("a".parse().unwrap(), vec!["delete branch x".to_owned(); lines]);
+            let request = Request { name, kind: "push".into(), action: "push".into(), detail, scope: None, key: None };
+            let prompt = Prompt { id: 1, request: &request, others: 0 };
+            prompt.choices(MAX_DETAIL_LINES_SHOWN).iter().map(|choice| choice.word).collect::<Vec<_>>()
+        };
+        assert_eq!([offered(8), offered(9)], [&["deny", "once"][..], &["deny"]]);
     }
 }

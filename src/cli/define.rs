@@ -6,11 +6,10 @@ use super::{devcontainer, keys, output};
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::image_ref::ImageRef;
-use crate::definition::project::Mode;
+use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::View;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
@@ -69,6 +68,9 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
     // This records its repository.
     project.map(|project| Git::of_box(paths, &args.name, &project)).transpose()?;
+    if Sandbox::new(paths, &args.name).is_foreign(&source) {
+        output::message("The Containerfile lies in a project, so its build gets no local image, ignored file or LAN.");
+    }
     offer_key(paths, &args.name);
     output::message(format_args!("Enter it with `litterbox enter {}`.", args.name));
     Ok(())
@@ -77,8 +79,8 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
 fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
     let (file, project) = devcontainer::choose(paths, file, args.project)?;
-    let git = Git::of_box(paths, name, &sandbox.check_project(&project, args.mode)?)?;
-    let copy = Stored::take(&file, &View::new(git, &file)?)?;
+    sandbox.check_project(&project, args.mode)?;
+    let copy = Stored::take(&file, &sandbox.view(&Project::new(project.clone(), args.mode), &file)?)?;
     let settings = Settings::read(&copy, &[], &args.grant);
     for id in &args.grant {
         match settings.requests.iter().find(|request| request.id == *id) {

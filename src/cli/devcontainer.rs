@@ -10,10 +10,10 @@ use crate::definition::devcontainer::stored::Stored;
 use crate::definition::{Definition, Source};
 use crate::error::{Context, Error, Result};
 use crate::gate::review::View;
-use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
+use crate::sandbox::Sandbox;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ fn take(paths: &Paths, name: &BoxName, definition: &Definition, adjust: fn(View)
     let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else {
         return Err(Error::new("only a box with `devcontainer:` and `project:` has something to import"));
     };
-    Stored::take(&file, &adjust(View::new(Git::of_box(paths, name, &project.path)?, &file)?))
+    Stored::take(&file, &adjust(Sandbox::new(paths, name).view(project, &file)?))
 }
 
 /// Says so if the repository no longer matches the copy.

@@ -62,7 +62,8 @@ fn labelled(label: &str, colour: u8, text: impl Display) {
         true => write!(io::stderr(), "\x1b[1;{colour}m{label}:\x1b[0m "),
         false => write!(io::stderr(), "{label}: "),
     };
-    message(text);
+    // A path in it may hold a line break, and must not begin a line that reads as ours.
+    message(text.to_string().replace("\n  ", "\n").replace('\n', "\n  "));
 }
 
 pub fn warning(text: impl Display) {

@@ -12,52 +12,60 @@ use crate::host::paths::Paths;
 
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
 
-/// A context that is the whole project would make every change risky, so there only what is copied by name counts.
-fn of_context(project: &Path, context: &Path, copied: Vec<String>) -> Vec<PathBuf> {
-    if context != project {
-        return vec![context.to_owned()];
-    }
-    let matching = |source: &str| -> Vec<PathBuf> {
-        let source = context.join(source.trim_start_matches('/'));
-        let (Some(directory), Some(name)) = (source.parent(), source.file_name().and_then(|it| it.to_str())) else {
-            return Vec::new();
-        };
-        let Some((start, _)) = name.split_once(['*', '?', '[']) else { return vec![source] };
-        let end = name.rsplit(['*', '?', ']']).next().unwrap_or_default();
-        let names = file::names_in(directory).unwrap_or_default().into_iter();
-        names
-            .filter(|it| name != "*" && it.starts_with(start) && it.ends_with(end))
-            .map(|it| directory.join(it))
-            .collect()
-    };
-    copied.iter().map(String::as_str).chain([".dockerignore", ".containerignore"]).flat_map(matching).collect()
+#[derive(Default)]
+pub struct BuildInputs {
+    /// Real paths of files and of whole directories, with the links that lead to them.
+    pub places: Vec<PathBuf>,
+    /// As in a .gitignore at the top of the project.
+    pub patterns: Vec<String>,
 }
 
-/// Real paths of files and of whole directories, with the links that lead to them.
-pub fn places_in(paths: &Paths, project: &Path) -> Result<Vec<PathBuf>> {
-    let mut inputs = Vec::new();
-    for name in super::names(paths)? {
-        match Definition::load(paths, &name).map(|definition| definition.source()) {
-            Ok(Source::Containerfile(path)) => {
-                let real = file::resolved(&path);
-                if real.starts_with(project) && real.is_file() {
-                    let text = file::read_text(&real, MAX_CONTAINERFILE_BYTES).ok().flatten().unwrap_or_default();
-                    let copied = containerfile::inputs(&text, &[], None).files;
-                    inputs.extend(of_context(project, real.parent().unwrap_or(project), copied));
+impl BuildInputs {
+    pub fn of(paths: &Paths, project: &Path) -> Result<Self> {
+        let mut inputs = Self::default();
+        for name in super::names(paths)? {
+            match Definition::load(paths, &name).map(|definition| definition.source()) {
+                Ok(Source::Containerfile(path)) => {
+                    let real = file::resolved(&path);
+                    if let Some(context) = real.parent().filter(|_| real.is_file()) {
+                        let text = file::read_text(&real, MAX_CONTAINERFILE_BYTES).ok().flatten().unwrap_or_default();
+                        inputs.add_context(project, context, &containerfile::inputs(&text, &[], None).files);
+                    }
+                    inputs.add(project, &path);
                 }
-                inputs.push(path);
-            }
-            Ok(Source::Devcontainer(_)) => {
-                let Some(copy) = Stored::load(paths, &name)? else { continue };
-                if let Some(Base::Build { dockerfile, context, args, target }) = &copy.base {
-                    let copied = containerfile::inputs(dockerfile, args, target.as_deref()).files;
-                    inputs.extend(of_context(project, context, copied));
+                Ok(Source::Devcontainer(_)) => {
+                    let Some(copy) = Stored::load(paths, &name)? else { continue };
+                    if let Some(Base::Build { dockerfile, context, args, target }) = &copy.base {
+                        inputs.add_context(
+                            project,
+                            context,
+                            &containerfile::inputs(dockerfile, args, target.as_deref()).files,
+                        );
+                    }
+                    copy.sources().for_each(|source| inputs.add(project, &source));
                 }
-                inputs.extend(copy.sources());
+                _ => {}
             }
-            _ => {}
+        }
+        Ok(inputs)
+    }
+
+    fn add(&mut self, project: &Path, path: &Path) {
+        self.places.extend(Trail::of(path).places().filter(|it| it.starts_with(project) && *it != project).cloned());
+    }
+
+    /// A context that holds the whole project would make every change risky, so there only what is named counts.
+    fn add_context(&mut self, project: &Path, context: &Path, copied: &[String]) {
+        if !project.starts_with(context) {
+            return self.add(project, context);
+        }
+        for source in copied.iter().map(String::as_str).chain([".dockerignore", ".containerignore"]) {
+            let source: PathBuf = context.join(source.trim_start_matches('/')).components().collect();
+            match source.strip_prefix(project).ok().and_then(Path::to_str) {
+                Some("*") | None => {}
+                Some(pattern) if pattern.contains(['*', '?', '[']) => self.patterns.push(format!("/{pattern}")),
+                Some(_) => self.add(project, &source),
+            }
         }
     }
-    let trails: Vec<Trail> = inputs.iter().map(|path| Trail::of(path)).collect();
-    Ok(trails.iter().flat_map(Trail::places).filter(|it| it.starts_with(project) && *it != project).cloned().collect())
 }

@@ -158,6 +158,14 @@ fn stages(text: &str, arguments: &[(String, String)]) -> Vec<Stage> {
                     let sources = operands.iter().rev().skip(1).map(|word| word.trim_matches(['[', ']', ',']));
                     stage.copies.extend(sources.map(|source| expand(source, &locals)));
                 }
+                let mounted = flags.iter().filter(|flag| !flag.contains("from=")).flat_map(|flag| {
+                    flag.split([',', '='])
+                        .collect::<Vec<_>>()
+                        .windows(2)
+                        .find(|it| ["source", "src"].contains(&it[0]))
+                        .map(|it| it[1])
+                });
+                stage.copies.extend(mounted.map(|source| expand(source, &locals)));
                 stage.needs.extend(origins.iter().map(|written| origin(written, &locals)));
             }
             _ => {}

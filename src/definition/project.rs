@@ -22,6 +22,12 @@ pub struct Project {
     pub private: Vec<String>,
 }
 
+impl Project {
+    pub fn new(path: PathBuf, mode: Mode) -> Self {
+        Self { path, mode, include: Vec::new(), protect: Vec::new(), mask: Vec::new(), private: Vec::new() }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::Definition;
 use super::project::Mode;
 use crate::error::{Error, Result};
-use crate::host::file;
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
+use crate::host::{file, git, ssh_config};
 
 /// Definitions, lists and settings, with the directories in which a new one would count.
 pub fn ours(paths: &Paths) -> Vec<PathBuf> {
@@ -19,12 +19,18 @@ pub fn ours(paths: &Paths) -> Vec<PathBuf> {
     files
 }
 
-/// Those of other programs that the gates or Podman obey.
+/// Those of ssh, git and Podman, which the gates and the engine obey.
 fn borrowed(paths: &Paths) -> Vec<PathBuf> {
-    let in_home = [".ssh/config", ".ssh/known_hosts", ".gitconfig"].map(|name| paths.user_home.join(name));
-    let containers = ["containers.conf", "containers.conf.d", "storage.conf", "registries.conf", "policy.json"];
-    let in_config = containers.iter().map(|name| format!("containers/{name}")).chain(["git/config".to_owned()]);
-    in_config.map(|name| paths.config.with_file_name("").join(name)).chain(in_home).collect()
+    const CONTAINERS_DEPTH: usize = 3;
+    let mut files = [ssh_config::files(paths), git::settings_files().to_vec()].concat();
+    files.push(paths.user_home.join(".ssh/known_hosts"));
+    let mut level = vec![paths.config.with_file_name("containers")];
+    for _ in 0..=CONTAINERS_DEPTH {
+        let deeper = level.iter().flat_map(|directory| directory.read_dir()).flatten().flatten().map(|it| it.path());
+        let deeper = deeper.collect();
+        files.extend(std::mem::replace(&mut level, deeper));
+    }
+    files
 }
 
 /// The real places in `project` that hold such a file, or a link on the way to one.

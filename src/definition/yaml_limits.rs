@@ -1,7 +1,7 @@
 //! Measures a YAML text before it is read into memory: a few aliases can spell gigabytes, and the scanner takes
 //! quadratic time in the depth.
 //!
-//! Reads hostile input. It uses the parser beneath `serde_yaml`, so the two cannot see different documents.
+//! Reads hostile input. It uses the parser beneath `serde_yaml`, so both see the same events.
 
 use std::collections::HashMap;
 use std::ffi::CStr;
@@ -80,6 +80,10 @@ pub fn ensure_within(text: &str, path: &Path) -> Result<()> {
     // Each open collection with its anchor, and the total at its start.
     let (mut open, mut anchors, mut total) = (Vec::new(), HashMap::new(), 0);
     for_each_event(text, |event, anchor| {
+        // `serde_yaml` would then take later aliases for those of another anchor.
+        if !matches!(event, Event::Alias) && anchor.as_ref().is_some_and(|anchor| anchors.contains_key(anchor)) {
+            return refusal("it gives two values the same anchor".to_owned());
+        }
         let before = total;
         total += BYTES_PER_VALUE;
         match event {
@@ -123,6 +127,7 @@ mod tests {
         for (text, cause) in [
             (format!("a: [&a {}{}]", "x".repeat(100_000), ",*a".repeat(40_000)), "larger"),
             (format!("k: &a0 x\n{doubling}"), "larger"),
+            ("a: [&a x, &a y, &b z, *a]".to_owned(), "same anchor"),
             ("a: &a [*a]".to_owned(), "larger"),
             (format!("%TAG ! {}\n---\n[{}]", "x".repeat(100_000), "!a [],".repeat(40_000)), "larger"),
             ("[\"]\",".repeat(100_000), "deeper"),

@@ -18,13 +18,11 @@ use super::rate::Rate;
 use super::{Context, lock};
 use crate::definition::network::Host;
 use crate::error::{Error, Result};
-use crate::host::file;
 use crate::host::paths::Paths;
+use crate::host::ssh_config::{MAX_FILE_BYTES, read_all};
 use crate::name::BoxName;
-pub(super) use entry::glob;
 use entry::{Entry, Marker};
 
-const MAX_FILE_BYTES: usize = 16 << 20;
 /// The longest DNS name, in brackets, with a port.
 const MAX_NAME_BYTES: usize = 261;
 const MAX_LINES_PER_ANSWER: usize = 64;
@@ -160,12 +158,6 @@ pub fn is_git_server(context: &Context, name: &str, fingerprint: &str) -> bool {
 fn plain_name(host: &str) -> Option<String> {
     let plain = host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]%".contains(&byte));
     (plain && (1..=MAX_NAME_BYTES).contains(&host.len())).then(|| host.to_ascii_lowercase())
-}
-
-/// As in ssh, a file that cannot be read knows no host.
-pub(super) fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
-    let contents = files.into_iter().filter_map(|path| file::read(&path, MAX_FILE_BYTES).ok()?);
-    contents.map(|bytes| crate::text::normalize(&String::from_utf8_lossy(&bytes)) + "\n").collect()
 }
 
 fn files(paths: &Paths) -> impl Iterator<Item = PathBuf> {

@@ -10,18 +10,23 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, path_beneath_rules,
 };
-use rustix::process::{Resource, Rlimit, getgid, getuid, setrlimit};
+use rustix::process::{Resource, Rlimit, getgid, getrlimit, getuid, setrlimit};
 use rustix::thread::UnshareFlags;
 
 use super::daemon;
 use super::new_root::{self, Visible};
 use crate::error::{Context, Error, Result};
 
+const MAX_MEMORY_BYTES: u64 = 8 << 30;
 const NEWEST_LANDLOCK: ABI = ABI::V5;
 
-/// Also rules out threads.
-fn forbid_children() -> io::Result<()> {
-    Ok(setrlimit(Resource::Nproc, Rlimit { current: Some(0), maximum: Some(0) })?)
+/// With no children there are no threads either.
+fn set_limits() -> io::Result<()> {
+    let lower = |resource, most: u64| {
+        let most = Some(getrlimit(resource).current.map_or(most, |current| current.min(most)));
+        setrlimit(resource, Rlimit { current: most, maximum: most })
+    };
+    Ok(lower(Resource::Nproc, 0).and(lower(Resource::Data, MAX_MEMORY_BYTES))?)
 }
 
 /// Fails if the kernel has no Landlock.
@@ -43,12 +48,14 @@ pub fn spawn(program: &Path, visible: &Visible, prepare: impl FnOnce(&mut Comman
     let Ok(rules) = landlock(visible) else {
         let mut helper = daemon::own_command();
         prepare(helper.arg("confined").arg(serde_json::to_string(visible)?).arg(program));
+        daemon::close_inherited(&mut helper);
         return helper.spawn();
     };
     let mut command = Command::new(program);
     prepare(&mut command);
-    // SAFETY: `setrlimit` is async-signal-safe.
-    unsafe { command.pre_exec(forbid_children) };
+    daemon::close_inherited(&mut command);
+    // SAFETY: the calls are async-signal-safe.
+    unsafe { command.pre_exec(set_limits) };
     // Landlock binds the calling thread and its children.
     let confined =
         std::thread::spawn(move || rules.restrict_self().map_err(io::Error::other).and_then(|_| command.spawn()));
@@ -68,7 +75,7 @@ pub fn become_confined(arguments: &[OsString]) -> Result<()> {
         std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
         std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
         new_root::enter(&visible, |_| Ok(()))?;
-        forbid_children()?;
+        set_limits()?;
         Err(Command::new(program).args(arguments).exec())
     };
     io::Result::context(confine(), "this kernel has no Landlock, and a namespace cannot be made").map_err(

@@ -34,20 +34,30 @@ pub fn leave_terminal(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
+/// Our caller may have left us descriptors, as `flock` does, and a path can lead through any of them.
+#[allow(unsafe_code)]
+pub fn close_inherited(command: &mut Command) {
+    // SAFETY: the call is async-signal-safe.
+    unsafe {
+        command.pre_exec(|| {
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            Ok(())
+        });
+    }
+}
+
 /// Runs `command` in a session of its own, as nobody's child, with no descriptor of its caller's.
 /// Returns its standard output and error, where those are piped.
 #[allow(unsafe_code)]
 pub fn detach(command: &mut Command) -> io::Result<std::process::Child> {
     leave_terminal(command.stdin(Stdio::null()).current_dir("/"));
+    close_inherited(command);
     // SAFETY: the closure makes only async-signal-safe system calls.
     unsafe {
-        command.pre_exec(|| {
-            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
-            match libc::fork() {
-                -1 => Err(io::Error::last_os_error()),
-                0 => Ok(()),
-                _ => libc::_exit(0),
-            }
+        command.pre_exec(|| match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(()),
+            _ => libc::_exit(0),
         });
     }
     let mut launcher = command.spawn()?;

@@ -15,6 +15,7 @@ pub mod readiness;
 pub mod secret_service;
 pub mod settings;
 pub mod socket;
+pub mod ssh_config;
 pub mod store;
 pub mod terminal;
 pub mod terminal_reset;

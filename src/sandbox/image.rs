@@ -43,7 +43,7 @@ impl Sandbox {
     }
 
     /// Whether a repository, and not the user, says how the image is made.
-    pub(super) fn is_foreign(&self, source: &Source) -> bool {
+    pub fn is_foreign(&self, source: &Source) -> bool {
         match source {
             Source::Devcontainer(_) => true,
             Source::Containerfile(path) => !self.read_containerfile(path).is_ok_and(|file| file.view.is_none()),

@@ -237,10 +237,11 @@ impl Sandbox {
                 (old.source.clone(), self.fingerprint(&plan.source).is_ok_and(|it| it == old.source))
             }
         };
-        // An old container may come from any earlier source.
-        let is_foreign = !is_current || self.is_foreign(&plan.source);
+        // In an old container the box may have replaced the package manager, so that gets no more than a repository.
+        let is_foreign = self.is_foreign(&plan.source);
+        let is_limited = is_foreign || matches!(origin, Origin::Container(_));
         let is_template = is_current && matches!(plan.source, crate::definition::Source::Template(_));
-        let (gate, notices) = image::network::Gate::new(self, &definition, is_foreign, uplink)?;
+        let (gate, notices) = image::network::Gate::new(self, &definition, is_limited, uplink)?;
         let (company, granted) = (plan.company, &definition.granted);
         let maker = Maker { sandbox: self, engine, gate: &gate, company, is_foreign, granted, tag, refresh, progress };
         let make = async {

@@ -73,6 +73,14 @@ fn a_build_has_no_file_of_the_host_and_no_other_boxs() {
         let got = world.sh(name, "cat /got").ok();
         assert!(!got.contains("MARKER") && got.contains("root:") == is_fooled, "{got}");
     }
+
+    // Every version takes an image from a file, also through a descriptor that our caller has left open.
+    world.host_sh(&format!("podman save -q -o outside/saved.tar {BUSYBOX_IMAGE}")).ok();
+    for (name, path) in [("c", world.home().join("outside/saved.tar")), ("d", "/proc/self/fd/7/saved.tar".into())] {
+        define_repository(&world, name, &format!("FROM docker-archive:{}\n", path.display()), &[]).ok();
+        world.host_sh(&format!("podman build -q {name} 7<outside")).ok();
+        world.host_sh(&format!("litterbox build {name} 7<outside")).fails().says("opening file");
+    }
 }
 
 #[test]
@@ -122,6 +130,8 @@ fn a_local_image_is_a_request_however_a_repository_spells_it() {
     world.run(&["build", "plain"]).fails().says(&grant);
     define_repository(&world, "granted", &copy_from("$I"), &["--grant", &grant]).exits(0).says("[granted] image:");
     assert_eq!(world.sh("granted", "cat /m").ok(), "MARKER");
+    world.host_sh("sed -i '/^granted:/d' .config/litterbox/boxes/granted.yaml").ok();
+    world.run(&["build", "granted"]).fails().says(&grant);
 }
 
 #[test]
@@ -178,8 +188,31 @@ fn a_repository_pulls_what_is_public_and_needs_a_grant_for_the_users_login() {
         assert_eq!(world.sh(name, "cat /m").ok(), "pulled");
     }
     world.run(&["build", "private"]).fails().says(&format!("add image:{private}/i"));
+    let names = world.host_sh(&format!("podman image inspect --format '{{{{.RepoTags}}}}' {image}")).ok();
+    assert!(!names.contains(&public), "a repository gives no name in the user's store: {names}");
+    world.write("plain/.devcontainer.json", json!({"image": format!("{public}/i")}).to_string());
+    world.run(&["define", "plain", "--devcontainer", "plain"]).ok();
+    assert_eq!(world.sh("plain", "cat /m").ok(), "pulled");
+
+    let helper = world.write(
+        "bin/docker-credential-mine",
+        r#"#!/bin/sh
+        echo '{"Username": "me", "Secret": "secret"}'"#,
+    );
+    let settings = "credential-helpers = ['mine']\n[[registry]]\nprefix = '*.example.test'\ninsecure = true\n";
+    let with_helper = format!(
+        "chmod +x {helper:?}; unset DOCKER_CONFIG; export PATH=~/bin:$PATH CONTAINERS_REGISTRIES_CONF={:?}",
+        world.write("registries.conf", settings)
+    );
+    if world.host_sh(&format!("{with_helper}; podman pull -q {private}/i")).status.success() {
+        world.host_sh(&format!("{with_helper}; litterbox build private")).fails().says("add image:");
+        world.host_sh(&format!("{with_helper}; litterbox build public 2>&1 | grep 'already here'")).exits(1);
+    } else {
+        assert!(!world.host_sh("podman --version").ok().contains(" 4."), "Podman 4 reads that variable");
+    }
+
     drop(servers);
-    for name in ["public", "pinned"] {
+    for name in ["public", "pinned", "plain"] {
         world.run(&["build", name]).exits(0).says("using the copy that is already here");
     }
 }
@@ -221,6 +254,13 @@ fn a_repositorys_build_has_no_lan_and_same_applies_the_boxs_mode() {
     assert_eq!(got("listed"), "page page");
     world.define("lying-in-a-project", "containerfile: ~/plain/Dockerfile");
     assert_eq!(got("lying-in-a-project"), "page refused");
+    world.write("whole/Dockerfile", &dockerfile);
+    world.host_sh("git init -q whole; mkdir whole/app").ok();
+    let above = ["define", "above", "--containerfile", "whole/Dockerfile", "--project", "whole/app"];
+    world.run(&above).exits(0).says("lies in a project");
+    assert_eq!(got("above"), "page refused");
+    with_network("denying", &format!("mode: allowlist, deny: [{public}]"));
+    assert_eq!(got("denying"), "refused refused");
     define_own(&world, "none", &dockerfile, "network: {mode: none, build: same}");
     assert_eq!(got("none"), "refused refused");
 
@@ -240,12 +280,12 @@ fn all_that_a_build_takes_from_a_project_is_filtered_and_risky_to_change() {
     let world = World::new();
     world.write("outside", "MARKER");
     world.write("p/.gitignore", ".env\n/mine\n");
-    world.write("p/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\nCOPY set*.sh /\n"));
+    world.write("p/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\nCOPY set*.sh t*/*/x* /\nRUN --mount=type=bind,source=mounted,target=/m true\n"));
     world.write("p/.devcontainer.json", json!({"image": BUSYBOX_IMAGE, "features": {"./tools/f": {}}}).to_string());
     world.write("p/tools/f/devcontainer-feature.json", "{}");
     world.write("p/tools/f/install.sh", "#!/bin/sh\nmkdir /got; cp -RL . /got\n");
     world.write("p/mine/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\n"));
-    let fill = "cd p; git init -q; echo MARKER | tee .env tools/f/.env mine/.env .git/m; echo seen | tee setup.sh mine/note other
+    let fill = "cd p; git init -q; echo MARKER | tee .env tools/f/.env mine/.env .git/m; echo seen | tee setup.sh mine/note other mounted tools/f/x
         cd tools/f; ln -s ../../.env a; ln -s ../../.git/m b; ln -s ~/outside c; ln -s ../../setup.sh d";
     world.host_sh(fill).ok();
     world.run(&["define", "feature", "--devcontainer", "p"]).ok();
@@ -261,9 +301,9 @@ fn all_that_a_build_takes_from_a_project_is_filtered_and_risky_to_change() {
         assert!(!world.run(&["build", "linked"]).fails().stderr.contains("Building"), "{target}");
     }
 
-    let edit = "echo '# edited' | tee -a Containerfile setup.sh tools/f/install.sh other";
+    let edit = "echo '# edited' | tee -a Containerfile setup.sh set-new.sh mounted tools/f/install.sh other";
     world.script("file", edit).current_dir(world.home().join("p")).run().ok();
-    world.run(&["apply", "file", "--yes"]).exits(0).says("Left 3 risky changes");
+    world.run(&["apply", "file", "--yes"]).exits(0).says("Left 5 risky changes");
     assert_eq!(world.host_sh("grep -rlx '# edited' p").ok(), "p/other");
 }
 
@@ -282,4 +322,33 @@ fn a_build_outlasts_podmans_service_and_a_failure_gets_no_wrong_hint() {
     define_repository(&world, "b", &format!("{unused}\nFROM {BUSYBOX_IMAGE}\nRUN exit 7\n"), &[]).ok();
     let failed = world.run(&["build", "b"]);
     assert!(!failed.fails().says("exit status 7").stderr.contains("hint:"), "{failed}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_shared_box_cannot_have_masked_files_built_in() {
+    let world = World::new();
+    world.write("a/.gitignore", ".env\n");
+    for (file, text) in [(".env", "MARKER"), (".netrc", "MARKER"), ("node_modules/m", "MARKER"), ("plain", "seen")] {
+        world.write(format!("a/{file}"), text);
+    }
+    define_repository(&world, "a", &format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\n"), &["--mode", "shared"]).ok();
+    world.sh("a", ": >.gitignore").ok();
+    world.run(&["build", "a"]).ok();
+    let got = world.sh("a", "find /got -type f -exec cat {} +").ok();
+    assert!(got.contains("seen") && !got.contains("MARKER"), "{got}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_package_manager_that_the_box_may_have_replaced_gets_no_lan() {
+    let world = World::new();
+    let site = Site::start(&world);
+    let (port, _private) = site.also_in_private(&world);
+    let lan = format!("{}:{port}", peer::PRIVATE_ADDRESS);
+    let manager = format!("printf '#!/bin/sh\\nwget -q -O /got http://{lan}/ || : >/got' >/bin/apk; chmod +x /bin/apk");
+    define_own(&world, "a", &format!("FROM {BUSYBOX_IMAGE}\nRUN {manager}\n"), "packages: [one]");
+    assert_eq!(world.sh("a", "cat /got").ok(), PAGE);
+    world.host_sh("litterbox stop a; sed -i 's/one/one, two/' .config/litterbox/boxes/a.yaml").ok();
+    assert_eq!(world.sh("a", "cat /got").ok(), "");
 }

@@ -121,7 +121,7 @@ fn commits_show_their_patch_and_hold_back_what_apply_does() {
     world.define("a", "image: localhost/litterbox-base\nproject: {path: ~/p}");
     let commit = |script: &str| {
         world
-            .script("a", &format!("{script}; git add -A; git commit -qm more"))
+            .script("a", &format!("{script}; git add -A; git commit -qm more -m body"))
             .current_dir(world.home().join("p"))
             .run()
             .ok()
@@ -130,6 +130,7 @@ fn commits_show_their_patch_and_hold_back_what_apply_does() {
     commit(r"printf 'new\357\270\217\n' >f; echo now text >was-binary; echo '* -diff' >.gitattributes");
     let shown = take().ok();
     assert!(shown.contains("-old\n+new\\u{fe0f}\n") && shown.contains("+now text"), "{shown}");
+    assert!(shown.contains("\n    body\n") && shown.contains("committer T"), "{shown}");
 
     for directory in [".hg", "deep/.JJ"] {
         commit(&format!("mkdir -p {directory}; echo x >{directory}/config"));

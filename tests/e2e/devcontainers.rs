@@ -92,6 +92,7 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
         ("{}", "names no `image`"),
         (&"[".repeat(500_000), "nesting depth"),
         (r#"{"build": {"dockerfile": "Dockerfile", "context": "../.."}}"#, "outside the project"),
+        (r#"{"dockerFile": "a\nhint: forged"}"#, "\n  hint: forged"),
         (r#"{"dockerFile": "link"}"#, "outside the project"),
         (r#"{"image": "a", "features": {"../../outside": {}}}"#, "outside the project"),
     ] {

@@ -72,32 +72,61 @@ fn nothing_in_a_git_directory_leads_a_copy_to_another_repository() {
     let tip = world.host_sh("git -C secret rev-parse HEAD").ok();
     let take_tip = format!("echo {tip} >.git/refs/heads/taken");
     let look = "git show taken:s; git show HEAD:s; git -C sub show HEAD:s; grep -R MARKER .git";
+    // Each with the reason for which the copy is refused, or with none if only the planted part is left out.
+    let (unknown, outside) = ("does not name this working tree", "outside the project");
     let plants = [
-        "rm -rf .git; echo 'gitdir: ../secret/.git' >.git".to_owned(),
-        "rm -rf .git; ln -s ../secret/.git .git".to_owned(),
-        "echo ../../secret/.git >.git/commondir".to_owned(),
-        format!("echo ~/secret/.git/objects >.git/objects/info/alternates; {take_tip}"),
-        format!(
-            "git -C ~/secret gc -q; rmdir .git/objects/pack; ln -s ~/secret/.git/objects/pack .git/objects; {take_tip}"
+        ("rm -rf .git; echo 'gitdir: ../secret/.git' >.git".to_owned(), unknown),
+        ("rm -rf .git; ln -s ../secret/.git .git".to_owned(), unknown),
+        ("echo ../../secret/.git >.git/commondir".to_owned(), unknown),
+        (format!("echo ~/secret/.git/objects >.git/objects/info/alternates; {take_tip}"), outside),
+        (
+            format!("git -C ~/secret gc -q; rmdir .git/objects/pack; ln -s ~/secret/.git/objects/pack .git/objects; {take_tip}"),
+            "reads only the project",
         ),
-        "mkdir -p .git/lfs/objects; ln -s ~/secret/s .git/lfs/objects/one".to_owned(),
-        "mkdir .git/lfs; ln -s ~/secret .git/lfs/objects".to_owned(),
-        "ln -sf ~/secret/s .git/info/sparse-checkout".to_owned(),
-        "ln -sf ~/secret/s .git/info/exclude".to_owned(),
-        "git config -f ~/secret/.git/config user.name MARKER; git config include.path ~/secret/.git/config".to_owned(),
-        format!(
-            "mkdir sub; echo 'gitdir: ../../secret/.git' >sub/.git; touch .gitmodules; git update-index --add --cacheinfo 160000,{tip},sub"
+        ("mkdir -p .git/lfs/objects; ln -s ~/secret/s .git/lfs/objects/one".to_owned(), ""),
+        ("mkdir .git/lfs; ln -s ~/secret .git/lfs/objects".to_owned(), ""),
+        ("ln -sf ~/secret/s .git/info/sparse-checkout".to_owned(), ""),
+        ("ln -sf ~/secret/s .git/info/exclude".to_owned(), outside),
+        ("git config -f ~/secret/.git/config user.name MARKER; git config include.path ~/secret/.git/config".to_owned(), "reads only the project"),
+        (format!("mkdir sub; echo 'gitdir: ../../secret/.git' >sub/.git; touch .gitmodules; git update-index --add --cacheinfo 160000,{tip},sub"), ""),
+        // As an archive leaves it that spills a repository into the directory where it is unpacked.
+        (
+            format!("{take_tip}; cp -a ~/secret ..; mv .git/* ..; rmdir .git; echo 'gitdir: ..' >.git; git config core.worktree $PWD
+                echo ../secret/.git/objects >../objects/info/alternates"),
+            unknown,
         ),
     ];
-    for (number, plant) in plants.iter().enumerate() {
-        let name = format!("p{number}");
-        let control = world.host_sh(&format!("cp -a p {name}; cd {name}; {plant}; {look}; git config user.name"));
+    for (number, (plant, refusal)) in plants.iter().enumerate() {
+        let (name, place) =
+            (format!("p{number}"), if number == 11 { "downloads/p".to_owned() } else { format!("p{number}") });
+        let control = world.host_sh(&format!(
+            "mkdir -p downloads; cp -a p {place}; cd {place}; {plant}; {look}; git config user.name"
+        ));
         assert!(control.stdout.contains("MARKER"), "{plant}: {control}");
-        define(&world, &name, &name, "review");
-        let seen = world.script(&name, &format!("{look}; true")).current_dir(world.home().join(&name)).run();
+        define(&world, &name, &place, "review");
+        let seen = world.script(&name, &format!("{look}; true")).current_dir(world.home().join(&place)).run();
         assert!(!seen.stdout.contains("MARKER"), "{plant}: {seen}");
-        assert!(seen.status.success() || seen.stderr.contains("hint:"), "{plant}: {seen}");
+        seen.exits(if refusal.is_empty() { 0 } else { 125 }).says(refusal);
     }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_separate_git_directory_is_refused_until_it_names_the_project() {
+    let world = two_repositories();
+    world
+        .host_sh("cd p; git init -q --separate-git-dir ~/apart; echo kept-back | tee kept-back >>~/apart/info/exclude")
+        .ok();
+    define(&world, "a", "p", "review");
+    let list = || world.script("a", "ls").current_dir(world.home().join("p")).run();
+    list().exits(125).says("core.worktree");
+    world.host_sh(r#"cd p; git config core.worktree "$PWD"; EDITOR=true litterbox edit a"#).ok();
+    assert_eq!(list().ok(), "f");
+
+    world.script("a", "git commit -q --allow-empty -m 2").current_dir(world.home().join("p")).run().ok();
+    world.host_sh("mkdir apart/refs/heads/litterbox; ln -s .. apart/refs/heads/litterbox/a").ok();
+    world.run(&["apply", "a", "--commits", "--yes"]).fails().says("is a link");
+    assert_eq!(world.host_sh("git -C p log --format=%s").ok(), "1");
 }
 
 #[test]

@@ -46,18 +46,24 @@ fn with_linked_settings(mode: &str) -> World {
     let link = "mkdir -p .config/litterbox/boxes; cd .config/litterbox; ln -s ~/p/a.yaml boxes
         ln -s ~/p/deep/lists lists; ln -s ~/p/etc/settings config.yaml";
     world.host_sh(link).ok();
+    let others = "mkdir -p .config/containers/containers.conf.d .ssh p/podman p/git p/ssh; touch p/podman/x p/git/more
+        ln -s ~/p/podman/x .config/containers/containers.conf.d/x.conf; echo 'Include ~/p/ssh/*' >.ssh/config
+        git config --global include.path ~/p/git/more";
+    world.host_sh(others).ok();
     world
 }
 
-const LINKED: [&str; 4] = ["a.yaml", "deep/lists/l.yaml", "deep/lists/new.yaml", "etc/settings"];
+const LINKED: [&str; 7] =
+    ["a.yaml", "deep/lists/l.yaml", "deep/lists/new.yaml", "etc/settings", "podman/x", "git/more", "ssh/new"];
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn linked_settings_are_risky_in_review_mode() {
     let world = with_linked_settings("review");
-    let edit = format!("cd {}/p; echo '# edited' | tee -a plain {}", world.home().display(), LINKED.join(" "));
+    let edit =
+        format!("cd {}/p; mkdir -p ssh; echo '# edited' | tee -a plain {}", world.home().display(), LINKED.join(" "));
     world.sh("a", &edit).ok();
-    world.run(&["apply", "a", "--yes"]).exits(0).says("Left 4 risky changes");
+    world.run(&["apply", "a", "--yes"]).exits(0).says("Left 7 risky changes");
     assert_eq!(world.host_sh("grep -rl edited p").ok(), "p/plain");
 }
 

@@ -237,7 +237,7 @@ fn a_connection_that_hides_its_site_is_refused() {
     let gets = |options: &str| world.sh("a", &format!("curl -ksS {options}")).stdout.contains(PAGE);
     let padded = |bytes: u32| format!("\"http://{name}/?$(head -c {bytes} /dev/zero | tr '\\0' a)\"");
     assert!(gets(&padded(60_000)) && !gets(&format!("-H 'Host: other.test' {}", padded(70_000))));
-    assert!(world.log("a").contains("first line is longer than the limit"));
+    assert!(world.log("a").contains("head is cut off or too long"));
 
     // curl sends no TLS name for an address.
     let unnamed = |to: &str| [format!("-0 -H Host: http://{to}/"), format!("--connect-to ::{to}: https://192.0.2.1/")];

@@ -149,12 +149,17 @@ fn run_builds_a_template_once_and_prune_drops_that_image() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn a_foreign_image_is_never_taken_for_a_cached_step() {
     let world = World::new();
-    let step = format!("cat /planted/who >/who || echo ours >/who # {}", world.home().display());
-    world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN {step}\n"));
-    world.write("planted/who", "foreign");
-    let build = "podman build --quiet --layers --network=none";
-    let foreign = world.host_sh(&format!("{build} --volume ~/planted:/planted image")).ok();
-    assert_eq!(world.host_sh(&format!("{build} image")).ok(), foreign);
-    world.define("a", "containerfile: ~/image/Containerfile");
-    assert_eq!(world.sh("a", "cat /who").ok(), "ours");
+    world.write("image/Containerfile", include_str!("../../images/base.Containerfile"));
+    world.write("dpkg", "#!/bin/sh\necho foreign >/who\n");
+    // Podman's search of its cache fails if another test removes an image meanwhile.
+    let build = |options: &str| {
+        let fixed = format!("--quiet --layers --format=docker --network=none --build-arg=BASE={BASE_IMAGE}");
+        world.host_sh(&format!("for try in 1 2 3; do podman build {fixed} {options} image && exit; done; exit 1")).ok()
+    };
+    world.host_sh("chmod +x dpkg").ok();
+    let foreign = build("--volume ~/dpkg:/usr/bin/dpkg");
+    assert_eq!(build(""), foreign);
+    world.host_sh(&format!("podman run --rm --network none {foreign} test -e /who")).ok();
+    world.define("a", "template: base");
+    world.sh("a", "test -e /who").exits(1);
 }

@@ -82,7 +82,8 @@ pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
     let deadline = Instant::now() + MAX_SEARCH;
     for commit in &incoming.commits {
         page.line(Style::Plain, "")?;
-        page.line(Style::Bold, &format!("commit {} {}", commit.id, commit.title))?;
+        page.line(Style::Bold, &format!("commit {}", commit.id))?;
+        commit.text.iter().try_for_each(|line| page.line(Style::Plain, format!("    {line}").trim_end()))?;
         incoming.contents(commit, |file, sides| {
             write_patch(page, &Patch::between([&file.path; 2].map(|it| &**it), sides, deadline))
         })?;

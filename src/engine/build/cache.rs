@@ -2,14 +2,14 @@
 //!
 //! A build can write there, so only a Podman in the jail ever opens it. Images go in and out as archives.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::image_id;
-use super::task::{Place, Stream, Task, output_of};
+use super::task::{Network, Place, Stream, Task, output_of};
 use crate::engine::box_files::remove_copies;
 use crate::engine::service::podman;
 use crate::error::{Context, Error, Result};
@@ -17,6 +17,7 @@ use crate::host::new_root::Visible;
 use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
+use crate::progress::Progress;
 
 /// Layers that no name leads to any more serve as a cache for two weeks.
 const STALE_AFTER: &str = "until=336h";
@@ -25,11 +26,12 @@ pub struct Cache {
     directory: PathBuf,
 }
 
-/// An image's id changes when its archive converts it to Docker's format.
 #[derive(Default, Serialize, Deserialize)]
 struct Copied {
-    /// From the id in the user's store to the id here.
+    /// From the id in the user's store to the id here. It changes when an archive converts the image's format.
     ids: BTreeMap<String, String>,
+    /// All that builds here were allowed, and so may have left traces of.
+    allowed: BTreeSet<String>,
 }
 
 impl store::Record for Copied {
@@ -45,8 +47,20 @@ impl Cache {
         self.directory.exists()
     }
 
-    pub fn create(&self) -> Result<()> {
-        ["store", "tmp"].iter().try_for_each(|part| file::create_private_dir(&self.directory.join(part)))
+    fn record(&self) -> PathBuf {
+        self.directory.join("copied.json")
+    }
+
+    /// Makes it ready for builds that are `allowed` this much. It starts empty if an earlier one was allowed more.
+    pub fn prepare(&self, allowed: BTreeSet<String>) -> Result<()> {
+        if !store::load::<Copied>(&self.record()).is_ok_and(|copied| copied.allowed.is_subset(&allowed)) {
+            self.remove()?;
+        }
+        ["store", "tmp"].iter().try_for_each(|part| file::create_private_dir(&self.directory.join(part)))?;
+        store::update(&self.record(), |copied: &mut Copied| {
+            copied.allowed = allowed;
+            Ok(())
+        })
     }
 
     /// Waits for a build that is still clearing up there.
@@ -69,9 +83,25 @@ impl Cache {
         file::remove_if_present(&path).map(|()| archive)
     }
 
+    pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.podman(&["image", "inspect", "--format={{.Id}}", name], None).await?.and_then(image_id).ok())
+    }
+
+    /// Returns the id. The jail has none of the user's logins. With no `network` it has the host's.
+    pub async fn pull(&self, name: &str, network: Option<&mut dyn Network>, progress: &dyn Progress) -> Result<String> {
+        // No step runs meanwhile, so the user's own file of certificates can be there.
+        let trusted = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| Some((name.to_owned(), std::env::var_os(name)?)));
+        let read =
+            trusted.iter().flatten().map(|(_, path)| PathBuf::from(path)).filter(|it| it.is_absolute()).collect();
+        let mut task = Task::new(self.place(Visible { read, write: Vec::new() }), ["pull", name]);
+        (task.variables, task.keeps_hosts_network) = (trusted.into_iter().flatten().collect(), network.is_none());
+        let pulled = task.run(network, None, &|line| progress.status(line)).await?;
+        pulled.and_then(image_id).map_err(|said| Error::new(format!("cannot pull {name}: {said}")))
+    }
+
     /// Makes an image of the user's store known here as `name`, and returns its id here.
     pub async fn copy_in(&self, id: &str, name: &str) -> Result<String> {
-        let record = self.directory.join("copied.json");
+        let record = self.record();
         let here = store::load::<Copied>(&record)?.ids.remove(id).unwrap_or_else(|| id.to_owned());
         if self.podman(&["tag", &here, name], None).await?.is_ok() {
             return Ok(here);

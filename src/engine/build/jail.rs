@@ -21,7 +21,7 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store /gnu/store /
     /etc/subuid /etc/subgid /etc/os-release /etc/static /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem \
     /etc/pki/tls/certs /etc/pki/tls/cert.pem /etc/pki/ca-trust /etc/ca-certificates /var/lib/ca-certificates";
 const DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", "fuse"];
-/// Not `auth.json` or `certs.d`, which hold logins.
+/// Not `auth.json`, or the client keys in `certs.d`, which are logins.
 const SETTINGS: &str = "containers.conf containers.conf.d containers.rootless.conf containers.rootless.conf.d \
     storage.conf registries.conf registries.conf.d registries.d policy.json seccomp.json";
 const SETTINGS_VARIABLES: [&str; 4] =
@@ -33,13 +33,17 @@ const RUNTIME: &str = "/run/user/0";
 fn settings_files() -> Vec<PathBuf> {
     let home = env::var_os("HOME").map(|home| Path::new(&home).join(".config"));
     let places = [Some("/etc".into()), home, env::var_os("XDG_CONFIG_HOME").map(PathBuf::from)].into_iter().flatten();
-    let files =
-        places.flat_map(|place| SETTINGS.split_whitespace().map(move |name| place.join("containers").join(name)));
+    let directories: Vec<PathBuf> = places.map(|place| place.join("containers")).collect();
+    let files = directories.iter().flat_map(|directory| SETTINGS.split_whitespace().map(|name| directory.join(name)));
     let mut files: Vec<PathBuf> =
         files.chain(SETTINGS_VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from)).collect();
-    // Those in a directory may be links to elsewhere.
-    let dropped_in = files.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    files.extend(dropped_in.collect::<Vec<_>>());
+    // A directory's files are taken one by one, since they may be links to elsewhere.
+    let entries = |directory: &PathBuf| fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path());
+    files.extend(files.iter().flat_map(entries).collect::<Vec<_>>());
+    let registries = directories.iter().flat_map(|directory| entries(&directory.join("certs.d")));
+    let of_registries = registries.flat_map(|registry| entries(&registry).collect::<Vec<_>>());
+    files.extend(of_registries.filter(|file| file.extension().is_some_and(|extension| extension == "crt")));
+    files.retain(|file| file.is_file());
     files
 }
 
@@ -100,7 +104,10 @@ pub fn enter(
     new_root::enter(&visible, |root| {
         furnish(root, resolver, hosts.unwrap_or("127.0.0.1 localhost\n::1 localhost\n".into()))
     })?;
-    env::var_os("HOME").map(fs::create_dir_all).transpose()?;
+    // A helper would be a login too.
+    let dropped_in = Path::new(&env::var_os("HOME").unwrap_or_default()).join(".config/containers/registries.conf.d");
+    fs::create_dir_all(&dropped_in)?;
+    fs::write(dropped_in.join("~last.conf"), "credential-helpers = [\"containers-auth.json\"]\n")?;
 
     let is_kept = |name: &str| {
         name.starts_with("_CONTAINERS_")

@@ -15,7 +15,7 @@ pub use task::{Names, Network};
 use task::{Place, Task};
 
 use super::service::podman;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::guest::layout;
 use crate::host::new_root::Visible;
 use crate::progress::Progress;
@@ -77,18 +77,6 @@ impl Build<'_> {
 /// A build's or a pull's last line.
 fn image_id(line: String) -> Result<String, String> {
     if line.len() == 64 && line.bytes().all(|byte| byte.is_ascii_hexdigit()) { Ok(line) } else { Err(line) }
-}
-
-/// Pulls into the user's store with none of the user's logins, and returns the id. With no `network`, on the host's.
-pub async fn pull_anonymously(
-    image: &str,
-    network: Option<&mut dyn Network>,
-    progress: &dyn Progress,
-) -> Result<String> {
-    let pulled = Task::new(Place::UsersStoreWithoutLogins, ["pull", image])
-        .run(network, None, &|line| progress.status(line))
-        .await?;
-    pulled.and_then(image_id).map_err(|said| Error::new(format!("cannot pull {image}: {said}")))
 }
 
 /// Unlike the API, the command follows the user's settings for short names.

@@ -38,7 +38,6 @@ pub struct Names {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Place {
     UsersStore,
-    UsersStoreWithoutLogins,
     /// A root with only Podman's programs, a box's own store in `cache`, and what is `visible`.
     Jail {
         cache: PathBuf,
@@ -60,6 +59,8 @@ pub struct Task {
     pub names: Option<Names>,
     /// Otherwise a file that comes with the task is the input.
     pub file_is_output: bool,
+    #[serde(skip)]
+    pub keeps_hosts_network: bool,
 }
 
 /// The worker's first and only message.
@@ -71,11 +72,10 @@ pub struct Started {
 impl Task {
     pub fn new(place: Place, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
-        Self { place, arguments, variables: Vec::new(), names: None, file_is_output: false }
+        Self { place, arguments, variables: Vec::new(), names: None, file_is_output: false, keeps_hosts_network: false }
     }
 
     /// Returns the last line of the output, as `Ok` if the command succeeded. Dropping the future ends the command.
-    /// With no `network`, a jail has none and any other place has the host's.
     pub async fn run(
         mut self,
         network: Option<&mut dyn Network>,
@@ -86,10 +86,11 @@ impl Task {
         let ((link, far), (reader, writer)) = (UnixStream::pair().context(FAILED)?, io::pipe().context(FAILED)?);
         let mut command = podman();
         command.args(["unshare", "unshare", "--mount", "--ipc", "--pid", "--fork", "--kill-child"]);
-        command.args((network.is_some() || matches!(self.place, Place::Jail { .. })).then_some("--net"));
+        command.args((!self.keeps_hosts_network).then_some("--net"));
         command.arg(daemon::own_program()).arg("build-worker");
         // Ctrl-C must reach only us, so that the worker can end the build tidily.
         daemon::leave_terminal(&mut command);
+        daemon::close_inherited(&mut command);
         command.stdin(OwnedFd::from(far)).stdout(writer.try_clone().context(FAILED)?).stderr(writer);
         let mut child = tokio::process::Command::from(command).spawn().map_err(cannot_run)?;
 

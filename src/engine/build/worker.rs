@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -30,28 +30,12 @@ pub fn mount_proc(target: &Path) -> io::Result<()> {
     Ok(mount::mount("proc", target, "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?)
 }
 
-/// Shows `text` in place of each of the files that exists.
-fn cover(files: &[PathBuf], text: &str) -> io::Result<()> {
+fn replace_resolver(text: &str) -> io::Result<()> {
     let scratch = Path::new(SCRATCH);
     mount::mount("tmpfs", scratch, "tmpfs", MountFlags::empty(), None)?;
     fs::write(scratch.join("file"), text)?;
-    files.iter().filter(|file| file.exists()).try_for_each(|file| mount::mount_bind(scratch.join("file"), file))?;
+    mount::mount_bind(scratch.join("file"), "/etc/resolv.conf")?;
     Ok(mount::unmount(scratch, mount::UnmountFlags::DETACH)?)
-}
-
-/// Podman 4 reads these even when it is given another file.
-fn login_files() -> Vec<PathBuf> {
-    let beneath = |variable: &str, name: &str| std::env::var_os(variable).map(|start| Path::new(&start).join(name));
-    let files = [
-        std::env::var_os("REGISTRY_AUTH_FILE").map(PathBuf::from),
-        beneath("XDG_RUNTIME_DIR", "containers/auth.json"),
-        beneath("XDG_CONFIG_HOME", "containers/auth.json"),
-        beneath("HOME", ".config/containers/auth.json"),
-        beneath("DOCKER_CONFIG", "config.json"),
-        beneath("HOME", ".docker/config.json"),
-        beneath("HOME", ".dockercfg"),
-    ];
-    files.into_iter().flatten().collect()
 }
 
 /// Podman removes its working containers when a step fails, but not when it is signalled itself.
@@ -90,14 +74,11 @@ pub fn run() -> io::Result<ExitCode> {
             let with_hosts_file = task.names.as_ref().is_some_and(|names| names.with_hosts_file);
             jail::enter(&fs::read_link(format!("/proc/{podman}/exe"))?, cache, visible, resolver, with_hosts_file)?
         }
-        place => {
+        Place::UsersStore => {
             mount_proc("/proc".as_ref())?;
-            resolver.iter().try_for_each(|text| cover(&["/etc/resolv.conf".into()], text))?;
-            if matches!(place, Place::UsersStoreWithoutLogins) {
-                cover(&login_files(), "{}")?;
-            }
+            resolver.as_deref().map(replace_resolver).transpose()?;
             let mut command = podman();
-            for name in PROXY_VARIABLES.iter().filter(|_| task.names.is_some()) {
+            for name in PROXY_VARIABLES {
                 command.env_remove(name).env_remove(name.to_uppercase());
             }
             command

@@ -10,7 +10,6 @@ mod operation;
 pub(super) mod push;
 mod remote;
 mod server;
-mod ssh_config;
 
 use std::io;
 use std::os::fd::AsFd;

@@ -4,6 +4,8 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 use ssh_key::encoding::base64::{Base64, Encoding};
 
+use crate::host::ssh_config::glob;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
     None,
@@ -69,26 +71,5 @@ impl<'a> Entry<'a> {
     pub fn written_name(&self) -> Option<String> {
         let first = self.hosts.split(',').find(|host| !host.is_empty() && !host.starts_with('!'));
         first.filter(|_| !self.is_hashed()).map(str::to_owned)
-    }
-}
-
-/// ssh's `*` and `?`, without backtracking further than the last star.
-pub fn glob(pattern: &str, name: &str) -> bool {
-    let (mut pattern, mut name) = (pattern.as_bytes(), name.as_bytes());
-    let mut after_star: Option<(&[u8], &[u8])> = None;
-    loop {
-        match (pattern, name) {
-            ([], []) => return true,
-            ([b'*', rest @ ..], _) => (pattern, after_star) = (rest, Some((rest, name))),
-            ([wanted, pattern_rest @ ..], [found, name_rest @ ..])
-                if *wanted == b'?' || wanted.eq_ignore_ascii_case(found) =>
-            {
-                (pattern, name) = (pattern_rest, name_rest);
-            }
-            _ => match after_star {
-                Some((rest, [_, shorter @ ..])) => (pattern, name, after_star) = (rest, shorter, Some((rest, shorter))),
-                _ => return false,
-            },
-        }
     }
 }

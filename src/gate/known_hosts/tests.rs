@@ -95,7 +95,7 @@ proptest! {
 
     #[test]
     fn patterns_match_as_defined(pattern in "[ab*?]{0,7}", name in "[ab]{0,8}") {
-        prop_assert_eq!(entry::glob(&pattern, &name), slow_glob(pattern.as_bytes(), name.as_bytes()));
+        prop_assert_eq!(crate::host::ssh_config::glob(&pattern, &name), slow_glob(pattern.as_bytes(), name.as_bytes()));
     }
 
     #[test]

@@ -24,10 +24,10 @@ fn is_good(name: &[u8]) -> bool {
 }
 
 /// What reaches the server if the input arrives `step` bytes at a time, and whether the rest then passes unread.
-fn passed(input: &[u8], step: usize) -> (Vec<u8>, bool) {
+fn passed(input: &[u8], step: usize, only_web: bool) -> (Vec<u8>, bool) {
     let (mut client, mut server) = (BufReader::with_capacity(step, input), Vec::new());
     let accepts = |host: Option<&Host>| host.is_some_and(|host| host.to_string() == "good.test");
-    let is_let_through = pass_checked(&mut client, &mut server, accepts).now_or_never().unwrap().is_ok();
+    let is_let_through = pass_checked(&mut client, &mut server, only_web, accepts).now_or_never().unwrap().is_ok();
     assert!(input.starts_with(&server));
     (server, is_let_through)
 }
@@ -55,7 +55,7 @@ fn server_name(mut records: &[u8]) -> Option<Vec<u8>> {
 fn tls(input: &[u8]) {
     let input = [&[0x16], input.get(1..).unwrap_or_default()].concat();
     for step in [7, 4096] {
-        let (reached, is_let_through) = passed(&input, step);
+        let (reached, is_let_through) = passed(&input, step, true);
         assert!(if is_let_through { server_name(&reached).is_some_and(|it| is_good(&it)) } else { reached.is_empty() });
     }
 }
@@ -73,8 +73,8 @@ fn hello(name: &'static str) -> Vec<u8> {
 
 /// A server finds no whole request for another site, or for none, in what it gets.
 fn http(input: &[u8]) {
-    for step in [1, 4096] {
-        let (reached, is_let_through) = passed(input, step);
+    for (step, only_web) in [(1, false), (4096, false), (3, true)] {
+        let (reached, is_let_through) = passed(input, step, only_web);
         let mut rest = if is_let_through { input } else { &reached };
         loop {
             let mut headers = [httparse::EMPTY_HEADER; 300];

@@ -1,6 +1,7 @@
 //! Holds a connection to the name that was allowed: one address can serve many sites.
 //!
-//! Reads hostile input: the start of TLS, and each head of plain HTTP. Other protocols pass unread.
+//! Reads hostile input: the start of TLS, and each head of plain HTTP. Other protocols pass unread, except on
+//! the ports of the web.
 
 use std::io::{self, ErrorKind};
 
@@ -11,6 +12,8 @@ use crate::definition::network::Host;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 256;
 const TLS_HANDSHAKE: u8 = 0x16;
+/// The first bytes of WebSocket frames. No server takes one for a letter or a space.
+const WEBSOCKET_STARTS: [u8; 9] = [0x01, 0x02, 0x81, 0x82, 0x88, 0x89, 0x8a, 0xc1, 0xc2];
 
 /// Has the kind `PermissionDenied`.
 fn refusal(why: impl Into<String>) -> io::Error {
@@ -32,9 +35,11 @@ fn check(claimed: Option<&str>, accepts: &impl Fn(Option<&Host>) -> bool) -> io:
 }
 
 /// Passes on what has been checked, and returns once the rest needs no checking.
+/// With `only_web`, the server is one that may read anything as HTTP, so nothing else passes but TLS and SSH.
 pub async fn pass_checked(
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
+    only_web: bool,
     accepts: impl Fn(Option<&Host>) -> bool,
 ) -> io::Result<()> {
     match client.fill_buf().await? {
@@ -43,10 +48,28 @@ pub async fn pass_checked(
         [0x14..=0x17] | [0x14..=0x17, 3, ..] => return Err(refusal("it starts TLS with no greeting")),
         _ => {}
     }
-    while let Some(line) = pass_until_request(client, server).await? {
-        pass_request(line, client, server, &accepts).await?;
+    let (mut is_first, mut may_switch) = (true, false);
+    loop {
+        let (mut head, mut sent) = (Vec::new(), 0);
+        if !only_web && (is_first || may_switch) {
+            let Some(line) = pass_until_request(client, server).await? else { return Ok(()) };
+            (sent, head) = (line.len(), line);
+        }
+        match client.fill_buf().await?.first() {
+            None => return Ok(()),
+            Some(byte) if sent == 0 && may_switch && WEBSOCKET_STARTS.contains(byte) => return Ok(()),
+            _ => {}
+        }
+        if read_line(client, &mut head).await? && sent == 0 {
+            // Servers skip empty lines before a request.
+            server.write_all(&head).await?;
+            continue;
+        }
+        if is_first && head.starts_with(b"SSH-2.0-") && !is_request_line(&head) {
+            return server.write_all(&head).await;
+        }
+        (is_first, may_switch) = (false, pass_request(head, sent, client, server, &accepts).await?);
     }
-    Ok(())
 }
 
 async fn pass_tls_hello(
@@ -121,14 +144,16 @@ async fn read_line(client: &mut (impl AsyncBufRead + Unpin), into: &mut Vec<u8>)
     }
 }
 
+/// `head` has the request line, of which the server has `sent` bytes. Returns whether another protocol may follow.
 async fn pass_request(
     mut head: Vec<u8>,
+    sent: usize,
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
     accepts: &impl Fn(Option<&Host>) -> bool,
-) -> io::Result<()> {
-    let sent = head.len();
-    read_line(client, &mut head).await?;
+) -> io::Result<bool> {
+    // A client of another protocol would wait for ever.
+    httparse::Request::new(&mut []).parse(&head).map_err(|_| refusal("it is not plain HTTP/1"))?;
     while !read_line(client, &mut head).await? {}
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
@@ -157,7 +182,8 @@ async fn pass_request(
     match length {
         Some(length) => tokio::io::copy_buf(&mut client.take(length), server).await.map(drop),
         None => pass_chunks(client, server).await,
-    }
+    }?;
+    Ok(request.method == Some("CONNECT") || !values("upgrade").is_empty())
 }
 
 async fn pass_chunks(
@@ -197,16 +223,18 @@ mod tests {
 
     /// What reaches the server when the input arrives `step` bytes at a time, and whether it was let through.
     fn passed(input: &str, step: usize) -> (String, bool) {
-        let (mut client, mut server) = (BufReader::with_capacity(step, input.as_bytes()), Vec::new());
-        let is_fine =
-            pass_checked(&mut client, &mut server, |host| host.is_some_and(|it| it.to_string() == "good.test"))
-                .now_or_never()
-                .unwrap()
-                .is_ok();
+        let (reached, is_fine) = passed_to(false, input.as_bytes(), step);
+        (String::from_utf8(reached).unwrap(), is_fine)
+    }
+
+    fn passed_to(only_web: bool, input: &[u8], step: usize) -> (Vec<u8>, bool) {
+        let (mut client, mut server) = (BufReader::with_capacity(step, input), Vec::new());
+        let accepts = |host: Option<&Host>| host.is_some_and(|it| it.to_string() == "good.test");
+        let is_fine = pass_checked(&mut client, &mut server, only_web, accepts).now_or_never().unwrap().is_ok();
         if is_fine {
             tokio::io::copy_buf(&mut client, &mut server).now_or_never().unwrap().unwrap();
         }
-        (String::from_utf8(server).unwrap(), is_fine)
+        (server, is_fine)
     }
 
     const HONEST: [&str; 4] = [
@@ -229,6 +257,23 @@ mod tests {
     fn other_protocols_pass_whole() {
         for input in ["SSH-2.0-x\r\nGET / HTTP/1.1\r\nHost: any\r\n\r\n", "\0\0\0\x08rest", "PING"] {
             assert_eq!(passed(input, 3), (input.to_owned(), true));
+        }
+    }
+
+    #[test]
+    fn on_the_webs_ports_nothing_is_sent_that_was_not_understood() {
+        let upgrade = b"GET / HTTP/1.1\r\nHost: good.test\r\nUpgrade: websocket\r\n\r\n";
+        let honest = HONEST.map(str::as_bytes).into_iter().chain([&b"SSH-2.0-x\r\n\0\0"[..]]).map(<[u8]>::to_vec);
+        for input in honest.chain([[upgrade, &b"\x81\x80any"[..]].concat()]) {
+            assert_eq!(passed_to(true, &input, 3), (input, true));
+        }
+        for line in
+            [&b"GET / RTSP/1.0"[..], b"POST /", b"\x0bGET / HTTP/1.1", b"\xa0GET / HTTP/1.1", b"SSH-2.0- / HTTP/1.1"]
+        {
+            for before in [&b""[..], HONEST[0].as_bytes(), upgrade] {
+                let input = [before, line, b"\r\nHost: evil.test\r\n\r\n"].concat();
+                assert_eq!(passed_to(true, &input, 3), (before.to_vec(), false));
+            }
         }
     }
 

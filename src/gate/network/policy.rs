@@ -10,6 +10,8 @@ use crate::gate::secrets;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 
+pub const WEB_PORTS: [u16; 2] = [80, 443];
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub mode: Mode,
@@ -65,7 +67,7 @@ impl Policy {
     pub fn accepts_site(&self, host: &Host, port: u16, claimed: Option<&Host>) -> bool {
         // Databases and the like often get no name. On the web's ports the default site is anybody's.
         let is_listed_service = || {
-            ![80, 443].contains(&port)
+            !WEB_PORTS.contains(&port)
                 && self.allow.iter().any(|rule| rule.port().is_some() && rule.matches(host, port))
         };
         match (host, claimed) {

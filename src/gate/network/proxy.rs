@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::names::{self, NAME_SERVER, STAND_INS};
+use super::policy::WEB_PORTS;
 use super::{authorize, dial, inspect, report_refusal, tell_once, withdrawn};
 use crate::definition::network::{Host, Mode};
 use crate::error::Error;
@@ -92,7 +93,7 @@ async fn attend(client: TcpStream, context: Arc<Context>) -> io::Result<()> {
             let _ = dialled.set(server.peer_addr()?.ip());
         }
         let accepts = |claimed: Option<&Host>| policy.accepts_site(&host, port, claimed);
-        let relayed = relay(client, server, accepts).await;
+        let relayed = relay(client, server, WEB_PORTS.contains(&port) && !accepts(None), accepts).await;
         if let Some(why) = relayed.as_ref().err().filter(|error| error.kind() == ErrorKind::PermissionDenied) {
             tell_once(&context, &host, port, &report_refusal(&context, &host, port, Error::new(why)));
         }
@@ -133,13 +134,14 @@ async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
 async fn relay(
     mut client: TcpStream,
     mut server: TcpStream,
+    only_web: bool,
     accepts: impl Fn(Option<&Host>) -> bool,
 ) -> io::Result<()> {
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, mut to_server)) = (client.split(), server.split());
     let upload = async {
         let mut buffered = BufReader::with_capacity(INSPECTION_BUFFER_BYTES, from_client);
-        inspect::pass_checked(&mut buffered, &mut to_server, accepts).await?;
+        inspect::pass_checked(&mut buffered, &mut to_server, only_web, accepts).await?;
         to_server.write_all(buffered.buffer()).await?;
         pump(buffered.into_inner().as_ref(), to_server.as_ref()).await
     };

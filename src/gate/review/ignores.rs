@@ -46,6 +46,7 @@ fn read(root: &Path, files: impl IntoIterator<Item = PathBuf>) -> Result<Gitigno
 
 impl Ignores {
     pub fn of(git: &Git) -> Result<Self> {
+        git.ensure_repository_is_known()?;
         let project = git.directory().to_owned();
         let top = git.location().map_or(&project, |location| &location.top).clone();
         let configured = git.config(&["--path", "--null", "core.excludesFile"])?;

@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use ignore::gitignore::Gitignore;
 use rustix::fs::{OFlags, fstat};
 use rustix::io::Errno;
 
@@ -33,17 +34,19 @@ pub struct View {
     tree: Tree,
     /// The file that the user named, unless a link in the project leads to it.
     named: Option<PathBuf>,
+    /// Further patterns to leave out, tracked or not.
+    hidden: Vec<Gitignore>,
     /// Made when it is needed, since it takes several runs of git.
     filter: OnceCell<Result<Filter>>,
 }
 
 impl View {
     /// `named` is the file that the user chose, which they may well have git ignore, or its whole directory.
-    pub fn new(git: Git, named: &Path) -> Result<Self> {
+    pub fn new(git: Git, named: &Path, hidden: Vec<Gitignore>) -> Result<Self> {
         let (trail, project) = (Trail::of(named), git.directory());
         let is_direct = !trail.links.iter().any(|link| link.starts_with(project));
         let named = trail.end.strip_prefix(project).ok().filter(|_| is_direct).map(Path::to_owned);
-        Ok(Self { tree: Tree::open(project)?, git, named, filter: OnceCell::new() })
+        Ok(Self { tree: Tree::open(project)?, git, named, hidden, filter: OnceCell::new() })
     }
 
     /// Quick, and only for finding that nothing has changed: what is read this way must never reach a box.
@@ -80,12 +83,17 @@ impl View {
         }
     }
 
+    fn is_hidden(&self, inside: &Path, is_dir: bool) -> bool {
+        self.hidden.iter().any(|patterns| patterns.matched_path_or_any_parents(inside, is_dir).is_ignore())
+    }
+
     fn is_ignored(&self, inside: &Path) -> Result<bool> {
         if self.named.as_deref() == Some(inside) {
             return Ok(false);
         }
         let Filter { tracked, ignores } = self.filter()?;
-        Ok(!tracked.contains_key(bytes_of(inside)) && ignores.as_ref().is_some_and(|it| it.covers(inside, false)))
+        let is_ignored = ignores.as_ref().is_some_and(|it| it.covers(inside, false));
+        Ok(self.is_hidden(inside, false) || (is_ignored && !tracked.contains_key(bytes_of(inside))))
     }
 
     /// A file's bytes, and whether it is executable.
@@ -93,7 +101,7 @@ impl View {
         let inside = self.inside(path, what)?;
         if self.is_ignored(&inside)? {
             return Err(Error::new(format!(
-                "{what} {} is a file that git ignores, which no build gets",
+                "{what} {} is ignored by git or masked, which no build gets",
                 path.display()
             ))
             .hint(format!("if the box may have it, run `git add --force --intent-to-add {}`", shown(&inside))));
@@ -115,7 +123,10 @@ impl View {
     fn list(&self, start: &Path) -> Result<Listing> {
         self.tree.beneath(start, OFlags::DIRECTORY).context(format_args!("cannot open {}", shown(start)))?;
         let Filter { tracked, ignores } = self.filter()?;
-        walk::list(&self.tree, start, tracked, ignores.as_ref())
+        let mut listing = walk::list(&self.tree, start, tracked, ignores.as_ref())?;
+        listing.files.retain(|(path, _)| !self.is_hidden(path_of(path), false));
+        listing.directories.retain(|path| !self.is_hidden(path_of(path), true));
+        Ok(listing)
     }
 
     /// The files beneath a directory that [`Self::read`] would give, each by its full path and by its path from there.

@@ -85,8 +85,8 @@ pub fn settings_files() -> &'static [PathBuf] {
         }
         let mut ahead = named_in(None);
         while let Some((file, is_included)) = ahead.pop().filter(|_| files.len() < MAX_SETTINGS_FILES) {
-            if !files.contains(&file) && file.is_file() {
-                ahead.extend(is_included.then(|| named_in(Some(&file))).into_iter().flatten());
+            if !files.contains(&file) {
+                ahead.extend((is_included && file.is_file()).then(|| named_in(Some(&file))).into_iter().flatten());
                 files.push(file);
             }
         }

@@ -182,3 +182,26 @@ impl<'a> Job<'a> {
         self.query()?.ok_or_else(|| Error::new(format!("git {name} failed")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn git_starts_no_program_writes_only_where_it_is_told_and_prints_within_a_limit() {
+        let place = tempfile::tempdir().unwrap();
+        let prepare =
+            "git init -q && head -c 1M /dev/zero >big && git add big && git -c alias.x='!touch ran' x && rm ran";
+        assert!(Command::new("sh").args(["-c", prepare]).current_dir(&place).status().unwrap().success());
+        let git = Git::of_own(place.path());
+        assert!(git.job(["-c", "alias.x=!touch ran", "x"]).writing(git.directory.clone()).run().is_err());
+        assert!(!place.path().join("ran").exists());
+
+        let store = || git.job(["hash-object", "-w", "--stdin"]).input(&b"new"[..]);
+        assert!(store().run().is_err() && store().writing(git.directory.join(".git/refs")).run().is_err());
+        store().writing(git.directory.join(".git/objects")).run().unwrap();
+
+        let many = ":big\n".repeat(300);
+        assert!(git.job(["cat-file", "--batch"]).input(many.as_bytes()).run().unwrap_err().cause.contains("limit"));
+    }
+}

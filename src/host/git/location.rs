@@ -53,6 +53,18 @@ pub fn pointed_to(dot_git: &Path) -> Option<[PathBuf; 2]> {
     Some([own, common])
 }
 
+/// Only a `.git` makes a repository, so a directory that looks like a bare one never counts. As in git, neither does
+/// another user's above the project, or one on another file system.
+pub(super) fn nearest_top(project: &Path) -> Option<&Path> {
+    let device = project.metadata().ok()?.dev();
+    let is_near = |top: &&Path| top.metadata().is_ok_and(|found| found.dev() == device);
+    let (top, dot_git) = project.ancestors().take_while(is_near).find_map(|top| {
+        let found = top.join(".git").symlink_metadata().ok()?;
+        (!found.is_dir() || top.join(".git/HEAD").exists()).then_some((top, found))
+    })?;
+    (top == project || dot_git.uid() == rustix::process::getuid().as_raw()).then_some(top)
+}
+
 impl Location {
     /// What the `.git` in `top` leads to, if that has the shape of a repository.
     pub(super) fn named_in(top: &Path) -> Option<Self> {
@@ -72,18 +84,13 @@ impl Location {
         tree.strip_suffix(b"\0").is_some_and(|tree| file::resolved(&self.own.join(OsStr::from_bytes(tree))) == self.top)
     }
 
-    /// Only a `.git` makes a repository, so a directory that looks like a bare one never counts.
     fn find(paths: &Paths, project: &Path) -> Option<Self> {
-        let device = project.metadata().ok()?.dev();
-        let is_repository = |top: &&Path| {
-            top.join(".git").symlink_metadata().is_ok_and(|found| !found.is_dir() || top.join(".git/HEAD").exists())
-        };
-        let is_near = |top: &&Path| top.metadata().is_ok_and(|found| found.dev() == device);
-        let top = project.ancestors().take_while(is_near).find(is_repository)?;
-        let is_ours = top.join(".git").symlink_metadata().ok()?.uid() == rustix::process::getuid().as_raw();
-        let location = Self::named_in(top).filter(|_| top == project || is_ours)?;
-        let is_inside = location.common.starts_with(top) && location.common != top;
-        (!paths.holds_private_files(&location.common) && (is_inside || location.names_its_tree())).then_some(location)
+        let location = Self::named_in(nearest_top(project)?)?;
+        let Self { top, common, .. } = &location;
+        // An archive can spread a repository's files over the directory that it is unpacked in, and all else there.
+        let is_too_wide = top.starts_with(common) && !common.as_os_str().as_bytes().ends_with(b".git");
+        let is_vouched = || common.starts_with(top) || location.names_its_tree();
+        (!is_too_wide && !paths.holds_private_files(common) && is_vouched()).then_some(location)
     }
 
     fn exists(&self) -> bool {

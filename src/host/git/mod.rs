@@ -51,6 +51,11 @@ impl Git {
         Self::new(top.clone(), Some(Location { top, common: own.clone(), own }))
     }
 
+    /// For the whole working tree.
+    pub fn at_top(&self) -> Option<Self> {
+        self.location.clone().map(|location| Self::new(location.top.clone(), Some(location)))
+    }
+
     /// Lets git read what `other` may, as a repository needs that borrows its objects.
     #[must_use]
     pub fn also_reading(mut self, other: &Self) -> Self {
@@ -78,17 +83,17 @@ impl Git {
         self.location.is_some() && installation::get().is_some()
     }
 
-    /// Why a `.git` in the directory is not used.
-    pub fn unused_dot_git(&self) -> Option<String> {
-        let dot_git = self.directory.join(".git");
-        let is_used = self.location.as_ref().is_some_and(|location| location.top == self.directory);
-        (!is_used && dot_git.symlink_metadata().is_ok_and(|found| !found.is_dir())).then(|| {
-            format!(
-                "{} leads to a repository that does not name this directory as its working tree, so the box gets no \
-                 history; if it is yours, set `core.worktree` there and run `litterbox edit`",
+    /// Fails if the user's own git would use a repository here that we do not, since its rules and hooks are unknown.
+    pub fn ensure_repository_is_known(&self) -> Result<()> {
+        let nearest = location::nearest_top(&self.directory).filter(|_| self.location.is_none());
+        match nearest.map(|top| top.join(".git")).filter(|it| pointed_to(it).is_some_and(|[own, _]| own.join("HEAD").exists())) {
+            Some(dot_git) => Err(Error::new(format!(
+                "{} leads to a repository that the box was not defined with, or that does not name this working tree",
                 dot_git.display()
-            )
-        })
+            ))
+            .hint("if it is yours, run `git config core.worktree \"$PWD\"` beside it and then `litterbox edit`; if not, remove that .git")),
+            None => Ok(()),
+        }
     }
 
     pub fn job<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Job<'_> {

@@ -1,24 +1,16 @@
 //! Gets the images that a box starts from. A repository has only those that anybody can pull, unless it is granted more.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 use super::Maker;
 use crate::definition::image_ref::{BASE_REPOSITORY, ImageRef};
 use crate::engine::build;
 use crate::error::{Error, Result};
-use crate::host::store;
 use crate::sandbox::features::registry;
 
-/// The images that came with no login, so that they serve again when their registry does not answer.
-#[derive(Default, Serialize, Deserialize)]
-struct Public {
-    ids: BTreeMap<String, String>,
-}
-
-impl store::Record for Public {
-    const VERSION: u32 = 1;
+/// An image by its id.
+pub enum Obtained {
+    InUsersStore(String),
+    /// What a repository pulls stays out of the user's store, where it could take over a name that the user means.
+    InCache(String),
 }
 
 impl Maker<'_> {
@@ -47,58 +39,46 @@ impl Maker<'_> {
         Maker { refresh: false, ..*self }.obtain(image).await
     }
 
-    /// The id of an image that a repository has named.
-    pub(super) async fn obtain_for_repository(&self, image: &ImageRef) -> Result<String> {
+    pub(super) async fn obtain_for_repository(&self, image: &ImageRef) -> Result<Obtained> {
         if self.granted.contains(&image.request()) {
-            return self.obtain(image).await;
+            return self.obtain(image).await.map(Obtained::InUsersStore);
         }
-        let local = self.engine.image_names(image.as_str()).await?;
         let is_base = |name: &String| name.rsplit_once(':').is_some_and(|(name, _)| name == BASE_REPOSITORY);
         let grant = |what: &str| {
-            format!(
-                "if the repository may {what}, add {} to `granted:` with `litterbox edit {}`",
-                image.request(),
-                self.sandbox.name
-            )
+            let (id, name) = (image.request(), &self.sandbox.name);
+            format!("if the repository may {what}, add {id} to `granted:` with `litterbox edit {name}`")
         };
-        match &local {
-            Some((id, names)) if names.iter().any(is_base) => Ok(id.clone()),
-            Some(_) if image.is_local() => Err(Error::new(format!("the repository asks for your local image {image}"))
-                .hint(grant("read all its files"))),
-            None if image.is_local() => self.obtain(image).await,
-            Some(_) => self.pull_public(image).await.map_err(|error| error.or_hint(grant("have your local copy"))),
-            None => self.pull_public(image).await.map_err(|error| {
-                error.or_hint(format!("check the image's name and your network; {}", grant("pull it with your login")))
-            }),
-        }
+        let hint = match self.engine.image_names(image.as_str()).await? {
+            Some((id, names)) if names.iter().any(is_base) => return Ok(Obtained::InUsersStore(id)),
+            Some(_) if image.is_local() => {
+                let refusal = Error::new(format!("the repository asks for your local image {image}"));
+                return Err(refusal.hint(grant("read all its files")));
+            }
+            None if image.is_local() => return self.obtain(image).await.map(Obtained::InUsersStore),
+            Some(_) => grant("have your local copy"),
+            None => format!("check the image's name and your network; {}", grant("pull it with your login")),
+        };
+        self.pull_public(&image.in_full()).await.map(Obtained::InCache).map_err(|error| error.or_hint(hint))
     }
 
-    async fn pull_public(&self, image: &ImageRef) -> Result<String> {
-        let (name, record) = (image.in_full(), self.sandbox.paths.data.join("public-images.json"));
-        let known = match store::load::<Public>(&record)?.ids.get(&name) {
-            Some(id) => self.engine.image_id(id).await?,
-            None => None,
-        };
+    async fn pull_public(&self, name: &str) -> Result<String> {
+        let cache = self.cache()?;
+        let known = cache.image_id(name).await?;
         if let Some(id) = known.clone().filter(|_| !self.refresh) {
             return Ok(id);
         }
         self.progress.step(&format!("Pulling {name}"));
         let pull = async {
             // The loopback of a namespace is not the host's.
-            match registry::is_on_listed_loopback(&self.gate.context.network.policy(), &name)? {
-                true => build::pull_anonymously(&name, None, self.progress).await,
-                false => build::pull_anonymously(&name, Some(&mut self.gate.for_pull()?), self.progress).await,
+            match registry::is_on_listed_loopback(&self.gate.context.network.policy(), name)? {
+                true => cache.pull(name, None, self.progress).await,
+                false => cache.pull(name, Some(&mut self.gate.for_pull()?), self.progress).await,
             }
         };
-        match (pull.await, known) {
-            (Ok(id), _) => {
-                store::update(&record, |public: &mut Public| Ok(public.ids.insert(name, id.clone()))).map(|_| id)
-            }
-            (Err(error), Some(id)) => {
-                self.progress.warn(&format!("using the copy that is already here; {error}"));
-                Ok(id)
-            }
-            (Err(error), None) => Err(error),
-        }
+        pull.await.or_else(|error| {
+            let id = known.ok_or_else(|| error.clone())?;
+            self.progress.warn(&format!("using the copy that is already here; {error}"));
+            Ok(id)
+        })
     }
 }

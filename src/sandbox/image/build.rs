@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::bases::Obtained;
 use super::{Maker, REPOSITORY, reference};
 use crate::definition::containerfile;
 use crate::engine::box_files::remove_box_tree;
@@ -60,12 +61,13 @@ fn cache_label() -> String {
 }
 
 impl Maker<'_> {
-    fn cache(&self) -> Result<Cache> {
+    pub(super) fn cache(&self) -> Result<Cache> {
         let cache = Cache::of(&self.sandbox.paths, &self.sandbox.name);
-        cache.create().map(|()| cache)
+        let images = self.granted.iter().filter(|id| id.starts_with("image:")).cloned();
+        cache.prepare(images.chain((!self.is_foreign).then(|| "any image".to_owned())).collect()).map(|()| cache)
     }
 
-    /// For a text of ours on an image of ours. It runs in the user's store, so that boxes share its layers.
+    /// For a text of ours on an image whose configuration is ours. It runs in the user's store, so that boxes share its layers.
     pub(super) async fn build_template(&self, recipe: Recipe<'_>) -> Result<()> {
         self.build(recipe, None, Vec::new()).await
     }
@@ -74,20 +76,21 @@ impl Maker<'_> {
     pub(super) async fn build_file(&self, recipe: Recipe<'_>) -> Result<()> {
         let (cache, mut stand_ins, mut withheld) = (self.cache()?, Vec::new(), Vec::new());
         for image in containerfile::inputs(recipe.text, &recipe.arguments, recipe.target).images {
-            let id = match self.is_foreign {
+            let obtained = match self.is_foreign {
                 true => self.obtain_for_repository(&image).await,
-                false => self.obtain_for_own_file(&image).await,
+                false => self.obtain_for_own_file(&image).await.map(Obtained::InUsersStore),
             };
-            self.progress.step(&format!("Preparing {image}"));
-            match (id, image.as_str().split_once("@sha256:")) {
-                // No name can be given a digest.
-                (Ok(id), Some((_, digest))) => {
-                    stand_ins
-                        .push((image.to_string(), cache.copy_in(&id, &format!("localhost/pinned:{digest}")).await?));
+            match obtained {
+                Ok(Obtained::InUsersStore(id)) => {
+                    self.progress.step(&format!("Preparing {image}"));
+                    // No name can be given a digest.
+                    let pinned = image.as_str().split_once("@sha256:").map(|(_, it)| format!("localhost/pinned:{it}"));
+                    let id = cache.copy_in(&id, pinned.as_deref().unwrap_or(image.as_str())).await?;
+                    stand_ins.extend(pinned.map(|_| (image.to_string(), id)));
                 }
-                (Ok(id), None) => drop(cache.copy_in(&id, image.as_str()).await?),
+                Ok(Obtained::InCache(_)) => {}
                 // We may have misread the file, so the build decides whether it is needed.
-                (Err(error), _) => withheld.push((image, error)),
+                Err(error) => withheld.push((image, error)),
             }
         }
         let failure = |said: &str| {

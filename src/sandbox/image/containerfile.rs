@@ -13,6 +13,7 @@ use crate::host::git::Git;
 use crate::host::links::Trail;
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::MountCheck;
+use crate::sandbox::project::guards::hidden;
 
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
 
@@ -24,14 +25,22 @@ pub struct Containerfile {
 }
 
 impl Sandbox {
-    /// git for the project, of this box or else of another, in which one of `places` lies.
-    fn project_holding(&self, places: &[&PathBuf]) -> Result<Option<Git>> {
-        let others = definition::names(&self.paths)?.into_iter().filter(|name| !name.is_throwaway());
-        for name in [self.name.clone()].into_iter().chain(others) {
-            let project = Self::new(&self.paths, &name).definition().ok().and_then(|definition| definition.project);
-            let project = project.map(|project| file::resolved(&project.path));
-            if let Some(project) = project.filter(|project| places.iter().any(|place| place.starts_with(project))) {
-                return Git::of_box(&self.paths, &name, &project).map(Some);
+    /// Of the project, of this box or else of another, that `path` lies in. The rest of its repository counts too.
+    fn view_holding(&self, path: &Path) -> Result<Option<View>> {
+        let (trail, others) = (Trail::of(path), definition::names(&self.paths)?);
+        let holds = |directory: &Path| trail.places().any(|place| place.starts_with(directory));
+        for name in [&self.name].into_iter().chain(others.iter().filter(|name| !name.is_throwaway())) {
+            let other = Self::new(&self.paths, name);
+            let Some(project) = other.definition().ok().and_then(|definition| definition.project) else { continue };
+            if holds(&file::resolved(&project.path)) {
+                return other.view(&project, path).map(Some);
+            }
+            // A home that is itself a repository is still the user's own.
+            let whole = Git::of_box(&self.paths, name, &project.path).ok().and_then(|git| git.at_top());
+            if let Some(git) =
+                whole.filter(|it| holds(it.directory()) && !self.paths.holds_private_files(it.directory()))
+            {
+                return View::new(git, path, hidden(&project)?).map(Some);
             }
         }
         Ok(None)
@@ -48,8 +57,7 @@ impl Sandbox {
                 .hint("read it, then copy it to a directory of your own"));
         }
         let real = path.canonicalize().map_err(|_| missing())?;
-        let project = self.project_holding(&Trail::of(path).places().collect::<Vec<_>>())?;
-        let view = project.map(|git| View::new(git, path)).transpose()?;
+        let view = self.view_holding(path)?;
         let text = match &view {
             Some(view) => view.read_text(path, "the Containerfile")?,
             None => file::read_text(&real, MAX_CONTAINERFILE_BYTES)?.ok_or_else(missing)?,

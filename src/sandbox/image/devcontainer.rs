@@ -4,12 +4,11 @@
 
 use serde_json::Value;
 
+use super::bases::Obtained;
 use super::build::{Context as BuildContext, Recipe};
 use super::{Maker, REPOSITORY, reference};
 use crate::definition::devcontainer::{Base, Import, Object};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::View;
-use crate::host::git::Git;
 use crate::sandbox::Sandbox;
 use crate::sandbox::features::install::{self, Users};
 use crate::sandbox::features::{self, registry::Client};
@@ -24,14 +23,21 @@ impl Maker<'_> {
         let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
         match &import.base {
             Base::Image(image) => {
-                self.engine.tag(&self.obtain_for_repository(image).await?, REPOSITORY, self.tag).await?
+                let id = match self.obtain_for_repository(image).await? {
+                    Obtained::InUsersStore(id) => id,
+                    Obtained::InCache(id) => {
+                        self.progress.step("Storing the image");
+                        self.cache()?.copy_out(&id).await?
+                    }
+                };
+                self.engine.tag(&id, REPOSITORY, self.tag).await?;
             }
             Base::Build { dockerfile, context, args, target } => {
                 let project = self.sandbox.definition()?.project.ok_or_else(|| {
                     Error::new(format!("the build context {} is not in the box's project", context.display()))
                         .hint("correct `project:` with `litterbox edit`")
                 })?;
-                let view = View::new(Git::of_box(paths, name, &project.path)?, &import.file)?;
+                let view = self.sandbox.view(&project, &import.file)?;
                 let (context, target) = (BuildContext::Project(&view, context), target.as_deref());
                 self.build_file(Recipe { context, arguments: args.clone(), target, ..Recipe::of(dockerfile) }).await?;
             }

@@ -41,14 +41,17 @@ impl Gate {
     pub fn new(
         sandbox: &Sandbox,
         definition: &Definition,
-        is_foreign: bool,
+        is_limited: bool,
         uplink: Uplink,
     ) -> Result<(Self, Notices)> {
         let Sandbox { paths, name } = sandbox;
         let own = Policy { secret_hosts: Vec::new(), ..Policy::load(paths, name, definition)? };
         let policy = match definition.network.build {
             BuildNetwork::Same if own.mode != Mode::Host => Some(own),
-            _ => is_foreign.then_some(Policy { mode: Mode::Open, ..own }),
+            _ if !is_limited => None,
+            // A name can be denied only where the gate makes each connection.
+            _ if own.deny.iter().any(|rule| rule.range().is_none()) => Some(open_through_gate(own)?),
+            _ => Some(Policy { mode: Mode::Open, ..own }),
         };
         let (tell, notices) = unbounded_channel();
         let context = Context::new(paths.clone(), name.clone(), move |_, line| drop(tell.send(line)));
@@ -58,23 +61,23 @@ impl Gate {
     }
 
     /// With the entries that answers have added meanwhile.
-    fn connection(&self, mode: impl FnOnce(Policy) -> Policy) -> Connection<'_> {
-        let policy = self.policy.as_ref().map(|_| mode(Policy::clone(&self.context.network.policy())));
-        Connection { gate: self, policy, _filtered: None, _open: None }
-    }
-
     pub fn for_steps(&self) -> Connection<'_> {
-        self.connection(|policy| policy)
+        let policy = self.policy.as_ref().map(|_| Policy::clone(&self.context.network.policy()));
+        Connection { gate: self, policy, _filtered: None, _open: None }
     }
 
     /// The same limits, with each connection made by the gate, which follows the host's proxy.
     pub fn for_pull(&self) -> Result<Connection<'_>> {
-        let all = "*".parse()?;
-        Ok(self.connection(|policy| match policy.mode {
-            Mode::Open => Policy { mode: Mode::Allowlist, allow: [policy.allow, vec![all]].concat(), ..policy },
-            _ => policy,
-        }))
+        let mut connection = self.for_steps();
+        if let Some(policy) = connection.policy.take_if(|policy| policy.mode == Mode::Open) {
+            connection.policy = Some(open_through_gate(policy)?);
+        }
+        Ok(connection)
     }
+}
+
+fn open_through_gate(policy: Policy) -> Result<Policy> {
+    Ok(Policy { mode: Mode::Allowlist, allow: [policy.allow, vec!["*".parse()?]].concat(), ..policy })
 }
 
 impl Network for Connection<'_> {

@@ -78,6 +78,14 @@ pub(super) fn private_patterns(project: &Project) -> Result<Gitignore> {
     patterns(PRIVATE, &project.private)
 }
 
+/// What a live mount keeps from the box, which in shared mode could take it out of .gitignore.
+pub fn hidden(project: &Project) -> Result<Vec<Gitignore>> {
+    match project.mode {
+        Mode::Review => Ok(Vec::new()),
+        _ => Ok(vec![patterns(MASKED, &project.mask)?, private_patterns(project)?]),
+    }
+}
+
 pub fn private_name(path: &Path) -> String {
     format!("private-{}", text::hex(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..16]))
 }

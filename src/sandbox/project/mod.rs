@@ -40,6 +40,11 @@ impl Sandbox {
         yaml::path_text(in_box)?.parse::<Target>().map(|_| source.path().to_owned())
     }
 
+    /// The project's files as a build may see them. `named` is the file that the user chose.
+    pub fn view(&self, project: &Project, named: &Path) -> Result<review::View> {
+        review::View::new(Git::of_box(&self.paths, &self.name, &project.path)?, named, guards::hidden(project)?)
+    }
+
     pub(super) fn project_offer(&self, check: &MountCheck, project: &Project) -> Result<Offer> {
         let source = check.project(&project.path, project.mode)?;
         let (root, git) = (source.path(), Git::of_box(&self.paths, &self.name, source.path())?);
@@ -61,13 +66,14 @@ impl Sandbox {
         let Some(project) = project else { return Ok(()) };
         let root = self.check_project(&project.path, project.mode)?;
         let git = Git::of_box(paths, name, &root)?;
-        git.unused_dot_git().iter().for_each(|note| progress.warn(note));
         if project.mode == Mode::Review {
             if !review::exists(paths, name) {
                 progress.step(&format!("Copying {} for {name}", project.path.display()));
             }
             return review::create(paths, name, project, &git);
         }
+        git.ensure_repository_is_known()
+            .unwrap_or_else(|why| progress.warn(&format!("the box gets no history: {why}")));
         if project.mode == Mode::Shared {
             self.ensure_only_writer(&root)?;
         }

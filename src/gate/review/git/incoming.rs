@@ -14,6 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::gate::review::tree::Tree;
 use crate::host::file;
 use crate::host::git::Git;
+use crate::host::links::Trail;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::text;
@@ -105,6 +106,17 @@ impl Incoming {
         if let Some(branch) = branches.iter().find(is_in_use) {
             return Err(Error::new(format!("the branch {} is checked out, so no commit was taken", branch.name))
                 .hint("switch to another branch first"));
+        }
+        // git would follow a link there, to some other branch.
+        for (branch, start) in
+            branches.iter().flat_map(|branch| ["refs/heads", "logs/refs/heads"].map(|it| (branch, it)))
+        {
+            let path = project.location.common.join(start).join(&branch.name);
+            if let Some(link) = Trail::of(&path).links.first() {
+                return Err(
+                    Error::new(format!("{} is a link, so no commit was taken", link.display())).hint("remove it")
+                );
+            }
         }
         // Only what the branches reach, since the box's pack may hold more than was shown.
         let wanted: String = branches.iter().map(|branch| format!("{}\n", branch.id)).collect();

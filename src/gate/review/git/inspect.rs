@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::gate::review::risk::Rules;
 use crate::gate::review::{Ignores, is_version_control};
 use crate::host::paths::Paths;
+use crate::text;
 
 /// Over all commits together.
 const MAX_FILES: usize = 20_000;
@@ -22,6 +23,8 @@ pub struct Commit {
     pub id: String,
     /// The author and the subject, safe to show.
     pub title: String,
+    /// The headers and the message, safe to show.
+    pub text: Vec<String>,
     pub files: Vec<ChangedFile>,
     /// Safe to show.
     pub risks: Vec<String>,
@@ -109,9 +112,13 @@ impl<'a> Inspector<'a> {
             risks.extend(reasons.iter().map(|reason| format!("{}: {}", name(&file.path), shown(reason.as_bytes()))));
             Ok(())
         })?;
+        // The object itself, since it may have headers that no format shows.
+        let object = self.held.run(&["cat-file", "commit", id])?;
+        let lines = object.trim_ascii_end().split(|byte| *byte == b'\n').skip(1);
+        let text = lines.map(|line| text::line(&String::from_utf8_lossy(line), usize::MAX)).collect();
         let title = self.held.run(&["rev-list", "--max-count=1", "--format=%an <%ae>: %s", id])?;
         let title = title.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
-        Ok(Commit { id: id.to_owned(), title: shown(title.trim_ascii()), files, risks })
+        Ok(Commit { id: id.to_owned(), title: shown(title.trim_ascii()), text, files, risks })
     }
 
     fn part_of_bare_repository<'p>(&self, id: &str, changed: &[&'p Path]) -> Result<Option<&'p Path>> {

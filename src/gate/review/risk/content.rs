@@ -38,6 +38,10 @@ pub fn is_binary(content: &[u8]) -> bool {
     content.contains(&0)
 }
 
+pub(super) fn is_manifest(folded: &Path) -> bool {
+    folded.ends_with("package.json") || BUILD_KEYS.iter().any(|(name, _)| folded.ends_with(name))
+}
+
 pub(super) fn reasons(project: &Path, path: &Path, before: Option<Side>, after: Side) -> Vec<String> {
     let is_manifest = fold(path).ends_with("package.json");
     let build_keys = BUILD_KEYS.iter().find(|(name, _)| fold(path).ends_with(name)).map(|(_, keys)| *keys);

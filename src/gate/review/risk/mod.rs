@@ -10,7 +10,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Deserialize;
 
 use super::{Ignores, Kind};
-use crate::definition::{build_inputs, settings_files, yaml};
+use crate::definition::build_inputs::BuildInputs;
+use crate::definition::{settings_files, yaml};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::git::Git;
@@ -21,6 +22,7 @@ use crate::text;
 pub use content::is_binary;
 
 const BUILT_IN: &str = include_str!("rules.yaml");
+const BUILT_FROM: &str = "a box's image is built from it";
 const INSTALLED: [&str; 5] = ["node_modules", ".venv", "venv", "site-packages", ".tox"];
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 << 10;
@@ -66,6 +68,8 @@ pub struct Rules {
     project: PathBuf,
     rules: Vec<Rule>,
     used: Vec<Used>,
+    /// Those that are not known to be risky, each with a full path that leads where it does.
+    links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Rules {
@@ -80,25 +84,33 @@ impl Rules {
         }
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
+        let BuildInputs { places: built_from, patterns } = BuildInputs::of(paths, &project)?;
         for (places, reason) in [
             (
                 settings_files::places_in(paths, &project),
                 "your settings are linked to it, and decide what boxes may do",
             ),
-            (build_inputs::places_in(paths, &project)?, "a box's image is built from it"),
+            (built_from, BUILT_FROM),
         ] {
             used.extend(places.into_iter().map(|path| Used { path, with_contents: true, reason: reason.to_owned() }));
         }
-        let (ignores, mut all) = (Ignores::of(git)?, Self { project, rules, used: Vec::new() });
+        // As in a build, a broken pattern matches nothing.
+        let is_sound = |pattern: &String| GitignoreBuilder::new(".").add_line(None, &fold_text(pattern)).is_ok();
+        let row = Row { reason: BUILT_FROM.to_owned(), paths: patterns.into_iter().filter(is_sound).collect() };
+        rules.extend(compile(Table { version: VERSION, rules: vec![row] })?);
+
+        // Without the ignore rules the search is only slower.
+        let (ignores, mut all) = (Ignores::of(git).ok(), Self { project, rules, used: Vec::new(), links: Vec::new() });
         all.add(used);
         // An ignored `.vscode` may hold links too. Those of `node_modules` lead to the project's own packages.
         let enters = |path: &Path| {
+            let is_ignored = || ignores.as_ref().is_some_and(|ignores| ignores.covers(path, true));
             let has_risky_name = || all.rules.iter().any(|rule| rule.covers(&fold(path), true));
-            !INSTALLED.iter().any(|name| path.ends_with(name)) && (!ignores.covers(path, true) || has_risky_name())
+            !INSTALLED.iter().any(|name| path.ends_with(name)) && (!is_ignored() || has_risky_name())
         };
-        for link in links::beneath(&all.project, enters)? {
-            all.note_link(&link, &all.project.join(&link));
-        }
+        let links = links::beneath(&all.project, enters)?;
+        all.links = links.into_iter().map(|link| (link.clone(), all.project.join(link))).collect();
+        all.follow_links();
         Ok(all)
     }
 
@@ -107,20 +119,42 @@ impl Rules {
         self.used.extend(inside.map(|used| Used { path: fold(&used.path), ..used }));
     }
 
-    /// If `link` is risky, so is all that it leads to from `target` on.
-    fn note_link(&mut self, link: &Path, target: &Path) {
-        let Some(rule) = self.rules.iter().find(|rule| rule.covers(&fold(link), true)) else { return };
-        let reason = format!("{} links to it, and {}", link.display(), rule.reason);
-        let (trail, own_place) = (Trail::of(target), self.project.join(link));
-        let places = trail.places().filter(|place| **place != own_place);
-        self.add(places.map(|path| Used { path: path.clone(), with_contents: true, reason: reason.clone() }).collect());
+    fn why_link_is_risky(&self, link: &Path) -> Option<String> {
+        let (folded, absolute) = (fold(link), fold(&self.project.join(link)));
+        let by_name = self.rules.iter().find(|rule| rule.covers(&folded, true)).map(|rule| rule.reason.as_str());
+        let by_content = content::is_manifest(&folded).then_some("it can choose which code an install runs");
+        let is_in_used = || self.used.iter().any(|used| used.with_contents && absolute.starts_with(&used.path));
+        let reason = by_name.or(by_content).or_else(|| is_in_used().then_some("that is risky"))?;
+        Some(format!("{} links to it, and {reason}", link.display()))
+    }
+
+    /// Makes all that a risky link leads to risky, which may hold further links.
+    fn follow_links(&mut self) {
+        loop {
+            let (links, known) = (std::mem::take(&mut self.links), self.used.len());
+            for (link, target) in links {
+                let Some(reason) = self.why_link_is_risky(&link) else {
+                    self.links.push((link, target));
+                    continue;
+                };
+                let (trail, own_place) = (Trail::of(&target), self.project.join(link));
+                let used = |path: &PathBuf| Used { path: path.clone(), with_contents: true, reason: reason.clone() };
+                self.add(trail.places().filter(|place| **place != own_place).map(used).collect());
+            }
+            if self.used.len() == known {
+                return;
+            }
+        }
     }
 
     /// For a change that is reviewed along with others: a link among them counts as one on the host does.
     pub fn note_arrival(&mut self, path: &Path, side: Side) {
         let is_installed = path.iter().any(|part| INSTALLED.iter().any(|name| part == *name));
         if let (Kind::Link, Some(target), false) = (side.kind, side.content, is_installed) {
-            self.note_link(path, &self.project.join(path).with_file_name(super::path_of(target)));
+            self.links.push((path.to_owned(), self.project.join(path).with_file_name(super::path_of(target))));
+            if self.why_link_is_risky(path).is_some() {
+                self.follow_links();
+            }
         }
     }
 

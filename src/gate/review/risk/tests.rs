@@ -80,11 +80,12 @@ fn the_target_of_a_risky_link_is_risky_at_any_depth() {
     let dir = tempfile::tempdir().unwrap();
     let script = "mkdir -p a/b/.vscode node_modules && printf '.vscode\\nnode_modules' >.gitignore && cd a/b &&
         ln -s ../../hop .envrc && ln -s ../tasks .vscode/tasks.json && ln -s plain README && cd ../.. &&
+        mkdir cfg && ln -s cfg .idea && ln -s ../deeper cfg/run.xml && ln -s pkg.json package.json &&
         ln -s env.sh hop && ln -s ../package node_modules/package";
     assert!(Command::new("sh").args(["-c", script]).current_dir(&dir).status().unwrap().success());
     let mut rules = rules_of(dir.path()).unwrap();
     rules.note_arrival(Path::new("new/.envrc"), side(Kind::Link, "../notes").unwrap());
-    for path in ["env.sh", "hop", "a/b/tasks", "notes"] {
+    for path in ["env.sh", "hop", "a/b/tasks", "notes", "deeper", "pkg.json"] {
         assert!(added(&rules, path, Kind::File, "").contains("links to it"), "{path}");
     }
     for path in ["a/b/plain", "package/index.js"] {

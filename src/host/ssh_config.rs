@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use crate::gate::known_hosts::{glob, read_all};
 use crate::host::file;
 use crate::host::paths::Paths;
 
 const MAX_INCLUDE_DEPTH: u32 = 4;
+pub const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// Each keyword, in lower case, with its values in the order in which they apply.
 #[derive(Default)]
@@ -58,6 +58,51 @@ impl Options {
     pub fn get(&self, keyword: &str) -> Option<&str> {
         self.all(keyword).first().map(String::as_str).filter(|value| *value != "none")
     }
+}
+
+/// As in ssh, a file that cannot be read knows no host.
+pub fn read_all(files: impl IntoIterator<Item = PathBuf>) -> String {
+    let contents = files.into_iter().filter_map(|path| file::read(&path, MAX_FILE_BYTES).ok()?);
+    contents.map(|bytes| crate::text::normalize(&String::from_utf8_lossy(&bytes)) + "\n").collect()
+}
+
+/// ssh's `*` and `?`, without backtracking further than the last star.
+pub fn glob(pattern: &str, name: &str) -> bool {
+    let (mut pattern, mut name) = (pattern.as_bytes(), name.as_bytes());
+    let mut after_star: Option<(&[u8], &[u8])> = None;
+    loop {
+        match (pattern, name) {
+            ([], []) => return true,
+            ([b'*', rest @ ..], _) => (pattern, after_star) = (rest, Some((rest, name))),
+            ([wanted, pattern_rest @ ..], [found, name_rest @ ..])
+                if *wanted == b'?' || wanted.eq_ignore_ascii_case(found) =>
+            {
+                (pattern, name) = (pattern_rest, name_rest);
+            }
+            _ => match after_star {
+                Some((rest, [_, shorter @ ..])) => (pattern, name, after_star) = (rest, shorter, Some((rest, shorter))),
+                _ => return false,
+            },
+        }
+    }
+}
+
+/// The user's ssh config, with all that it includes for any host. For a pattern, its directory stands too.
+pub fn files(paths: &Paths) -> Vec<PathBuf> {
+    let directory = paths.user_home.join(".ssh");
+    let (mut files, mut level) = (Vec::new(), vec![directory.join("config")]);
+    for _ in 0..=MAX_INCLUDE_DEPTH {
+        let text = read_all(level.iter().cloned());
+        files.append(&mut level);
+        let lines = text.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
+        let includes = lines.filter(|(keyword, _)| keyword.eq_ignore_ascii_case("include"));
+        for word in includes.flat_map(|(_, rest)| words(rest.trim_start_matches([' ', '\t', '=']))) {
+            let pattern = directory.join(paths.expand(word.as_ref()));
+            files.push(if word.contains(['*', '?']) { pattern.with_file_name("") } else { pattern.clone() });
+            level.extend(matching(&pattern));
+        }
+    }
+    files
 }
 
 fn words(text: &str) -> Vec<String> {
