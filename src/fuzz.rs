@@ -94,7 +94,7 @@ fn containerfile(input: &[u8]) {
     assert!(
         containerfile::with_prologue(&text, "").lines().eq(text.lines().map(|it| it.strip_suffix('\r').unwrap_or(it)))
     );
-    let spelled_out = containerfile::with_stages_spelled_out(&text, &[]);
+    let spelled_out = containerfile::for_podman(&text, &[]);
     assert!(spelled_out.lines().count() <= text.lines().count());
     assert!(containerfile::inputs(&text, &[], None).images.iter().all(|image| !image.as_str().starts_with(['-', '/'])));
 }

@@ -21,7 +21,7 @@ use crate::name::BoxName;
 use crate::sandbox::company::CompanyNetwork;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::project::watch::Watch;
-use crate::sandbox::{Sandbox, devcontainer, setup};
+use crate::sandbox::{Sandbox, devcontainer, guest_files, setup};
 use crate::session::{self, Session};
 use crate::text;
 
@@ -184,6 +184,11 @@ fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mu
             && let Some(session) = Session::open(paths, name, &run)?
         {
             unapplied.iter().chain(&session.warnings).for_each(output::warning);
+            if guest_files::is_outdated(paths, name) {
+                output::warning(format_args!(
+                    "{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"
+                ));
+            }
             let ended = session.attend(paths, definition.terminal, &notice);
             watch.into_iter().for_each(project::report_risky);
             if let Some(status) = ended? {

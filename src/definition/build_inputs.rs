@@ -11,6 +11,7 @@ use crate::host::links::Trail;
 use crate::host::paths::Paths;
 
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
+const MAX_TAILS: usize = 6;
 
 #[derive(Default)]
 pub struct BuildInputs {
@@ -29,7 +30,7 @@ impl BuildInputs {
                     let real = file::resolved(&path);
                     if let Some(context) = real.parent().filter(|_| real.is_file()) {
                         let text = file::read_text(&real, MAX_CONTAINERFILE_BYTES).ok().flatten().unwrap_or_default();
-                        inputs.add_context(project, context, &containerfile::inputs(&text, &[], None).files);
+                        inputs.add_context(project, context, &containerfile::inputs(&text, &[], None));
                     }
                     inputs.add(project, &path);
                 }
@@ -39,7 +40,7 @@ impl BuildInputs {
                         inputs.add_context(
                             project,
                             context,
-                            &containerfile::inputs(dockerfile, args, target.as_deref()).files,
+                            &containerfile::inputs(dockerfile, args, target.as_deref()),
                         );
                     }
                     copy.sources().for_each(|source| inputs.add(project, &source));
@@ -55,11 +56,16 @@ impl BuildInputs {
     }
 
     /// A context that holds the whole project would make every change risky, so there only what is named counts.
-    fn add_context(&mut self, project: &Path, context: &Path, copied: &[String]) {
+    fn add_context(&mut self, project: &Path, context: &Path, named: &containerfile::Inputs) {
         if !project.starts_with(context) {
             return self.add(project, context);
         }
-        for source in copied.iter().map(String::as_str).chain([".dockerignore", ".containerignore"]) {
+        // Where the context was copied to is not followed, so each tail of a path may be the file.
+        let tails = named.run_words.iter().flat_map(|word| {
+            std::iter::successors(Some(word.as_str()), |path| Some(path.split_once('/')?.1)).take(MAX_TAILS)
+        });
+        let used = tails.filter(|tail| !tail.starts_with('/') && context.join(tail).is_file());
+        for source in named.files.iter().map(String::as_str).chain(used).chain([".dockerignore", ".containerignore"]) {
             let source: PathBuf = context.join(source.trim_start_matches('/')).components().collect();
             match source.strip_prefix(project).ok().and_then(Path::to_str) {
                 Some("*") | None => {}

@@ -11,6 +11,7 @@ const MAX_VALUE_BYTES: usize = 512;
 const MAX_STAGES: usize = 1000;
 const MAX_IMAGES: usize = 64;
 const MAX_ORIGINS: usize = 16;
+const MAX_RUN_WORDS: usize = 2000;
 
 struct Instruction {
     /// In lower case.
@@ -111,6 +112,7 @@ struct Stage {
     needs: Vec<Origin>,
     /// Paths in the context.
     copies: Vec<String>,
+    run_words: Vec<String>,
 }
 
 /// What a build takes from outside, as far as can be told.
@@ -119,6 +121,8 @@ pub struct Inputs {
     pub images: Vec<ImageRef>,
     /// Paths in the context, which may hold wildcards.
     pub files: Vec<String>,
+    /// The words of commands, some of which may name files that came with the whole context.
+    pub run_words: BTreeSet<String>,
 }
 
 fn stages(text: &str, arguments: &[(String, String)]) -> Vec<Stage> {
@@ -155,8 +159,13 @@ fn stages(text: &str, arguments: &[(String, String)]) -> Vec<Stage> {
                 let origins: Vec<&str> =
                     options.filter_map(|option| option.strip_prefix("from=")).take(MAX_ORIGINS).collect();
                 if keyword != "run" && origins.is_empty() {
-                    let sources = operands.iter().rev().skip(1).map(|word| word.trim_matches(['[', ']', ',']));
-                    stage.copies.extend(sources.map(|source| expand(source, &locals)));
+                    let listed = serde_json::from_str(&operands.join(" ")).unwrap_or_else(|_| operands.to_vec());
+                    stage.copies.extend(listed.iter().rev().skip(1).map(|source| expand(source, &locals)));
+                }
+                if keyword == "run" {
+                    let words =
+                        operands.iter().flat_map(|word| word.split(['=', ';', ',', '<', '&', '|', '(', ')', '[', ']']));
+                    stage.run_words.extend(words.take(MAX_RUN_WORDS).map(|word| expand(word, &locals)));
                 }
                 let mounted = flags.iter().filter(|flag| !flag.contains("from=")).flat_map(|flag| {
                     flag.split([',', '='])
@@ -174,8 +183,9 @@ fn stages(text: &str, arguments: &[(String, String)]) -> Vec<Stage> {
     stages
 }
 
-/// Podman 4 misses a stage that is named through a variable.
-pub fn with_stages_spelled_out(text: &str, arguments: &[(String, String)]) -> String {
+/// Podman 4 misses a stage that is named through a variable, and can wait for ever on its own lock of a cache mount.
+/// A box has one build at a time, so its caches need no lock.
+pub fn for_podman(text: &str, arguments: &[(String, String)]) -> String {
     let (stages, mut lines) = (stages(text, arguments), text.lines().map(str::to_owned).collect::<Vec<_>>());
     let names: BTreeSet<&String> = stages.iter().map(|stage| &stage.name).filter(|name| !name.is_empty()).collect();
     let origins = stages.iter().flat_map(|stage| &stage.needs);
@@ -190,6 +200,9 @@ pub fn with_stages_spelled_out(text: &str, arguments: &[(String, String)]) -> St
             }
         }
     }
+    for line in lines.iter_mut().filter(|line| line.contains("type=cache")) {
+        *line = line.replace(",sharing=locked", "").replace("sharing=locked,", "");
+    }
     lines.join("\n")
 }
 
@@ -200,6 +213,7 @@ pub fn inputs(text: &str, arguments: &[(String, String)], target: Option<&str>) 
     let mut wanted = BTreeSet::from_iter(last);
     while let Some(index) = wanted.pop_last() {
         inputs.files.extend(stages[index].copies.iter().cloned());
+        inputs.run_words.extend(stages[index].run_words.iter().cloned());
         for name in BTreeSet::from_iter(stages[index].needs.iter().map(|origin| &origin.name)) {
             let earlier = stages[..index].iter().rposition(|stage| stage.name == *name);
             match (earlier.or(name.parse().ok().filter(|number| *number < index)), name.parse()) {
@@ -239,9 +253,9 @@ mod tests {
     #[test]
     fn inputs_are_those_of_the_stages_that_the_target_needs() {
         let text = "ARG V=\"1\" TOOL=${NONE:-uv}\nFROM unused\nFROM --platform=$BUILDPLATFORM node:${V}-$TARGETOS AS db\n\
-            COPY [\"a\", \"b/*\", \"/\"]\nFROM db AS dev\nARG TOOL\nCOPY --from=$TOOL:2 /a /a\nCOPY --from=1 /a /a\n\
+            COPY [\"a\",\"b/*\", \"/\"]\nFROM db AS dev\nARG TOOL\nCOPY --from=$TOOL:2 /a /a\nCOPY --from=1 /a /a\n\
             RUN --mount=type=bind,from=tools,target=$T true\nRUN python <<E\nfrom x import a\nE\nFROM later";
-        let Inputs { images, files } = inputs(text, &[("V".into(), "22".into())], Some("dev"));
+        let Inputs { images, files, .. } = inputs(text, &[("V".into(), "22".into())], Some("dev"));
         assert_eq!(images.iter().map(ImageRef::as_str).collect::<Vec<_>>(), ["tools", "uv:2", "node:22-linux"]);
         assert_eq!(files, ["b/*", "a"]);
     }

@@ -123,6 +123,14 @@ pub enum Host {
 }
 
 impl Host {
+    /// By its spelling alone.
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name.rsplit('.').next() == Some("localhost"),
+            Self::Address(address) => address.is_loopback() || address.is_unspecified(),
+        }
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {

@@ -29,8 +29,14 @@ pub fn run(args: &[OsString]) -> io::Result<ExitCode> {
         None => Err("these ssh options are not git's own".to_owned()),
     };
     let why = match request {
-        Ok(request) => match through_gate(request)? {
-            Ok(status) => return Ok(status.into()),
+        Ok(request) => match through_gate(request.clone())? {
+            Ok(status) => {
+                if let (0, Some(repository), Some(claim)) = (status, pushed_to(&request.command), &request.claim) {
+                    // Without the note, a later prompt names a tag too many.
+                    let _ = push_claim::note_pushed(repository, claim);
+                }
+                return Ok(status.into());
+            }
             Err(why) => why,
         },
         Err(why) => why,
@@ -66,10 +72,12 @@ fn parse(words: &[String]) -> Option<GitRequest> {
         command: command.clone(),
         protocol,
         preferred_keys: chosen_key.lines().map(str::to_owned).collect(),
-        claim: command
-            .strip_prefix("git-receive-pack ")
-            .and_then(|path| push_claim::of_caller(path.trim_matches('\''))),
+        claim: pushed_to(command).and_then(push_claim::of_caller),
     })
+}
+
+fn pushed_to(command: &str) -> Option<&str> {
+    command.strip_prefix("git-receive-pack ").map(|path| path.trim_matches('\''))
 }
 
 pub(super) fn output_of(command: &mut Command) -> String {

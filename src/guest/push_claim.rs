@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use super::layout;
@@ -14,15 +15,15 @@ use super::protocol::{MAX_CLAIMED, PushClaim, RefChange};
 
 /// Names the file with the stand-in's list of refs.
 pub const REHEARSAL: &str = "LITTERBOX_REHEARSAL";
-/// Which tags the server has is not known. Of many, the newest are the likeliest to be new.
-const MAX_GUESSED_TAGS: usize = 5;
+/// In the box's home. One line for each tag that a push has announced, with its repository.
+const PUSHED_TAGS: &str = ".cache/litterbox-pushed-tags";
 const REHEARSAL_OPTIONS: [&str; 6] =
     ["--dry-run", "--porcelain", "--verbose", "--no-verify", "--signed=no", "--recurse-submodules=no"];
 
 /// The git that started us.
 struct Caller {
     pid: i32,
-    /// The `-c` options before the word `push`.
+    /// The options that count, from before the word `push`.
     settings: Vec<String>,
     arguments: Vec<String>,
     environment: Vec<u8>,
@@ -36,7 +37,8 @@ impl Caller {
         loop {
             match words.next()?.as_str() {
                 "push" => break,
-                "-c" => settings.extend(["-c".to_owned(), words.next()?]),
+                option @ ("-c" | "--git-dir" | "--work-tree") => settings.extend([option.to_owned(), words.next()?]),
+                option if option.starts_with("--git-dir=") => settings.push(option.to_owned()),
                 // git has moved there already.
                 "-C" => drop(words.next()),
                 other if other.starts_with('-') => {}
@@ -78,17 +80,33 @@ impl Caller {
         listed.iter().filter(|it| !it.ends_with("/HEAD")).map(|it| it.replacen(&tracking, "refs/heads/", 1)).collect()
     }
 
+    /// Which tags the server has is not known. A clone's are packed, so these are the loose ones that were neither
+    /// fetched last nor pushed before.
+    fn new_tags(&self, pushed: &[String]) -> impl Fn(&str) -> bool {
+        let places = self.lines(&["rev-parse", "--git-common-dir", "--git-path", "FETCH_HEAD"]);
+        let place =
+            |index: usize| Path::new(&format!("/proc/{}/cwd", self.pid)).join(places.get(index).map_or("", |it| it));
+        let (common, fetched) = (place(0), fs::read_to_string(place(1)).unwrap_or_default());
+        move |tag| {
+            let was_fetched = fetched.contains(&format!("tag '{}' of", tag.trim_start_matches("refs/tags/")));
+            common.join(tag).is_file() && !was_fetched && !pushed.iter().any(|it| it == tag)
+        }
+    }
+
     /// git deletes only what the server lists, so that is made up where it is not known.
-    fn to_delete(&self, tags: &[String]) -> Vec<String> {
+    fn to_delete(&self, branches: &[String]) -> Vec<String> {
+        let tags = self.lines(&["for-each-ref", "--format=%(refname)", "refs/tags"]);
         let deletes_all = self.arguments.iter().any(|word| word == "--delete" || word == "-d");
         let operands = self.arguments.iter().filter(|word| !word.starts_with('-'));
         let names = operands
             .skip(1)
             .filter_map(|word| word.trim_start_matches('+').strip_prefix(':').or(deletes_all.then_some(word)));
-        let in_full = |name: &str| match format!("refs/tags/{name}") {
+        let in_full = |name: &str| match [format!("refs/heads/{name}"), format!("refs/tags/{name}")] {
             _ if name.starts_with("refs/") => name.to_owned(),
-            tag if tags.contains(&tag) => tag,
-            _ => format!("refs/heads/{name}"),
+            [branch, _] if branches.iter().any(|line| line.ends_with(&format!(" {branch}"))) => branch,
+            // People delete a tag here first. A branch of the server would have been fetched.
+            [_, tag] if tags.contains(&tag) || !branches.is_empty() => tag,
+            [branch, _] => branch,
         };
         names.filter(|name| !name.is_empty()).map(in_full).collect()
     }
@@ -147,9 +165,8 @@ fn parse(line: &str) -> Option<(RefChange, String, bool)> {
 pub fn of_caller(repository: &str) -> Option<PushClaim> {
     let caller = Caller::find()?;
     let format = caller.lines(&["rev-parse", "--show-object-format"]).pop().unwrap_or_default();
-    let tags = caller.lines(&["for-each-ref", "--sort=-creatordate", "--format=%(refname)", "refs/tags"]);
     let mut known = caller.known_branches(repository);
-    for name in caller.to_delete(&tags) {
+    for name in caller.to_delete(&known) {
         if !known.iter().any(|line| line.split_once(' ').is_some_and(|(_, known)| known == name)) {
             known.push(format!("{} {name}", "1".repeat(id_length(&format))));
         }
@@ -160,11 +177,11 @@ pub fn of_caller(repository: &str) -> Option<PushClaim> {
     }
     let is_forced = caller.arguments.iter().any(|it| it == "-f" || it == "--force" || it.starts_with('+'));
     let is_given = |tag: &str| caller.arguments.iter().any(|word| word.ends_with(tag.trim_start_matches("refs/tags/")));
-    let guessed: Vec<&String> =
-        tags.iter().filter(|tag| found.iter().any(|it| it.1 == **tag)).take(MAX_GUESSED_TAGS).collect();
+    let pushed = pushed_tags(repository);
+    let is_new = caller.new_tags(&pushed);
     let mut refs = Vec::new();
     for (change, name, _) in found {
-        if change != RefChange::Create || guessed.contains(&&name) || is_given(&name) {
+        if change != RefChange::Create || is_new(&name) || is_given(&name) {
             refs.push((
                 if change == RefChange::Create && is_forced { RefChange::CreateOrUpdate } else { change },
                 name,
@@ -175,6 +192,37 @@ pub fn of_caller(repository: &str) -> Option<PushClaim> {
     refs.dedup();
     Some(PushClaim { refs, options: caller.options() })
         .filter(|claim| !claim.refs.is_empty() && claim.refs.len() + claim.options.len() <= MAX_CLAIMED)
+}
+
+fn pushed_tags_file() -> PathBuf {
+    std::env::home_dir().unwrap_or_default().join(PUSHED_TAGS)
+}
+
+fn pushed_tags(repository: &str) -> Vec<String> {
+    let listed = fs::read_to_string(pushed_tags_file()).unwrap_or_default();
+    let mut tags = Vec::new();
+    for (tag, _) in listed.lines().filter_map(|line| line.split_once(' ')).filter(|(_, to)| *to == repository) {
+        match tag.strip_prefix(':') {
+            Some(deleted) => tags.retain(|it| it != deleted),
+            None => tags.push(tag.to_owned()),
+        }
+    }
+    tags
+}
+
+/// Notes the tags of a push that has gone through, so that later ones do not announce them.
+pub fn note_pushed(repository: &str, claim: &PushClaim) -> io::Result<()> {
+    let is_trial = Caller::find().is_some_and(|it| it.arguments.iter().any(|word| word == "--dry-run" || word == "-n"));
+    let line = |(change, name): &(RefChange, String)| {
+        format!("{}{name} {repository}\n", if *change == RefChange::Delete { ":" } else { "" })
+    };
+    let lines: String = claim.refs.iter().filter(|(_, name)| name.starts_with("refs/tags/")).map(line).collect();
+    if is_trial || lines.is_empty() {
+        return Ok(());
+    }
+    let path = pushed_tags_file();
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::File::options().create(true).append(true).open(path)?.write_all(lines.as_bytes())
 }
 
 /// Plays the server in a rehearsal.

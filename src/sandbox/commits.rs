@@ -75,6 +75,7 @@ impl Sandbox {
     /// The box's commits that the host lacks, checked and ready to be shown and taken. `None` if there are none.
     pub fn bring_commits(&self, progress: &dyn Progress) -> Result<Option<Incoming>> {
         let mut git = self.git(progress)?;
+        Review::open(&self.paths, &self.name)?.git()?.ensure_repository_is_known()?;
         let project = git.on_host.take().ok_or_else(|| {
             Error::new(format!("{} is not the top of a git repository", git.project.display()))
                 .hint(format!("`litterbox apply {}` brings the files", self.name))

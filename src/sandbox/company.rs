@@ -1,10 +1,10 @@
 //! The host's proxy and trusted certificates, for the builds and boxes that opt in.
 
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use super::plan::Reach;
 use crate::definition::Definition;
+use crate::definition::network::Host;
 use crate::engine::build::PROXY_VARIABLES;
 use crate::error::{Error, Result};
 use crate::guest::layout::{self, SYSTEM_BUNDLES};
@@ -88,7 +88,7 @@ impl CompanyNetwork {
         let mut proxies: Vec<String> = usable
             .map(|(name, url)| {
                 let login = if url.contains('@') { ", with its user name and password" } else { "" };
-                format!("the host's {name}, {}{login}", address(&url))
+                format!("the host's {name}, {}{login}; in open mode also all that it leads to", address(&url))
             })
             .chain(self.warning())
             .collect();
@@ -126,9 +126,7 @@ fn is_on_loopback(variable: &str, url: &str) -> bool {
         Some(rest) => rest.split(']').next(),
         None => address.split(':').next(),
     };
-    let host = host.unwrap_or_default().trim_end_matches('.');
-    let is_own = |ip: IpAddr| ip.to_canonical().is_loopback() || ip.is_unspecified();
-    variable != "no_proxy" && (host.rsplit('.').next() == Some("localhost") || host.parse().is_ok_and(is_own))
+    variable != "no_proxy" && host.and_then(Host::parse).is_some_and(|host| host.is_loopback())
 }
 
 #[cfg(test)]

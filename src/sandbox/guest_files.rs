@@ -74,6 +74,12 @@ pub fn install(paths: &Paths, name: &BoxName) -> Result<()> {
     Ok(())
 }
 
+/// Whether the box was last started by another build than this.
+pub fn is_outdated(paths: &Paths, name: &BoxName) -> bool {
+    let (link, id) = (fs::read_link(paths.shared(name).join(LINK)), build_id());
+    link.is_ok_and(|link| id.is_ok_and(|id| !link.ends_with(id)))
+}
+
 fn build_id() -> io::Result<String> {
     let program = fs::metadata(OWN_PROGRAM)?;
     let identity = format!("{} {} {} {}", program.ino(), program.size(), program.mtime(), program.mtime_nsec());

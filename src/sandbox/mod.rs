@@ -8,7 +8,7 @@ pub mod devcontainer;
 mod enforcement;
 mod features;
 mod granted_mounts;
-mod guest_files;
+pub mod guest_files;
 mod image;
 mod lifecycle;
 mod mount_source;

@@ -144,6 +144,8 @@ impl Plan {
         self.tell("network", format!("{}: {reach}", network.mode.as_str()));
         if network.build == BuildNetwork::Same {
             self.tell("network", "its builds follow the same rules");
+        } else if !matches!(network.mode, Mode::Open | Mode::Host) {
+            self.tell("network", "its builds reach the Internet all the same, unless you set `network.build: same`");
         }
         let (allow, deny) = network.with_lists(paths)?;
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {

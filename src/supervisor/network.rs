@@ -17,7 +17,7 @@ use crate::definition::network::Mode;
 use crate::engine::uplink::{Attached, Uplink};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
-use crate::gate::network::firewall::{self, Ports};
+use crate::gate::network::firewall::{self, Ports, Route};
 use crate::gate::network::namespace::Namespace;
 use crate::gate::network::policy::Policy;
 use crate::gate::network::{names, proxy};
@@ -28,6 +28,8 @@ pub struct Network {
     process: OwnedFd,
     uplink: Uplink,
     may_make_mount_namespaces: bool,
+    /// Has the proxy refuse connections to the LAN in open mode, so that the user hears of them.
+    pub explains_refusals: bool,
     attached: Option<Attached>,
     ports: Option<Ports>,
     /// Listed anew only when they change, which keeps that off each `enter`.
@@ -51,6 +53,7 @@ impl Network {
             process,
             uplink,
             may_make_mount_namespaces,
+            explains_refusals: false,
             attached: None,
             ports: None,
             own_addresses: None,
@@ -107,14 +110,18 @@ impl Network {
         let ports = self.ports.map_or_else(|| listen(&namespace, context), Ok)?;
         self.ports = Some(ports);
         let mut warning = None;
-        namespace.load(&firewall::rules(policy, policy.mode == Mode::Open, ports, own))?;
+        let route = match policy.mode {
+            Mode::Open => Route::Direct { explains_refusals: self.explains_refusals },
+            _ => Route::ByProxy,
+        };
+        namespace.load(&firewall::rules(policy, route, ports, own))?;
         if policy.mode != Mode::Open {
             self.attached = None;
         } else if self.attached.is_none() {
             match self.uplink_owner().and_then(|owner| self.uplink.attach(self.pid.unsigned_abs(), owner)) {
                 Ok(attached) => self.attached = Some(attached),
                 Err(error) => {
-                    namespace.load(&firewall::rules(policy, false, ports, own))?;
+                    namespace.load(&firewall::rules(policy, Route::ByProxy, ports, own))?;
                     warning =
                         Some(Error { cause: format!("only TCP works in the box, since {}", error.cause), ..error });
                 }

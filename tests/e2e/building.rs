@@ -221,11 +221,13 @@ fn a_repository_pulls_what_is_public_and_needs_a_grant_for_the_users_login() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn honest_dockerfiles_build_with_their_shell_and_variables() {
     let world = World::new();
+    let locked = "--mount=type=cache,target=/a,sharing=locked --mount=type=cache,sharing=locked,target=/b";
     let dockerfile = format!(
         "# escape=`\nARG OS={BASE_IMAGE}\nFROM {BUSYBOX_IMAGE} AS tools-linux\nRUN echo tool >/tool\n\
          FROM tools-$TARGETOS AS tools\nFROM $OS\nSHELL [\"/bin/bash\", \"-c\"]\nARG STAGE=tools CACHE=/c\n\
          COPY --from=$STAGE /tool /tool\nRUN --mount=type=cache,target=${{CACHE}} `\n [[ -d /c ]] && echo bash >>/tool\n\
-         RUN --mount=type=bind,from=${{STAGE}},target=/t --mount=type=bind,target=/src,rw test -e /t/tool && touch /src/made && getent hosts www.example.test\n"
+         RUN --mount=type=bind,from=${{STAGE}},target=/t --mount=type=bind,target=/src,rw test -e /t/tool && touch /src/made && getent hosts www.example.test\n\
+         RUN {locked} true\nRUN {locked} true\n"
     );
     define_repository(&world, "a", &dockerfile, &[]).ok();
     assert_eq!(world.sh("a", "cat /tool").ok(), "tool\nbash");
@@ -249,7 +251,9 @@ fn a_repositorys_build_has_no_lan_and_same_applies_the_boxs_mode() {
     define_own(&world, "own", &dockerfile, "network: {mode: none}");
     assert_eq!(got("own"), "page page");
     with_network("plain", "mode: none");
+    world.run(&["build", "plain"]).exits(0).says(&format!("litterbox net plain allow {lan}"));
     assert_eq!(got("plain"), "page refused");
+    assert!(world.run(&["show", "plain"]).ok().contains("its builds reach the Internet"));
     with_network("listed", &format!("allow: [\"{lan}\"]"));
     assert_eq!(got("listed"), "page page");
     world.define("lying-in-a-project", "containerfile: ~/plain/Dockerfile");
@@ -271,7 +275,7 @@ fn a_repositorys_build_has_no_lan_and_same_applies_the_boxs_mode() {
     assert_eq!(got("asking"), "page refused");
 
     define_repository(&world, "adding", &format!("FROM {BUSYBOX_IMAGE}\nADD http://{lan}/index.html /got\n"), &[]).ok();
-    world.run(&["build", "adding"]).fails().says("connection refused");
+    world.run(&["build", "adding"]).fails().says("403");
 }
 
 #[test]
@@ -280,7 +284,8 @@ fn all_that_a_build_takes_from_a_project_is_filtered_and_risky_to_change() {
     let world = World::new();
     world.write("outside", "MARKER");
     world.write("p/.gitignore", ".env\n/mine\n");
-    world.write("p/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\nCOPY set*.sh t*/*/x* /\nRUN --mount=type=bind,source=mounted,target=/m true\n"));
+    world.write("p/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nCOPY . /got\nCOPY set*.sh t*/*/x* /\nRUN --mount=type=bind,source=mounted,target=/m sh /got/tools/run.sh\n"));
+    world.write("p/tools/run.sh", "true");
     world.write("p/.devcontainer.json", json!({"image": BUSYBOX_IMAGE, "features": {"./tools/f": {}}}).to_string());
     world.write("p/tools/f/devcontainer-feature.json", "{}");
     world.write("p/tools/f/install.sh", "#!/bin/sh\nmkdir /got; cp -RL . /got\n");
@@ -301,9 +306,10 @@ fn all_that_a_build_takes_from_a_project_is_filtered_and_risky_to_change() {
         assert!(!world.run(&["build", "linked"]).fails().stderr.contains("Building"), "{target}");
     }
 
-    let edit = "echo '# edited' | tee -a Containerfile setup.sh set-new.sh mounted tools/f/install.sh other";
+    let edit =
+        "echo '# edited' | tee -a Containerfile setup.sh set-new.sh mounted tools/run.sh tools/f/install.sh other";
     world.script("file", edit).current_dir(world.home().join("p")).run().ok();
-    world.run(&["apply", "file", "--yes"]).exits(0).says("Left 5 risky changes");
+    world.run(&["apply", "file", "--yes"]).exits(0).says("Left 6 risky changes");
     assert_eq!(world.host_sh("grep -rlx '# edited' p").ok(), "p/other");
 }
 
@@ -322,6 +328,10 @@ fn a_build_outlasts_podmans_service_and_a_failure_gets_no_wrong_hint() {
     define_repository(&world, "b", &format!("{unused}\nFROM {BUSYBOX_IMAGE}\nRUN exit 7\n"), &[]).ok();
     let failed = world.run(&["build", "b"]);
     assert!(!failed.fails().says("exit status 7").stderr.contains("hint:"), "{failed}");
+    world.write("c/.gitignore", "wanted");
+    world.write("c/wanted", "");
+    define_repository(&world, "c", &format!("FROM {BUSYBOX_IMAGE}\nCOPY wanted /\n"), &[]).ok();
+    world.run(&["build", "c"]).fails().says("no file that git ignores");
 }
 
 #[test]
@@ -351,4 +361,40 @@ fn a_package_manager_that_the_box_may_have_replaced_gets_no_lan() {
     assert_eq!(world.sh("a", "cat /got").ok(), PAGE);
     world.host_sh("litterbox stop a; sed -i 's/one/one, two/' .config/litterbox/boxes/a.yaml").ok();
     assert_eq!(world.sh("a", "cat /got").ok(), "");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_deleted_box_leaves_no_image_of_its_builds() {
+    let world = World::new();
+    let label = format!("for={}", world.home().display());
+    let manager = "printf '#!/bin/sh' >/bin/apk; chmod +x /bin/apk";
+    define_own(&world, "a", &format!("FROM {BUSYBOX_IMAGE}\nLABEL {label}\nRUN {manager}\n"), "packages: [one]");
+    // The listing fails if another test removes an image meanwhile.
+    let images = || world.host_sh(&format!("until podman images -aq --filter label={label}; do :; done")).ok();
+    for _ in 0..2 {
+        world.run(&["build", "a"]).ok();
+        assert_eq!(images().lines().count(), 1);
+    }
+    world.run(&["delete", "a", "--yes"]).ok();
+    assert_eq!(images(), "");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn host_proxy_opens_a_proxy_on_the_lan_in_open_mode_only() {
+    let mut world = World::new();
+    let site = Site::start(&world);
+    let (port, _private) = site.also_in_private(&world);
+    let proxy = format!("http://private.example.test:{port}");
+    world.set_env("https_proxy", &proxy);
+    let fetch = format!("(curl -sk -x {proxy} https://only-the-proxy-knows.example.test/ || echo refused)");
+    let got = |name: &str, keys: &str| {
+        define_repository(&world, name, &format!("FROM {BASE_IMAGE}\nRUN {fetch} >/got\n"), &[]).ok();
+        world.host_sh(&format!("printf '{keys}' >>.config/litterbox/boxes/{name}.yaml")).ok();
+        world.sh(name, &format!("echo $(cat /got) $( {fetch})")).ok().replace(PAGE, "page")
+    };
+    assert_eq!(got("without", ""), "refused refused");
+    assert_eq!(got("open", "host_proxy: true\\n"), "page page");
+    assert_eq!(got("listing", "host_proxy: true\\nnetwork: {mode: allowlist}\\n"), "page refused");
 }

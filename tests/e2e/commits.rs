@@ -131,6 +131,7 @@ fn commits_show_their_patch_and_hold_back_what_apply_does() {
     let shown = take().ok();
     assert!(shown.contains("-old\n+new\\u{fe0f}\n") && shown.contains("+now text"), "{shown}");
     assert!(shown.contains("\n    body\n") && shown.contains("committer T"), "{shown}");
+    assert!(shown.lines().last().unwrap().starts_with("Risky in"), "{shown}");
 
     for directory in [".hg", "deep/.JJ"] {
         commit(&format!("mkdir -p {directory}; echo x >{directory}/config"));

@@ -236,7 +236,6 @@ fn an_ordinary_push_is_one_prompt_that_names_its_refs() {
     world.host_sh(&format!("git -C {}/repo.git config receive.advertisePushOptions true", sshd.host)).ok();
     let url = url(&sshd, "repo");
     world.answering("myproj", &format!("git clone -q {url}"), &["approve"]).1.ok();
-    let old_tags = "for n in 1 2 3 4 5 6 7; do GIT_COMMITTER_DATE=2020-01-0${n}T00:00 git tag -m t old$n; done";
     for (push, named) in [
         ("git push", "update branch main"),
         ("mkdir -p d; cd d; git -c alias.up='push -q' up", "update branch main"),
@@ -256,9 +255,35 @@ fn an_ordinary_push_is_one_prompt_that_names_its_refs() {
             "{push}"
         );
     }
-    assert_eq!(refs_asked(&world, &format!("cd repo; git tag -d v1; {old_tags}; git push --tags {url}")).len(), 2);
-    let asked = refs_asked(&world, &format!("cd repo; git tag -m t v2; git push --follow-tags {url} main"));
-    assert!(asked.len() == 1 && asked[0].contains("branch main"), "{asked:?}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_push_announces_only_the_tags_that_are_new() {
+    let world = World::with_key();
+    let sshd = forge(&world, Sshd::known(&world));
+    world
+        .host_sh(&format!(
+            "cd {}/repo.git; for n in $(seq 60); do git tag old$n main; done; git branch both main",
+            sshd.host
+        ))
+        .ok();
+    world.answering("myproj", &format!("git clone -q {}", url(&sshd, "repo")), &["approve"]).1.ok();
+    for (push, named) in [
+        ("git tag -m t v1; git push --tags", "create tag v1"),
+        ("git commit -q --allow-empty -m x; git push --follow-tags", "update branch main"),
+        ("GIT_COMMITTER_DATE=2001-01-01T00:00 git tag -m t early HEAD~; git push --tags", "create tag early"),
+        ("git tag -d v1; git push origin --delete v1", "delete tag v1"),
+        ("git tag -m t v1; git push --follow-tags", "create tag v1"),
+        ("git tag both; git push origin --delete both", "delete branch both"),
+        ("git commit -q --allow-empty -m x; cd; git --git-dir repo/.git push", "update branch main"),
+        (
+            "git tag -d both; for n in $(seq 7); do git tag new$n; done; git push --tags",
+            "create tag new1, create tag new2, create tag new3, create 4 more",
+        ),
+    ] {
+        assert_eq!(refs_asked(&world, &format!("cd repo; {push}")), [named], "{push}");
+    }
 }
 
 #[test]

@@ -201,3 +201,39 @@ fn a_repository_cannot_hold_a_command_up_for_ever() {
     define(&world, "a", "p", "review");
     world.sh("a", "true").exits(125).says("did not end in 30s");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn each_hint_for_an_unusual_repository_mends_it() {
+    let world = two_repositories();
+    let prepare =
+        "set -e; cd p; git config uploadpack.allowFilter true; mkdir sub; echo 2 >sub/g; git add .; git commit -qm 2";
+    world.host_sh(prepare).ok();
+    let repack = "git repack -a -d; rm .git/objects/info/alternates";
+    let refetch = "git config --unset remote.origin.partialCloneFilter; git fetch --refetch";
+    for (name, make, hint, mend) in [
+        (
+            "moved",
+            "git -C p worktree add ../w; mv w moved",
+            "git worktree repair",
+            "git worktree repair; EDITOR=true litterbox edit moved",
+        ),
+        ("shared", "git clone --shared p shared", "git repack -a -d", repack),
+        ("treeless", "git clone --filter=tree:0 file://$PWD/p treeless", "git fetch --refetch", refetch),
+    ] {
+        world.host_sh(make).ok();
+        define(&world, name, name, "review");
+        let log = || world.script(name, "git log --format=%s").current_dir(world.home().join(name)).run();
+        log().exits(125).says(hint);
+        world.host_sh(&format!("cd {name}; {mend}")).ok();
+        assert_eq!(log().ok(), "2\n1", "{name}");
+    }
+    world
+        .host_sh("cd shared; echo ~/p/.git/objects >.git/objects/info/alternates; git commit -q --allow-empty -m 3")
+        .ok();
+    world.run(&["sync", "shared"]).fails().says("git repack -a -d");
+
+    world.host_sh("cd p; git config -f .gitconfig a.b c; git config include.path ../.gitconfig").ok();
+    define(&world, "part", "p/sub", "review");
+    assert_eq!(world.script("part", "git ls-files").current_dir(world.home().join("p/sub")).run().ok(), "g");
+}

@@ -195,6 +195,7 @@ fn the_hosts_proxy_carries_allowed_connections_only() {
     define(&world, &site, "network: {mode: allowlist, allow: [behind.example.test]}");
     assert!(!reaches(&world, "https://hidden.example.test") && reaches(&world, "https://behind.example.test"));
     site.server.expect("CONNECT behind.example.test:443");
+    world.sh("a", "curl -s http://behind.example.test:81/").says("the proxy must allow CONNECT to port 81");
 }
 
 #[test]

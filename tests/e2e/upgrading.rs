@@ -63,6 +63,7 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
         assert!(world.sh("a", &format!("curl -sS http://{}/", sshd.host)).ok().contains("not on the allow list"));
     };
     use_the_gates("older-supervisor");
+    world.sh("a", "true").exits(0).says("until `litterbox stop a`");
     assert_eq!(world.supervisor_pid("a"), first_supervisor);
 
     send_signal(first_supervisor, Signal::KILL);
@@ -75,7 +76,8 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
     world.run(&["stop", "a"]).ok();
     shell.finish();
     assert_ne!(guest(), first_guest);
-    world.sh("a", &format!("test -e /installed && {}", sign("git"))).ok();
+    let restarted = world.sh("a", &format!("test -e /installed && {}", sign("git")));
+    assert!(!restarted.exits(0).stderr.contains("litterbox stop"));
 }
 
 fn frame(message: &Value) -> Vec<u8> {

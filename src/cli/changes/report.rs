@@ -73,12 +73,6 @@ pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
         let replaced = branch.replaces.as_ref().map(|old| format!(", in place of {old:.12}")).unwrap_or_default();
         page.line(Style::Plain, &format!("Branch {} at {:.12}{replaced}", branch.name, branch.id))?;
     }
-    for commit in &incoming.commits {
-        commit
-            .risks
-            .iter()
-            .try_for_each(|risk| page.line(Style::Yellow, &format!("Risky in {:.12}: {risk}", commit.id)))?;
-    }
     let deadline = Instant::now() + MAX_SEARCH;
     for commit in &incoming.commits {
         page.line(Style::Plain, "")?;
@@ -87,6 +81,13 @@ pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
         incoming.contents(commit, |file, sides| {
             write_patch(page, &Patch::between([&file.path; 2].map(|it| &**it), sides, deadline))
         })?;
+    }
+    // Last, so that they are in sight at the question.
+    for commit in &incoming.commits {
+        commit
+            .risks
+            .iter()
+            .try_for_each(|risk| page.line(Style::Yellow, &format!("Risky in {:.12}: {risk}", commit.id)))?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::image_id;
 use super::task::{Network, Place, Stream, Task, output_of};
+use crate::engine::Engine;
 use crate::engine::box_files::remove_copies;
 use crate::engine::service::podman;
 use crate::error::{Context, Error, Result};
@@ -119,14 +120,21 @@ impl Cache {
     }
 
     /// Copies a built image to the user's store, with no name, and returns its id there.
-    pub async fn copy_out(&self, id: &str) -> Result<String> {
+    pub async fn copy_out(&self, id: &str, engine: &Engine) -> Result<String> {
+        let record = self.record();
+        if let Some((there, _)) = store::load::<Copied>(&record)?.ids.into_iter().find(|(_, here)| here == id)
+            && engine.image_id(&format!("sha256:{there}")).await?.is_some()
+        {
+            return Ok(there);
+        }
         let (archive, failure) = (self.archive()?, "cannot store the built image");
         let saved =
             self.podman(&["save", "--quiet", "--format=docker-archive", id], Some(Stream::Output(&archive))).await?;
         saved.map_err(|said| Error::new(format!("{failure}: {said}")))?;
         let mut load = podman();
         load.args(["pull", "--quiet", "docker-archive:/dev/stdin"]).stdin(archive);
-        output_of(load, failure.to_owned()).await
+        let there = output_of(load, failure.to_owned()).await?;
+        store::update(&record, |copied: &mut Copied| Ok(copied.ids.insert(there.clone(), id.to_owned()))).map(|_| there)
     }
 
     /// A failure only costs disk space.

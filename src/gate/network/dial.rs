@@ -66,7 +66,12 @@ pub async fn within(policy: impl FnOnce() -> Arc<Policy>, host: &Host, port: u16
         select_ok(attempts).await.map(|(stream, _)| stream)
     };
     let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
-    connected.map(Some).context(format_args!("cannot connect to {}", host.with_port(port)))
+    let is_refused = connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported);
+    let connected = connected.map(Some).context(format_args!("cannot connect to {}", host.with_port(port)));
+    connected.map_err(|error| match is_refused {
+        true => error.hint(format!("the proxy must allow CONNECT to port {port}; many do only for HTTPS")),
+        false => error,
+    })
 }
 
 pub fn is_by_proxy(host: &Host, port: u16) -> bool {
@@ -80,10 +85,21 @@ fn variable(name: &str) -> Option<String> {
         .find(|value| !value.is_empty())
 }
 
+fn parse_proxy(proxy: &str) -> Option<Url> {
+    Url::parse(&if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") }).ok()
+}
+
+/// Where the host's own proxies listen.
+pub fn proxies() -> impl Iterator<Item = (Host, u16)> {
+    let urls = ["http_proxy", "https_proxy"].into_iter().filter_map(|name| parse_proxy(&variable(name)?));
+    urls.filter_map(|url| Some((Host::parse(url.host_str()?)?, url.port_or_known_default()?)))
+}
+
 /// ssh never follows these variables, so port 22 does not either.
 fn upstream_proxy(host: &Host, port: u16) -> Option<String> {
     let proxy = match port {
         22 => None,
+        _ if proxies().any(|proxy| (&proxy.0, proxy.1) == (host, port)) => None,
         80 => variable("http_proxy").or_else(|| variable("https_proxy")),
         _ => variable("https_proxy"),
     };
@@ -98,8 +114,7 @@ fn upstream_proxy(host: &Host, port: u16) -> Option<String> {
 }
 
 async fn tunnel(proxy: &str, host: &Host, port: u16) -> io::Result<TcpStream> {
-    let url = Url::parse(&if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") }).ok();
-    let url = url
+    let url = parse_proxy(proxy)
         .filter(|url| url.scheme() == "http")
         .ok_or_else(|| io::Error::other("the host's proxy is not an http:// one"))?;
     let mut stream =
@@ -121,6 +136,7 @@ async fn tunnel(proxy: &str, host: &Host, port: u16) -> io::Result<TcpStream> {
     }
     match String::from_utf8_lossy(&reply).split(' ').nth(1).and_then(|status| status.parse::<u16>().ok()) {
         Some(200) => Ok(stream),
+        Some(403) => Err(io::Error::new(io::ErrorKind::Unsupported, "the host's proxy answered 403")),
         status => Err(io::Error::other(format!("the host's proxy answered {}", status.unwrap_or_default()))),
     }
 }

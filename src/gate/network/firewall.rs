@@ -40,8 +40,15 @@ fn matches(rules: &[HostRule]) -> impl Iterator<Item = String> {
     })
 }
 
-/// With `direct`, packets to the Internet leave by the uplink. Without, all TCP goes to the proxy and nothing leaves.
-pub fn rules(policy: &Policy, direct: bool, ports: Ports, hosts_own: &[IpAddr]) -> String {
+#[derive(Debug, Clone, Copy)]
+pub enum Route {
+    /// Packets to the Internet leave by the uplink.
+    Direct { explains_refusals: bool },
+    /// All TCP goes to the proxy, and nothing leaves.
+    ByProxy,
+}
+
+pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) -> String {
     let to_proxy = format!("meta l4proto tcp redirect to :{}", ports.proxy);
     let mut nat = vec![
         format!("ip daddr {{ 127.0.0.0/8, {BOX_ADDRESS} }} return"),
@@ -49,12 +56,14 @@ pub fn rules(policy: &Policy, direct: bool, ports: Ports, hosts_own: &[IpAddr]) 
     ];
     let mut filter =
         vec![format!("ip daddr {{ 127.0.0.0/8, {BOX_ADDRESS} }} accept"), "ip6 daddr ::1 accept".to_owned()];
-    if direct {
+    if let Route::Direct { explains_refusals } = route {
         let vouched: Vec<HostRule> = policy.allow.iter().filter(|rule| rule.may_be_private()).cloned().collect();
         nat.push(format!("ip daddr {STAND_INS} {to_proxy}"));
         // The uplink cannot reach the host's own addresses, but the proxy can.
+        let explained = PRIVATE_RANGES.into_iter().filter(|_| explains_refusals).flat_map(destinations);
         nat.extend(
             matches(&vouched)
+                .chain(explained)
                 .filter(|rule| rule.starts_with("ip "))
                 .map(|rule| format!("oifname != lo {rule} {to_proxy}")),
         );
@@ -100,7 +109,12 @@ mod tests {
             deny: vec!["10.1.0.9".parse().unwrap()],
             ..Policy::CLOSED
         };
-        let text = rules(&policy, true, Ports::default(), &["2001:db8::7".parse().unwrap()]);
+        let text = rules(
+            &policy,
+            Route::Direct { explains_refusals: false },
+            Ports::default(),
+            &["2001:db8::7".parse().unwrap()],
+        );
         let order = [
             "10.1.0.9/32 goto",
             "10.1.0.0/16 accept",

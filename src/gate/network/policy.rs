@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::address;
+use super::{address, dial};
 use crate::definition::Definition;
 use crate::definition::network::{Host, HostRule, Mode};
 use crate::error::Result;
@@ -19,6 +19,8 @@ pub struct Policy {
     pub deny: Vec<HostRule>,
     /// Where TLS is ended, to put a secret in.
     pub secret_hosts: Vec<(Host, u16)>,
+    /// The host's proxies, if `host_proxy` tells the box to use them.
+    pub proxies: Vec<(Host, u16)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,11 +32,24 @@ pub enum Decision {
 }
 
 impl Policy {
-    pub const CLOSED: Self = Self { mode: Mode::None, allow: Vec::new(), deny: Vec::new(), secret_hosts: Vec::new() };
+    pub const CLOSED: Self =
+        Self { mode: Mode::None, allow: Vec::new(), deny: Vec::new(), secret_hosts: Vec::new(), proxies: Vec::new() };
 
     pub fn load(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Self> {
         let (allow, deny) = definition.network.with_lists(paths)?;
-        Ok(Self { mode: definition.network.mode, allow, deny, secret_hosts: secrets::hosts(paths, name)? })
+        let proxies = dial::proxies().filter(|(host, _)| definition.host_proxy && !host.is_loopback()).collect();
+        let policy =
+            Self { mode: definition.network.mode, allow, deny, secret_hosts: secrets::hosts(paths, name)?, proxies };
+        Ok(if policy.mode == Mode::Open { policy.opened() } else { policy })
+    }
+
+    /// In open mode. A proxy leads anywhere, so only there does `host_proxy` count as listing it.
+    #[must_use]
+    pub fn opened(mut self) -> Self {
+        for rule in self.proxies.iter().filter_map(|(host, port)| host.with_port(*port).parse().ok()) {
+            self.allow.extend((!self.allow.contains(&rule)).then_some(rule));
+        }
+        Self { mode: Mode::Open, ..self }
     }
 
     pub fn denies(&self, host: &Host, port: u16) -> bool {
@@ -70,12 +85,12 @@ impl Policy {
             !WEB_PORTS.contains(&port)
                 && self.allow.iter().any(|rule| rule.port().is_some() && rule.matches(host, port))
         };
-        match (host, claimed) {
-            // Whoever allows an address allows all sites there that are not denied.
-            (Host::Address(_), claimed) => !claimed.is_some_and(|claimed| self.denies(claimed, port)),
-            (_, Some(claimed)) => claimed == host,
-            (_, None) => is_listed_service(),
+        let is_proxy = self.proxies.contains(&(host.clone(), port)) && self.vouches_for(host, port);
+        // Whoever allows an address or a proxy allows all sites there that are not denied.
+        if is_proxy || matches!(host, Host::Address(_)) {
+            return !claimed.is_some_and(|claimed| self.denies(claimed, port));
         }
+        claimed.map_or_else(is_listed_service, |claimed| claimed == host)
     }
 
     /// In open mode, the names that go through the host all the same.
@@ -91,7 +106,7 @@ mod tests {
 
     fn policy(mode: Mode, allow: &[&str], deny: &[&str]) -> Policy {
         let rules = |all: &[&str]| all.iter().map(|rule| rule.parse().unwrap()).collect();
-        Policy { mode, allow: rules(allow), deny: rules(deny), secret_hosts: Vec::new() }
+        Policy { mode, allow: rules(allow), deny: rules(deny), ..Policy::CLOSED }
     }
 
     fn host(name: &str) -> Host {

@@ -117,8 +117,10 @@ impl<'a> Job<'a> {
             write: vec!["/dev/null".into()],
         };
         visible.read.push("/dev/urandom".into());
-        let modules = self.git.location.iter().map(|location| location.top.join(".gitmodules"));
-        visible.read.extend(modules.filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_file())));
+        // These lie above a project that is part of a larger repository, whose config may include the second.
+        let tops = self.git.location.iter().map(|location| &location.top);
+        let above = tops.flat_map(|top| [".gitmodules", ".gitconfig"].map(|name| top.join(name)));
+        visible.read.extend(above.filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_file())));
         // A link there would open up whatever it leads to.
         visible
             .write
@@ -163,11 +165,15 @@ impl<'a> Job<'a> {
     pub fn query(self) -> Result<Option<Vec<u8>>> {
         let name = self.name();
         let Finished { code, output, complaint } = self.finish()?;
-        let said = text::line(&String::from_utf8_lossy(complaint.trim_ascii()), MAX_COMPLAINT_BYTES);
+        let said =
+            text::line(&String::from_utf8_lossy(complaint.trim_ascii()).replace('\n', "; "), MAX_COMPLAINT_BYTES);
         let failure = Error::new(format!("git {name} failed: {said}"));
         match code {
             Some(0) => Ok(Some(output)),
             Some(1) if said.is_empty() => Ok(None),
+            _ if said.contains("bad tree object") => Err(failure.hint(
+                "if this is a partial clone, unset remote.origin.partialCloneFilter and run `git fetch --refetch`",
+            )),
             _ if said.contains("Permission denied") => Err(failure.hint(
                 "here git reads only the project, its repository and your own git settings; \
                  move an `include` of another file to your ~/.gitconfig, as an `includeIf`",

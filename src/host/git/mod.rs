@@ -86,14 +86,17 @@ impl Git {
     /// Fails if the user's own git would use a repository here that we do not, since its rules and hooks are unknown.
     pub fn ensure_repository_is_known(&self) -> Result<()> {
         let nearest = location::nearest_top(&self.directory).filter(|_| self.location.is_none());
-        match nearest.map(|top| top.join(".git")).filter(|it| pointed_to(it).is_some_and(|[own, _]| own.join("HEAD").exists())) {
-            Some(dot_git) => Err(Error::new(format!(
-                "{} leads to a repository that the box was not defined with, or that does not name this working tree",
-                dot_git.display()
-            ))
-            .hint("if it is yours, run `git config core.worktree \"$PWD\"` beside it and then `litterbox edit`; if not, remove that .git")),
-            None => Ok(()),
-        }
+        let Some(dot_git) = nearest.map(|top| top.join(".git")) else { return Ok(()) };
+        let Some([own, common]) = pointed_to(&dot_git).filter(|[own, _]| own.join("HEAD").exists()) else {
+            return Ok(());
+        };
+        // In a linked worktree `core.worktree` would move the main one.
+        let mend = if own == common { "git config core.worktree \"$PWD\"" } else { "git worktree repair" };
+        Err(Error::new(format!(
+            "{} leads to a repository that the box was not defined with, or that does not name this working tree",
+            dot_git.display()
+        ))
+        .hint(format!("if it is yours, run `{mend}` beside it and then `litterbox edit`; if not, remove that .git")))
     }
 
     pub fn job<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Job<'_> {

@@ -89,17 +89,26 @@ impl Maker<'_> {
                     stand_ins.extend(pinned.map(|_| (image.to_string(), id)));
                 }
                 Ok(Obtained::InCache(_)) => {}
+                Err(error) if image.is_local() => return Err(error),
                 // We may have misread the file, so the build decides whether it is needed.
                 Err(error) => withheld.push((image, error)),
             }
         }
+        let is_filtered = matches!(recipe.context, Context::Project(..));
         let failure = |said: &str| {
             let is_about_an_image = !said.contains("while running runtime");
             let is_missed = |name: &str| is_about_an_image && (said.contains(name) || said.contains("from=$"));
             let missed = withheld.iter().find(|(image, _)| is_missed(image.as_str()));
-            missed.map_or_else(|| build_failed(said), |(_, error)| error.clone())
+            let lacks_a_file = is_filtered && said.contains("checking on sources") && !said.contains("<<");
+            match missed {
+                Some((_, error)) => error.clone(),
+                None if lacks_a_file => build_failed(said).hint(
+                    "the build gets no file that git ignores; if it may have one, run `git add --force --intent-to-add` on it",
+                ),
+                None => build_failed(said),
+            }
         };
-        let text = &containerfile::with_stages_spelled_out(recipe.text, &recipe.arguments);
+        let text = &containerfile::for_podman(recipe.text, &recipe.arguments);
         self.build(Recipe { text, failure: &failure, ..recipe }, Some(&cache), stand_ins).await
     }
 
@@ -171,13 +180,21 @@ impl Maker<'_> {
         }
         .await;
         let cleared = file::remove_if_present(&shared).and(remove_box_tree(&staged));
-        let mut id = built?;
-        if let Some(cache) = cache {
-            self.progress.step("Storing the image");
-            id = cache.copy_out(&id).await?;
-            cache.drop_stale_layers().await;
+        let Some(cache) = cache else { return self.engine.tag(&built?, REPOSITORY, self.tag).await.and(cleared) };
+        self.store(cache, &built?).await?;
+        cache.drop_stale_layers().await;
+        cleared
+    }
+
+    /// Gives an image of the cache our tag in the user's store.
+    pub(super) async fn store(&self, cache: &Cache, id: &str) -> Result<()> {
+        self.progress.step("Storing the image");
+        let (id, tagged) = (cache.copy_out(id, self.engine).await?, reference(self.tag));
+        // The image so far would stay behind with no name, since Podman does not know it for a parent.
+        if self.engine.image_id(&tagged).await?.is_some_and(|so_far| so_far != id) {
+            self.engine.untag(&tagged).await?;
         }
-        self.engine.tag(&id, REPOSITORY, self.tag).await.and(cleared)
+        self.engine.tag(&id, REPOSITORY, self.tag).await
     }
 }
 

@@ -22,16 +22,10 @@ impl Maker<'_> {
         let import = Import::load(paths, name)?;
         let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
         match &import.base {
-            Base::Image(image) => {
-                let id = match self.obtain_for_repository(image).await? {
-                    Obtained::InUsersStore(id) => id,
-                    Obtained::InCache(id) => {
-                        self.progress.step("Storing the image");
-                        self.cache()?.copy_out(&id).await?
-                    }
-                };
-                self.engine.tag(&id, REPOSITORY, self.tag).await?;
-            }
+            Base::Image(image) => match self.obtain_for_repository(image).await? {
+                Obtained::InUsersStore(id) => self.engine.tag(&id, REPOSITORY, self.tag).await?,
+                Obtained::InCache(id) => self.store(&self.cache()?, &id).await?,
+            },
             Base::Build { dockerfile, context, args, target } => {
                 let project = self.sandbox.definition()?.project.ok_or_else(|| {
                     Error::new(format!("the build context {} is not in the box's project", context.display()))

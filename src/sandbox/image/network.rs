@@ -51,7 +51,7 @@ impl Gate {
             _ if !is_limited => None,
             // A name can be denied only where the gate makes each connection.
             _ if own.deny.iter().any(|rule| rule.range().is_none()) => Some(open_through_gate(own)?),
-            _ => Some(Policy { mode: Mode::Open, ..own }),
+            _ => Some(own.opened()),
         };
         let (tell, notices) = unbounded_channel();
         let context = Context::new(paths.clone(), name.clone(), move |_, line| drop(tell.send(line)));
@@ -89,7 +89,9 @@ impl Network for Connection<'_> {
         };
         let process = Pid::from_raw(pid).ok_or_else(|| Error::new("the build has no process"))?;
         let process = pidfd_open(process, PidfdFlags::empty()).context("the build has ended")?;
-        self._filtered.insert(supervisor::Network::new(pid, process, *uplink, true)).apply(context, policy)?;
+        let network = self._filtered.insert(supervisor::Network::new(pid, process, *uplink, true));
+        network.explains_refusals = true;
+        network.apply(context, policy)?;
         Ok(Names { server: NAME_SERVER, with_hosts_file: false })
     }
 }

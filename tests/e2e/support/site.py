@@ -1,10 +1,11 @@
 """Serves the current directory on ADDRESS: HTTP on PORT, HTTPS on 443, a UDP echo on 7 and a CONNECT proxy on 3128.
 
-With a PORT other than 80 it serves only that. The proxy prints each target and leads only to this site.
+With a PORT other than 80 it serves only that, also as a proxy. The proxy prints each target and leads only to SITE.
+It refuses port 81.
 """
 import http.server, socket, ssl, sys, threading
 
-address, port = sys.argv[1], int(sys.argv[2])
+address, port, site_address = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 
 
 def spawn(job, *arguments):
@@ -20,7 +21,9 @@ def copy(source, target):
 class Handler(http.server.SimpleHTTPRequestHandler):
     def do_CONNECT(self):
         print("CONNECT", self.path, flush=True)
-        site = socket.create_connection((address, int(self.path.rsplit(":", 1)[1])))
+        if self.path.endswith(":81"):
+            return self.send_error(403)
+        site = socket.create_connection((site_address, int(self.path.rsplit(":", 1)[1])))
         self.send_response(200)
         self.end_headers()
         spawn(copy, self.connection, site)

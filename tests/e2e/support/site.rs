@@ -22,19 +22,22 @@ impl Site {
                  -addext subjectAltName=DNS:{name} -keyout key.pem -out cert.pem"
         );
         world.host_sh(&prepare).ok();
-        Self { server: serve(world, &name, address, 80), name, address }
+        Self { server: serve(world, &name, address, 80, address), name, address }
     }
 
     /// Serves the page on one more port, which no other site uses, of its own address and of the private one.
     pub fn also_in_private(&self, world: &World) -> (u16, [Running; 2]) {
         let port = 8000 + u16::from(self.address.octets()[3]);
-        (port, [self.address, peer::PRIVATE_ADDRESS].map(|address| serve(world, &self.name, address, port)))
+        (
+            port,
+            [self.address, peer::PRIVATE_ADDRESS].map(|address| serve(world, &self.name, address, port, self.address)),
+        )
     }
 }
 
-fn serve(world: &World, directory: &str, address: Ipv4Addr, port: u16) -> Running {
+fn serve(world: &World, directory: &str, address: Ipv4Addr, port: u16, site: Ipv4Addr) -> Running {
     let mut python = peer::command(world, "python3");
-    python.args(["-c", include_str!("site.py"), &address.to_string(), &port.to_string()]);
+    python.args(["-c", include_str!("site.py"), &address.to_string(), &port.to_string(), &site.to_string()]);
     let server = python.current_dir(world.home().join(directory)).start();
     peer::wait_for_port(address, port);
     server

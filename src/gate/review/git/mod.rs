@@ -91,6 +91,7 @@ impl Repository {
 
     /// Writes a pack of what `head` reaches and the `known` commits do not, and returns its path.
     pub fn pack(&self, head: &str, known: &[&str], directory: &Path) -> Result<PathBuf> {
+        seed::ensure_has_own_objects(self)?;
         let asked: String = known.iter().filter(|id| is_id(id)).map(|id| format!("{id}\n")).collect();
         let found = self.git.job(["cat-file", "--batch-check=%(objectname)"]).input(asked.as_bytes()).run()?;
         let found = String::from_utf8_lossy(&found);

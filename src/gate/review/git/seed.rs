@@ -39,7 +39,7 @@ fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// git would take objects that it may not read for missing, and the copy would lack them unnoticed.
-fn ensure_has_own_objects(source: &Repository) -> Result<()> {
+pub(super) fn ensure_has_own_objects(source: &Repository) -> Result<()> {
     let objects = source.location.common.join("objects");
     let check = || {
         let list = source.git.reachable(&objects).and(source.git.reachable(&objects.join("info/alternates")))?;
