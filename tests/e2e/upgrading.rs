@@ -54,7 +54,15 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
     signing.finish().ok();
     let use_the_gates = |subject: &str| {
         world.sh("a", &sign("git")).ok();
-        world.answering("a", &sshd.push(subject), &["approve"]).1.ok();
+        // The first release's guest announces no refs, so they get a prompt of their own.
+        let mut push = world.script("a", &sshd.push(subject)).start();
+        wait_until("the push has ended", || {
+            for request in world.pending() {
+                world.run(&["approve", &request.id]).ok();
+            }
+            push.has_ended()
+        });
+        push.finish().ok();
         assert_eq!(sshd.newest_commit(&world), subject);
         world.sh("a", &format!("curl -fsS -H \"Authorization: Bearer $TOKEN\" https://{site}/{subject}")).ok();
         let seen = fs::read_to_string(world.home().join("seen")).unwrap();
