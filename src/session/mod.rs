@@ -90,7 +90,9 @@ impl Session {
         signals.release();
         let (still_written, write_failure) = relays.finish();
         transport::discard(&events, &still_written);
-        while control.as_ref().is_some_and(is_readable) {
+        // The supervisor closes its end once it has sent what it has.
+        let _ = control.iter().try_for_each(|control| control.shutdown(std::net::Shutdown::Write));
+        while control.as_ref().is_some_and(is_soon_readable) {
             show_notice(&mut control, notify);
         }
         drop(raw_mode);
@@ -139,8 +141,8 @@ fn process_group(pid: Pid) -> Option<i32> {
     String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
 }
 
-fn is_readable(socket: &UnixStream) -> bool {
-    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+fn is_soon_readable(socket: &UnixStream) -> bool {
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec { tv_sec: 0, tv_nsec: 200_000_000 })) == Ok(1)
 }
 
 /// Forgets the control socket once its supervisor has gone.

@@ -103,6 +103,7 @@ async fn forward_notices(mut stream: UnixStream, supervisor: &Supervisor) -> io:
     let mut notices = supervisor.notices.subscribe(pid);
     loop {
         tokio::select! {
+            biased;
             Some(line) = notices.recv() => wire::write_async(&mut stream, &Reply::Notice(line)).await?,
             _ = stream.read_u8() => return Ok(()),
         }

@@ -1,16 +1,23 @@
 //! Tells the user something on the `enter` whose command caused it, or else on the desktop.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 
 use crate::approval;
+use crate::gate::lock;
 use crate::host::desktop::Desktop;
 use crate::host::process;
 use crate::name::BoxName;
 
 const MAX_WAITING_NOTICES: usize = 16;
+/// A quick command can cause a notice before its `enter` has subscribed.
+const WAIT_FOR_SESSION: Duration = Duration::from_millis(500);
+
+/// Whoever shows the line takes it out.
+type Unheard = Arc<Mutex<Option<String>>>;
 
 pub struct Notices {
     name: BoxName,
@@ -21,6 +28,8 @@ pub struct Notices {
 struct Audience {
     /// By the pid that each session's command has inside the box.
     sessions: HashMap<i32, mpsc::Sender<String>>,
+    /// Each with its command, if that is known.
+    unheard: Vec<(Option<i32>, Unheard)>,
     desktop: Desktop,
 }
 
@@ -30,7 +39,7 @@ impl Notices {
     }
 
     fn audience(&self) -> MutexGuard<'_, Audience> {
-        self.audience.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.audience)
     }
 
     pub fn set_desktop(&self, desktop: Desktop) {
@@ -41,20 +50,46 @@ impl Notices {
         let (sender, receiver) = mpsc::channel(MAX_WAITING_NOTICES);
         let mut audience = self.audience();
         audience.sessions.retain(|_, session| !session.is_closed());
+        let own = audience.unheard.iter().filter(|(command, _)| command.is_none_or(|pid| pid == command_pid));
+        own.filter_map(|(_, line)| lock(line).take()).for_each(|line| drop(sender.try_send(line)));
         audience.sessions.insert(command_pid, sender);
         receiver
     }
 
     /// `peer` is the host's pid of the process that the notice is about.
     pub fn tell(&self, peer: Option<i32>, line: String) {
-        let command = peer.and_then(|pid| process::lineage(pid).last()).map(|command| command.inner_pid);
-        let audience = self.audience();
-        let session = command.and_then(|pid| audience.sessions.get(&pid));
+        let command = peer.map(|pid| process::lineage(pid).last().map_or(0, |command| command.inner_pid));
+        self.tell_command(command, line);
+    }
+
+    fn tell_command(&self, command: Option<i32>, line: String) {
+        let mut audience = self.audience();
         // Where the cause is unknown, as with a connection, every session hears of it.
-        let sessions = session.into_iter().chain(audience.sessions.values().filter(|_| peer.is_none()));
-        if sessions.filter(|session| session.try_send(line.clone()).is_ok()).count() == 0 {
-            let (desktop, title) = (audience.desktop.clone(), format!("Litterbox: {}", self.name));
-            tokio::spawn(async move { approval::inform(&desktop, &title, &line).await });
+        let sessions = audience.sessions.iter().filter(|(pid, _)| command.is_none_or(|command| command == **pid));
+        if sessions.filter(|(_, session)| session.try_send(line.clone()).is_ok()).count() > 0 {
+            return;
         }
+        let (desktop, title) = (audience.desktop.clone(), format!("Litterbox: {}", self.name));
+        let line = Arc::new(Mutex::new(Some(line)));
+        audience.unheard.retain(|(_, line)| lock(line).is_some());
+        audience.unheard.push((command, Arc::clone(&line)));
+        tokio::spawn(async move {
+            tokio::time::sleep(WAIT_FOR_SESSION).await;
+            let Some(line) = lock(&line).take() else { return };
+            let _ = approval::inform(&desktop, &title, &line).await;
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_notice_that_comes_before_its_session_reaches_that_one_alone() {
+        let notices = Notices::new(&"a".parse().unwrap());
+        notices.tell_command(Some(7), "early".to_owned());
+        assert!(notices.subscribe(8).try_recv().is_err());
+        assert_eq!(notices.subscribe(7).try_recv().unwrap(), "early");
     }
 }
