@@ -9,6 +9,7 @@ export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 1))}
 status=0
 for program in "$LITTERBOX_TEST_HOST"/tests/!(e2e-*) "$LITTERBOX_TEST_HOST"/tests/e2e-*; do
     echo "     Running ${program##*/}"
-    "$program" --include-ignored "$@" || status=$?
+    # Tests send signals, which a caller such as nohup would have them ignore.
+    env --default-signal "$program" --include-ignored "$@" || status=$?
 done
 exit "$status"
