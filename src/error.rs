@@ -29,6 +29,11 @@ impl Error {
         if self.hint.is_some() || self.is_lack_of_space() { self } else { self.hint(hint) }
     }
 
+    /// Whether a file was closed to the user.
+    pub fn is_denied(&self) -> bool {
+        ["Permission denied", "Operation not permitted"].iter().any(|words| self.cause.contains(words))
+    }
+
     /// Goes by the words, since most causes come from Podman, git or `cp`.
     pub fn is_lack_of_space(&self) -> bool {
         let cause = self.cause.to_lowercase();

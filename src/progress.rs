@@ -7,6 +7,7 @@ pub trait Progress {
     fn status(&self, status: &str);
     /// One line of a build's output, which is untrusted.
     fn output(&self, line: &str);
+    fn note(&self, note: &str);
     fn warn(&self, warning: &str);
 }
 
@@ -17,5 +18,6 @@ impl Progress for Silent {
     fn step(&self, _: &str) {}
     fn status(&self, _: &str) {}
     fn output(&self, _: &str) {}
+    fn note(&self, _: &str) {}
     fn warn(&self, _: &str) {}
 }

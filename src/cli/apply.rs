@@ -1,20 +1,21 @@
 //! `litterbox apply`
 
-use std::path::{Component, Path, PathBuf};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
-use super::changes::{self, Item, Page, count, report, shown};
+use super::changes::selection::{self, Selection};
+use super::changes::{self, Item, Page, count, report, shown, status};
 use super::{output, question};
 use crate::error::{Error, Result};
-use crate::gate::review::{Change, Review};
+use crate::gate::review::{Held, Party, Record, Review, Taken};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 
-const MAX_NAMED_PATHS: usize = 50;
-
 #[derive(clap::Args)]
 pub struct Args {
-    name: BoxName,
+    /// The box [default: the one whose project holds the current directory]
+    name: Option<OsString>,
     /// Only these files and directories, named as `diff` names them
     #[arg(value_name = "PATH")]
     only: Vec<PathBuf>,
@@ -27,7 +28,10 @@ pub struct Args {
     /// Show each change and ask about it
     #[arg(short, long, conflicts_with = "yes")]
     interactive: bool,
-    /// Reverse the last apply
+    /// Settle conflicts in favour of this side
+    #[arg(long, value_name = "SIDE", conflicts_with_all = ["undo", "commits"])]
+    take: Option<Party>,
+    /// Reverse the box's last apply
     #[arg(long, conflicts_with_all = ["only", "risky", "interactive"])]
     undo: bool,
     /// Bring the box's commits to the branches litterbox/NAME/*, and leave the working tree alone
@@ -35,20 +39,30 @@ pub struct Args {
     commits: bool,
 }
 
-pub fn run(paths: &Paths, args: Args) -> Result<()> {
-    let name = &args.name;
+/// What is up for applying.
+struct Presented {
+    items: Vec<Item>,
+    taken: Taken,
+    /// Whether the box has changes beyond those.
+    has_more: bool,
+}
+
+pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
+    let (name, only) = selection::name_and_paths(paths, args.name.take(), std::mem::take(&mut args.only))?;
+    let name = &name;
+    if (args.commits || args.undo) && !only.is_empty() {
+        return Err(crate::definition::unknown(paths, &only[0].to_string_lossy().parse()?));
+    }
     if args.commits {
         return super::commits::apply(paths, name, args.yes, args.risky);
     }
     if args.undo {
-        let restored = Review::open(paths, name)?.undo()?;
-        output::message(format_args!("Undid {}.", count(restored, "change")));
-        return Ok(());
+        return super::undo::last_apply(paths, name);
     }
     if !args.yes && terminal::is_interactive() {
         terminal::ensure_not_lent(paths)?;
     }
-    let (items, has_more) = present(paths, &args)?;
+    let Presented { items, taken, has_more } = present(paths, name, &only, &args)?;
     if items.is_empty() {
         output::message(if has_more {
             "Nothing was applied.".to_owned()
@@ -63,76 +77,100 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         (_, true) => chooser.one_by_one(vec![None; items.len()])?,
         _ => chooser.together()?,
     };
-    bring_over(paths, name, &items, &chosen)
+    bring_over(paths, name, &items, &chosen, &taken, only.is_empty())
 }
 
-/// Shows the summary and, on a terminal, offers to apply. True if nothing is left pending.
-pub fn offer(paths: &Paths, name: &BoxName) -> Result<bool> {
+/// Shows the summary and, on a terminal, offers to apply.
+pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     let review = Review::open(paths, name)?;
-    let record = review.capture()?;
+    let record = changes::capture(&review, &[])?;
     let items = changes::items(paths, &review, &record.changes)?;
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;
     report::stat(&mut page, &review, &items)?;
     report::held_back(&mut page, &record.held_back)?;
     let can_ask = !items.is_empty() && terminal::is_interactive() && terminal::ensure_not_lent(paths).is_ok();
+    let fits = ensure_same_line(&review, name);
     drop(review);
     page.show_as_message()?;
-    if !can_ask {
-        return Ok(record.is_settled());
+    match fits {
+        Ok(_) if can_ask => {
+            let chosen = Chooser { paths, name, items: &items, risky_allowed: false }.together()?;
+            bring_over(paths, name, &items, &chosen, &Taken::new(), true)
+        }
+        other => {
+            other.err().filter(|_| !items.is_empty()).iter().for_each(output::warning);
+            Ok(())
+        }
     }
-    let chosen = Chooser { paths, name, items: &items, risky_allowed: false }.together()?;
-    bring_over(paths, name, &items, &chosen)?;
-    Ok(Review::open(paths, name)?.capture()?.is_settled())
 }
 
-/// Shows what is up for applying: the record that `diff` left, or else a new one in full.
-/// Also returns whether the box has changes beyond those.
-fn present(paths: &Paths, args: &Args) -> Result<(Vec<Item>, bool)> {
-    let review = Review::open(paths, &args.name)?;
+/// Fails if the box's files are of another branch than the host's. Returns a note if the names differ all the same.
+fn ensure_same_line(review: &Review, name: &BoxName) -> Result<Option<String>> {
+    let commits = format!("`litterbox apply {name} --commits` brings the box's commits as a branch");
+    let hint = format!("{commits}; or switch to the same branch; or name the paths that you want here, as `.` for all");
+    let unknown =
+        |error: Error| Error::new(format!("cannot tell which branch {name} is on: {}", error.cause)).hint(&hint);
+    let Some(standing) = review.standing().map_err(unknown)? else { return Ok(None) };
+    let branches = status::branches(name, &standing);
+    match standing.is_on_same_line() {
+        true => {
+            Ok((standing.heads.in_box.branch != standing.heads.on_host.branch)
+                .then(|| format!("{branches} {commits}.")))
+        }
+        false => Err(Error::new(format!("{branches} These are different branches, so nothing was applied")).hint(hint)),
+    }
+}
+
+/// Shows the record that `diff` left, or else a new one in full.
+fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Result<Presented> {
+    let review = Review::open(paths, name)?;
+    let selection = Selection::new(paths, name, &review, only);
     // The capture comes first: it notes what the host has got by other ways.
-    let mut now = review.capture()?;
-    let saved = review.saved_record()?;
-    let recorded = saved.as_ref().map_or(&now.changes, |record| &record.changes);
-    let since = changes::differences(recorded, &now.changes);
-    let items = select(changes::items(paths, &review, recorded)?, review.project(), args)?;
+    let mut now = changes::capture(&review, &selection.0)?;
+    let note = if only.is_empty() { ensure_same_line(&review, name)? } else { None };
+    let hides_named = |record: &Record| {
+        let mut generated = record.held_back.iter().filter(|held| held.why == Held::Generated);
+        generated.any(|held| selection.0.iter().any(|path| path.starts_with(&held.path)))
+    };
+    let saved = review.saved_record()?.filter(|record| !hides_named(record));
+    let mut recorded = saved.as_ref().map_or(&now.changes, |record| &record.changes).clone();
+    let mut since = if saved.is_some() { changes::differences(&recorded, &now.changes) } else { Vec::new() };
+    since.retain(|path| !now.held_back.iter().any(|held| held.why == Held::Generated && path.starts_with(&held.path)));
+    if let Some(unknown) = selection.0.iter().find(|it| !recorded.iter().any(|change| Selection::names(it, change))) {
+        return Err(Error::new(format!(
+            "no change to {} is recorded",
+            shown(&std::path::Path::new(".").join(unknown)).trim_start_matches("./")
+        ))
+        .hint(format!("run `litterbox diff {name}`, and give paths from the top of the project")));
+    }
+    let taken = args.take.map(|party| review.take(&mut recorded, party)).transpose()?.unwrap_or_default();
+    let mut items = changes::items(paths, &review, &recorded)?;
+    items.retain(|item| selection.takes(item));
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;
-    match saved.is_some() || args.interactive {
+    // What a side's winning does to the host's file has not been shown yet.
+    match (saved.is_some() && taken.is_empty()) || args.interactive {
         true => report::stat(&mut page, &review, &items)?,
         false => report::patches(&mut page, &review, &items)?,
     }
     report::held_back(&mut page, &now.held_back)?;
     if saved.is_none() && !args.interactive && !items.is_empty() {
-        now.changes = items.iter().flat_map(Item::changes).cloned().collect();
-        now.changes.sort_by(|a, b| a.path.cmp(&b.path));
-        review.save_record(&now)?;
+        let shown = Item::sorted_changes(items.iter());
+        now.changes = shown.iter().map(|change| taken.get(&change.path).unwrap_or(change)).cloned().collect();
+        review.save_record(&now, &shown)?;
     }
     drop(review);
     page.show(!args.yes)?;
+    note.iter().filter(|_| !items.is_empty()).for_each(output::message);
     if !since.is_empty() {
         output::warning(format_args!(
-            "{} changed since the diff. Only what it showed is applied; `litterbox diff {}` shows the rest:",
+            "{} changed since the diff. Only what it showed is applied; `litterbox diff {name}` shows the rest:",
             count(since.len(), "file"),
-            args.name
         ));
-        list(since.iter().map(|path| shown(path)));
+        changes::list_paths(&since);
     }
-    Ok((items, !since.is_empty()))
-}
-
-fn select(mut items: Vec<Item>, project: &Path, args: &Args) -> Result<Vec<Item>> {
-    let is_under = |item: &Item, wanted: &PathBuf| {
-        let relative = wanted.strip_prefix(project).unwrap_or(wanted).components();
-        let relative: PathBuf = relative.filter(|part| *part != Component::CurDir).collect();
-        item.changes().any(|change| change.path.starts_with(&relative) || Path::new(&shown(&change.path)) == relative)
-    };
-    if let Some(unknown) = args.only.iter().find(|wanted| !items.iter().any(|item| is_under(item, wanted))) {
-        return Err(Error::new(format!("no change to {} is recorded", shown(unknown)))
-            .hint(format!("run `litterbox diff {}`, and give paths from the top of the project", args.name)));
-    }
-    items.retain(|item| args.only.is_empty() || args.only.iter().any(|wanted| is_under(item, wanted)));
-    Ok(items)
+    Ok(Presented { items, taken, has_more: !since.is_empty() })
 }
 
 /// Asks which items to apply. The review is not locked while a question waits.
@@ -182,30 +220,35 @@ impl Chooser<'_> {
     }
 }
 
-fn bring_over(paths: &Paths, name: &BoxName, items: &[Item], chosen: &[bool]) -> Result<()> {
+fn bring_over(
+    paths: &Paths,
+    name: &BoxName,
+    items: &[Item],
+    chosen: &[bool],
+    taken: &Taken,
+    is_whole: bool,
+) -> Result<()> {
     let with = |answer: bool| items.iter().zip(chosen).filter(move |(_, is)| **is == answer).map(|(item, _)| item);
-    let mut changes: Vec<Change> = with(true).flat_map(Item::changes).cloned().collect();
-    changes.sort_by(|a, b| a.path.cmp(&b.path));
+    let (changes, mut outcome) = (Item::sorted_changes(with(true)), Ok(()));
     if changes.is_empty() {
         output::message("Nothing was applied.");
     } else {
-        Review::open(paths, name)?.apply(&changes)?;
-        let applied = count(with(true).count(), "change");
-        output::message(format_args!("Applied {applied}; `litterbox apply {name} --undo` reverses that."));
+        let review = Review::open(paths, name)?;
+        // The host may have switched while a question waited.
+        is_whole.then(|| ensure_same_line(&review, name)).transpose()?;
+        let done = review.apply(&changes, taken)?;
+        output::message(format_args!(
+            "Applied {}.",
+            count(with(true).count().saturating_sub(done.skipped.len()), "change")
+        ));
+        changes::offer_undo(&done);
+        outcome = changes::ensure_none_skipped(&done, &format!("run `litterbox apply {name}` again"));
     }
     let left: Vec<String> = with(false).filter(|item| item.is_risky()).map(Item::title).collect();
     if !left.is_empty() {
         let number = count(left.len(), "risky change");
         output::message(format_args!("Left {number}; `litterbox apply {name} --risky [PATH…]` brings them over:"));
-        list(left.into_iter());
+        changes::list(left.into_iter());
     }
-    Ok(())
-}
-
-pub(super) fn list(names: impl ExactSizeIterator<Item = String>) {
-    let unnamed = names.len().saturating_sub(MAX_NAMED_PATHS);
-    names.take(MAX_NAMED_PATHS).for_each(|name| output::message(format_args!("  {name}")));
-    if unnamed > 0 {
-        output::message(format_args!("  and {unnamed} more"));
-    }
+    outcome
 }

@@ -1,4 +1,4 @@
-//! `litterbox apply --commits`, and the part of `sync` that moves commits.
+//! `litterbox apply --commits`
 
 use super::changes::{Page, report};
 use super::progress::Reporter;
@@ -8,10 +8,10 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
-use crate::sandbox::commits::Followed;
 
 pub fn apply(paths: &Paths, name: &BoxName, yes: bool, risky: bool) -> Result<()> {
-    let Some(incoming) = Sandbox::existing(paths, name)?.bring_commits(&Reporter::new())? else {
+    let incoming = Sandbox::existing(paths, name)?.bring_commits(&Reporter::new())?;
+    let Some(incoming) = incoming else {
         output::message(format_args!("{name} has no commits that the host lacks."));
         return Ok(());
     };
@@ -30,17 +30,5 @@ pub fn apply(paths: &Paths, name: &BoxName, yes: bool, risky: bool) -> Result<()
     }
     incoming.take()?;
     output::message(format_args!("The commits are on litterbox/{name}/*. Your working tree is as it was."));
-    Ok(())
-}
-
-pub fn sync(paths: &Paths, name: &BoxName) -> Result<()> {
-    match Sandbox::existing(paths, name)?.sync_commits(&Reporter::new())? {
-        Followed::Unchanged => {}
-        Followed::FastForwarded => output::message(format_args!("{name} has the host's new commits.")),
-        Followed::Rebased => output::message(format_args!("The commits of {name} are now on top of the host's.")),
-        Followed::OnOtherBranch => {
-            output::warning(format_args!("{name} and the host are on different branches, so only files are synced"))
-        }
-    }
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! `litterbox delete`
 
-use super::{output, project, question};
+use super::losses::Losses;
+use super::{output, question};
 use crate::error::{Error, Result};
-use crate::gate::review;
+use crate::gate::review::{self, undo};
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -28,20 +29,35 @@ pub fn finish_interrupted(paths: &Paths) {
     }
 }
 
-/// The box holds the undo, so the user hears of the finished apply before the box goes.
-fn settle_killed_apply(paths: &Paths, name: &BoxName) -> Result<()> {
-    if !review::has_interrupted_apply(paths, name) {
+/// The user hears of the finished operation before the box goes.
+fn settle_killed_operation(paths: &Paths, name: &BoxName) -> Result<()> {
+    let was_interrupted = undo::has_interrupted(paths, name);
+    if let Err(error) = review::catch_up(paths, name) {
+        output::warning(format_args!("cannot settle the last operation of {name}: {}", error.cause));
         return Ok(());
     }
-    if let Err(error) = review::finish_interrupted(paths, name) {
-        output::warning(format_args!("cannot finish an apply from {name} that was cut short: {}", error.cause));
+    match was_interrupted && !undo::has_interrupted(paths, name) {
+        false => Ok(()),
+        true => {
+            Err(Error::new(format!("{name} was not deleted: an operation that had been cut short is now finished"))
+                .hint(format!("`litterbox undo` or `litterbox apply {name} --undo` reverses it; or delete again")))
+        }
+    }
+}
+
+/// Names all that goes with the box. Without `yes`, fails if any of it is work that could be kept.
+fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    // With the answer given, the box is not started just to be asked.
+    let can_ask_git = review::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
+    let losses = Losses::of(sandbox, if can_ask_git { sandbox.unpushed_commits() } else { sandbox.commits_ahead() });
+    if yes || losses.work.is_empty() {
+        output::message(losses.all());
         return Ok(());
     }
-    match review::has_interrupted_apply(paths, name) {
-        true => Ok(()),
-        false => Err(Error::new(format!("{name} was not deleted: an apply that had been cut short is now finished"))
-            .hint(format!("`litterbox apply {name} --undo` reverses it; or delete again"))),
-    }
+    Err(Error::new(losses.all()).hint(format!(
+        "keep work with `litterbox apply {name}`, `litterbox apply {name} --commits` and `litterbox cp`, or drop it with --yes"
+    )))
 }
 
 pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
@@ -52,10 +68,8 @@ pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
         Sandbox::existing(paths, &name)?;
     }
     if !sandbox.is_half_deleted() {
-        settle_killed_apply(paths, &name)?;
-        if !yes {
-            project::ensure_nothing_is_lost(&sandbox)?;
-        }
+        settle_killed_operation(paths, &name)?;
+        name_losses(&sandbox, yes)?;
     }
     let what = match home {
         true => "its packages and all files in its home",

@@ -1,15 +1,23 @@
 //! `litterbox diff`
 
-use super::changes::{self, Page, report};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::changes::selection::{self, Selection};
+use super::changes::status::{self, Status};
+use super::changes::{self, Item, Page, report};
 use super::output;
 use crate::error::Result;
 use crate::gate::review::Review;
 use crate::host::paths::Paths;
-use crate::name::BoxName;
 
 #[derive(clap::Args)]
 pub struct Args {
-    name: BoxName,
+    /// The box [default: the one whose project holds the current directory]
+    name: Option<OsString>,
+    /// Only these files and directories
+    #[arg(value_name = "PATH")]
+    only: Vec<PathBuf>,
     /// Show only names and counts; this records nothing for `apply`
     #[arg(long)]
     stat: bool,
@@ -20,13 +28,20 @@ pub struct Args {
     format: output::Format,
 }
 
-pub fn run(paths: &Paths, Args { name, stat, no_pager, format }: Args) -> Result<()> {
+pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> Result<()> {
+    let (name, only) = selection::name_and_paths(paths, name, only)?;
     let review = Review::open(paths, &name)?;
-    let record = review.capture()?;
-    let items = changes::items(paths, &review, &record.changes)?;
+    let selection = Selection::new(paths, &name, &review, &only);
+    let mut record = changes::capture(&review, &selection.0)?;
+    let (mut items, standing) = (changes::items(paths, &review, &record.changes)?, review.standing().ok().flatten());
+    let pending = items.len();
+    items.retain(|item| selection.takes(item));
+    record.held_back.retain(|held| {
+        only.is_empty() || selection.0.iter().any(|it| held.path.starts_with(it) || it.starts_with(&held.path))
+    });
     let mut page = Page::new(paths)?;
     if format.json {
-        report::json(&mut page, &review, &items, &record.held_back, !stat)?;
+        report::json(&mut page, &review, &items, &record.held_back, &Status::new(standing.as_ref(), pending), !stat)?;
     } else {
         report::risks(&mut page, &items)?;
         if stat { report::stat(&mut page, &review, &items) } else { report::patches(&mut page, &review, &items) }?;
@@ -34,11 +49,13 @@ pub fn run(paths: &Paths, Args { name, stat, no_pager, format }: Args) -> Result
     }
     // A summary shows no bytes, so it must not replace the ones that were read.
     if !stat {
-        review.save_record(&record)?;
+        record.changes = Item::sorted_changes(items.iter());
+        review.save_record(&record, &[])?;
     }
     drop(review);
-    if items.is_empty() && !format.json {
-        output::message(format_args!("{name} has no pending changes."));
+    page.show(!no_pager && !format.json)?;
+    if !format.json {
+        output::message(status::sentences(&name, standing.as_ref(), pending));
     }
-    page.show(!no_pager && !format.json)
+    Ok(())
 }

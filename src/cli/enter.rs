@@ -63,7 +63,7 @@ impl Args {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
-    let name = args.name.map_or_else(|| project::box_here(paths), Ok)?;
+    let name = project::chosen_box(paths, args.name)?;
     let asked: Vec<(OsString, OsString)> = args.env.into_iter().map(variable).collect::<Result<_>>()?;
     if !definition::exists(paths, &name) {
         create(paths, &name, args.create)?;

@@ -1,14 +1,26 @@
 //! `litterbox list`
 
+use indicatif::HumanBytes;
 use serde::Serialize;
 
+use super::changes::status::Status;
 use super::output::{self, Format};
 use crate::error::Result;
+use crate::gate::review::{self, Review, undo};
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::{Sandbox, State};
 use crate::{definition, keys};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also show the disk space of each box's files, snapshots and undo history
+    #[arg(long)]
+    size: bool,
+    #[command(flatten)]
+    format: Format,
+}
 
 #[derive(Serialize)]
 struct Row {
@@ -16,39 +28,83 @@ struct Row {
     state: &'static str,
     source: Option<String>,
     keys: Vec<String>,
+    /// Of its private copy.
+    copy: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undo_bytes: Option<u64>,
     /// One box's trouble does not hide the others.
     problems: Vec<String>,
 }
 
-pub fn run(paths: &Paths, format: &Format) -> Result<()> {
-    let mut rows = Vec::new();
+/// `None` while another command is at work on the copy.
+fn status(paths: &Paths, name: &BoxName) -> Result<Option<Status>> {
+    if !review::exists(paths, name) || review::is_busy(paths, name) {
+        return Ok(None);
+    }
+    let review = Review::open(paths, name)?;
+    let pending = review.capture(&[])?.changes.len();
+    Ok(Some(Status::new(review.standing().ok().flatten().as_ref(), pending)))
+}
+
+pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {
+    let (mut rows, operations) = (Vec::new(), if size { undo::list(paths)? } else { Vec::new() });
     for name in definition::names(paths)? {
         let sandbox = Sandbox::new(paths, &name);
         let (state, definition, attached) =
             (daemon::block_on(sandbox.state()), sandbox.definition(), keys::attachments::of(paths, &name));
-        let problems = [state.as_ref().err(), definition.as_ref().err(), attached.as_ref().err()];
+        let (copy, bytes) = (status(paths, &name), size.then(|| daemon::block_on(sandbox.size())).transpose());
+        let problems = [
+            state.as_ref().err(),
+            definition.as_ref().err(),
+            attached.as_ref().err(),
+            copy.as_ref().err(),
+            bytes.as_ref().err(),
+        ];
+        let own = operations.iter().filter(|operation| operation.summary.name == name);
         rows.push(Row {
+            undo_bytes: size.then(|| own.map(undo::Operation::bytes).sum()),
             name,
             problems: problems.into_iter().flatten().map(ToString::to_string).collect(),
             state: state.map_or("unknown", State::as_str),
             source: definition.ok().map(|definition| definition.source().to_string()),
             keys: attached.iter().flatten().map(|attachment| attachment.key.to_string()).collect(),
+            copy: copy.ok().flatten(),
+            bytes: bytes.ok().flatten(),
         });
     }
     rows.iter().flat_map(|row| &row.problems).for_each(output::warning);
-    format.report(&rows, |rows| {
-        if rows.is_empty() {
-            output::message("There are no boxes yet. Make one with `litterbox enter NAME`.");
-            return Ok(());
-        }
-        let cells = |row: &Row| {
-            [
-                row.name.to_string(),
-                row.state.to_owned(),
-                row.source.clone().unwrap_or("(invalid)".into()),
-                row.keys.join(", "),
-            ]
-        };
-        output::table(["NAME", "STATE", "SOURCE", "KEYS"], rows.iter().map(cells))
-    })
+    format.report(&rows, |rows| print(rows, size))?;
+    if size {
+        let (all, limit) = (operations.iter().map(undo::Operation::bytes).sum(), HumanBytes(undo::MAX_BYTES));
+        output::message(format_args!(
+            "The undo history takes {} of at most {limit}, deleted boxes' included.",
+            HumanBytes(all)
+        ));
+    }
+    Ok(())
+}
+
+fn print(rows: &[Row], with_size: bool) -> Result<()> {
+    if rows.is_empty() {
+        output::message("There are no boxes yet. Make one with `litterbox enter NAME`.");
+        return Ok(());
+    }
+    let heading = |is_shown: bool, text| if is_shown { text } else { "" };
+    let has_copies = rows.iter().any(|row| row.copy.is_some());
+    let bytes = |bytes: Option<u64>| bytes.map(|bytes| HumanBytes(bytes).to_string()).unwrap_or_default();
+    let cells = |row: &Row| {
+        [
+            row.name.to_string(),
+            row.state.to_owned(),
+            row.source.clone().unwrap_or("(invalid)".into()),
+            row.keys.join(", "),
+            row.copy.as_ref().map(Status::cell).unwrap_or_default(),
+            bytes(row.bytes),
+            bytes(row.undo_bytes),
+        ]
+    };
+    let (copy, size, undo) = (heading(has_copies, "COPY"), heading(with_size, "SIZE"), heading(with_size, "UNDO"));
+    output::table(["NAME", "STATE", "SOURCE", "KEYS", copy, size, undo], rows.iter().map(cells))
 }

@@ -6,6 +6,7 @@ mod build;
 mod changes;
 mod commits;
 mod completions;
+mod cp;
 mod define;
 mod delete;
 mod deny;
@@ -21,6 +22,7 @@ pub mod keys;
 mod launcher;
 mod list;
 mod log;
+mod losses;
 mod migrate;
 mod net;
 mod old_spellings;
@@ -41,6 +43,7 @@ mod snapshot;
 mod stop;
 mod supervisor;
 mod sync;
+mod undo;
 mod unpin;
 
 use std::ffi::OsString;
@@ -86,7 +89,7 @@ enum Command {
     Build(build::Args),
     /// List your boxes
     #[command(alias = "ls")]
-    List(output::Format),
+    List(list::Args),
     /// Say all that a box can reach
     Show(show::Args),
     /// End every process in a box
@@ -102,6 +105,10 @@ enum Command {
     Apply(apply::Args),
     /// Bring your newer work into a box, keeping its own
     Sync(sync::Args),
+    /// Reverse an apply, a sync or a cp of the last 30 days
+    Undo(undo::Args),
+    /// Copy a file or directory into a box, or out of it
+    Cp(cp::Args),
     /// Show how a box's devcontainer.json has changed, and take the change
     Reimport(devcontainer::Args),
     /// Stop a box and save its home, private copy and packages
@@ -110,7 +117,7 @@ enum Command {
     Snapshots(snapshot::List),
     /// Take a box back to a snapshot, after saving its present state
     Restore(snapshot::Restore),
-    /// Remove the images of ours that no box uses, and the caches of builds
+    /// Remove the images of ours that no box uses, the caches of builds and what is too old to undo
     Prune(output::Format),
     /// Give a box a device, such as a serial port
     #[command(alias = "dev")]
@@ -179,7 +186,7 @@ impl Command {
             Self::Run(args) => return run::run(paths, args),
             Self::Define(args) => define::run(paths, args),
             Self::Build(args) => build::run(paths, args),
-            Self::List(format) => list::run(paths, &format),
+            Self::List(args) => list::run(paths, args),
             Self::Show(args) => show::run(paths, args),
             Self::Stop(args) => stop::run(paths, args),
             Self::Edit(args) => edit::run(paths, args),
@@ -188,6 +195,8 @@ impl Command {
             Self::Apply(args) => apply::run(paths, args),
             Self::Reimport(args) => devcontainer::run(paths, args),
             Self::Sync(args) => sync::run(paths, args),
+            Self::Undo(args) => undo::run(paths, args),
+            Self::Cp(args) => cp::run(paths, args),
             Self::Snapshot(args) => snapshot::take(paths, args),
             Self::Snapshots(args) => snapshot::list(paths, args),
             Self::Restore(args) => snapshot::restore(paths, args),

@@ -51,6 +51,10 @@ impl Progress for Reporter {
         self.above_spinner(|| output::message(format_args!("  | {line}")));
     }
 
+    fn note(&self, note: &str) {
+        self.above_spinner(|| output::message(note));
+    }
+
     fn warn(&self, warning: &str) {
         self.above_spinner(|| output::warning(warning));
     }

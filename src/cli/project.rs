@@ -1,8 +1,9 @@
-//! What `enter`, `run` and `delete` say and decide about a box's project.
+//! Which box a command is about, and what `enter` says of a box's project.
 
 use std::path::PathBuf;
 
-use super::output;
+use super::changes::status;
+use super::{losses, output};
 use crate::definition::project::{Mode, Project};
 use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
@@ -11,11 +12,8 @@ use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use crate::sandbox::project::watch::Watch;
-use crate::text;
 
-const MAX_LISTED: usize = 20;
 const MAX_RISKY_LISTED: usize = 200;
-const MAX_ITEM_CHARS: usize = 300;
 
 pub fn current_directory() -> Result<PathBuf> {
     std::env::current_dir().context("cannot find the current directory")
@@ -26,8 +24,32 @@ pub fn place_in(project: &Project) -> Option<PathBuf> {
     Some(current_directory().ok()?.strip_prefix(project.path.canonicalize().ok()?).ok()?.to_owned())
 }
 
+/// The box that was named, or else the one of the current directory. A project that has moved here is followed.
+pub fn chosen_box(paths: &Paths, name: Option<BoxName>) -> Result<BoxName> {
+    match name {
+        Some(name) => follow_moved(paths, &name).map(|()| name),
+        None => {
+            definition::names(paths)?.iter().try_for_each(|name| follow_moved(paths, name))?;
+            box_here(paths)
+        }
+    }
+}
+
+fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
+    let Some(new) = current_directory().ok().and_then(|here| review::moved_to(paths, name, &here)) else {
+        return Ok(());
+    };
+    let Some(old) = Definition::load(paths, name).ok().and_then(|it| it.project).filter(|it| !it.path.exists()) else {
+        return Ok(());
+    };
+    let new = Sandbox::new(paths, name).check_project(&new, old.mode)?;
+    definition::edit::set(paths, name, &["project", "path"], definition::yaml::path_text(&new)?)?;
+    output::message(format_args!("The project of {name} has moved from {} to {}.", old.path.display(), new.display()));
+    Ok(())
+}
+
 /// The box whose project holds the current directory most closely.
-pub fn box_here(paths: &Paths) -> Result<BoxName> {
+fn box_here(paths: &Paths) -> Result<BoxName> {
     let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?)?.iter().count());
     let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
     // What `run` has kept is entered only by name.
@@ -39,7 +61,7 @@ pub fn box_here(paths: &Paths) -> Result<BoxName> {
         [] => "this directory belongs to no box".to_owned(),
         _ => format!("this directory belongs to several boxes: {}", closest.join(", ")),
     };
-    Err(Error::new(cause).hint("name one: `litterbox enter NAME`; `litterbox list` shows them"))
+    Err(Error::new(cause).hint("name one, as in `litterbox enter NAME`; `litterbox list` shows them"))
 }
 
 pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {
@@ -47,12 +69,23 @@ pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {
     output::message(match project.mode {
         Mode::Shared => format!("{shown} is shared: what the box writes is on the host at once."),
         Mode::Readonly => format!("{shown} is read-only here."),
-        Mode::Review => match Review::open(paths, name).and_then(|review| review.host_is_ahead()) {
-            Ok(true) => format!("This is a private copy of {shown}. The host is ahead: `litterbox sync {name}`."),
-            Ok(false) => format!("This is a private copy of {shown}. The host's files are not ahead."),
+        Mode::Review => match comparison(paths, name) {
+            Ok(comparison) => format!("This is a private copy of {shown}. {comparison}"),
             Err(error) => format!("This is a private copy of {shown}. It cannot be compared: {error}"),
         },
     });
+}
+
+fn comparison(paths: &Paths, name: &BoxName) -> Result<String> {
+    let review = Review::open(paths, name)?;
+    let (pending, standing) = (review.capture(&[])?.changes.len(), review.standing()?);
+    let is_comparable = standing.as_ref().is_none_or(|it| it.is_on_same_line() && it.anchor == it.fork);
+    let is_behind = standing.as_ref().is_some_and(|it| it.behind > 0 && it.heads.has_own_counterpart());
+    let advice = match is_behind || (is_comparable && review.host_is_ahead()?) {
+        true => format!(" The host is ahead: `litterbox sync {name}`."),
+        false => String::new(),
+    };
+    Ok(status::sentences(name, standing.as_ref(), pending) + &advice)
 }
 
 pub fn report_risky(watch: Watch) {
@@ -60,49 +93,11 @@ pub fn report_risky(watch: Watch) {
         Ok(risky) if risky.is_empty() => {}
         Ok(risky) => {
             let lines: Vec<String> = risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
-            let list = list(&lines, MAX_RISKY_LISTED);
+            let list = losses::list(&lines, MAX_RISKY_LISTED);
             output::warning(format_args!(
                 "risky files appeared or changed; read them before the host runs them:{list}"
             ));
         }
         Err(error) => output::warning(format_args!("cannot look for risky files: {error}")),
     }
-}
-
-/// Fails if deleting the box would lose work, or if that cannot be ruled out.
-pub fn ensure_nothing_is_lost(sandbox: &Sandbox) -> Result<()> {
-    let Sandbox { paths, name } = sandbox;
-    if !review::exists(paths, name) {
-        return Ok(());
-    }
-    let record = Review::open(paths, name).and_then(|review| review.capture());
-    let stranded: Vec<_> = record.iter().flat_map(|it| it.stranded()).map(|it| it.path.display().to_string()).collect();
-    let by_hand = if stranded.is_empty() { "" } else { "move out by hand what cannot be applied; " };
-    let changes = record.map(|record| record.changes.iter().map(|it| it.path.display().to_string()).collect());
-    // Only the box's git can tell, and it sees the copy only in review mode.
-    let commits = sandbox.definition().and_then(|definition| match sandbox.unused_copy(definition.project.as_ref()) {
-        Some(_) => Err(Error::new("its private copy is not mounted outside review mode")),
-        None => sandbox.unpushed_commits(),
-    });
-    let mut losses = Vec::new();
-    let work =
-        [("unapplied changes", changes), ("files that cannot be applied", Ok(stranded)), ("unpushed commits", commits)];
-    for (what, found) in work {
-        match found {
-            Ok(items) if items.is_empty() => {}
-            Ok(items) => losses.push(format!("{name} has {what}:{}", list(&items, MAX_LISTED))),
-            Err(error) => losses.push(format!("{name} may have {what}: {}", error.cause)),
-        }
-    }
-    if losses.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new(losses.join("\n")).hint(format!(
-        "{by_hand}keep work with `litterbox apply {name}` and `litterbox apply {name} --commits`, or drop it with --yes"
-    )))
-}
-
-fn list(items: &[String], limit: usize) -> String {
-    let shown = items.iter().take(limit).map(|item| format!("\n  {}", text::line(item, MAX_ITEM_CHARS)));
-    shown.chain((items.len() > limit).then(|| format!("\n  and {} more", items.len() - limit))).collect()
 }

@@ -9,11 +9,14 @@ use crate::sandbox::prune;
 pub fn run(paths: &Paths, format: &Format) -> Result<()> {
     let pruned = daemon::block_on(prune::prune(paths))?;
     format.report(&pruned, |pruned| {
-        if pruned.removed.is_empty() && pruned.build_caches.is_empty() {
+        let mut removed = pruned.removed.clone();
+        removed.extend(pruned.build_caches.iter().map(|name| format!("the build cache of {name}")));
+        removed.extend(pruned.expired_operations.iter().map(|id| format!("the undo of operation {id}")));
+        removed.extend((pruned.leftovers > 0).then(|| "what cancelled commands had left".to_owned()));
+        if removed.is_empty() {
             output::message("Nothing was removed.");
         }
-        let caches = pruned.build_caches.iter().map(|name| format!("the build cache of {name}"));
-        pruned.removed.iter().cloned().chain(caches).try_for_each(|what| output::result(format_args!("Removed {what}")))
+        removed.iter().try_for_each(|what| output::result(format_args!("Removed {what}")))
     })?;
     match pruned.problems.is_empty() {
         true => Ok(()),

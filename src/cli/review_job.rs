@@ -1,19 +1,16 @@
 //! The hidden `litterbox review-job`, which runs in Podman's user namespace.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use crate::error::{Context, Result};
-use crate::gate::review::{Job, Review};
+use crate::gate::review::job;
 
 #[derive(clap::Args)]
 pub struct Args {
-    job: Job,
-    directory: PathBuf,
-    git: String,
+    order: String,
 }
 
-pub fn run(Args { job, directory, git }: Args) -> Result<()> {
-    let result = Review::run_job(&directory, &git, job)?;
+pub fn run(Args { order }: Args) -> Result<()> {
+    let result = job::run(&order)?;
     io::stdout().write_all(&result).and_then(|()| io::stdout().flush()).context("cannot write to standard output")
 }

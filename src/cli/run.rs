@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::{apply, enter, output, project};
+use super::losses::Losses;
+use super::{apply, enter, output, project, question};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
@@ -10,7 +11,7 @@ use crate::definition::{self, Source};
 use crate::error::Result;
 use crate::gate::review;
 use crate::host::paths::Paths;
-use crate::host::{daemon, file};
+use crate::host::{daemon, file, terminal};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 
@@ -50,7 +51,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     } else {
         output::message(format_args!(
             "The changes are kept in {name}. See them with `litterbox diff {name}`, take them with \
-             `litterbox apply {name}`, then `litterbox delete {name} --home`."
+             `litterbox apply {name}` or `litterbox cp`, then `litterbox delete {name} --home`."
         ));
     }
     status.and_then(|status| is_settled.map(|_| status))
@@ -61,10 +62,14 @@ fn settle(sandbox: &Sandbox) -> Result<bool> {
     let Sandbox { paths, name } = sandbox;
     let commits = sandbox.unpushed_commits();
     daemon::block_on(sandbox.stop())?;
-    let is_applied = apply::offer(paths, name)?;
-    let has_commits = !commits?.is_empty();
-    if has_commits {
+    apply::offer(paths, name)?;
+    if commits.as_ref().is_ok_and(|commits| !commits.is_empty()) {
         output::message(format_args!("It made commits: `litterbox apply {name} --commits` brings them over."));
     }
-    Ok(is_applied && !has_commits)
+    let losses = Losses::of(sandbox, commits);
+    output::message(losses.all());
+    let may_ask = || terminal::is_interactive() && terminal::ensure_not_lent(paths).is_ok();
+    Ok(losses.work.is_empty()
+        && (losses.other.is_empty()
+            || (may_ask() && question::confirm(paths, "Delete the box with all that?", false, "")?)))
 }

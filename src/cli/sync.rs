@@ -1,25 +1,111 @@
 //! `litterbox sync`
 
-use super::changes::{count, shown};
-use super::{apply, output};
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::changes::{self, count, report, shown, status};
+use super::progress::Reporter;
+use super::{output, project};
 use crate::error::{Error, Result};
-use crate::gate::review::Review;
+use crate::gate::review::Party;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::sandbox::Sandbox;
+use crate::sandbox::sync::{Followed, Options, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
-    name: BoxName,
+    /// The box [default: the one whose project holds the current directory]
+    name: Option<BoxName>,
+    /// Settle conflicts in favour of this side
+    #[arg(long, value_name = "SIDE")]
+    take: Option<Party>,
+    /// Rebase the box's branch even if it is pushed, has merges or was not started from a branch of the host's
+    #[arg(long)]
+    rebase: bool,
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: output::Format,
 }
 
-pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
-    super::commits::sync(paths, &name)?;
-    let synced = Review::open(paths, &name)?.sync_files()?;
-    output::message(format_args!("Updated {} in {name}.", count(synced.updated, "file")));
-    if synced.conflicts.is_empty() {
-        return Ok(());
+pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) -> Result<()> {
+    let name = project::chosen_box(paths, name)?;
+    let options = Options { take, rebase, is_dry_run: dry_run };
+    let report = Sandbox::existing(paths, &name)?.sync(options, &Reporter::new())?;
+    let names = |paths: &[PathBuf]| paths.iter().map(|path| shown(path)).collect::<Vec<_>>();
+    let (synced, done) = (&report.synced, &report.synced.done);
+    let branch = match report.followed {
+        _ if report.failure_to_move.is_some() => "unchanged",
+        Followed::FastForwarded => "fast-forwarded",
+        Followed::Rebased => "rebased",
+        Followed::Unchanged | Followed::Unrelated | Followed::LacksGit => "unchanged",
+    };
+    let skipped = [&done.skipped, &synced.conflicts, &synced.kept].map(|paths| names(paths)).concat();
+    let value = json!({
+        "id": done.id, "dry_run": dry_run, "branch": branch,
+        "changed": names(&done.changed), "marked": names(&synced.marked), "skipped": skipped,
+    });
+    format.report(&value, |_| tell(&name, &report, dry_run))?;
+    if let Some(error) = report.failure_to_move {
+        return Err(Error {
+            cause: format!("the files were synced, but the branch was not moved: {}", error.cause),
+            ..error
+        });
     }
-    apply::list(synced.conflicts.iter().map(|path| shown(path)));
-    Err(Error::new(format!("you and {name} made conflicting edits to the files above, and the box keeps its own"))
-        .hint("make the two sides agree, or undo the edit on one, and sync again"))
+    let take = "choose a side with `--take host` or `--take box`";
+    match (&synced.marked[..], &synced.conflicts[..], &done.skipped[..]) {
+        ([], [], []) => Ok(()),
+        ([], [], _) => Err(Error::new("some files were being edited in the box").hint("sync again")),
+        ([], ..) => Err(Error::new(format!("you and {name} made conflicting changes")).hint(take)),
+        _ => Err(Error::new(format!("you and {name} made conflicting edits"))
+            .hint(format!("merge the marked lines in the box, or {take}"))),
+    }
+}
+
+fn tell(
+    name: &BoxName,
+    Report { standing, followed, synced, failure_to_move }: &Report,
+    is_dry_run: bool,
+) -> Result<()> {
+    let (is, updated) = if is_dry_run { ("would be", "Would update") } else { ("was", "Updated") };
+    if let Some(standing) = standing.as_ref().filter(|_| failure_to_move.is_none()) {
+        let (branch, target) = (status::branch(&standing.heads.in_box), standing.heads.target_name());
+        match followed {
+            Followed::Unchanged => {}
+            Followed::FastForwarded => {
+                output::message(format_args!("In {name}, {branch} {is} fast-forwarded to {target}."))
+            }
+            Followed::Rebased => output::message(format_args!("In {name}, {branch} {is} rebased onto {target}.")),
+            Followed::Unrelated => output::warning(format_args!(
+                "{} The box's was not started from a branch of the host's, so it and its files stay as they are. \
+                 It has the host's branches as host/*, and `--rebase` puts it onto {target}.",
+                status::branches(name, standing)
+            )),
+            Followed::LacksGit => output::warning(format_args!("{name} has no git, so only files are synced")),
+        }
+    }
+    let changed = &synced.done.changed;
+    output::message(format_args!(
+        "{updated} {} in {name}{}",
+        count(changed.len(), "file"),
+        if changed.is_empty() { "." } else { ":" }
+    ));
+    changes::list_paths(changed);
+    for (paths, what) in [
+        (&synced.marked, "With conflict markers:"),
+        (&synced.conflicts, "Skipped, since both sides changed them and their lines cannot be merged:"),
+        (&synced.done.skipped, "Skipped, since they were being edited in the box:"),
+        (&synced.kept, "The box keeps its own edits of:"),
+    ] {
+        if !paths.is_empty() {
+            output::message(what);
+            changes::list_paths(paths);
+        }
+    }
+    report::held_back_lines(&synced.held_back).iter().for_each(output::message);
+    changes::offer_undo(&synced.done);
+    Ok(())
 }

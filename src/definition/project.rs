@@ -13,6 +13,9 @@ pub struct Project {
     /// Ignored files that a private copy gets all the same, as .gitignore patterns. They never come back.
     #[serde(default)]
     pub include: Vec<String>,
+    /// Whether a private copy gets the host's git hooks.
+    #[serde(default)]
+    pub hooks: bool,
     /// For a live mount, .gitignore patterns that follow the built-in ones; `!` takes one back.
     #[serde(default)]
     pub protect: Vec<String>,
@@ -24,7 +27,15 @@ pub struct Project {
 
 impl Project {
     pub fn new(path: PathBuf, mode: Mode) -> Self {
-        Self { path, mode, include: Vec::new(), protect: Vec::new(), mask: Vec::new(), private: Vec::new() }
+        Self {
+            path,
+            mode,
+            include: Vec::new(),
+            hooks: false,
+            protect: Vec::new(),
+            mask: Vec::new(),
+            private: Vec::new(),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Works on files that a box made, in Podman's user namespace, where all of them can be read and removed.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::service::{cannot_run, podman};
 use crate::error::{Error, Result};
@@ -46,6 +46,19 @@ pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
 pub fn remove_copies(directory: &Path) -> Result<()> {
     let _ = File::open(directory).and_then(|directory| directory.lock());
     remove_box_tree(directory)
+}
+
+/// The bytes on disk of those places that exist. What they share counts once.
+pub fn disk_usage(places: &[PathBuf]) -> Result<u64> {
+    let present: Vec<&PathBuf> = places.iter().filter(|place| place.try_exists().unwrap_or(true)).collect();
+    if present.is_empty() {
+        return Ok(0);
+    }
+    let usage = podman().args(["unshare", "du", "-skc", "--"]).args(present).output().map_err(cannot_run)?;
+    let total =
+        String::from_utf8_lossy(&usage.stdout).lines().last().and_then(|it| it.split('\t').next()?.parse().ok());
+    let said = || text::line(String::from_utf8_lossy(&usage.stderr).trim(), 1024);
+    total.map(|kilobytes: u64| kilobytes << 10).ok_or_else(|| Error::new(format!("cannot measure a box: {}", said())))
 }
 
 /// Runs this program where it may read and write whatever a box made, and returns what it prints.

@@ -1,10 +1,13 @@
 //! Containers: what to ask Podman for, and their life.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bollard::errors::Error as ApiError;
-use bollard::models::{ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, MountType};
+use bollard::models::{
+    ChangeType, ContainerConfig, ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, MountType,
+};
 use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
@@ -198,6 +201,24 @@ impl Engine {
             Err(error) if lacks_files(&error) => Ok(()),
             other => other.map(drop).map_err(failure("cannot remove the container")),
         }
+    }
+
+    /// The volumes that its image declares: each one's directory on the host, by its path in the container.
+    pub async fn volumes(&self, name: &str) -> Result<BTreeMap<PathBuf, PathBuf>> {
+        if self.state(name).await? == State::Missing {
+            return Ok(BTreeMap::new());
+        }
+        let found = self.api()?.inspect_container(name, None).await.map_err(failure("cannot inspect the container"))?;
+        let volumes =
+            found.mounts.into_iter().flatten().filter(|mount| mount.name.as_ref().is_some_and(|it| !it.is_empty()));
+        Ok(volumes.filter_map(|mount| Some((mount.destination?.into(), mount.source?.into()))).collect())
+    }
+
+    /// The paths that the container has added or changed, with the directories above them.
+    pub async fn written(&self, name: &str) -> Result<BTreeSet<PathBuf>> {
+        let changes =
+            self.api()?.container_changes(name).await.map_err(failure("cannot list what the box has written"))?;
+        Ok(changes.into_iter().flatten().filter(|it| it.kind != ChangeType::_2).map(|it| it.path.into()).collect())
     }
 
     /// Saves a stopped container's files as an image.

@@ -53,7 +53,7 @@ pub(super) fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> 
 }
 
 /// Makes the name `path` outlast a power cut.
-pub(super) fn sync_name(path: &Path) -> io::Result<()> {
+pub fn sync_name(path: &Path) -> io::Result<()> {
     File::open(parent_of(path))?.sync_all()
 }
 

@@ -1,4 +1,4 @@
-//! Commits between a box and the host. Only the box's own git ever runs in its copy.
+//! Commits from a box to the host. Only the box's own git ever runs in its copy.
 //!
 //! Reads hostile input: whatever the box answers. Call these without the review lock, since they may start the box.
 
@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Sandbox;
+use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::Review;
 use crate::gate::review::git::incoming::Incoming;
-use crate::gate::review::git::{Repository, Scratch};
+use crate::gate::review::git::{Repository, filters};
+use crate::gate::review::{self, Review};
 use crate::guest::protocol::Run;
+use crate::host::git::Git;
+use crate::host::scratch::Scratch;
 use crate::progress::{Progress, Silent};
 use crate::session::piped::Limits;
 use crate::text;
@@ -20,28 +23,19 @@ use crate::text;
 const SCRIPT: &str = include_str!("commits/in-box.sh");
 const QUESTION: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_secs(30) };
 const TRANSFER: Limits = Limits { output_bytes: 2 << 30, time: Duration::from_secs(600) };
+pub(super) const SLOW_QUESTION: Limits = Limits { time: TRANSFER.time, ..QUESTION };
 const MAX_LISTED_COMMITS: usize = 1000;
 const MAX_TITLE_CHARS: usize = 200;
 
-/// What became of the box's branch.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Followed {
-    Unchanged,
-    FastForwarded,
-    Rebased,
-    /// The box is on a branch that the host has too, and the host is on another.
-    OnOtherBranch,
-}
-
-struct GitInBox<'a> {
+pub(super) struct GitInBox<'a> {
     sandbox: &'a Sandbox,
-    project: PathBuf,
-    on_host: Option<Repository>,
+    /// Where the box has its copy.
+    directory: PathBuf,
     progress: &'a dyn Progress,
 }
 
 impl GitInBox<'_> {
-    fn run<R: Read + Send + 'static>(
+    pub fn run<R: Read + Send + 'static>(
         &self,
         job: &[&str],
         input: impl Fn() -> io::Result<R>,
@@ -49,75 +43,81 @@ impl GitInBox<'_> {
         limits: Limits,
     ) -> Result<()> {
         let command = ["/bin/sh", "-c", SCRIPT, "sh"].iter().chain(job).map(Into::into).collect();
-        let run = Run { command, directory: Some(self.project.clone().into()), ..Run::default() };
+        let run = Run { command, directory: Some(self.directory.clone().into()), ..Run::default() };
         self.sandbox.run_piped(&run, input, output, limits, self.progress)
     }
 
-    fn ask(&self, job: &[&str], input: &str) -> Result<String> {
+    pub fn ask(&self, job: &[&str], input: &str, limits: Limits) -> Result<String> {
         let mut answer = Vec::new();
-        self.run(job, || Ok(Cursor::new(input.to_owned())), &mut answer, QUESTION)?;
+        self.run(job, || Ok(Cursor::new(input.to_owned())), &mut answer, limits)?;
         Ok(String::from_utf8_lossy(&answer).into_owned())
+    }
+
+    /// The lines of a job that lists commits. `None` if the box has no git.
+    pub fn list(&self, job: &[&str], input: &str) -> Result<Option<Vec<String>>> {
+        let listed = self.ask(job, input, QUESTION)?;
+        Ok(listed.strip_prefix("commits\n").map(|lines| lines.lines().map(str::to_owned).collect()))
     }
 }
 
 impl Sandbox {
-    fn git<'a>(&'a self, progress: &'a dyn Progress) -> Result<GitInBox<'a>> {
-        let review = Review::open(&self.paths, &self.name)?;
-        let on_host = Repository::at_top(review.git()?);
-        Ok(GitInBox { sandbox: self, project: review.project().to_owned(), on_host, progress })
+    /// The project, as long as the box works on a private copy of it.
+    pub(super) fn reviewed_project(&self) -> Result<Project> {
+        self.definition()?.project.filter(|project| project.mode == Mode::Review).ok_or_else(|| {
+            Error::new(format!("the private copy of {} is not mounted outside review mode", self.name))
+                .hint(format!("set `project.mode` to review with `litterbox edit {}`", self.name))
+        })
     }
 
-    fn copy_has_repository(&self) -> bool {
+    pub(super) fn git<'a>(&'a self, progress: &'a dyn Progress) -> Result<GitInBox<'a>> {
+        let (project, copy) = (self.reviewed_project()?, self.paths.private_copy(&self.name));
+        // A box that runs still has the copy where the project was when it started.
+        let running = self.record()?.current.filter(|_| self.supervisor_pid().is_some());
+        let mounted = running.and_then(|it| it.spec.mounts.into_iter().find(|mount| mount.source == copy));
+        Ok(GitInBox { sandbox: self, directory: mounted.map_or(project.path, |mount| mount.target), progress })
+    }
+
+    pub(super) fn copy_has_repository(&self) -> bool {
         let found = self.paths.private_copy(&self.name).join(Path::new(".git")).symlink_metadata();
         !found.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 
     /// The box's commits that the host lacks, checked and ready to be shown and taken. `None` if there are none.
+    /// It needs none of the review's records, so it works when they are damaged.
     pub fn bring_commits(&self, progress: &dyn Progress) -> Result<Option<Incoming>> {
-        let mut git = self.git(progress)?;
-        Review::open(&self.paths, &self.name)?.git()?.ensure_repository_is_known()?;
-        let project = git.on_host.take().ok_or_else(|| {
-            Error::new(format!("{} is not the top of a git repository", git.project.display()))
-                .hint(format!("`litterbox apply {}` brings the files", self.name))
+        let Self { paths, name } = self;
+        review::ensure_exists(paths, name)?;
+        let (git, on_host) = (self.git(progress)?, Git::of_box(paths, name, &self.reviewed_project()?.path)?);
+        on_host.ensure_repository_is_known()?;
+        let project = Repository::at_top(&on_host).ok_or_else(|| {
+            Error::new(format!("{} is not the top of a git repository", on_host.directory().display()))
+                .hint(format!("`litterbox apply {name}` brings the files"))
         })?;
-        let (scratch, tips) = (Scratch::new(&self.paths, &self.name)?, project.tips()?);
-        let mut bundle = File::create_new(scratch.0.join("bundle")).context("cannot store the bundle")?;
+        let (scratch, tips) = (Scratch::new(paths)?, project.tips()?);
+        let mut bundle = File::create_new(scratch.path().join("bundle")).context("cannot store the bundle")?;
+        progress.step(&format!("Getting the commits of {name}"));
         git.run(&["bundle"], || Ok(Cursor::new(tips.clone())), &mut bundle, TRANSFER)?;
         if bundle.stream_position().context("cannot read the bundle")? == 0 {
             return Ok(None);
         }
         bundle.rewind().context("cannot read the bundle")?;
-        let incoming = Incoming::check(&self.paths, &self.name, project, bundle)?;
+        let mut filters = filters::drivers(&on_host)?;
+        if !filters.is_empty() {
+            let in_box = git.ask(&["filters"], "", QUESTION)?;
+            filters.retain(|driver| in_box.lines().any(|line| line.starts_with(&format!("filter.{driver}."))));
+        }
+        let incoming = Incoming::check(paths, name, project, bundle, &filters, progress)?;
         Ok((!incoming.commits.is_empty()).then_some(incoming))
     }
 
-    /// Puts the box's branch on top of the host's HEAD, and touches no working file: `sync_files` comes next.
-    pub fn sync_commits(&self, progress: &dyn Progress) -> Result<Followed> {
-        let git = self.git(progress)?;
-        let project = git.on_host.as_ref().filter(|_| self.copy_has_repository());
-        let Some((head, project)) = project.and_then(|project| Some((project.head()?, project))) else {
-            return Ok(Followed::Unchanged);
-        };
-        let position = git.ask(&["position"], "")?;
-        let (branch, known) = position.split_once('\n').unwrap_or_default();
-        let known: Vec<&str> = known.lines().collect();
-        if known.first() == Some(&head.as_str()) {
-            return Ok(Followed::Unchanged);
+    /// As much of [`Self::unpushed_commits`] as can be told without the box's git.
+    pub fn commits_ahead(&self) -> Result<Vec<String>> {
+        if !self.copy_has_repository() {
+            return Ok(Vec::new());
         }
-        if project.has_ref(branch) && project.branch().as_deref() != Some(branch) {
-            return Ok(Followed::OnOtherBranch);
-        }
-        let scratch = Scratch::new(&self.paths, &self.name)?;
-        let (pack, mut outcome) = (project.pack(&head, &known, &scratch.0)?, Vec::new());
-        git.run(&["follow", &head], || File::open(&pack), &mut outcome, Limits { time: TRANSFER.time, ..QUESTION })
-            .map_err(|error| {
-                error.hint("nothing was changed; run `git rebase host/HEAD` in the box, then sync again")
-            })?;
-        Ok(match outcome.trim_ascii() {
-            b"forwarded" => Followed::FastForwarded,
-            b"rebased" => Followed::Rebased,
-            _ => Followed::Unchanged,
-        })
+        let standing = Review::open(&self.paths, &self.name)?.standing()?;
+        let ahead = standing.filter(|it| it.anchor != it.heads.in_box.head).and_then(|it| it.heads.in_box.head);
+        Ok(ahead.iter().map(|head| format!("up to {head:.10}, unless it has pushed them")).collect())
     }
 
     /// One line for each commit that is on no remote and not on the host. An error if the box cannot say.
@@ -125,9 +125,13 @@ impl Sandbox {
         if !self.copy_has_repository() {
             return Ok(Vec::new());
         }
-        let git = self.git(&Silent)?;
-        let tips = git.on_host.as_ref().map(Repository::tips).transpose()?;
-        let listed = git.ask(&["unpushed", &MAX_LISTED_COMMITS.to_string()], &tips.unwrap_or_default())?;
-        Ok(listed.lines().take(MAX_LISTED_COMMITS).map(|line| text::line(line, MAX_TITLE_CHARS)).collect())
+        let (git, review) = (self.git(&Silent)?, Review::open(&self.paths, &self.name)?);
+        let tips = Repository::at_top(review.git()?).as_ref().map(Repository::tips).transpose()?;
+        drop(review);
+        let Some(listed) = git.list(&["unpushed", &MAX_LISTED_COMMITS.to_string()], &tips.unwrap_or_default())? else {
+            // The box may have had git once.
+            return self.commits_ahead();
+        };
+        Ok(listed.iter().take(MAX_LISTED_COMMITS).map(|line| text::line(line, MAX_TITLE_CHARS)).collect())
     }
 }

@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::image::Maker;
-use super::mount_source::{Fixed, MountSource};
 use super::plan::Plan;
 use super::record::Container;
 use super::{Sandbox, deletion, devcontainer, enforcement, guest_files, image};
@@ -34,19 +33,28 @@ enum Origin<'a> {
 }
 
 impl Sandbox {
-    /// Makes the box anew from its source. The home stays.
+    /// Makes the box anew from its source. The home and the volumes stay.
     pub async fn build(&self, progress: &dyn Progress) -> Result<()> {
         let definition = self.definition()?;
         let _lock = self.lock(|| progress.step(&format!("Waiting for another command on {}", self.name)))?;
-        let engine = Engine::connect(&self.paths)?;
-        self.prepare_project(definition.project.as_ref(), progress)?;
-        let plan = self.plan(&definition)?;
         let was_running = self.supervisor_pid().is_some();
-        self.replace_container(&engine, &plan, Origin::Source { refresh: true }, progress).await?;
+        self.build_locked(&Engine::connect(&self.paths)?, &definition, progress).await?;
         if was_running {
             progress.warn(&format!("{} was running and has been stopped", self.name));
         }
         Ok(())
+    }
+
+    pub(super) async fn build_locked(
+        &self,
+        engine: &Engine,
+        definition: &Definition,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        self.prepare_project(definition.project.as_ref(), progress)?;
+        self.replace_container(engine, &self.plan(definition)?, Origin::Source { refresh: true }, progress)
+            .await
+            .map(drop)
     }
 
     /// Leaves the box running with a supervisor, whatever state it was in.
@@ -194,11 +202,13 @@ impl Sandbox {
         let name = self.new_container_name();
         self.change_record(|record| record.leftovers.push(name.clone()))?;
         let made: Result<()> = async {
+            let keeps_files = matches!(origin, Origin::Container(_));
             let source = self.make_image(engine, plan, origin, uplink, &name, progress).await?;
             progress.step(&format!("Creating {} (slow the first time for each image)", self.name));
             self.prepare_mounts(plan)?;
             engine.create(&name, &image::reference(&name), &plan.container).await?;
             self.stop_locked(engine).await?;
+            let data = self.hand_over(engine, &name, keeps_files, progress).await?;
             self.change_record(|record| {
                 record.leftovers.retain(|leftover| *leftover != name);
                 let old = record.current.replace(Container {
@@ -207,6 +217,7 @@ impl Sandbox {
                     spec: plan.container.clone(),
                     uplink,
                     packages: plan.packages.clone(),
+                    data,
                 });
                 record.leftovers.extend(old.map(|old| old.name));
             })
@@ -295,8 +306,10 @@ impl Sandbox {
     /// Writes no record, so that it works on a full disk. Each step can be repeated.
     pub(super) async fn delete_locked(&self, with_home: bool, _lock: file::Lock) -> Result<()> {
         let (paths, name) = (&self.paths, &self.name);
-        let record = self.record()?;
-        let containers: Vec<String> = record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect();
+        let containers: Vec<String> = match self.record() {
+            Ok(record) => record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect(),
+            Err(_) => self.end_unrecorded(&Engine::connect(paths)?).await?,
+        };
         let engine = (!containers.is_empty()).then(|| Engine::connect(paths)).transpose()?;
         if let Some(engine) = engine.as_ref().filter(|_| !self.is_half_deleted()) {
             self.stop_locked(engine).await?;
@@ -306,7 +319,10 @@ impl Sandbox {
         crate::gate::secrets::manage::forget_box(paths, name).await;
         self.delete_project_files()?;
         self.remove_build_cache()?;
-        engine::box_files::remove_box_tree(MountSource::fixed(paths, name, Fixed::Volumes).path())?;
+        // The home goes only by way of its doomed place.
+        for part in self.parts().iter().filter(|part| part.live != paths.home(name)) {
+            engine::box_files::remove_box_tree(&part.live)?;
+        }
         if with_home {
             engine::box_files::remove_box_tree(&self.doomed_home())?;
             self.forget_setup_of_missing_home()?;

@@ -1,5 +1,6 @@
 //! A box as the user knows it: its plan, its image and its life.
 
+mod carry;
 pub mod checkup;
 pub mod commits;
 pub mod company;
@@ -22,7 +23,9 @@ mod record;
 pub mod restore;
 pub mod setup;
 pub mod snapshot;
+mod state;
 pub mod suggest;
+pub mod sync;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags};

@@ -9,8 +9,10 @@ use super::{Sandbox, image};
 use crate::engine::Engine;
 use crate::engine::container::State;
 use crate::error::Result;
+use crate::gate::review::undo;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
+use crate::host::scratch;
 use crate::name::BoxName;
 use crate::text;
 
@@ -19,6 +21,10 @@ pub struct Pruned {
     pub removed: Vec<String>,
     /// The boxes whose build caches were removed.
     pub build_caches: Vec<BoxName>,
+    /// The operations that are too old to be undone.
+    pub expired_operations: Vec<String>,
+    /// How many directories were cleared that cancelled commands had left.
+    pub leftovers: usize,
     /// One box's trouble does not keep the others' images.
     pub problems: Vec<String>,
 }
@@ -40,6 +46,12 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
     let names: BTreeSet<String> =
         recorded.chain(tags.iter().filter_map(|tag| Some(owner_of(paths, tag)?.to_string()))).collect();
     let mut pruned = Pruned::default();
+    match scratch::clear_abandoned(paths).and_then(|count| Ok((count, undo::expire(paths, undo::MAX_BYTES)?))) {
+        Ok((count, expired)) => {
+            (pruned.leftovers, pruned.expired_operations) = (count, expired.into_iter().map(|it| it.id).collect());
+        }
+        Err(error) => pruned.problems.push(error.to_string()),
+    }
     for name in names.iter().filter_map(|name| name.parse().ok()) {
         if let Err(error) = Sandbox::new(paths, &name).prune(&engine, &tags, &mut pruned).await {
             pruned.problems.push(format!("{name}: {error}"));
@@ -58,6 +70,17 @@ impl Sandbox {
     /// Also the tag of its image.
     pub(super) fn new_container_name(&self) -> String {
         format!("litterbox-{}-{}{}", self.name, &file::random_hex()[..8], installation(&self.paths))
+    }
+
+    /// For a box whose record is damaged: stops its containers, drops the record and returns their names.
+    pub(super) async fn end_unrecorded(&self, engine: &Engine) -> Result<Vec<String>> {
+        let mut own = engine.tags_of(image::REPOSITORY).await?;
+        own.retain(|tag| owner_of(&self.paths, tag).as_ref() == Some(&self.name));
+        for container in &own {
+            engine.stop(container).await?;
+        }
+        crate::supervisor::wait_for_exit(&self.paths, &self.name)?;
+        self.replace_record(own.clone()).map(|()| own)
     }
 
     async fn prune(&self, engine: &Engine, tags: &[String], pruned: &mut Pruned) -> Result<()> {

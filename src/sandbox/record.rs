@@ -1,5 +1,6 @@
 //! Which container is the box. Saving this record is what switches a box to a new one.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,9 @@ pub struct Container {
     /// The entries of `packages:` that have been installed.
     #[serde(default)]
     pub packages: Vec<Package>,
+    /// Where its image has data that an earlier container wrote.
+    #[serde(default)]
+    pub data: BTreeSet<PathBuf>,
 }
 
 impl Container {
@@ -48,6 +52,10 @@ impl Sandbox {
 
     pub(super) fn record(&self) -> Result<Containers> {
         store::load(&self.record_path())
+    }
+
+    pub(super) fn replace_record(&self, leftovers: Vec<String>) -> Result<()> {
+        store::save(&self.record_path(), &Containers { current: None, leftovers })
     }
 
     pub(super) fn change_record(&self, change: impl FnOnce(&mut Containers)) -> Result<()> {

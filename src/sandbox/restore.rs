@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Container;
 use super::snapshot::{self, flush, rename};
+use super::state::{self, Part};
 use super::{Sandbox, image};
 use crate::engine::Engine;
 use crate::engine::box_files::{copy_box_tree, remove_copies};
@@ -55,13 +56,26 @@ impl Sandbox {
 
     /// Returns the tag under which the replaced state was saved. Access stays as the definition has it now.
     pub async fn restore(&self, tag: &SnapshotTag, progress: &dyn Progress) -> Result<SnapshotTag> {
-        let plan = self.plan(&self.definition()?)?;
+        let definition = self.definition()?;
+        let plan = self.plan(&definition)?;
         let _lock = self.lock(|| progress.step(&format!("Waiting for another command on {}", self.name)))?;
         let (saved, description) = self.find_snapshot(tag)?;
         let engine = Engine::connect(&self.paths)?;
         let uplink = Uplink::choose(engine.check()?)?;
         self.prepare_mounts(&plan)?;
-        review::finish_interrupted(&self.paths, &self.name)?;
+        let lacks_image = match &description.container {
+            Some(old) => engine.image_id(&format!("{}:{}", snapshot::REPOSITORY, old.name)).await?.is_none(),
+            None => false,
+        };
+        if lacks_image {
+            progress.warn(&format!(
+                "the image of {tag} has been removed from Podman, so all but its packages are restored"
+            ));
+            if self.present_container(&engine).await?.is_none() {
+                self.build_locked(&engine, &definition, progress).await?;
+            }
+        }
+        review::catch_up(&self.paths, &self.name)?;
         let _review = review::lock(&self.paths, &self.name)?;
         let replaced = self.unused_tag("before-restore-")?;
         self.save_state(&engine, &replaced, progress).await?;
@@ -71,15 +85,25 @@ impl Sandbox {
             let (staging, mut journal) = (self.staging(), Journal::default());
             self.discard_staging()?;
             file::create_private_dir(&staging)?;
-            for (part, _) in self.parts().into_iter().filter(|(part, _)| saved.join(part).exists()) {
-                copy_box_tree(&saved.join(part), &staging.join(part))?;
-                journal.parts.push(part.to_owned());
+            let (just_saved, present) = self.find_snapshot(&replaced)?;
+            for part in self.parts() {
+                // Which setup steps have run goes with the packages.
+                let from = if lacks_image && part.live == self.finished_path() { &just_saved } else { &saved };
+                if from.join(part.name).exists() {
+                    copy_box_tree(&from.join(part.name), &staging.join(part.name))?;
+                    journal.parts.push(part.name.to_owned());
+                }
             }
-            if let Some(old) = description.container {
+            if let Some(old) = if lacks_image { present.container } else { description.container } {
                 let name = self.new_container_name();
                 self.change_record(|record| record.leftovers.push(name.clone()))?;
                 engine.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
                 engine.create(&name, &image::reference(&name), &plan.container).await?;
+                let volumes = engine.volumes(&name).await?;
+                // A snapshot of version 1 has no volumes, which then stay as they are.
+                let kept = state::volumes_in(&just_saved, &volumes).into_iter();
+                let restored = state::volumes_in(&saved, &volumes).into_iter().filter(|(_, path)| path.exists());
+                state::copy_volumes(&kept.chain(restored).collect(), &volumes)?;
                 journal.container = Some(Container { name, spec: plan.container.clone(), uplink, ..old });
             }
             flush(&staging)?;
@@ -120,9 +144,9 @@ impl Sandbox {
             return Ok(());
         }
         let (staging, journal) = (self.staging(), store::load::<Journal>(&self.journal_path())?);
-        for (part, live) in self.parts() {
+        for Part { name: part, live, is_optional } in self.parts() {
             let staged = staging.join(part);
-            let is_in_place = journal.parts.iter().any(|name| name == part) && !staged.exists();
+            let is_in_place = (is_optional || journal.parts.iter().any(|name| name == part)) && !staged.exists();
             if !is_in_place && live.exists() {
                 rename(&live, &staging.join(format!("replaced-{part}")))?;
             }

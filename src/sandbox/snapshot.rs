@@ -1,4 +1,4 @@
-//! Saved states of a box: its home, its private copy, its packages and which setup steps have run.
+//! Saved states of a box: all that [`super::state`] lists.
 //!
 //! The trees are the box's own, so they are only walked while it is stopped.
 
@@ -8,8 +8,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Sandbox;
 use super::record::Container;
+use super::{Sandbox, state};
 use crate::engine::Engine;
 use crate::engine::box_files::{copy_box_tree, remove_box_tree, remove_copies};
 use crate::error::{Context, Error, Result};
@@ -55,14 +55,8 @@ pub(super) fn flush(directory: &Path) -> Result<()> {
 
 impl Sandbox {
     /// Not among the box's records: like the home, snapshots outlive their box.
-    fn snapshots_path(&self) -> PathBuf {
+    pub(super) fn snapshots_path(&self) -> PathBuf {
         self.paths.data.join("snapshots").join(self.name.as_str())
-    }
-
-    /// Each part's name in a snapshot, and its place in the live box.
-    pub(super) fn parts(&self) -> [(&'static str, PathBuf); 3] {
-        let Self { paths, name } = self;
-        [("home", paths.home(name)), ("review", paths.review(name)), ("setup.json", self.finished_path())]
     }
 
     /// Oldest first.
@@ -97,7 +91,7 @@ impl Sandbox {
             return Err(Error::new(format!("{} already has a snapshot {tag}", self.name))
                 .hint(format!("choose another tag, or run `litterbox snapshots {} --remove {tag}`", self.name)));
         }
-        review::finish_interrupted(&self.paths, &self.name)?;
+        review::catch_up(&self.paths, &self.name)?;
         let _review = review::lock(&self.paths, &self.name)?;
         self.save_state(&Engine::connect(&self.paths)?, &tag, progress).await.map(|()| tag)
     }
@@ -112,17 +106,22 @@ impl Sandbox {
         self.discard_unfinished().await?;
         let unfinished = self.snapshots_path().join(UNFINISHED);
         let saved = async {
-            let current = self.record()?.current;
-            let image = self.new_container_name();
-            let container = current.clone().map(|current| Container { name: image.clone(), ..current });
+            let (current, image) = (self.present_container(engine).await?, self.new_container_name());
+            let mut container = None;
+            if let Some(current) = &current {
+                let data = self.data_in(engine, current).await?;
+                container = Some(Container { name: image.clone(), data, ..current.clone() });
+            }
             let taken = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
             // First, so that the image of an interrupted snapshot can be found.
             store::save(&unfinished.join(DESCRIPTION), &Description { taken, container })?;
             if let Some(current) = current {
                 engine.commit(&current.name, REPOSITORY, &image).await?;
+                let volumes = engine.volumes(&current.name).await?;
+                state::copy_volumes(&volumes, &state::volumes_in(&unfinished, &volumes))?;
             }
-            for (part, live) in self.parts().iter().filter(|(_, live)| live.exists()) {
-                copy_box_tree(live, &unfinished.join(part))?;
+            for part in self.parts().iter().filter(|part| part.live.exists()) {
+                copy_box_tree(&part.live, &unfinished.join(part.name))?;
             }
             flush(&unfinished)?;
             rename(&unfinished, &self.snapshots_path().join(tag.as_str()))
@@ -135,7 +134,8 @@ impl Sandbox {
         let unfinished = self.snapshots_path().join(UNFINISHED);
         if let Some(container) = store::load::<Description>(&unfinished.join(DESCRIPTION))?.container {
             // Podman needs some free space to remove an image. What resists now is tried again below.
-            self.parts().iter().for_each(|(part, _)| _ = remove_box_tree(&unfinished.join(part)));
+            let copies = file::names_in(&unfinished)?.into_iter().filter(|name| name != DESCRIPTION);
+            copies.for_each(|name| _ = remove_box_tree(&unfinished.join(name)));
             Engine::connect(&self.paths)?.untag(&format!("{REPOSITORY}:{}", container.name)).await?;
         }
         remove_copies(&unfinished)

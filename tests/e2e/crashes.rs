@@ -40,7 +40,7 @@ fn assert_deletes_wholly(world: &World) {
 fn assert_nothing_is_left(world: &World) {
     world.run(&["prune"]).ok();
     let ours = format!(
-        "find .config/litterbox .local/state {DATA} -mindepth 2 ! -path '*/guest/*' ! -name '*.lock' ! -name logs"
+        "find .config/litterbox .local/state {DATA} -mindepth 2 ! -path '*/guest/*' ! -path '*/undo/*' ! -name '*.lock' ! -name logs"
     );
     let podmans = "podman ps --all --format '{{.Names}}' && podman images --format '{{.Repository}}:{{.Tag}}'";
     let left = world.host_sh(&format!("{ours} && {podmans}")).ok();

@@ -189,7 +189,8 @@ fn a_plain_directory_syncs_and_closed_or_oddly_named_files_cross() {
     project.host("echo host >fresh").ok();
     project.inside("echo box >fresh").ok();
     project.run("sync dev").fails().says("  fresh");
-    project.host("echo box >fresh").ok();
+    assert_eq!(project.inside("cat fresh").ok(), "<<<<<<< box\nbox\n=======\nhost\n>>>>>>> host");
+    project.run("sync dev --take host").ok();
 
     let odd =
         r#"printf 'a\r\nc\r\n' >dos; printf '\033[2J\n' >"$(printf 'n\377\n\033')"; echo new >closed; chmod 0 closed"#;

@@ -3,18 +3,24 @@
 mod page;
 mod patch;
 pub mod report;
+pub mod selection;
+pub mod status;
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::Result;
+use super::output;
+use crate::error::{Error, Result};
 use crate::gate::review::risk::{Rules, Side};
-use crate::gate::review::{Change, Entry, Kind, Review};
+use crate::gate::review::undo::Done;
+use crate::gate::review::{Change, Entry, Kind, Record, Review};
 use crate::host::paths::Paths;
 use crate::text;
 
 pub use page::Page;
+
+const MAX_NAMED: usize = 50;
 
 /// One change, or the deletion and addition that make a rename. It crosses whole or not at all.
 pub struct Item {
@@ -30,6 +36,12 @@ impl Item {
 
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.renamed_from.iter().chain([&self.change])
+    }
+
+    pub fn sorted_changes<'a>(items: impl Iterator<Item = &'a Self>) -> Vec<Change> {
+        let mut changes: Vec<Change> = items.flat_map(Self::changes).cloned().collect();
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        changes
     }
 
     /// The change that holds the old name and content.
@@ -49,6 +61,17 @@ impl Item {
     pub fn title(&self) -> String {
         self.changes().map(|change| shown(&change.path)).collect::<Vec<_>>().join(" => ")
     }
+}
+
+/// Warns if the base could not follow git.
+pub fn capture(review: &Review, named: &[PathBuf]) -> Result<Record> {
+    let record = review.capture(named)?;
+    if let Some(Error { cause, .. }) = &record.stale_because {
+        output::warning(format_args!(
+            "the box's history cannot be read, so what it has pulled may show as its own: {cause}"
+        ));
+    }
+    Ok(record)
 }
 
 /// Pairs renames and finds the risks. Risky items come first.
@@ -121,6 +144,37 @@ fn visible(bytes: &[u8]) -> String {
 pub fn shown(path: &Path) -> String {
     let parts: Vec<String> = path.as_os_str().as_bytes().split(|byte| *byte == b'\\').map(visible).collect();
     parts.join(r"\\").replace('\t', r"\t")
+}
+
+pub fn list(names: impl ExactSizeIterator<Item = String>) {
+    let unnamed = names.len().saturating_sub(MAX_NAMED);
+    names.take(MAX_NAMED).for_each(|name| output::message(format_args!("  {name}")));
+    if unnamed > 0 {
+        output::message(format_args!("  and {unnamed} more"));
+    }
+}
+
+pub fn list_paths(paths: &[PathBuf]) {
+    list(paths.iter().map(|path| shown(path)));
+}
+
+pub fn offer_undo(done: &Done) {
+    done.id.iter().for_each(|id| output::message(format_args!("`litterbox undo {id}` reverses that.")));
+    if done.crowded_out > 0 {
+        output::warning(format_args!(
+            "the undo history is full, and has dropped its oldest {}",
+            count(done.crowded_out, "operation")
+        ));
+    }
+}
+
+pub fn ensure_none_skipped(done: &Done, hint: &str) -> Result<()> {
+    if done.skipped.is_empty() {
+        return Ok(());
+    }
+    list_paths(&done.skipped);
+    Err(Error::new("the files above were left alone, because they were edited meanwhile or are open for writing")
+        .hint(hint))
 }
 
 pub fn count(number: usize, noun: &str) -> String {

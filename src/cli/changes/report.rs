@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::page::Style;
 use super::patch::{MAX_SEARCH, Patch, mode};
+use super::status::Status;
 use super::{Item, Page, count, shown};
 use crate::error::Result;
 use crate::gate::review::git::incoming::Incoming;
@@ -74,14 +75,22 @@ pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
         page.line(Style::Plain, &format!("Branch {} at {:.12}{replaced}", branch.name, branch.id))?;
     }
     let deadline = Instant::now() + MAX_SEARCH;
-    for commit in &incoming.commits {
-        page.line(Style::Plain, "")?;
-        page.line(Style::Bold, &format!("commit {}", commit.id))?;
-        commit.text.iter().try_for_each(|line| page.line(Style::Plain, format!("    {line}").trim_end()))?;
-        incoming.contents(commit, |file, sides| {
-            write_patch(page, &Patch::between([&file.path; 2].map(|it| &**it), sides, deadline))
-        })?;
-    }
+    let mut introduced = 0;
+    // Some commits change no file.
+    let mut introduce = |page: &mut Page, up_to: usize| -> Result<()> {
+        for commit in incoming.commits.get(introduced..up_to).unwrap_or_default() {
+            page.line(Style::Plain, "")?;
+            page.line(Style::Bold, &format!("commit {}", commit.id))?;
+            commit.text.iter().try_for_each(|line| page.line(Style::Plain, format!("    {line}").trim_end()))?;
+        }
+        introduced = up_to;
+        Ok(())
+    };
+    incoming.contents(|commit, file, sides| {
+        introduce(page, commit + 1)?;
+        write_patch(page, &Patch::between([&file.path; 2].map(|it| &**it), sides, deadline))
+    })?;
+    introduce(page, incoming.commits.len())?;
     // Last, so that they are in sight at the question.
     for commit in &incoming.commits {
         commit
@@ -113,18 +122,30 @@ pub fn stat(page: &mut Page, review: &Review, items: &[Item]) -> Result<()> {
 }
 
 pub fn held_back(page: &mut Page, held: &[HeldBack]) -> Result<()> {
-    let mut groups: BTreeMap<String, Vec<&HeldBack>> = BTreeMap::new();
-    held.iter().for_each(|item| groups.entry(item.why.describe().to_string()).or_default().push(item));
-    for (why, group) in groups {
+    held_back_lines(held).iter().try_for_each(|line| page.line(Style::Plain, line))
+}
+
+/// One line for each reason.
+pub fn held_back_lines(held: &[HeldBack]) -> Vec<String> {
+    let mut groups: BTreeMap<&str, Vec<&HeldBack>> = BTreeMap::new();
+    held.iter().for_each(|item| groups.entry(item.why.describe()).or_default().push(item));
+    let line = |(why, group): (&str, Vec<&HeldBack>)| {
         let mut names: Vec<String> = group.iter().take(MAX_EXAMPLES).map(|item| shown(&item.path)).collect();
         names.extend((group.len() > MAX_EXAMPLES).then(|| "…".to_owned()));
-        page.line(Style::Plain, &format!("Held back, {} ({why}): {}", count(group.len(), "path"), names.join(", ")))?;
-    }
-    Ok(())
+        format!("Held back, {} ({why}): {}", count(group.len(), "path"), names.join(", "))
+    };
+    groups.into_iter().map(line).collect()
 }
 
 /// Written one change at a time, so that memory does not grow with the box's files.
-pub fn json(page: &mut Page, review: &Review, items: &[Item], held: &[HeldBack], with_patches: bool) -> Result<()> {
+pub fn json(
+    page: &mut Page,
+    review: &Review,
+    items: &[Item],
+    held: &[HeldBack],
+    status: &Status,
+    with_patches: bool,
+) -> Result<()> {
     let deadline = Instant::now() + MAX_SEARCH;
     page.line(Style::Plain, r#"{"changes": ["#)?;
     for (index, item) in items.iter().enumerate() {
@@ -147,5 +168,5 @@ pub fn json(page: &mut Page, review: &Review, items: &[Item], held: &[HeldBack],
         page.line(Style::Plain, &format!("  {change}{}", if index + 1 < items.len() { "," } else { "" }))?;
     }
     let held: Value = held.iter().map(|item| json!({"path": shown(&item.path), "why": item.why.describe()})).collect();
-    page.line(Style::Plain, &format!(r#"], "held_back": {held}}}"#))
+    page.line(Style::Plain, &format!(r#"], "held_back": {held}, "status": {}}}"#, json!(status)))
 }

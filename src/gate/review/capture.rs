@@ -2,15 +2,18 @@
 //!
 //! Reads hostile input: the copy, while the box may be writing it.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::manifest::{Known, Manifest};
+use super::lineage::History;
+use super::manifest::{Files, Known, Manifest};
+use super::merge::{OnConflict, Party};
 use super::store::Store;
-use super::transfer::{self, Outcome};
+use super::transfer::{Outcome, Target};
 use super::tree::{Found, MAX_FILE_BYTES, Stamp, Tree};
-use super::walk::{self, Listing};
+use super::walk::{self, Generated, Listing};
 use super::{Change, Held, HeldBack, Ignores, Record, Review, bytes_of, copy, path_of, shown};
 use crate::error::{Context, Error, Result};
 
@@ -25,14 +28,14 @@ const STAMPS_WORTH_SAVING: usize = 100;
 pub fn compare(
     tree: &Tree,
     listing: Listing,
-    manifest: &mut Manifest,
+    base: &mut Files,
     stamp_of: fn(&mut Known) -> &mut Option<Stamp>,
     store: Option<&Store>,
 ) -> Result<(Record, bool)> {
-    let mut record = Record { changes: Vec::new(), held_back: listing.held_back };
+    let mut record = Record { held_back: listing.held_back, ..Record::default() };
     let (mut room, mut restamped) = (MAX_RECORD_BYTES, 0);
     let mut missing = Vec::new();
-    let mut base = manifest.files.iter_mut().peekable();
+    let mut base = base.iter_mut().peekable();
     for (name, stamp) in &listing.files {
         missing.extend(std::iter::from_fn(|| base.next_if(|(path, _)| *path < name)));
         let mut known = base.next_if(|(path, _)| *path == name).map(|(_, known)| known);
@@ -127,12 +130,36 @@ impl Review {
         Ok(())
     }
 
-    pub(super) fn capture_here(&self) -> Result<Record> {
+    pub(super) fn capture_here(&self, named: &[PathBuf]) -> Result<Record> {
+        let with_history = self.history().and_then(|history| {
+            let anchor = history.as_ref().and_then(|history| history.standing.anchor.as_ref());
+            self.pending(history.as_ref(), anchor, named)
+        });
+        match with_history {
+            Ok((record, _)) => Ok(record),
+            // The recorded base still serves, whatever has become of either repository.
+            Err(error) => Ok(Record { stale_because: Some(error), ..self.pending(None, None, named)?.0 }),
+        }
+    }
+
+    /// The box's own work, against a base that rests on `anchor`. Also returns that base, which is saved.
+    pub(super) fn pending(
+        &self,
+        history: Option<&History>,
+        anchor: Option<&String>,
+        named: &[PathBuf],
+    ) -> Result<(Record, Manifest)> {
         let (host, copy, mut manifest) = (self.host()?, self.copy()?, Manifest::load(&self.directory)?);
-        let ignores = Ignores::of(self.git()?)?;
-        let listing = walk::list(&copy, Path::new(""), &manifest.files, Some(&ignores))?;
+        let (git, ignores) = (self.git()?, Ignores::of(self.git()?)?);
+        let mut has_moved = history.map_or(Ok(false), |history| history.follow(&mut manifest, anchor))?;
+        let in_git = LazyCell::new(|| copy::tracked_on_host(git));
+        let generated = Generated {
+            is_wanted: &|directory| named.iter().any(|path| path.starts_with(directory)),
+            is_in_git: &|directory| in_git.as_ref().map_or(true, |tracked| walk::has_inside(tracked, directory)),
+        };
+        let listing = walk::list_work(&copy, &manifest.files, &ignores, generated)?;
         let (mut record, restamped) =
-            compare(&copy, listing, &mut manifest, |known| &mut known.in_copy, Some(&self.store))?;
+            compare(&copy, listing, &mut manifest.files, |known| &mut known.in_copy, Some(&self.store))?;
         // The copy's own repositories are no news.
         record
             .held_back
@@ -141,13 +168,14 @@ impl Review {
         hold_back_bare_repositories(&mut record, &host);
         record.held_back.sort_by(|a, b| a.path.cmp(&b.path));
 
-        let is_on_host =
-            |change: &mut Change| matches!(transfer::judge(change, &host, &self.store), Ok(Outcome::Present));
+        has_moved |= history.map_or(Ok(false), |history| history.drop_returns(&mut manifest, &mut record.changes))?;
+        let target = Target { tree: &host, owner: Party::Host, on_conflict: OnConflict::Refuse, store: &self.store };
+        let is_on_host = |change: &mut Change| matches!(target.judge(change), Ok((_, Outcome::Present)));
         let arrived: Vec<Change> = record.changes.extract_if(.., is_on_host).collect();
         arrived.iter().for_each(|change| manifest.set_base(&change.path, change.after));
-        if restamped || !arrived.is_empty() {
-            manifest.save(&self.directory)?;
+        if has_moved || restamped || !arrived.is_empty() {
+            self.save_manifest(&manifest)?;
         }
-        Ok(record)
+        Ok((record, manifest))
     }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{OFlags, fstat};
 
-use super::manifest::{self, Known, Manifest};
+use super::lineage::Lineage;
+use super::manifest::{self, Files, Known, Manifest};
 use super::store::{self, MAX_TEXT_BYTES};
 use super::tree::{self, Stamp, Tree};
-use super::walk::{self, Listing};
-use super::{COPY, Entry, Held, Ignores, Kind, ignores, path_of, shown};
+use super::{COPY, Entry, Held, Ignores, Kind, Review, bytes_of, origin, path_of, shown, supply, walk};
 use crate::definition::project::Project;
 use crate::engine;
 use crate::error::{Context, Error, Result};
@@ -30,23 +30,29 @@ pub fn tracked_on_host(git: &Git) -> Result<BTreeMap<Vec<u8>, ()>> {
     Ok(listed.split(|&byte| byte == 0).map(|path| (path.to_vec(), ())).collect())
 }
 
-/// Does nothing if the box has its copy.
-pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Result<()> {
-    let directory = paths.review(name);
+/// Makes the copy unless the box has one. Returns the ignored paths that stayed behind.
+pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Result<Vec<PathBuf>> {
+    let (directory, _lock) = (paths.review(name), super::lock(paths, name)?);
     if super::exists(paths, name) {
-        return match manifest::project_of(&directory)? {
-            origin if origin == project.path => Ok(()),
-            origin => Err(Error::new(format!("the private copy of {name} was made from {}", origin.display()))
-                .hint("put that path back in the definition, or make another box for the new one")),
-        };
+        // With a damaged record the box can still be entered, and its work got out.
+        let is_readable = manifest::project_of(&directory).is_ok();
+        return if is_readable { origin::follow(paths, name, &project.path) } else { Ok(()) }.map(|()| Vec::new());
     }
-    let _lock = super::lock(paths, name)?;
     let partial = super::partial(paths, name);
     engine::box_files::remove_box_tree(&partial)?;
     file::create_private_dir(&partial)?;
-    let made = fill(&partial, project, git).and_then(|()| super::git::add_repository(git, &partial.join(COPY)));
-    let placed = made.and_then(|()| fs::rename(&partial, &directory).context(directory.display()));
-    engine::box_files::remove_box_tree(&partial).and(placed)
+    let make = || {
+        let (mut manifest, left_behind) = fill(&partial, project, git)?;
+        super::git::add_repository(git, &partial.join(COPY))?;
+        let review = Review::at(paths, name, partial.clone(), project.path.clone(), Ok(git.clone()));
+        manifest.lineage = Lineage::first(&review.copy()?);
+        review.supply_first(&mut manifest, project)?;
+        review.save_manifest(&manifest)?;
+        origin::record(&partial, &project.path)?;
+        fs::rename(&partial, &directory).context(directory.display()).map(|()| left_behind)
+    };
+    let made = make();
+    engine::box_files::remove_box_tree(&partial).and(made)
 }
 
 struct Copier<'a> {
@@ -56,7 +62,7 @@ struct Copier<'a> {
     pack: Mutex<(BufWriter<File>, u64)>,
 }
 
-fn fill(directory: &Path, project: &Project, git: &Git) -> Result<()> {
+fn fill(directory: &Path, project: &Project, git: &Git) -> Result<(Manifest, Vec<PathBuf>)> {
     let (host, target) = (Tree::open(&project.path)?, directory.join(COPY));
     let listing = walk::list(&host, Path::new(""), &tracked_on_host(git)?, Some(&Ignores::of(git)?))?;
     for path in [Vec::new()].iter().chain(&listing.directories) {
@@ -73,35 +79,17 @@ fn fill(directory: &Path, project: &Project, git: &Git) -> Result<()> {
     });
     let files = parts.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
 
-    let included = included(&host, &listing, &project.include)?;
+    let included = supply::included(&host, &listing, &project.include)?;
     for parent in included.iter().filter_map(|(path, _)| path_of(path).parent()) {
         fs::create_dir_all(target.join(parent)).context("cannot make the private copy")?;
     }
-    copier.copy_all(&included)?;
+    let supplied: Files = copier.copy_all(&included)?.into_iter().collect();
     copier.pack.lock().unwrap_or_else(PoisonError::into_inner).0.flush().context("cannot make the private copy")?;
-    Manifest { files }.save(directory)?;
-    manifest::set_project(directory, &project.path)
-}
-
-/// The ignored files that the user listed.
-fn included(host: &Tree, listing: &Listing, patterns: &[String]) -> Result<Vec<(Vec<u8>, Stamp)>> {
-    let wanted = ignores::matcher(Path::new(""), patterns.iter().map(String::as_str))?;
-    let is_wanted = |path: &Path, is_dir| wanted.matched_path_or_any_parents(path, is_dir).is_ignore();
-    let mut files = Vec::new();
-    for path in listing.held_back.iter().filter(|held| held.why == Held::Ignored).map(|held| &held.path) {
-        if is_wanted(path, true)
-            || patterns.iter().any(|pattern| Path::new(pattern.trim_start_matches('/')).starts_with(path))
-        {
-            match host.beneath(path, OFlags::RDONLY).and_then(fstat) {
-                Ok(stat) if tree::kind_of(&stat).is_some() => {
-                    files.push((super::bytes_of(path).to_vec(), Stamp::of(&stat)))
-                }
-                _ => files.extend(walk::list(host, path, &BTreeMap::<_, ()>::new(), None)?.files),
-            }
-        }
-    }
-    files.retain(|(path, _)| is_wanted(path_of(path), false));
-    Ok(files)
+    let is_supplied =
+        |path: &Path| supplied.contains_key(bytes_of(path)) || walk::has_inside(&supplied, bytes_of(path));
+    let ignored = listing.held_back.into_iter().filter(|held| held.why == Held::Ignored && !is_supplied(&held.path));
+    let left_behind = ignored.map(|held| held.path).collect();
+    Ok((Manifest { files, supplied, ..Manifest::default() }, left_behind))
 }
 
 impl Copier<'_> {

@@ -1,21 +1,33 @@
 //! The review gate: a box works on a private copy, and only recorded, shown bytes cross to the host.
 //!
 //! Reads hostile input: the copy. It is opened beneath a directory handle, no link in it is followed, and git
-//! is never run in it. The *base* is what the copy and the host last had in common.
+//! is never run in it. The *base* is what the copy and the host last had in common: their newest shared commit,
+//! and the files that have crossed since.
 
+mod apply;
 mod capture;
+pub mod carry;
 mod copy;
+mod generated;
 pub mod git;
 mod ignores;
-mod journal;
+pub mod job;
+mod lineage;
+mod losses;
 mod manifest;
+mod merge;
+mod origin;
+mod records;
+mod replace;
 pub mod risk;
 mod store;
-mod sync;
+mod supply;
+pub mod sync;
 #[cfg(test)]
 mod tests;
 mod transfer;
 mod tree;
+pub mod undo;
 mod view;
 mod walk;
 
@@ -23,19 +35,22 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use apply::Taken;
 pub use copy::create;
 pub use ignores::Ignores;
+pub use losses::Losses;
+pub use merge::Party;
+pub use origin::moved_to;
 pub use store::MAX_TEXT_BYTES;
-pub use sync::Synced;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
 
+use crate::definition::Definition;
 use crate::engine;
 use crate::error::{Context, Error, Result};
-use crate::host::file::Lock;
+use crate::host::file::{self, Lock};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -48,6 +63,8 @@ const COPY: &str = "tree";
 /// What captures that were never recorded may leave in the store.
 const UNSWEPT_BYTES: u64 = 64 << 20;
 const RECORD: &str = "record";
+/// The size of the store after it was last swept.
+const SWEPT: &str = "swept";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -62,7 +79,7 @@ pub struct Entry {
     pub kind: Kind,
     pub size: u64,
     pub hash: [u8; 32],
-    /// Where the store's pack has the content, if it has.
+    /// Where the store's packs have the content, if they have.
     packed_at: Option<u64>,
 }
 
@@ -74,7 +91,7 @@ impl PartialEq for Entry {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change {
-    #[serde(with = "store::raw_path")]
+    #[serde(with = "records::raw_path")]
     pub path: PathBuf,
     pub before: Option<Entry>,
     pub after: Option<Entry>,
@@ -89,6 +106,9 @@ pub enum Held {
     TooLarge,
     TooDeep,
     Unreadable,
+    Generated,
+    Link,
+    Private,
 }
 
 impl Held {
@@ -101,6 +121,9 @@ impl Held {
             Self::TooLarge => "too large",
             Self::TooDeep => "nested too deeply",
             Self::Unreadable => "unreadable",
+            Self::Generated => "generated; name the path to include it",
+            Self::Link => "a link",
+            Self::Private => "it would land among your keys or Litterbox's own files",
         }
     }
 }
@@ -108,7 +131,7 @@ impl Held {
 /// A file or a whole directory that does not cross.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HeldBack {
-    #[serde(with = "store::raw_path")]
+    #[serde(with = "records::raw_path")]
     pub path: PathBuf,
     pub why: Held,
 }
@@ -117,6 +140,9 @@ pub struct HeldBack {
 pub struct Record {
     pub changes: Vec<Change>,
     pub held_back: Vec<HeldBack>,
+    /// Why the base could not follow git, so that work of others may show as the box's.
+    #[serde(skip)]
+    pub stale_because: Option<Error>,
 }
 
 impl Record {
@@ -124,21 +150,11 @@ impl Record {
     pub fn stranded(&self) -> impl Iterator<Item = &HeldBack> {
         self.held_back.iter().filter(|held| matches!(held.why, Held::TooLarge | Held::TooDeep | Held::Unreadable))
     }
-
-    /// Whether dropping the copy would lose no edit.
-    pub fn is_settled(&self) -> bool {
-        self.changes.is_empty() && self.stranded().next().is_none()
-    }
-}
-
-/// What may have to be done with the power of the box's root: files made under sudo are closed to the user.
-#[derive(Debug, Clone, Copy, clap::ValueEnum)]
-pub enum Job {
-    Capture,
-    Sync,
 }
 
 pub struct Review {
+    paths: Paths,
+    name: BoxName,
     directory: PathBuf,
     project: PathBuf,
     /// An error only once it is needed, since the project may be gone.
@@ -151,23 +167,42 @@ pub fn exists(paths: &Paths, name: &BoxName) -> bool {
     paths.private_copy(name).is_dir()
 }
 
+pub fn ensure_exists(paths: &Paths, name: &BoxName) -> Result<()> {
+    match exists(paths, name) {
+        true => Ok(()),
+        false => Err(Error::new(format!("{name} has no private copy of a project"))
+            .hint("a box with a project in review mode gets one when it is first entered")),
+    }
+}
+
 /// Beside the review's directory, so that it outlasts a restore that replaces that.
+fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
+    paths.review(name).with_file_name(format!(".{name}.lock"))
+}
+
 pub fn lock(paths: &Paths, name: &BoxName) -> Result<Lock> {
-    Lock::exclusive(&paths.review(name).with_file_name(format!(".{name}.lock")))
+    Lock::exclusive(&lock_path(paths, name))
 }
 
-pub fn has_interrupted_apply(paths: &Paths, name: &BoxName) -> bool {
-    journal::is_in(&paths.review(name))
+pub fn is_busy(paths: &Paths, name: &BoxName) -> bool {
+    matches!(Lock::try_exclusive(&lock_path(paths, name)), Ok(None))
 }
 
-/// Completes an apply that was killed, before its journal is saved away or dropped.
-pub fn finish_interrupted(paths: &Paths, name: &BoxName) -> Result<()> {
-    if !has_interrupted_apply(paths, name) {
+/// Follows a project that has moved, and completes an operation that was killed.
+pub fn catch_up(paths: &Paths, name: &BoxName) -> Result<()> {
+    if !exists(paths, name) && !undo::has_interrupted(paths, name) {
         return Ok(());
     }
     let _lock = lock(paths, name)?;
-    let review = Review::of_box(paths, name)?;
-    if review.project.is_dir() { review.finish_interrupted() } else { Ok(()) }
+    catch_up_locked(paths, name)
+}
+
+fn catch_up_locked(paths: &Paths, name: &BoxName) -> Result<()> {
+    if let Some(project) = Definition::load(paths, name).ok().and_then(|definition| definition.project) {
+        // A path that is refused leaves the copy with the project that it has.
+        let _ = origin::follow(paths, name, &project.path);
+    }
+    undo::finish_interrupted(paths, name)
 }
 
 /// Where a copy lies while it is being made or removed.
@@ -198,28 +233,48 @@ fn shown(path: &Path) -> String {
     text::line(&path.to_string_lossy(), 300)
 }
 
+/// An error that names files.
+fn conflict(what: &str, paths: &[PathBuf]) -> Error {
+    const MAX_NAMED: usize = 50;
+    let mut lines: Vec<String> = paths.iter().take(MAX_NAMED).map(|path| format!("\n  {}", shown(path))).collect();
+    lines.extend((paths.len() > MAX_NAMED).then(|| format!("\n  and {} more", paths.len() - MAX_NAMED)));
+    Error::new(format!("{what}:{}", lines.concat()))
+}
+
+/// Once all of a record has been applied, the next `apply` takes and shows a new one.
+fn drop_used_record(directory: &Path, manifest: &Manifest) -> Result<()> {
+    let Ok(Some(record)) = records::load::<Record>(&directory.join(RECORD)) else { return Ok(()) };
+    let is_used = !record.changes.is_empty() && record.changes.iter().all(|it| manifest.base(&it.path) != it.before);
+    if is_used { file::remove_if_present(&directory.join(RECORD)) } else { Ok(()) }
+}
+
 impl Review {
     pub fn open(paths: &Paths, name: &BoxName) -> Result<Self> {
-        if !exists(paths, name) {
-            return Err(Error::new(format!("{name} has no private copy of a project"))
-                .hint("a box with a project in review mode gets one when it is first entered"));
-        }
+        ensure_exists(paths, name)?;
         let lock = lock(paths, name)?;
-        let review = Self { _lock: Some(lock), ..Self::of_box(paths, name)? };
-        review.finish_interrupted()?;
-        if review.store.loose_bytes() > UNSWEPT_BYTES {
-            review.drop_unneeded(&store::load(&review.directory.join(RECORD))?.unwrap_or_default())?;
-        }
+        catch_up_locked(paths, name)?;
+        let review = Self { _lock: Some(lock), ..Self::unlocked(paths, name)? };
+        origin::refresh(&review.directory, &review.project);
+        review.sweep_if_due()?;
         Ok(review)
     }
 
-    fn of_box(paths: &Paths, name: &BoxName) -> Result<Self> {
-        Self::at(&paths.review(name), |project| Git::of_box(paths, name, project))
+    fn unlocked(paths: &Paths, name: &BoxName) -> Result<Self> {
+        let project = manifest::project_of(&paths.review(name))?;
+        let git = Git::of_box(paths, name, &project).map_err(|error| error.or_hint(how_to_follow(name)));
+        Ok(Self::at(paths, name, paths.review(name), project, git))
     }
 
-    fn at(directory: &Path, git: impl FnOnce(&Path) -> Result<Git>) -> Result<Self> {
-        let (project, store) = (manifest::project_of(directory)?, Store::at(directory));
-        Ok(Self { directory: directory.to_owned(), git: git(&project), project, store, _lock: None })
+    fn at(paths: &Paths, name: &BoxName, directory: PathBuf, project: PathBuf, git: Result<Git>) -> Self {
+        Self {
+            paths: paths.clone(),
+            name: name.clone(),
+            store: Store::at(&directory),
+            directory,
+            project,
+            git,
+            _lock: None,
+        }
     }
 
     pub fn git(&self) -> Result<&Git> {
@@ -231,75 +286,73 @@ impl Review {
     }
 
     fn host(&self) -> Result<Tree> {
-        Tree::open(&self.project).map_err(|error| error.hint("move the project back there"))
+        Tree::open(&self.project).map_err(|error| error.hint(how_to_follow(&self.name)))
     }
 
     fn copy(&self) -> Result<Tree> {
         Tree::open(&self.directory.join(COPY))
     }
 
-    pub fn capture(&self) -> Result<Record> {
-        let record = self.capture_here()?;
+    fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.store.make_durable()?;
+        manifest.save(&self.directory)
+    }
+
+    /// A generated directory is looked into only if it holds, or is, one of the `named` paths.
+    pub fn capture(&self, named: &[PathBuf]) -> Result<Record> {
+        let record = self.capture_here(named)?;
         match record.held_back.iter().any(|held| held.why == Held::Unreadable) {
-            true => self.as_box_root("capture"),
+            true => {
+                let as_root = job::as_box_root(&self.paths, &self.name, &job::Job::Capture(named.to_vec()))?;
+                Ok(Record { stale_because: record.stale_because, ..as_root })
+            }
             false => Ok(record),
         }
     }
 
-    /// Brings the host's newer files into the copy, merged with the box's own edits.
-    pub fn sync_files(&mut self) -> Result<Synced> {
-        self.sync_here().or_else(|_| self.as_box_root("sync"))
-    }
-
-    fn as_box_root<T: DeserializeOwned>(&self, job: &str) -> Result<T> {
-        let git = serde_json::to_string(self.git()?).context("cannot name the project's repository")?;
-        let arguments = ["review-job".as_ref(), job.as_ref(), self.directory.as_ref(), git.as_ref()];
-        let printed = engine::box_files::run_own_as_box_root(&arguments)?;
-        postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
-    }
-
-    /// The other side of [`Self::as_box_root`], whose caller holds the lock.
-    pub fn run_job(directory: &Path, git: &str, job: Job) -> Result<Vec<u8>> {
-        let review = Self::at(directory, |_| serde_json::from_str(git).context("cannot read the repository's name"));
-        match job {
-            Job::Capture => postcard::to_stdvec(&review.and_then(|review| review.capture_here())),
-            Job::Sync => postcard::to_stdvec(&review.and_then(|review| review.sync_here())),
-        }
-        .context("cannot report the result")
-    }
-
     /// Notes that this was shown, and drops the contents that nothing needs any more.
-    pub fn save_record(&self, record: &Record) -> Result<()> {
-        store::save(&self.directory.join(RECORD), record)?;
-        self.drop_unneeded(record)
+    pub fn save_record(&self, record: &Record, also_needed: &[Change]) -> Result<()> {
+        records::save(&self.directory.join(RECORD), record)?;
+        self.drop_unneeded(record.changes.iter().chain(also_needed))
     }
 
-    fn drop_unneeded(&self, record: &Record) -> Result<()> {
-        let mut unneeded = self.store.loose()?;
-        let recorded = record.changes.iter().flat_map(|change| [change.before, change.after]).flatten();
-        for entry in recorded.chain(self.undoable_entries()?) {
-            unneeded.remove(&entry.hash);
+    /// Drops what captures have left that were never recorded, once there is enough of it.
+    fn sweep_if_due(&self) -> Result<()> {
+        let swept = records::load::<u64>(&self.directory.join(SWEPT)).ok().flatten().unwrap_or_default();
+        if self.store.added_bytes() <= swept + UNSWEPT_BYTES {
+            return Ok(());
         }
-        if !unneeded.is_empty() {
-            for known in Manifest::load(&self.directory)?.files.values() {
-                unneeded.remove(&known.entry.hash);
-            }
-        }
-        unneeded.iter().try_for_each(|hash| self.store.remove(hash))
+        let record: Record = records::load(&self.directory.join(RECORD)).ok().flatten().unwrap_or_default();
+        self.drop_unneeded(record.changes.iter())?;
+        records::save(&self.directory.join(SWEPT), &self.store.added_bytes())
+    }
+
+    fn drop_unneeded<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Result<()> {
+        // Without the manifest nothing can be told to be unneeded.
+        let Ok(Manifest { files, supplied, .. }) = Manifest::load(&self.directory) else { return Ok(()) };
+        let base = files.values().chain(supplied.values()).map(|it| it.entry).filter(|it| it.size <= MAX_TEXT_BYTES);
+        self.store.keep_only(changes.flat_map(|change| [change.before, change.after]).flatten().chain(base))
     }
 
     /// The last record that was shown, less what has been applied since. `None` once an apply has used it up.
     pub fn saved_record(&self) -> Result<Option<Record>> {
-        let Some(mut record) = store::load::<Record>(&self.directory.join(RECORD))? else { return Ok(None) };
+        let anew = |error: Error| error.hint(format!("`litterbox diff {}` makes a new one", self.name));
+        let Some(mut record) = records::load::<Record>(&self.directory.join(RECORD)).map_err(anew)? else {
+            return Ok(None);
+        };
         let manifest = Manifest::load(&self.directory)?;
-        let gone: Vec<Change> = record.changes.extract_if(.., |it| manifest.base(&it.path) != it.before).collect();
+        record.changes.retain(|change| manifest.base(&change.path) == change.before);
         self.hold_back_ignored(&mut record, &Ignores::of(self.git()?)?)?;
         capture::hold_back_bare_repositories(&mut record, &self.host()?);
-        Ok((!record.changes.is_empty() || !self.last_apply_took_any(&gone)?).then_some(record))
+        Ok(Some(record))
     }
 
     /// `None` if it is over [`MAX_TEXT_BYTES`]. A link's content is its target.
     pub fn content(&self, entry: &Entry) -> Result<Option<Vec<u8>>> {
-        self.store.text(entry)
+        self.store.text(entry).map_err(|error| manifest::with_rescue(error, &self.directory))
     }
+}
+
+fn how_to_follow(name: &BoxName) -> String {
+    format!("if it has moved, run this command in its new place, or set `project.path` with `litterbox edit {name}`")
 }

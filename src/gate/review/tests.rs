@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::definition::project::Project;
+use crate::definition::project::{Mode, Project};
 
 struct Sides {
     _home: tempfile::TempDir,
@@ -25,6 +25,11 @@ impl Sides {
             serde_json::from_value(serde_json::json!({"path": host, "include": ["local/listed"]})).unwrap();
         create(&paths, &name, &project, &Git::of_box(&paths, &name, &host).unwrap()).unwrap();
         Self { copy: paths.private_copy(&name), _home: home, paths, host }
+    }
+
+    fn sync(&self, review: &Review) -> sync::Synced {
+        let (project, source) = (Project::new(self.host.clone(), Mode::Review), sync::Source::WorkingFiles);
+        review.sync_files(&sync::Request { project, source, take: None, is_dry_run: false, moved: None }).unwrap()
     }
 
     fn review(&self) -> Review {
@@ -92,21 +97,21 @@ proptest! {
     #[test]
     fn apply_makes_the_trees_equal_and_undo_restores_the_hosts(start in edits(), in_box in edits(), on_host in edits()) {
         let sides = Sides::new(|host| edit(host, &start));
-        let (original, mut review) = (files(&sides.host), sides.review());
+        let (original, review) = (files(&sides.host), sides.review());
         edit(&sides.copy, &in_box);
-        let record = review.capture().unwrap();
-        let applied = review.apply(&record.changes).unwrap();
+        let record = review.capture(&[]).unwrap();
+        let applied = review.apply(&record.changes, &Taken::new()).unwrap();
         prop_assert_eq!(files(&sides.host), files(&sides.copy));
-        prop_assert!(review.capture().unwrap().changes.is_empty());
-        if applied > 0 {
-            review.save_record(&Record::default()).unwrap();
-            review.undo().unwrap();
+        prop_assert!(review.capture(&[]).unwrap().changes.is_empty());
+        if let Some(id) = applied.id {
+            review.save_record(&Record::default(), &[]).unwrap();
+            undo::reverse_here(&sides.paths, &id).unwrap();
             prop_assert_eq!(files(&sides.host), original);
-            prop_assert_eq!(&review.capture().unwrap(), &record);
-            review.apply(&record.changes).unwrap();
+            prop_assert_eq!(&review.capture(&[]).unwrap(), &record);
+            review.apply(&record.changes, &Taken::new()).unwrap();
         }
         edit(&sides.host, &on_host);
-        prop_assert!(review.sync_files().unwrap().conflicts.is_empty());
+        prop_assert!(sides.sync(&review).conflicts.is_empty());
         prop_assert_eq!(files(&sides.copy), files(&sides.host));
         prop_assert!(!review.host_is_ahead().unwrap());
     }
@@ -115,16 +120,16 @@ proptest! {
 #[test]
 fn edits_on_both_sides_merge_or_change_nothing() {
     let sides = Sides::new(|host| ["a", "b"].iter().for_each(|name| put(host, name, "1\r\n2\r\n3\r\n4\r\n5")));
-    let mut review = sides.review();
+    let review = sides.review();
     put(&sides.host, "a", "host\r\n2\r\n3\r\n4\r\n5");
     put(&sides.copy, "a", "1\r\n2\r\n3\r\n4\r\nbox");
     put(&sides.host, "b", "host");
     put(&sides.copy, "b", "box");
-    let (before, record) = (files(&sides.host), review.capture().unwrap());
-    assert!(review.apply(&record.changes).unwrap_err().cause.ends_with(":\n  b"));
+    let (before, record) = (files(&sides.host), review.capture(&[]).unwrap());
+    assert!(review.apply(&record.changes, &Taken::new()).unwrap_err().cause.ends_with(":\n  b"));
     assert_eq!(files(&sides.host), before);
     put(&sides.copy, "a", "written after the record");
-    review.apply(&record.changes[..1]).unwrap();
+    review.apply(&record.changes[..1], &Taken::new()).unwrap();
     assert_eq!(fs::read(sides.host.join("a")).unwrap(), b"host\r\n2\r\n3\r\n4\r\nbox");
 }
 
@@ -143,7 +148,7 @@ fn ignored_files_and_repositories_stay_on_their_side() {
     for path in ["local/listed", "x/.env", "x/.GiT/config", "x/.git./config", "half/objects/x", "half/config"] {
         put(&sides.copy, path, "box");
     }
-    let record = sides.review().capture().unwrap();
+    let record = sides.review().capture(&[]).unwrap();
     assert_eq!(record.changes.iter().map(|change| &*change.path).collect::<Vec<_>>(), [Path::new(".gitignore")]);
     assert_eq!(record.held_back.len(), 6);
 }
@@ -152,12 +157,14 @@ fn ignored_files_and_repositories_stay_on_their_side() {
 fn a_file_that_the_host_ignores_later_stops_crossing_both_ways() {
     let sides =
         Sides::new(|host| ["local.conf", "other.conf", ".hg/hgrc"].iter().for_each(|path| put(host, path, "sample")));
-    let mut review = sides.review();
+    let review = sides.review();
     put(&sides.copy, "other.conf", "box");
-    review.save_record(&review.capture().unwrap()).unwrap();
+    review.save_record(&review.capture(&[]).unwrap(), &[]).unwrap();
     put(&sides.host, ".gitignore", "*.conf");
     put(&sides.host, "local.conf", "secret");
-    assert_eq!(review.sync_files().unwrap().updated, 1);
+    assert_eq!(sides.sync(&review).done.changed.len(), 1);
     assert!(fs::read(sides.copy.join("local.conf")).unwrap() == b"sample" && !sides.copy.join(".hg").exists());
-    assert!(review.saved_record().unwrap().unwrap().changes.is_empty() && review.capture().unwrap().changes.is_empty());
+    assert!(
+        review.saved_record().unwrap().unwrap().changes.is_empty() && review.capture(&[]).unwrap().changes.is_empty()
+    );
 }

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat, openat2, statat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat2, statat, unlinkat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,6 @@ use super::{Entry, Kind};
 use crate::error::{Context, Result};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
-/// One fixed name, so that finishing an interrupted apply also clears it away.
-pub const TEMPORARY: &str = ".litterbox-apply.tmp";
 /// Longer than a tick of any file system's clock.
 const SETTLING_SECS: i64 = 2;
 
@@ -75,7 +73,7 @@ pub fn kind_of(stat: &Stat) -> Option<Kind> {
     }
 }
 
-fn split(path: &Path) -> (&Path, &OsStr) {
+pub fn split(path: &Path) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(Path::new("")), path.file_name().unwrap_or_default())
 }
 
@@ -106,6 +104,21 @@ impl Tree {
     pub fn link_target(&self, path: &Path) -> io::Result<Vec<u8>> {
         let (parent, name) = split(path);
         Ok(rustix::fs::readlinkat(self.beneath(parent, OFlags::DIRECTORY)?, name, Vec::new())?.into_bytes())
+    }
+
+    /// The first names in a directory. None if it cannot be read.
+    pub fn names_in(&self, path: &Path) -> Vec<Vec<u8>> {
+        const MAX_NAMES: usize = 1000;
+        let entries = self.beneath(path, OFlags::DIRECTORY).and_then(rustix::fs::Dir::new).into_iter().flatten();
+        let names = entries.map_while(Result::ok).map(|entry| entry.file_name().to_bytes().to_vec());
+        names.filter(|name| name != b"." && name != b"..").take(MAX_NAMES).collect()
+    }
+
+    /// The start of a plain file. `None` if there is none that can be read.
+    pub fn read(&self, path: impl AsRef<Path>, limit: u64) -> Option<Vec<u8>> {
+        let (file, mut bytes) = (File::from(self.beneath(path.as_ref(), OFlags::RDONLY).ok()?), Vec::new());
+        file.metadata().ok().filter(|found| found.is_file())?;
+        file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
     /// What is at `path`. With `store`, the very bytes that the entry describes are kept there.
@@ -142,7 +155,7 @@ impl Tree {
         })
     }
 
-    fn make_directories(&self, path: &Path) -> Result<OwnedFd, Errno> {
+    pub fn make_directories(&self, path: &Path) -> Result<OwnedFd, Errno> {
         match self.beneath(path, OFlags::DIRECTORY) {
             Err(Errno::NOENT) if path.parent().is_some() => {
                 let (parent, name) = split(path);
@@ -151,39 +164,6 @@ impl Tree {
             }
             other => other,
         }
-    }
-
-    /// Replaces one file atomically. `mode` is that of the file which it replaces.
-    pub fn write(&self, path: &Path, entry: &Entry, mode: Option<u32>, store: &Store) -> io::Result<()> {
-        let (parent, name) = split(path);
-        let parent = self.make_directories(parent)?;
-        let _ = unlinkat(&parent, TEMPORARY, AtFlags::empty());
-        let write = || {
-            if entry.kind == Kind::Link {
-                let mut target = Vec::new();
-                store.write_to(entry, &mut target)?;
-                rustix::fs::symlinkat(target, &parent, TEMPORARY)?;
-            } else {
-                let is_executable = entry.kind == Kind::Executable;
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file = File::from(openat(
-                    &parent,
-                    TEMPORARY,
-                    flags,
-                    Mode::from_raw_mode(if is_executable { 0o777 } else { 0o666 }),
-                )?);
-                let kept = mode.map(|mode| match (is_executable, mode & 0o100 != 0) {
-                    (true, false) => mode | 0o100 | (mode & 0o044) >> 2,
-                    (false, true) => mode & !0o111,
-                    _ => mode,
-                });
-                kept.map(|mode| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))).transpose()?;
-                store.write_to(entry, &file)?;
-                file.sync_data()?;
-            }
-            Ok(rustix::fs::renameat(&parent, TEMPORARY, &parent, name)?)
-        };
-        write().inspect_err(|_| unlinkat(&parent, TEMPORARY, AtFlags::empty()).unwrap_or(()))
     }
 
     pub fn unlink(&self, path: &Path, flags: AtFlags) -> Result<(), Errno> {

@@ -8,12 +8,13 @@ use std::ops::Bound;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Dir, FileType, OFlags, statat};
+use rustix::fs::{AtFlags, Dir, DirEntry, FileType, OFlags, statat};
 use rustix::io::Errno;
 
 use super::tree::{self, Stamp, Tree};
-use super::{Held, HeldBack, Ignores, bytes_of, path_of};
+use super::{Held, HeldBack, Ignores, bytes_of, generated, path_of};
 use crate::error::{Error, Result};
+use crate::host::file;
 
 /// About three million files with paths of usual length.
 const MAX_LISTING_BYTES: usize = 512 << 20;
@@ -48,10 +49,19 @@ pub struct Listing {
     pub held_back: Vec<HeldBack>,
 }
 
+/// Which directories are listed although they look generated.
+#[derive(Clone, Copy)]
+pub struct Generated<'a> {
+    /// With all that is in them.
+    pub is_wanted: &'a dyn Fn(&Path) -> bool,
+    pub is_in_git: &'a dyn Fn(&[u8]) -> bool,
+}
+
 struct Walk<'a, T> {
     tree: &'a Tree,
     tracked: &'a BTreeMap<Vec<u8>, T>,
     ignores: Option<&'a Ignores>,
+    generated: Option<Generated<'a>>,
     listing: Listing,
     bytes: usize,
 }
@@ -63,25 +73,39 @@ pub fn list<T>(
     tracked: &BTreeMap<Vec<u8>, T>,
     ignores: Option<&Ignores>,
 ) -> Result<Listing> {
-    let mut walk = Walk { tree, tracked, ignores, listing: Listing::default(), bytes: 0 };
-    walk.directory(bytes_of(start), 0)?;
-    walk.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    Ok(walk.listing)
+    Walk { tree, tracked, ignores, generated: None, listing: Listing::default(), bytes: 0 }.from(start)
+}
+
+/// The whole tree, without what is ignored or generated.
+pub fn list_work<T>(
+    tree: &Tree,
+    tracked: &BTreeMap<Vec<u8>, T>,
+    ignores: &Ignores,
+    generated: Generated,
+) -> Result<Listing> {
+    let (ignores, generated) = (Some(ignores), Some(generated));
+    Walk { tree, tracked, ignores, generated, listing: Listing::default(), bytes: 0 }.from(Path::new(""))
+}
+
+pub fn has_inside<T>(paths: &BTreeMap<Vec<u8>, T>, directory: &[u8]) -> bool {
+    let inside = [directory, b"/"].concat();
+    let mut after = paths.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
+    after.next().is_some_and(|(first, _)| first.starts_with(&inside))
 }
 
 impl<T> Walk<'_, T> {
+    fn from(mut self, start: &Path) -> Result<Listing> {
+        self.directory(bytes_of(start), 0)?;
+        self.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(self.listing)
+    }
+
     fn hold(&mut self, path: &[u8], why: Held) {
         self.listing.held_back.push(HeldBack { path: path_of(path).to_owned(), why });
     }
 
     fn is_tracked(&self, path: &[u8], is_dir: bool) -> bool {
-        if is_dir {
-            let inside = [path, b"/"].concat();
-            let mut after = self.tracked.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
-            after.next().is_some_and(|(first, _)| first.starts_with(&inside))
-        } else {
-            self.tracked.contains_key(path)
-        }
+        if is_dir { has_inside(self.tracked, path) } else { self.tracked.contains_key(path) }
     }
 
     fn is_bare_repository(&self, path: &[u8]) -> bool {
@@ -98,6 +122,7 @@ impl<T> Walk<'_, T> {
             self.hold(path, Held::Unreadable);
             return Ok(());
         };
+        let mut found = Vec::new();
         for entry in entries {
             let Ok(entry) = entry else {
                 self.hold(path, Held::Unreadable);
@@ -107,17 +132,32 @@ impl<T> Walk<'_, T> {
             if self.bytes > MAX_LISTING_BYTES {
                 return Err(Error::new("the project has too many files to list").hint("ignore or remove some"));
             }
-            let name = entry.file_name().to_bytes();
-            if name != b"." && name != b".." && name != tree::TEMPORARY.as_bytes() {
-                self.entry(
-                    &fd,
-                    name,
-                    if path.is_empty() { name.to_vec() } else { [path, b"/", name].concat() },
-                    depth,
-                )?;
+            if !entry.file_name().to_str().is_ok_and(|name| name == "." || name == ".." || file::is_temporary(name)) {
+                found.push(entry);
             }
         }
+        let outer = self.generated;
+        if let Some(rule) = outer.filter(|_| depth > 0 && self.looks_generated(path, &found)) {
+            if (rule.is_wanted)(path_of(path)) {
+                self.generated = None;
+            } else if !(self.is_tracked(path, true) && (rule.is_in_git)(path)) {
+                self.hold(path, Held::Generated);
+                return Ok(());
+            }
+        }
+        self.listing.directories.extend((depth > 0).then(|| path.to_vec()));
+        for name in found.iter().map(|entry| entry.file_name().to_bytes()) {
+            self.entry(&fd, name, if path.is_empty() { name.to_vec() } else { [path, b"/", name].concat() }, depth)?;
+        }
+        self.generated = outer;
         Ok(())
+    }
+
+    fn looks_generated(&self, path: &[u8], entries: &[DirEntry]) -> bool {
+        let is_sign =
+            |entry: &DirEntry| generated::SIGNS.iter().any(|it| it.as_bytes() == entry.file_name().to_bytes());
+        (generated::has_generated_name(path_of(path)) || entries.iter().any(is_sign))
+            && generated::is_generated(self.tree, path_of(path))
     }
 
     fn entry(&mut self, parent: &OwnedFd, name: &[u8], path: Vec<u8>, depth: usize) -> Result<()> {
@@ -129,10 +169,7 @@ impl<T> Walk<'_, T> {
                 _ if depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES => Held::TooDeep,
                 is_dir if self.is_ignored(&path, is_dir) => Held::Ignored,
                 true if self.is_bare_repository(&path) => Held::BareRepository,
-                true => {
-                    self.listing.directories.push(path.clone());
-                    return self.directory(&path, depth + 1);
-                }
+                true => return self.directory(&path, depth + 1),
                 false if tree::kind_of(&stat).is_none() => Held::Special,
                 false => {
                     self.listing.files.push((path, Stamp::of(&stat)));

@@ -63,6 +63,13 @@ impl Git {
         self
     }
 
+    /// Lets git read beneath real paths that nobody else can replace.
+    #[must_use]
+    pub fn also_seeing(mut self, places: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.readable.extend(places);
+        self
+    }
+
     /// Sees the same files, and takes no settings from the repository.
     #[must_use]
     pub fn without_repository(&self) -> Self {

@@ -33,6 +33,9 @@ impl Plan {
         if project.mode == Mode::Review && !project.include.is_empty() {
             self.tell("project", format!("copies of these ignored files: {}", project.include.join(", ")));
         }
+        if project.mode == Mode::Review && project.hooks {
+            self.tell("project", "copies of its git hooks".to_owned());
+        }
         let Some(Offer { source, survey, outside_git }) = live else {
             return self.mount(&fixed(Fixed::PrivateCopy), &project.path);
         };

@@ -20,7 +20,9 @@ use crate::gate::review;
 use crate::guest::layout;
 use crate::host::git::Git;
 use crate::host::{file, store};
+use crate::name::BoxName;
 use crate::progress::Progress;
+use crate::text;
 use guards::{Guard, Survey};
 
 /// What the plan needs to know of a project that is mounted live.
@@ -30,6 +32,19 @@ pub struct Offer {
     pub survey: Survey,
     /// Where a linked worktree or a submodule has its repository.
     pub outside_git: Option<MountSource>,
+}
+
+fn ignored_note(name: &BoxName, left_behind: &[PathBuf]) -> String {
+    const MAX_NAMED: usize = 5;
+    let mut paths: Vec<&PathBuf> = left_behind.iter().collect();
+    paths.sort_by_key(|path| (path.iter().count(), *path));
+    let mut names: Vec<String> =
+        paths.iter().take(MAX_NAMED).map(|it| text::line(&it.to_string_lossy(), 100)).collect();
+    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+    format!(
+        "Ignored files stayed behind: {}. `litterbox cp PATH {name}:PATH` or `project.include` brings them in.",
+        names.join(", ")
+    )
 }
 
 impl Sandbox {
@@ -70,7 +85,11 @@ impl Sandbox {
             if !review::exists(paths, name) {
                 progress.step(&format!("Copying {} for {name}", project.path.display()));
             }
-            return review::create(paths, name, project, &git);
+            let left_behind = review::create(paths, name, project, &git)?;
+            if !left_behind.is_empty() {
+                progress.note(&ignored_note(name, &left_behind));
+            }
+            return Ok(());
         }
         git.ensure_repository_is_known()
             .unwrap_or_else(|why| progress.warn(&format!("the box gets no history: {why}")));

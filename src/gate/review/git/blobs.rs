@@ -1,17 +1,15 @@
-//! The contents of the files that a commit changes.
+//! The contents of the files that commits change.
 
 use std::collections::HashMap;
 
 use super::Repository;
-use super::inspect::ChangedFile;
+use super::overlay::{ABSENT, ChangedFile, SUBMODULE};
 use crate::error::{Error, Result};
 use crate::gate::review::risk::Side;
 use crate::gate::review::{Kind, MAX_TEXT_BYTES};
 
-pub const SUBMODULE: &str = "160000";
-const ABSENT: &str = "000000";
-/// Both sides of so many stay within what git may print.
-const FILES_AT_ONCE: usize = 24;
+/// What one run of git prints, give or take a file.
+const BYTES_AT_ONCE: u64 = 32 << 20;
 
 /// One side of a change.
 #[derive(Clone)]
@@ -36,44 +34,59 @@ impl Blob {
     }
 }
 
-/// Each blob's size, and its content unless that is too large.
-type Contents = HashMap<String, (u64, Option<Vec<u8>>)>;
-
-fn read(held: &Repository, ids: &[&str]) -> Result<Contents> {
-    let ask = |form: &str, ids: &[&str]| {
-        let lines: String = ids.iter().map(|id| format!("{id}\n")).collect();
-        held.git.job(["cat-file", form]).input(lines.as_bytes()).run()
-    };
-    let unreadable = || Error::new("cannot read the files of the box's commits");
-    let sizes = ask("--batch-check=%(objectsize)", ids)?;
-    let sizes: Option<Vec<u64>> = String::from_utf8_lossy(&sizes).lines().map(|size| size.parse().ok()).collect();
-    let sized: Vec<(&str, u64)> = ids.iter().copied().zip(sizes.ok_or_else(unreadable)?).collect();
-    let small: Vec<&str> = sized.iter().filter(|(_, size)| *size <= MAX_TEXT_BYTES).map(|(id, _)| *id).collect();
-    let (printed, mut contents) = (ask("--batch=", &small)?, Contents::new());
-    let mut rest = &printed[..];
-    for (id, size) in sized {
-        // Each stands between an empty header line and a line end.
-        let framed = (size <= MAX_TEXT_BYTES).then(|| rest.split_off(..size as usize + 2).ok_or_else(unreadable));
-        contents.insert(id.to_owned(), (size, framed.transpose()?.map(|it| it[1..it.len() - 1].to_vec())));
-    }
-    Ok(contents)
+fn unreadable() -> Error {
+    Error::new("cannot read the files of the box's commits")
 }
 
-/// `visit` gets each file with its contents before and after.
+fn ask<'a>(held: &Repository, form: &str, ids: impl Iterator<Item = &'a str>) -> Result<Vec<u8>> {
+    let lines: String = ids.map(|id| format!("{id}\n")).collect();
+    held.git.job(["cat-file", "--buffer", form]).input(lines.as_bytes()).run()
+}
+
+pub(super) fn sizes<'a>(held: &Repository, ids: &[&'a str]) -> Result<HashMap<&'a str, u64>> {
+    let sizes = ask(held, "--batch-check=%(objectsize)", ids.iter().copied())?;
+    let sizes = String::from_utf8_lossy(&sizes);
+    let sized = ids.iter().zip(sizes.lines()).map(|(id, size)| Some((*id, size.parse().ok()?)));
+    sized.collect::<Option<_>>().filter(|_| sizes.lines().count() == ids.len()).ok_or_else(unreadable)
+}
+
+/// The contents of objects whose sizes are known.
+pub(super) fn read<'a>(held: &Repository, sized: &HashMap<&'a str, u64>) -> Result<HashMap<&'a str, Vec<u8>>> {
+    let printed = ask(held, "--batch=", sized.keys().copied())?;
+    let mut rest = &printed[..];
+    // Each stands between an empty header line and a line end.
+    let mut next = |size: u64| rest.split_off(..size as usize + 2).map(|framed| framed[1..framed.len() - 1].to_vec());
+    sized.iter().map(|(id, size)| Some((*id, next(*size)?))).collect::<Option<_>>().ok_or_else(unreadable)
+}
+
+fn ids(file: &ChangedFile) -> impl Iterator<Item = &str> {
+    file.sides.iter().filter(|(mode, _)| mode != ABSENT && mode != SUBMODULE).map(|(_, id)| id.as_str())
+}
+
+/// `visit` gets the number of each file, with its contents before and after.
 pub(super) fn for_each(
     held: &Repository,
-    files: &[ChangedFile],
-    mut visit: impl FnMut(&ChangedFile, [Option<Blob>; 2]) -> Result<()>,
+    files: &[&ChangedFile],
+    mut visit: impl FnMut(usize, [Option<Blob>; 2]) -> Result<()>,
 ) -> Result<()> {
-    for files in files.chunks(FILES_AT_ONCE) {
-        let blobs = files.iter().flat_map(|file| &file.sides).filter(|(mode, _)| mode != ABSENT && mode != SUBMODULE);
-        let contents = read(held, &blobs.map(|(_, id)| id.as_str()).collect::<Vec<_>>())?;
+    let sizes = sizes(held, &files.iter().flat_map(|file| ids(file)).collect::<Vec<_>>())?;
+    let mut start = 0;
+    while start < files.len() {
+        let (mut end, mut bytes, mut batch) = (start, 0, HashMap::new());
+        while end < files.len() && bytes < BYTES_AT_ONCE {
+            for (id, size) in ids(files[end]).map(|id| (id, sizes[id])).filter(|(_, size)| *size <= MAX_TEXT_BYTES) {
+                bytes += if batch.insert(id, size).is_none() { size } else { 0 };
+            }
+            end += 1;
+        }
+        let contents = read(held, &batch)?;
         let blob = |(mode, id): &(String, String)| {
             let of_submodule = (mode == SUBMODULE).then(|| (0, Some(format!("Subproject commit {id}\n").into_bytes())));
-            let (size, content) = of_submodule.or_else(|| contents.get(id).cloned())?;
-            Some(Blob { mode: mode.clone(), size, content })
+            let of_file = || Some((*sizes.get(id.as_str())?, contents.get(id.as_str()).cloned()));
+            of_submodule.or_else(of_file).map(|(size, content)| Blob { mode: mode.clone(), size, content })
         };
-        files.iter().try_for_each(|file| visit(file, file.sides.each_ref().map(blob)))?;
+        (start..end).try_for_each(|index| visit(index, files[index].sides.each_ref().map(blob)))?;
+        start = end;
     }
     Ok(())
 }

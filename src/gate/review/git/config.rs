@@ -28,7 +28,7 @@ pub fn filtered<'a>(items: impl Iterator<Item = &'a [u8]>, remotes: bool) -> Str
     std::iter::once(START.to_owned()).chain(items.filter_map(entry)).collect()
 }
 
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 

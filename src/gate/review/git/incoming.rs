@@ -2,26 +2,27 @@
 //!
 //! Reads hostile input: a bundle that the box made.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 
 use super::blobs::{self, Blob};
-use super::inspect::Inspector;
-pub use super::inspect::{ChangedFile, Commit};
-use super::{Repository, Scratch, is_id, seed};
+pub use super::inspect::Commit;
+use super::inspect::{self, Inspector};
+pub use super::overlay::ChangedFile;
+use super::overlay::Overlay;
+use super::{Repository, is_id};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::tree::Tree;
-use crate::host::file;
-use crate::host::git::Git;
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::progress::Progress;
 use crate::text;
 
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const MAX_BRANCHES: usize = 200;
-const MAX_COMMITS: usize = 2000;
+const MAX_COMMITS: usize = 20_000;
+const MANY_COMMITS: usize = 50;
 const NO_REFLOG: [&str; 2] = ["-c", "core.logAllRefUpdates=false"];
 
 pub struct Branch {
@@ -37,21 +38,21 @@ pub struct Incoming {
     /// Oldest first.
     pub commits: Vec<Commit>,
     project: Repository,
-    held: Repository,
-    quarantine: Scratch,
+    quarantine: Overlay,
 }
 
 impl Incoming {
     /// Fails if the bundle is unsound, or any new commit holds what never crosses.
-    pub fn check(paths: &Paths, name: &BoxName, project: Repository, bundle: File) -> Result<Self> {
-        let quarantine = Scratch::new(paths, name)?;
-        seed::create(&project, &quarantine.0.join(".git"), false)?;
-        let (git_dir, objects) = (quarantine.0.join(".git"), project.location.common.join("objects"));
-        file::write_atomic(&git_dir.join("objects/info/alternates"), objects.as_os_str().as_bytes(), file::PRIVATE)?;
-        seed::copy_if_present(&Tree::open(&project.location.common)?, "shallow".as_ref(), &git_dir)?;
-        let held = Repository::around(&Git::of_own(&quarantine.0).also_reading(&project.git));
-        let held = held.ok_or_else(|| Error::new("git is not installed"))?;
-
+    pub fn check(
+        paths: &Paths,
+        name: &BoxName,
+        project: Repository,
+        bundle: File,
+        filters_in_box: &BTreeSet<String>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let quarantine = Overlay::new(paths, &project, None)?;
+        let (held, git_dir) = (&quarantine.repository, quarantine.scratch.path().join(".git"));
         let mut bundle = BufReader::new(bundle);
         let tips = read_header(&mut bundle)?;
         // Before 2.46, git's own fetch from a bundle skips fsck.
@@ -82,23 +83,23 @@ impl Incoming {
             return Err(Error::new(format!("{name} has more than {MAX_COMMITS} commits that the host lacks"))
                 .hint("run `git fetch` on the host if they come from a remote"));
         }
-        let mut inspector = Inspector::new(paths, &project, &held)?;
-        let commits = listed.lines().rev().map(|line| inspector.commit(line)).collect::<Result<_>>()?;
-        Ok(Self { branches, commits, project, held, quarantine })
+        if listed.lines().count() >= MANY_COMMITS {
+            progress.step(&format!("Checking {} commits", listed.lines().count()));
+        }
+        let inspector = Inspector { paths, project: &project, held: &quarantine, filters_in_box, progress };
+        let commits = inspector.commits(&listed.lines().rev().collect::<Vec<_>>())?;
+        Ok(Self { branches, commits, project, quarantine })
     }
 
-    /// `visit` gets each file that the commit changes, with its contents before and after.
-    pub fn contents(
-        &self,
-        commit: &Commit,
-        visit: impl FnMut(&ChangedFile, [Option<Blob>; 2]) -> Result<()>,
-    ) -> Result<()> {
-        blobs::for_each(&self.held, &commit.files, visit)
+    /// `visit` gets each file that a commit changes, in order, with the commit's number and the contents before and after.
+    pub fn contents(&self, mut visit: impl FnMut(usize, &ChangedFile, [Option<Blob>; 2]) -> Result<()>) -> Result<()> {
+        let (owners, files) = inspect::all_files(&self.commits);
+        blobs::for_each(&self.quarantine.repository, &files, |index, sides| visit(owners[index], files[index], sides))
     }
 
     /// Sets all the branches or none. One that is checked out is not moved.
     pub fn take(self) -> Result<()> {
-        let Self { project, held, branches, .. } = &self;
+        let Self { project, quarantine: Overlay { repository: held, scratch }, branches, .. } = &self;
         let in_use =
             project.text(&["for-each-ref", "--format=%(if)%(worktreepath)%(then)%(refname)%(end)", "refs/heads"])?;
         let is_in_use =
@@ -120,7 +121,7 @@ impl Incoming {
         }
         // Only what the branches reach, since the box's pack may hold more than was shown.
         let wanted: String = branches.iter().map(|branch| format!("{}\n", branch.id)).collect();
-        let pack = held.write_pack(&(wanted + &project.exclusions()?), &[], &self.quarantine.0.join("taken"))?;
+        let pack = held.write_pack(&(wanted + &project.exclusions()?), &[], &scratch.path().join("taken"))?;
         let common = &project.location.common;
         let pack = File::open(pack).context("cannot read the box's commits")?;
         project.git.job(["index-pack", "--stdin"]).input(pack).writing(common.join("objects")).bulk().run()?;

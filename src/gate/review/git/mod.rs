@@ -3,42 +3,29 @@
 //! The host's git runs only in the project and in repositories that the host made, never in a copy that a box has seen.
 
 pub mod blobs;
+pub mod box_refs;
 mod config;
+pub mod filters;
 pub mod incoming;
 mod inspect;
+pub(super) mod lfs;
+pub(super) mod overlay;
 mod seed;
+pub mod standing;
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub use seed::add_repository;
 
+use super::path_of;
 use crate::error::Result;
 use crate::host::file;
 use crate::host::git::{Git, Location};
-use crate::host::paths::Paths;
-use crate::name::BoxName;
 use crate::text;
 
 const MAX_SHOWN_CHARS: usize = 2048;
 const SHARED_REFS: [&str; 3] = ["refs/heads", "refs/tags", "refs/remotes"];
-
-/// A directory that goes when it is dropped.
-pub struct Scratch(pub PathBuf);
-
-impl Scratch {
-    pub fn new(paths: &Paths, name: &BoxName) -> Result<Self> {
-        let path = file::temporary_beside(&paths.records(name).join("commits"));
-        file::create_private_dir(&path).map(|()| Self(file::resolved(&path)))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = file::remove_if_present(&self.0);
-    }
-}
 
 /// A repository of the host's.
 pub struct Repository {
@@ -74,8 +61,15 @@ impl Repository {
         self.text(&["symbolic-ref", "--quiet", "HEAD"]).ok()
     }
 
-    pub fn has_ref(&self, full_name: &str) -> bool {
-        self.run(&["show-ref", "--verify", "--quiet", "--", full_name]).is_ok()
+    /// HEAD and each branch, as an id and the name under `refs/host/` that a box gets it by.
+    pub fn branches(&self) -> Result<Vec<(String, String)>> {
+        let listed = self.text(&["for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "refs/heads"])?;
+        let branches = listed.lines().filter_map(|line| line.split_once(' '));
+        let branches = branches.filter(|(_, name)| name.split('/').next() != Some("HEAD"));
+        Ok(branches
+            .map(|(id, name)| (id.into(), name.into()))
+            .chain(self.head().map(|id| (id, "HEAD".into())))
+            .collect())
     }
 
     /// Lines that tell `git rev-list --stdin` to leave out all that this repository's refs reach.
@@ -89,14 +83,14 @@ impl Repository {
         Ok(tips.lines().chain(self.head().as_deref()).map(|id| format!("{id}\n")).collect())
     }
 
-    /// Writes a pack of what `head` reaches and the `known` commits do not, and returns its path.
-    pub fn pack(&self, head: &str, known: &[&str], directory: &Path) -> Result<PathBuf> {
+    /// Writes a pack of what the `tips` reach and the `known` commits do not, and returns its path.
+    pub fn pack(&self, tips: &[&str], known: &[&str], directory: &Path) -> Result<PathBuf> {
         seed::ensure_has_own_objects(self)?;
         let asked: String = known.iter().filter(|id| is_id(id)).map(|id| format!("{id}\n")).collect();
         let found = self.git.job(["cat-file", "--batch-check=%(objectname)"]).input(asked.as_bytes()).run()?;
         let found = String::from_utf8_lossy(&found);
         let excluded: String = found.lines().filter(|id| is_id(id)).map(|id| format!("^{id}\n")).collect();
-        self.write_pack(&format!("{head}\n{excluded}"), &[], directory)
+        self.write_pack(&format!("{}\n{excluded}", tips.join("\n")), &["--missing=allow-any"], directory)
     }
 
     /// The pack goes into `objects/pack`.
@@ -113,12 +107,8 @@ impl Repository {
     }
 }
 
-fn is_id(word: &str) -> bool {
+pub fn is_id(word: &str) -> bool {
     matches!(word.len(), 40 | 64) && word.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
-fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 /// The items of output that was asked for with `-z`.

@@ -33,7 +33,7 @@ pub fn add_repository(project: &Git, copy: &Path) -> Result<()> {
     }
 }
 
-fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+pub(super) fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
     written.context(format_args!("cannot write {}", path.display()))
 }

@@ -1,0 +1,74 @@
+//! The paths that `diff` and `apply` are limited to.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use super::{Item, shown};
+use crate::cli::project;
+use crate::definition;
+use crate::error::Result;
+use crate::gate::review::{Change, Review};
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+
+/// Splits `[NAME] [PATH…]`. The first word is a path only if no box has that name, and it is plainly one.
+pub fn name_and_paths(
+    paths: &Paths,
+    first: Option<OsString>,
+    mut rest: Vec<PathBuf>,
+) -> Result<(BoxName, Vec<PathBuf>)> {
+    let Some(first) = first else { return Ok((project::chosen_box(paths, None)?, rest)) };
+    let name = first.to_string_lossy().parse::<BoxName>();
+    let is_box = name.as_ref().is_ok_and(|name| definition::exists(paths, name) || paths.review(name).exists());
+    let is_path = |here: &BoxName| {
+        name.is_err()
+            || [Path::new(&first), &paths.private_copy(here).join(&first)]
+                .iter()
+                .any(|it| it.symlink_metadata().is_ok())
+    };
+    match (!is_box).then(|| project::chosen_box(paths, None).ok()).flatten().filter(is_path) {
+        Some(here) => {
+            rest.insert(0, first.into());
+            Ok((here, rest))
+        }
+        None => Ok((project::chosen_box(paths, Some(name?))?, rest)),
+    }
+}
+
+/// Empty if it takes all.
+pub struct Selection(pub Vec<PathBuf>);
+
+impl Selection {
+    /// A path starts at the top of the project, unless it is absolute or only the current directory has it.
+    pub fn new(paths: &Paths, name: &BoxName, review: &Review, given: &[PathBuf]) -> Self {
+        let (project, copy) = (review.project(), paths.private_copy(name));
+        let here = project::current_directory()
+            .ok()
+            .and_then(|here| Some(here.strip_prefix(project.canonicalize().ok()?).ok()?.to_owned()));
+        let tidy = |path: &Path| {
+            path.components().fold(PathBuf::new(), |mut tidy, part| {
+                match part {
+                    Component::CurDir => {}
+                    Component::ParentDir if tidy.file_name().is_some() => _ = tidy.pop(),
+                    _ => tidy.push(part),
+                }
+                tidy
+            })
+        };
+        let exists = |path: &Path| [project, &copy].iter().any(|root| root.join(path).symlink_metadata().is_ok());
+        let from_top = |given: &PathBuf| {
+            let plain = tidy(given.strip_prefix(project).unwrap_or(given));
+            let nearby = here.as_ref().map(|here| tidy(&here.join(given)));
+            nearby.filter(|nearby| (plain.starts_with("..") || !exists(&plain)) && exists(nearby)).unwrap_or(plain)
+        };
+        Self(given.iter().map(from_top).collect())
+    }
+
+    pub fn names(wanted: &Path, change: &Change) -> bool {
+        change.path.starts_with(wanted) || Path::new(&shown(&change.path)) == wanted
+    }
+
+    pub fn takes(&self, item: &Item) -> bool {
+        self.0.is_empty() || self.0.iter().any(|wanted| item.changes().any(|change| Self::names(wanted, change)))
+    }
+}

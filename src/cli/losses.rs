@@ -1,0 +1,74 @@
+//! Names what would go with a box, before `delete` or `run` drops it.
+
+use std::path::PathBuf;
+
+use super::changes::{count, shown};
+use crate::error::Result;
+use crate::gate::review::{self, Review};
+use crate::host::daemon;
+use crate::sandbox::Sandbox;
+use crate::text;
+
+const MAX_LISTED: usize = 20;
+const MAX_ITEM_CHARS: usize = 300;
+
+/// Each is a sentence with a list.
+#[derive(Default)]
+pub struct Losses {
+    /// What `apply` could bring over, or was meant to. Only --yes drops this.
+    pub work: Vec<String>,
+    /// What may matter, and never crosses by itself.
+    pub other: Vec<String>,
+    /// What can be made again.
+    pub generated: Vec<String>,
+}
+
+pub fn list(items: &[String], limit: usize) -> String {
+    let shown = items.iter().take(limit).map(|item| format!("\n  {}", text::line(item, MAX_ITEM_CHARS)));
+    shown.chain((items.len() > limit).then(|| format!("\n  and {} more", items.len() - limit))).collect()
+}
+
+fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
+    paths.into_iter().map(|path| shown(path)).collect()
+}
+
+impl Losses {
+    /// `commits` is what the box's git has said of its unpushed ones. What cannot be ruled out counts.
+    pub fn of(sandbox: &Sandbox, commits: Result<Vec<String>>) -> Self {
+        let (Sandbox { paths, name }, mut losses) = (sandbox, Self::default());
+        let sentence = |what: &str, found: Result<Vec<String>>| match found {
+            Ok(items) => (!items.is_empty()).then(|| format!("{name} has {what}:{}", list(&items, MAX_LISTED))),
+            Err(error) => Some(format!("{name} may have {what}: {}", error.cause)),
+        };
+        let look = || {
+            let review = Review::open(paths, name)?;
+            review.capture(&[]).and_then(|record| Ok((review.losses(&record)?, record)))
+        };
+        match review::exists(paths, name).then(look) {
+            None => {}
+            Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
+            Some(Ok((left, record))) => {
+                losses.work.extend(sentence("unapplied changes", Ok(names(record.changes.iter().map(|it| &it.path)))));
+                losses
+                    .work
+                    .extend(sentence("files that cannot be applied", Ok(names(record.stranded().map(|it| &it.path)))));
+                losses.work.extend(
+                    (left.stashes > 0)
+                        .then(|| format!("{name} has {} in git's stash", count(left.stashes, "set") + " of changes")),
+                );
+                losses.work.extend(sentence("further git worktrees", Ok(left.worktrees)));
+                losses.other.extend(sentence("ignored files that the host lacks", Ok(names(&left.ignored))));
+                losses.other.extend(sentence("repositories of its own", Ok(names(&left.repositories))));
+                losses.generated.extend(sentence("generated directories", Ok(names(&left.generated))));
+            }
+        }
+        losses.work.extend(sentence("unpushed commits", commits));
+        let data = daemon::block_on(sandbox.data_outside_home());
+        losses.other.extend(sentence("data outside its home", data.map(|places| names(&places))));
+        losses
+    }
+
+    pub fn all(&self) -> String {
+        [&self.work[..], &self.other, &self.generated].concat().join("\n")
+    }
+}

@@ -1,0 +1,175 @@
+//! Keeps the base in step with git: it is the newest shared commit, plus the files that have crossed since.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::git::overlay::Overlay;
+use super::git::standing::Standing;
+use super::git::{Repository, box_refs, lfs};
+use super::manifest::Manifest;
+use super::tree::Tree;
+use super::{COPY, Change, Entry, Review, bytes_of, path_of};
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    /// The commit that the base rests on. `None` outside git, and until a base of version 1 is first used.
+    pub anchor: Option<String>,
+    /// The part of [`Standing::landed`] that the base has taken in.
+    pub landed: BTreeMap<Vec<u8>, String>,
+    branch: Option<String>,
+    /// See [`box_refs::clone_mark`].
+    clone_mark: Option<String>,
+}
+
+impl Lineage {
+    /// For a copy that no box has seen yet.
+    pub fn first(copy: &Tree) -> Self {
+        let position = box_refs::position(copy).unwrap_or_default();
+        Self { anchor: position.head, branch: position.branch, ..Self::default() }
+    }
+}
+
+/// The commits of a review, whose repositories are opened when they are needed.
+pub struct History<'a> {
+    review: &'a Review,
+    pub standing: Standing,
+    /// With the host's objects alone, and with the box's too.
+    overlays: [OnceCell<Result<Overlay>>; 2],
+}
+
+fn state(tree: &Tree, path: &Path) -> Option<Option<Entry>> {
+    tree.look(path, None).ok()?.state()
+}
+
+impl Review {
+    /// `None` unless both the project and the copy are the top of a repository.
+    pub fn standing(&self) -> Result<Option<Standing>> {
+        let Some(project) = Repository::at_top(self.git()?) else { return Ok(None) };
+        Standing::find(&self.paths, &project, &self.directory, &self.directory.join(COPY))
+    }
+
+    pub(super) fn history(&self) -> Result<Option<History<'_>>> {
+        Ok(self.standing()?.map(|standing| History { review: self, standing, overlays: Default::default() }))
+    }
+}
+
+impl History<'_> {
+    fn overlay(&self, with_box: bool) -> Result<&Overlay> {
+        let make = || {
+            let project = Repository::at_top(self.review.git()?).ok_or_else(|| Error::new("git is not installed"))?;
+            Overlay::new(&self.review.paths, &project, with_box.then(|| self.review.directory.join(COPY)).as_deref())
+        };
+        self.overlays[usize::from(with_box)].get_or_init(make).as_ref().map_err(Error::clone)
+    }
+
+    /// Of a commit that the host has.
+    pub fn contents(&self, commit: &str, paths: &[PathBuf]) -> Result<HashMap<PathBuf, Entry>> {
+        if paths.is_empty() {
+            Ok(HashMap::new())
+        } else {
+            self.overlay(false)?.contents(commit, paths, &self.review.store)
+        }
+    }
+
+    pub fn contents_in_box(&self, commit: &str, paths: &[PathBuf]) -> Result<HashMap<PathBuf, Entry>> {
+        if paths.is_empty() {
+            Ok(HashMap::new())
+        } else {
+            self.overlay(true)?.contents(commit, paths, &self.review.store)
+        }
+    }
+
+    pub fn differing(&self, from: &str, to: &str) -> Result<Vec<PathBuf>> {
+        self.overlay(false)?.differing(from, to)
+    }
+
+    /// Gives `paths` the base that `new` has for them, in place of that of the commit `old`.
+    fn rest_on(
+        &self,
+        manifest: &mut Manifest,
+        old: &str,
+        paths: &[PathBuf],
+        new: &HashMap<PathBuf, Entry>,
+    ) -> Result<()> {
+        let (host, copy) = (self.review.host()?, self.review.copy()?);
+        // A file that has crossed, and that the host still has, is newer than any commit.
+        let may_have_crossed = |path: &&PathBuf| {
+            let (base, new) = (manifest.base(path), new.get(*path).copied());
+            base != new && state(&host, path) == Some(base) && state(&copy, path) != Some(new)
+        };
+        let doubtful: Vec<PathBuf> = paths.iter().filter(may_have_crossed).cloned().collect();
+        let committed = self.contents(old, &doubtful)?;
+        let has_crossed = |path: &&PathBuf| manifest.base(path) != committed.get(*path).copied();
+        let crossed: HashSet<&PathBuf> = doubtful.iter().filter(has_crossed).collect();
+        for path in paths.iter().filter(|path| !crossed.contains(path)) {
+            let new = new.get(path).copied();
+            // A checkout with Git LFS has the content where ours has the pointer.
+            let new =
+                new.map(|pointer| lfs::behind_pointer(&pointer, &copy, path, &self.review.store).unwrap_or(pointer));
+            if manifest.base(path) != new {
+                manifest.set_base(path, new);
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the base to `anchor`, and takes in what has landed since. True if the manifest has changed.
+    pub fn follow(&self, manifest: &mut Manifest, anchor: Option<&String>) -> Result<bool> {
+        let (Some(anchor), before) = (anchor, manifest.lineage.clone()) else { return Ok(false) };
+        if let Some(old) = before.anchor.as_ref().filter(|old| *old != anchor) {
+            match self.differing(old, anchor) {
+                Ok(paths) => self.rest_on(manifest, old, &paths, &self.contents(anchor, &paths)?)?,
+                // The host no longer has the old commit, so the files must tell, as after a new clone.
+                Err(_) => manifest.lineage.clone_mark = Some(old.clone()),
+            }
+            manifest.lineage.landed.clear();
+        }
+        manifest.lineage.anchor = Some(anchor.clone());
+        // What the box has pulled is newer than what had landed before.
+        let landed = if Some(anchor) == self.standing.fork.as_ref() { &self.standing.landed } else { &BTreeMap::new() };
+        let mut by_commit: BTreeMap<&String, Vec<PathBuf>> = BTreeMap::new();
+        for (path, commit) in landed.iter().filter(|(path, commit)| manifest.lineage.landed.get(*path) != Some(commit))
+        {
+            by_commit.entry(commit).or_default().push(path_of(path).to_owned());
+        }
+        for (commit, paths) in by_commit {
+            self.rest_on(manifest, anchor, &paths, &self.contents_in_box(commit, &paths)?)?;
+        }
+        // What had landed from a branch that the box has since left.
+        manifest.lineage.branch.clone_from(&self.standing.heads.in_box.branch);
+        let has_switched = manifest.lineage.branch != before.branch;
+        let left = manifest.lineage.landed.keys().filter(|path| has_switched && !landed.contains_key(*path));
+        let left: Vec<PathBuf> = left.map(|path| path_of(path).to_owned()).collect();
+        let committed = self.contents(anchor, &left)?;
+        left.iter().for_each(|path| manifest.set_base(path, committed.get(path).copied()));
+        manifest.lineage.landed.clone_from(landed);
+        if before.anchor.is_none() {
+            manifest.lineage.clone_mark = box_refs::clone_mark(&self.review.copy()?);
+        }
+        Ok(manifest.lineage != before)
+    }
+
+    /// Takes out of `changes` those that merely go back to the shared commit, where that is no work of the box's:
+    /// the host has committed the file since, or the box has cloned anew. True if the manifest has changed.
+    pub fn drop_returns(&self, manifest: &mut Manifest, changes: &mut Vec<Change>) -> Result<bool> {
+        let Some(anchor) = manifest.lineage.anchor.clone().filter(|_| self.standing.anchor.is_some()) else {
+            return Ok(false);
+        };
+        let mark = box_refs::clone_mark(&self.review.copy()?);
+        let is_new_clone = std::mem::replace(&mut manifest.lineage.clone_mark, mark.clone()) != mark;
+        let is_doubtful = |path: &PathBuf| {
+            let path = bytes_of(path);
+            is_new_clone || (self.standing.host_changed.contains(path) && !manifest.lineage.landed.contains_key(path))
+        };
+        let doubtful: Vec<PathBuf> = changes.iter().map(|it| &it.path).filter(|it| is_doubtful(it)).cloned().collect();
+        let committed = self.contents(&anchor, &doubtful)?;
+        let is_return = |it: &mut Change| is_doubtful(&it.path) && it.after == committed.get(&it.path).copied();
+        let returns: Vec<Change> = changes.extract_if(.., is_return).collect();
+        returns.iter().for_each(|change| manifest.set_base(&change.path, change.after));
+        Ok(is_new_clone || !returns.is_empty())
+    }
+}

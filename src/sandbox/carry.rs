@@ -1,0 +1,122 @@
+//! Finds what a path in a box is on the host, for `cp`.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use super::Sandbox;
+use crate::definition::project::Mode;
+use crate::error::{Context, Error, Result};
+use crate::gate::review::carry::{self, Carried, Request};
+use crate::gate::review::undo::Place;
+use crate::gate::review::{self, Held, HeldBack};
+use crate::guest::layout;
+use crate::guest::protocol::Run;
+use crate::host::scratch::Scratch;
+use crate::host::{daemon, file};
+use crate::progress::Progress;
+use crate::session::piped::Limits;
+
+const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_secs(3600) };
+const MAX_ARCHIVE_ENTRIES: usize = 200_000;
+
+/// Resolves `.` and `..` by their spelling, since no link is followed.
+fn tidied(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        if part == Component::ParentDir {
+            _ = tidy.pop()
+        } else {
+            tidy.push(part)
+        }
+        tidy
+    })
+}
+
+impl Sandbox {
+    /// `request.in_box` is as the user wrote it, and its place and project are yet to be found.
+    pub fn carry(&self, mut request: Request, progress: &dyn Progress) -> Result<Carried> {
+        let Self { paths, name } = self;
+        let definition = self.definition()?;
+        let (project, home) = (definition.project.as_ref(), Path::new(layout::HOME));
+        let full = tidied(&match request.in_box.strip_prefix("~") {
+            Ok(inside) => home.join(inside),
+            Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
+        });
+        request.project = project.map(|project| file::resolved(&project.path));
+        let has_copy = review::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
+        let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
+        let (place, inside) = match (in_project, full.strip_prefix(home)) {
+            (Some(inside), _) if has_copy => (Place::Copy, inside),
+            (Some(_), _) if !request.is_outward => {
+                return Err(
+                    Error::new(format!("{name} has the project's own directory")).hint("copy the file there with `cp`")
+                );
+            }
+            (None, Ok(inside)) => (Place::Home, inside),
+            _ if request.is_outward => return self.carry_from_container(request, &full, progress),
+            _ => {
+                return Err(Error::new(format!(
+                    "{} is neither in the project nor in the home of {name}",
+                    full.display()
+                ))
+                .hint(format!("copy it to {name}:~/ and move it from there")));
+            }
+        };
+        if !(if place == Place::Copy { review::exists(paths, name) } else { paths.home(name).is_dir() }) {
+            daemon::block_on(self.start(&definition, &self.plan(&definition)?, progress))?;
+        }
+        request.in_box = inside.to_owned();
+        carry::carry(paths, name, &Request { place, ..request })
+    }
+
+    /// The box packs what it has elsewhere. Only plain files are unpacked, so nothing leads out of the directory.
+    fn carry_from_container(&self, request: Request, full: &Path, progress: &dyn Progress) -> Result<Carried> {
+        let (Some(parent), Some(name)) = (full.parent(), full.file_name()) else {
+            return Err(Error::new("the whole box cannot be copied").hint("name a directory in it"));
+        };
+        let (scratch, failed) = (Scratch::new(&self.paths)?, "cannot unpack the box's files");
+        let mut packed = File::create_new(scratch.path().join("archive")).context(failed)?;
+        let command =
+            ["tar".into(), "-cf".into(), "-".into(), "-C".into(), parent.into(), Path::new(".").join(name).into()];
+        let run = Run { command: command.into(), directory: Some("/".into()), ..Run::default() };
+        self.run_piped(&run, || Ok(io::empty()), &mut packed, ARCHIVE, progress)?;
+        packed.rewind().context(failed)?;
+        let unpacked = scratch.path().join("files");
+        let left_out = unpack(packed, &unpacked).context(failed)?;
+        if left_out.iter().any(|held| held.path == name) {
+            return Err(
+                Error::new(format!("{} is no plain file or directory", full.display())).hint("name the file itself")
+            );
+        }
+        let request = Request { place: Place::Host(unpacked), in_box: name.into(), ..request };
+        let carried = carry::carry(&self.paths, &self.name, &request)?;
+        Ok(Carried { held_back: [carried.held_back, left_out].concat(), ..carried })
+    }
+}
+
+fn unpack(packed: File, directory: &Path) -> io::Result<Vec<HeldBack>> {
+    use std::os::unix::fs::OpenOptionsExt;
+    let (mut archive, mut left_out) = (tar::Archive::new(packed), Vec::new());
+    fs::create_dir(directory)?;
+    for (number, entry) in archive.entries()?.enumerate() {
+        if number == MAX_ARCHIVE_ENTRIES {
+            return Err(io::Error::other(format!("there are more than {MAX_ARCHIVE_ENTRIES}")));
+        }
+        let mut entry = entry?;
+        let path: PathBuf = entry.path()?.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        match entry.header().entry_type() {
+            tar::EntryType::Directory => fs::create_dir_all(directory.join(path))?,
+            tar::EntryType::Regular => {
+                let mode = entry.header().mode()? & 0o755 | 0o600;
+                io::copy(
+                    &mut entry,
+                    &mut File::options().write(true).create_new(true).mode(mode).open(directory.join(path))?,
+                )?;
+            }
+            tar::EntryType::Symlink | tar::EntryType::Link => left_out.push(HeldBack { path, why: Held::Link }),
+            _ => left_out.push(HeldBack { path, why: Held::Special }),
+        }
+    }
+    Ok(left_out)
+}
