@@ -319,8 +319,7 @@ impl Sandbox {
         crate::gate::secrets::manage::forget_box(paths, name).await;
         self.delete_project_files()?;
         self.remove_build_cache()?;
-        // The home goes only by way of its doomed place.
-        for part in self.parts().iter().filter(|part| part.live != paths.home(name)) {
+        for part in self.parts().iter().filter(|part| !part.goes_with_home) {
             engine::box_files::remove_box_tree(&part.live)?;
         }
         if with_home {

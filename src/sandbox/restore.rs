@@ -144,7 +144,7 @@ impl Sandbox {
             return Ok(());
         }
         let (staging, journal) = (self.staging(), store::load::<Journal>(&self.journal_path())?);
-        for Part { name: part, live, is_optional } in self.parts() {
+        for Part { name: part, live, is_optional, .. } in self.parts() {
             let staged = staging.join(part);
             let is_in_place = (is_optional || journal.parts.iter().any(|name| name == part)) && !staged.exists();
             if !is_in_place && live.exists() {

@@ -33,6 +33,8 @@ pub(super) struct Part {
     pub live: PathBuf,
     /// Snapshots of version 1 lack it, and restoring one leaves it as it is.
     pub is_optional: bool,
+    /// Otherwise it goes with the box.
+    pub goes_with_home: bool,
 }
 
 /// The directories on the host that hold an image's volumes, by their paths in the box.
@@ -65,11 +67,11 @@ fn place_of(path: &Path) -> PathBuf {
 impl Sandbox {
     pub(super) fn parts(&self) -> [Part; 4] {
         let Self { paths, name } = self;
-        let part = |name, live| Part { name, live, is_optional: false };
+        let part = |name, live| Part { name, live, is_optional: false, goes_with_home: false };
         [
-            part("home", paths.home(name)),
+            Part { goes_with_home: true, ..part("home", paths.home(name)) },
             part("review", paths.review(name)),
-            part("setup.json", self.finished_path()),
+            Part { goes_with_home: true, ..part("setup.json", self.finished_path()) },
             Part {
                 is_optional: true,
                 ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into())

@@ -1,6 +1,7 @@
 //! The benchmark: `tests/run.sh --bench [ROW...]`. It reports, and passes no judgement.
 //! Each figure stands beside its peers', measured in the same run.
 
+mod applying;
 mod cloning;
 mod connecting;
 mod echo;
@@ -24,6 +25,8 @@ const ROWS: &[(&str, Row)] = &[
     ("signature", signing::granted),
     ("review", reviewing::usual),
     ("review-large", reviewing::large),
+    ("apply", applying::new_files),
+    ("apply-commits", applying::commits),
     ("network", connecting::through_the_gate),
     ("clone", cloning::large_clone),
     ("flood", flooding::beside_a_flood),

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary on real rootless Podman. See docs/testing.md.
 
 mod asking;
+mod box_state;
 mod boxes;
 mod building;
 mod commits;
@@ -11,6 +12,7 @@ mod entering;
 mod environment;
 mod features;
 mod flooding;
+mod following;
 mod full_disk;
 mod git_gate;
 mod host_git;
@@ -19,6 +21,7 @@ mod key_custody;
 mod keys;
 mod load;
 mod migrating;
+mod model;
 mod mounting;
 mod network;
 mod network_rules;
@@ -33,5 +36,6 @@ mod snapshots;
 mod support;
 mod templates;
 mod terminals;
+mod undoing;
 mod upgrading;
 mod wayland;

@@ -17,10 +17,10 @@ use super::undo::{self, Command, Done, Draft, Place, Summary, Tracks};
 use super::walk::{self, Listing};
 use super::{Change, Held, HeldBack, Kind, Record, capture, conflict, is_version_control, records, shown};
 use crate::error::{Context, Error, Result};
-use crate::host::file;
 use crate::host::git::Git;
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
+use crate::host::scratch::Scratch;
 use crate::name::BoxName;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -173,10 +173,11 @@ fn risks(
     changes: &[Change],
     store: &Store,
 ) -> Result<Vec<String>> {
-    let git = match request.project.as_ref().filter(|project| **project == to.root) {
+    let (empty, project) = (Scratch::new(paths)?, request.project.as_ref().filter(|project| **project == to.root));
+    let git = match project {
         Some(project) => Git::of_box(paths, name, project)?,
         // Elsewhere only the rules for names and contents apply, so they are loaded for an empty directory.
-        None => Git::of_own(&file::resolved(&paths.data.join("none"))).without_repository(),
+        None => Git::of_own(empty.path()).without_repository(),
     };
     let (rules, mut risks) = (Rules::load(paths, &git)?, Vec::new());
     for Change { path, before, after } in changes {
@@ -185,7 +186,11 @@ fn risks(
         let (old, new) = (text(before)?, text(after)?);
         let before = before.map(|entry| Side { kind: entry.kind, content: old.as_deref() });
         let after = after.map(|entry| Side { kind: entry.kind, content: new.as_deref() });
-        let reasons = rules.reasons(path, before, after);
+        let mut reasons = rules.reasons(path, before, after);
+        if reasons.is_empty() && project.is_none() {
+            // The destination may be inside some `.vscode` or the like.
+            reasons = rules.reasons(&to.root.iter().skip(1).chain(path).collect::<PathBuf>(), before, after);
+        }
         risks.extend(
             (!reasons.is_empty()).then(|| format!("{}: {}", shown(path), crate::text::line(&reasons.join("; "), 600))),
         );

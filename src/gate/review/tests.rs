@@ -168,3 +168,20 @@ fn a_file_that_the_host_ignores_later_stops_crossing_both_ways() {
         review.saved_record().unwrap().unwrap().changes.is_empty() && review.capture(&[]).unwrap().changes.is_empty()
     );
 }
+
+#[test]
+fn the_undo_history_drops_its_oldest_to_stay_within_its_size_and_keeps_its_newest() {
+    let sides = Sides::new(|host| put(host, "a", "first"));
+    let review = sides.review();
+    for round in 0..4 {
+        put(&sides.copy, "a", &round.to_string().repeat(100_000));
+        review.apply(&review.capture(&[]).unwrap().changes, &Taken::new()).unwrap();
+    }
+    let ids = |all: Vec<undo::Operation>| all.into_iter().map(|operation| operation.id).collect::<Vec<_>>();
+    let (all, one) = (ids(undo::list(&sides.paths).unwrap()), undo::list(&sides.paths).unwrap()[0].bytes());
+    assert_eq!(ids(undo::expire(&sides.paths, one * 2 + 1000).unwrap()), all[2..]);
+    assert_eq!(ids(undo::expire(&sides.paths, 0).unwrap()), all[1..2]);
+    assert_eq!(file::names_in(&sides.paths.data.join("undo")).unwrap(), all[..1]);
+    undo::reverse_here(&sides.paths, &all[0]).unwrap();
+    assert_eq!(fs::read(sides.host.join("a")).unwrap()[0], b'2');
+}

@@ -43,7 +43,7 @@ impl Victim {
     }
 }
 
-fn setting(name: &str) -> u64 {
+pub fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(1, |value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 

@@ -5,6 +5,7 @@ pub mod https;
 pub mod killing;
 pub mod peer;
 mod process;
+pub mod project;
 pub mod requests;
 pub mod site;
 pub mod sshd;

@@ -166,7 +166,7 @@ impl Standing {
         // As for `git pull --rebase`, a commit that the host has taken back does not thereby become the box's work.
         let name = self.heads.counterpart.as_ref().map(|tip| &*tip.name).filter(|name| name.starts_with(HEADS));
         let earlier =
-            name.and_then(|name| project.text(&["rev-list", "--walk-reflogs", MAX_REFLOG_ENTRIES, name]).ok());
+            name.and_then(|name| project.text(&["rev-list", "--walk-reflogs", MAX_REFLOG_ENTRIES, name, "--"]).ok());
         let own: Vec<&str> = [target].into_iter().chain(earlier.iter().flat_map(|ids| ids.lines())).collect();
         let shared =
             |more: &[&str]| ask(&[&["merge-base", head], &own[..], more].concat()).map(|id| is_id(&id).then_some(id));

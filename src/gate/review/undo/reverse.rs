@@ -41,7 +41,10 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
     }
     let (summary, logged) = (&operation.summary, operation.steps()?);
     if !operation.has_its_place(paths) {
-        return operation.put_aside(paths, &logged).map(Reversed::Aside);
+        let aside = operation.put_aside(paths, &logged)?;
+        let new = Summary::new(Command::Undo, &summary.name, &summary.project, Place::Host(aside.clone()));
+        let new = Summary { reverses: Some(operation.id.clone()), ..new };
+        return Draft::new(paths)?.perform(paths, new, Vec::new()).map(|_| Reversed::Aside(aside));
     }
     let (draft, store, tree) = (Draft::new(paths)?, operation.store(), Tree::open(&operation.root(paths))?);
     let back = |Logged { step, .. }: &Logged| Change { path: step.path.clone(), before: step.to, after: step.from };

@@ -1,0 +1,151 @@
+//! What plain git says of two clones.
+
+use std::collections::BTreeMap;
+
+use super::side::{FILES, Files, Side};
+use crate::support::World;
+
+/// A file's content. `None` if it does not exist.
+pub type Content = Option<String>;
+
+/// git has no word for uncommitted files that have crossed, so the test remembers them. A path that is not listed
+/// has its commit's content as its base.
+#[derive(Default, Clone)]
+pub struct Crossed(BTreeMap<&'static str, Memory>);
+
+#[derive(Clone)]
+enum Memory {
+    /// What both sides had, and what their shared commit had then.
+    Known([Content; 2]),
+    /// Commits have met a file that crossed. Until both sides agree on it again, only its words are checked.
+    Doubtful,
+}
+
+/// How two clones stand.
+pub struct Clones {
+    pub branch: String,
+    pub host_branch: String,
+    pub head: String,
+    /// The host's branch of the same name. Empty if it has none.
+    pub target: String,
+    /// Their newest shared commit, if it is the same with and without what the host has fetched.
+    pub shared: Option<String>,
+    at_shared: Files,
+    pub in_box: Files,
+    pub on_host: Files,
+    /// The paths that the commits of the box, and those of the host, have changed since.
+    pub committed_by: [Vec<String>; 2],
+    /// Whether any of the box's commits has reached the host in another.
+    pub has_squash: bool,
+}
+
+impl Clones {
+    pub fn of(copy: &Side, host: &Side) -> Self {
+        let script = format!(
+            r#"host() {{ git -C {0} "$@"; }}
+            branch=$(git branch --show-current); echo $branch; host branch --show-current; git rev-parse HEAD
+            target=$(host rev-parse --quiet --verify refs/heads/$branch); echo $target
+            [ -n "$target" ] || exit 0
+            own="$target $(host rev-list --walk-reflogs refs/heads/$branch)"
+            more="$(host rev-parse HEAD) $(host rev-parse --quiet --verify $branch@{{upstream}})"
+            export GIT_ALTERNATE_OBJECT_DIRECTORIES={0}/.git/objects
+            shared=$(git merge-base --all HEAD $own)
+            [ "$shared" = "$(git merge-base HEAD $own $more)" ] || exit 0
+            echo $shared
+            for tip in HEAD $target; do
+                git log -m --raw --no-renames --no-abbrev --format= $shared..$tip | cut -d ' ' -f 4,5 | tr '\t\n' ':,'; echo
+            done
+            git cherry $target HEAD | grep -c ^-"#,
+            host.directory.display()
+        );
+        let printed = copy.try_sh(&script).1;
+        let mut lines = printed.lines().map(str::to_owned);
+        let [branch, host_branch, head, target, shared, mine, theirs, same] =
+            std::array::from_fn(|_| lines.next().unwrap_or_default());
+        // Each is a blob and a path.
+        let versions = [&mine, &theirs].map(|all| {
+            all.split(',').filter_map(|it| Some((it.get(..40)?, it.split_once(':')?.1))).collect::<Vec<_>>()
+        });
+        let shared = Some(shared).filter(|shared| !shared.is_empty());
+        Self {
+            at_shared: shared.as_ref().map(|shared| copy.committed(shared)).unwrap_or_default(),
+            in_box: copy.files(),
+            on_host: host.files(),
+            has_squash: same != "0" || versions[0].iter().any(|version| versions[1].contains(version)),
+            committed_by: versions.map(|all| all.iter().map(|(_, path)| (*path).to_owned()).collect()),
+            branch,
+            host_branch,
+            head,
+            target,
+            shared,
+        }
+    }
+
+    pub fn is_committed_by(&self, side: usize, file: &str) -> bool {
+        self.committed_by[side].iter().any(|path| path == file)
+    }
+}
+
+impl Crossed {
+    pub fn doubt(&mut self, file: &'static str) {
+        self.0.insert(file, Memory::Doubtful);
+    }
+
+    pub fn doubt_all(&mut self) {
+        FILES.into_iter().for_each(|file| self.doubt(file));
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        self.0.contains_key(file)
+    }
+
+    /// The base of each file for which git and this memory leave no doubt.
+    pub fn bases(&mut self, clones: &Clones) -> BTreeMap<&'static str, Content> {
+        let mut bases = BTreeMap::new();
+        for file in FILES {
+            let (committed, is_new_on_host) = (clones.at_shared.get(file).cloned(), clones.is_committed_by(1, file));
+            match self.0.get(file) {
+                _ if clones.shared.is_none() || (clones.has_squash && clones.is_committed_by(0, file)) => {
+                    self.doubt(file)
+                }
+                None => _ = bases.insert(file, committed),
+                Some(Memory::Known([content, then])) if *then == committed && !is_new_on_host => {
+                    bases.insert(file, content.clone());
+                }
+                Some(_) => self.doubt(file),
+            }
+        }
+        bases
+    }
+
+    /// For after a command that has compared the two sides.
+    pub fn learn(&mut self, clones: &Clones) {
+        for file in FILES
+            .into_iter()
+            .filter(|file| clones.shared.is_some() && clones.in_box.get(file) == clones.on_host.get(file))
+        {
+            self.note(file, clones.in_box.get(file).cloned(), clones);
+        }
+    }
+
+    pub fn note(&mut self, file: &'static str, base: Content, clones: &Clones) {
+        match clones.at_shared.get(file).cloned() {
+            committed if committed == base => self.0.remove(file),
+            committed => self.0.insert(file, Memory::Known([base, committed])),
+        };
+    }
+}
+
+/// What git makes of two edits. An error if they conflict.
+pub fn merged(world: &World, base: &Content, ours: Option<&String>, theirs: Option<&String>) -> Result<Content, ()> {
+    if ours == theirs || theirs == base.as_ref() {
+        return Ok(ours.cloned());
+    }
+    if ours == base.as_ref() {
+        return Ok(theirs.cloned());
+    }
+    let texts = [ours.ok_or(())?, base.as_ref().ok_or(())?, theirs.ok_or(())?];
+    let files = [0, 1, 2].map(|side| world.write(format!("merging/{side}"), texts[side]));
+    let output = world.command("git").args(["merge-file", "--stdout"]).args(files).output().unwrap();
+    if output.status.success() { Ok(Some(String::from_utf8(output.stdout).unwrap())) } else { Err(()) }
+}
