@@ -83,8 +83,8 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
 /// Shows the summary and, on a terminal, offers to apply.
 pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     let review = Review::open(paths, name)?;
-    let record = changes::capture(&review, &[])?;
-    let items = changes::items(paths, &review, &record.changes)?;
+    let (record, risks) = changes::capture(paths, &review, &[])?;
+    let items = changes::items(&review, &record.changes, risks)?;
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;
     report::stat(&mut page, &review, &items)?;
@@ -127,7 +127,7 @@ fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Resu
     let review = Review::open(paths, name)?;
     let selection = Selection::new(paths, name, &review, only);
     // The capture comes first: it notes what the host has got by other ways.
-    let mut now = changes::capture(&review, &selection.0)?;
+    let (mut now, risks) = changes::capture(paths, &review, &selection.0)?;
     let note = if only.is_empty() { ensure_same_line(&review, name)? } else { None };
     let hides_named = |record: &Record| {
         let mut generated = record.held_back.iter().filter(|held| held.why == Held::Generated);
@@ -145,7 +145,7 @@ fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Resu
         .hint(format!("run `litterbox diff {name}`, and give paths from the top of the project")));
     }
     let taken = args.take.map(|party| review.take(&mut recorded, party)).transpose()?.unwrap_or_default();
-    let mut items = changes::items(paths, &review, &recorded)?;
+    let mut items = changes::items(&review, &recorded, risks)?;
     items.retain(|item| selection.takes(item));
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;

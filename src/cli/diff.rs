@@ -32,8 +32,8 @@ pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> 
     let (name, only) = selection::name_and_paths(paths, name, only)?;
     let review = Review::open(paths, &name)?;
     let selection = Selection::new(paths, &name, &review, &only);
-    let mut record = changes::capture(&review, &selection.0)?;
-    let (mut items, standing) = (changes::items(paths, &review, &record.changes)?, review.standing().ok().flatten());
+    let (mut record, risks) = changes::capture(paths, &review, &selection.0)?;
+    let (mut items, standing) = (changes::items(&review, &record.changes, risks)?, review.standing().ok().flatten());
     let pending = items.len();
     items.retain(|item| selection.takes(item));
     record.held_back.retain(|held| {

@@ -9,6 +9,7 @@ pub mod status;
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use super::output;
 use crate::error::{Error, Result};
@@ -63,23 +64,28 @@ impl Item {
     }
 }
 
+/// The rules for risky changes, which are found while the box's files are compared.
+pub struct Risks(JoinHandle<Result<Rules>>);
+
 /// Warns if the base could not follow git.
-pub fn capture(review: &Review, named: &[PathBuf]) -> Result<Record> {
-    let record = review.capture(named)?;
+pub fn capture(paths: &Paths, review: &Review, named: &[PathBuf]) -> Result<(Record, Risks)> {
+    let (paths, git) = (paths.clone(), review.git()?.clone());
+    let (risks, record) = (Risks(std::thread::spawn(move || Rules::load(&paths, &git))), review.capture(named)?);
     if let Some(Error { cause, .. }) = &record.stale_because {
         output::warning(format_args!(
             "the box's history cannot be read, so what it has pulled may show as its own: {cause}"
         ));
     }
-    Ok(record)
+    Ok((record, risks))
 }
 
 /// Pairs renames and finds the risks. Risky items come first.
-pub fn items(paths: &Paths, review: &Review, changes: &[Change]) -> Result<Vec<Item>> {
+pub fn items(review: &Review, changes: &[Change], risks: Risks) -> Result<Vec<Item>> {
+    let rules = risks.0.join().unwrap_or_else(|_| Err(Error::new("cannot look for risky changes")));
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let mut rules = Rules::load(paths, review.git()?)?;
+    let mut rules = rules?;
     for change in changes.iter().filter(|change| change.after.is_some_and(|entry| entry.kind == Kind::Link)) {
         rules.note_arrival(&change.path, Side { kind: Kind::Link, content: content(review, change.after)?.as_deref() });
     }

@@ -131,25 +131,30 @@ impl Review {
     }
 
     pub(super) fn capture_here(&self, named: &[PathBuf]) -> Result<Record> {
+        let manifest = self.beside_standing(|| Manifest::load(&self.directory))?;
         let with_history = self.history().and_then(|history| {
             let anchor = history.as_ref().and_then(|history| history.standing.anchor.as_ref());
-            self.pending(history.as_ref(), anchor, named)
+            self.pending(manifest, history.as_ref(), anchor, named)
         });
         match with_history {
             Ok((record, _)) => Ok(record),
             // The recorded base still serves, whatever has become of either repository.
-            Err(error) => Ok(Record { stale_because: Some(error), ..self.pending(None, None, named)?.0 }),
+            Err(error) => Ok(Record {
+                stale_because: Some(error),
+                ..self.pending(Manifest::load(&self.directory)?, None, None, named)?.0
+            }),
         }
     }
 
     /// The box's own work, against a base that rests on `anchor`. Also returns that base, which is saved.
     pub(super) fn pending(
         &self,
+        mut manifest: Manifest,
         history: Option<&History>,
         anchor: Option<&String>,
         named: &[PathBuf],
     ) -> Result<(Record, Manifest)> {
-        let (host, copy, mut manifest) = (self.host()?, self.copy()?, Manifest::load(&self.directory)?);
+        let (host, copy) = (self.host()?, self.copy()?);
         let (git, ignores) = (self.git()?, Ignores::of(self.git()?)?);
         let mut has_moved = history.map_or(Ok(false), |history| history.follow(&mut manifest, anchor))?;
         let in_git = LazyCell::new(|| copy::tracked_on_host(git));

@@ -13,6 +13,8 @@ use super::manifest::Manifest;
 use super::tree::Tree;
 use super::{COPY, Change, Entry, Review, bytes_of, path_of};
 use crate::error::{Error, Result};
+use crate::host::git::Git;
+use crate::host::paths::Paths;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lineage {
@@ -45,11 +47,27 @@ fn state(tree: &Tree, path: &Path) -> Option<Option<Entry>> {
     tree.look(path, None).ok()?.state()
 }
 
+fn find_standing(paths: &Paths, git: &Git, directory: &Path) -> Result<Option<Standing>> {
+    Repository::at_top(git)
+        .map_or(Ok(None), |project| Standing::find(paths, &project, directory, &directory.join(COPY)))
+}
+
 impl Review {
-    /// `None` unless both the project and the copy are the top of a repository.
+    /// As it was when first asked for. `None` unless both the project and the copy are the top of a repository.
     pub fn standing(&self) -> Result<Option<Standing>> {
-        let Some(project) = Repository::at_top(self.git()?) else { return Ok(None) };
-        Standing::find(&self.paths, &project, &self.directory, &self.directory.join(COPY))
+        self.standing.get_or_init(|| find_standing(&self.paths, self.git()?, &self.directory)).clone()
+    }
+
+    /// Finds the standing on another thread, while `work` runs.
+    pub(super) fn beside_standing<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (paths, directory, Ok(git), None) = (&self.paths, &self.directory, &self.git, self.standing.get()) else {
+            return work();
+        };
+        std::thread::scope(|scope| {
+            let (finding, done) = (scope.spawn(|| find_standing(paths, git, directory)), work());
+            let _ = finding.join().map(|standing| self.standing.set(standing));
+            done
+        })
     }
 
     pub(super) fn history(&self) -> Result<Option<History<'_>>> {

@@ -31,6 +31,7 @@ pub mod undo;
 mod view;
 mod walk;
 
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -160,6 +161,7 @@ pub struct Review {
     /// An error only once it is needed, since the project may be gone.
     git: Result<Git>,
     store: Store,
+    standing: OnceCell<Result<Option<git::standing::Standing>>>,
     _lock: Option<Lock>,
 }
 
@@ -273,6 +275,7 @@ impl Review {
             directory,
             project,
             git,
+            standing: OnceCell::new(),
             _lock: None,
         }
     }
