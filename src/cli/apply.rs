@@ -45,6 +45,8 @@ struct Presented {
     taken: Taken,
     /// Whether the box has changes beyond those.
     has_more: bool,
+    /// Whether they were recorded just now, and not by `diff`.
+    is_own_record: bool,
 }
 
 pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
@@ -62,7 +64,7 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     if !args.yes && terminal::is_interactive() {
         terminal::ensure_not_lent(paths)?;
     }
-    let Presented { items, taken, has_more } = present(paths, name, &only, &args)?;
+    let Presented { items, taken, has_more, is_own_record } = present(paths, name, &only, &args)?;
     if items.is_empty() {
         output::message(if has_more {
             "Nothing was applied.".to_owned()
@@ -77,13 +79,19 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
         (_, true) => chooser.one_by_one(vec![None; items.len()])?,
         _ => chooser.together()?,
     };
-    bring_over(paths, name, &items, &chosen, &taken, only.is_empty())
+    let outcome = bring_over(paths, name, &items, &chosen, &taken, only.is_empty());
+    if outcome.is_err() && is_own_record {
+        // What is mended in the box, such as a conflict, is then shown anew.
+        let _ = Review::open(paths, name).and_then(|review| review.drop_record());
+    }
+    outcome
 }
 
 /// Shows the summary and, on a terminal, offers to apply.
 pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     let review = Review::open(paths, name)?;
-    let (record, risks) = changes::capture(paths, &review, &[])?;
+    let (mut record, risks) = changes::capture(paths, &review, &[])?;
+    let (taken, _) = review.resolve(&mut record.changes, None)?;
     let items = changes::items(&review, &record.changes, risks)?;
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;
@@ -96,7 +104,7 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     match fits {
         Ok(_) if can_ask => {
             let chosen = Chooser { paths, name, items: &items, risky_allowed: false }.together()?;
-            bring_over(paths, name, &items, &chosen, &Taken::new(), true)
+            bring_over(paths, name, &items, &chosen, &taken, true)
         }
         other => {
             other.err().filter(|_| !items.is_empty()).iter().for_each(output::warning);
@@ -144,13 +152,16 @@ fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Resu
         ))
         .hint(format!("run `litterbox diff {name}`, and give paths from the top of the project")));
     }
-    let taken = args.take.map(|party| review.take(&mut recorded, party)).transpose()?.unwrap_or_default();
+    if recorded.is_empty() && saved.is_some() {
+        // It has served this apply, as any record does.
+        review.drop_record()?;
+    }
+    let (taken, is_news) = review.resolve(&mut recorded, args.take)?;
     let mut items = changes::items(&review, &recorded, risks)?;
-    items.retain(|item| selection.takes(item));
+    items.retain(|item| selection.takes(item.changes().flat_map(|it| [it].into_iter().chain(taken.get(&it.path)))));
     let mut page = Page::new(paths)?;
     report::risks(&mut page, &items)?;
-    // What a side's winning does to the host's file has not been shown yet.
-    match (saved.is_some() && taken.is_empty()) || args.interactive {
+    match (saved.is_some() && !is_news) || args.interactive {
         true => report::stat(&mut page, &review, &items)?,
         false => report::patches(&mut page, &review, &items)?,
     }
@@ -170,7 +181,7 @@ fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Resu
         ));
         changes::list_paths(&since);
     }
-    Ok(Presented { items, taken, has_more: !since.is_empty() })
+    Ok(Presented { items, taken, has_more: !since.is_empty(), is_own_record: saved.is_none() })
 }
 
 /// Asks which items to apply. The review is not locked while a question waits.

@@ -43,8 +43,16 @@ pub fn run(paths: &Paths, Args { source, destination }: Args) -> Result<()> {
     };
     let (name, started_in) = (project::chosen_box(paths, name)?, project::current_directory()?);
     let on_host = started_in.join(on_host);
-    let request =
-        Request { is_outward, place: Place::Copy, in_box, on_host, is_into_directory, project: None, started_in };
+    let request = Request {
+        is_outward,
+        place: Place::Copy,
+        in_box,
+        on_host,
+        given_name: PathBuf::new(),
+        is_into_directory,
+        project: None,
+        started_in,
+    };
     let carried = Sandbox::existing(paths, &name)?.carry(request, &Reporter::new())?;
     let (changed, direction) = (&carried.done.changed, if is_outward { "out of" } else { "into" });
     output::message(format_args!(

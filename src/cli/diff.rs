@@ -34,8 +34,8 @@ pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> 
     let selection = Selection::new(paths, &name, &review, &only);
     let (mut record, risks) = changes::capture(paths, &review, &selection.0)?;
     let (mut items, standing) = (changes::items(&review, &record.changes, risks)?, review.standing().ok().flatten());
-    let pending = items.len();
-    items.retain(|item| selection.takes(item));
+    let pending = record.changes.len();
+    items.retain(|item| selection.takes(item.changes()));
     record.held_back.retain(|held| {
         only.is_empty() || selection.0.iter().any(|it| held.path.starts_with(it) || it.starts_with(&held.path))
     });

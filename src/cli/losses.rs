@@ -1,11 +1,12 @@
 //! Names what would go with a box, before `delete` or `run` drops it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::changes::{count, shown};
 use crate::error::Result;
 use crate::gate::review::{self, Review};
-use crate::host::daemon;
+use crate::guest::layout::HOME;
+use crate::host::{daemon, file};
 use crate::sandbox::Sandbox;
 use crate::text;
 
@@ -57,12 +58,23 @@ impl Losses {
                         .then(|| format!("{name} has {} in git's stash", count(left.stashes, "set") + " of changes")),
                 );
                 losses.work.extend(sentence("further git worktrees", Ok(left.worktrees)));
-                losses.other.extend(sentence("ignored files that the host lacks", Ok(names(&left.ignored))));
+                losses.other.extend(sentence("ignored files that differ from the host's", Ok(names(&left.ignored))));
                 losses.other.extend(sentence("repositories of its own", Ok(names(&left.repositories))));
                 losses.generated.extend(sentence("generated directories", Ok(names(&left.generated))));
             }
         }
-        losses.work.extend(sentence("unpushed commits", commits));
+        losses.work.extend(sentence("unpushed commits or staged work", commits));
+        if name.is_throwaway() {
+            // Programs keep their caches and settings in hidden directories, and Go in its own.
+            let made = file::names_in(&paths.home(name)).map(|mut all| {
+                let project = sandbox.definition().ok().and_then(|definition| definition.project);
+                let is_mount_point =
+                    |name: &String| project.iter().any(|it| it.path.starts_with(Path::new(HOME).join(name)));
+                all.retain(|name| !name.starts_with('.') && name != "go" && !is_mount_point(name));
+                all
+            });
+            losses.other.extend(sentence("files in its home", made));
+        }
         let data = daemon::block_on(sandbox.data_outside_home());
         losses.other.extend(sentence("data outside its home", data.map(|places| names(&places))));
         losses

@@ -45,6 +45,9 @@ fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
     let new = Sandbox::new(paths, name).check_project(&new, old.mode)?;
     definition::edit::set(paths, name, &["project", "path"], definition::yaml::path_text(&new)?)?;
     output::message(format_args!("The project of {name} has moved from {} to {}.", old.path.display(), new.display()));
+    if Sandbox::new(paths, name).supervisor_pid().is_some() {
+        output::message(format_args!("To enter it at its new path, run `litterbox stop {name}` first."));
+    }
     Ok(())
 }
 

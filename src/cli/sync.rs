@@ -46,7 +46,7 @@ pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) ->
     let skipped = [&done.skipped, &synced.conflicts, &synced.kept].map(|paths| names(paths)).concat();
     let value = json!({
         "id": done.id, "dry_run": dry_run, "branch": branch,
-        "changed": names(&done.changed), "marked": names(&synced.marked), "skipped": skipped,
+        "changed": names(&without_records(&done.changed)), "marked": names(&synced.marked), "skipped": skipped,
     });
     format.report(&value, |_| tell(&name, &report, dry_run))?;
     if let Some(error) = report.failure_to_move {
@@ -65,6 +65,11 @@ pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) ->
     }
 }
 
+/// What the stand-in for a filter keeps is of no interest.
+fn without_records(changed: &[PathBuf]) -> Vec<PathBuf> {
+    changed.iter().filter(|path| !path.ancestors().any(|above| above.ends_with(".git/litterbox"))).cloned().collect()
+}
+
 fn tell(
     name: &BoxName,
     Report { standing, followed, synced, failure_to_move }: &Report,
@@ -80,14 +85,14 @@ fn tell(
             }
             Followed::Rebased => output::message(format_args!("In {name}, {branch} {is} rebased onto {target}.")),
             Followed::Unrelated => output::warning(format_args!(
-                "{} The box's was not started from a branch of the host's, so it and its files stay as they are. \
+                "{} That was not started from a branch of the host's, so the box's commits and files stay as they are. \
                  It has the host's branches as host/*, and `--rebase` puts it onto {target}.",
                 status::branches(name, standing)
             )),
             Followed::LacksGit => output::warning(format_args!("{name} has no git, so only files are synced")),
         }
     }
-    let changed = &synced.done.changed;
+    let changed = &without_records(&synced.done.changed);
     output::message(format_args!(
         "{updated} {} in {name}{}",
         count(changed.len(), "file"),

@@ -7,8 +7,8 @@ use super::progress::Reporter;
 use super::{output, project, question};
 use crate::definition;
 use crate::error::{Error, Result};
+use crate::gate::review;
 use crate::gate::review::undo::{self, BranchMove, Command, Operation, Place, Reversed};
-use crate::gate::review::{self};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
@@ -74,14 +74,7 @@ pub fn run(paths: &Paths, Args { id, list, yes, format }: Args) -> Result<()> {
                 .hint("`litterbox undo --list` shows what was done, and `litterbox undo ID` works anywhere")
         })?,
     };
-    let Row { command, name, time, .. } = Row::of(&operation);
-    let place = match &operation.summary.place {
-        Place::Host(root) => shown(root),
-        Place::Copy | Place::Home => format!("the box {name}"),
-    };
-    let files = count(operation.summary.files, "file");
-    output::message(format_args!("The {command} of {name} at {time} changed {files} in {place}."));
-    changes::list_paths(&operation.paths()?);
+    describe(&operation)?;
     if !yes && !question::confirm(paths, "Undo it?", false, "--yes")? {
         return Err(Error::new("nothing was undone"));
     }
@@ -110,7 +103,22 @@ pub fn last_apply(paths: &Paths, name: &BoxName) -> Result<()> {
         (summary.command, &summary.name) == (Command::Apply, name) && project.iter().all(|it| *it == summary.project)
     };
     let last = undo::list(paths)?.into_iter().find(|operation| is_own(operation) && operation.is_in_effect());
-    reverse(paths, &last.ok_or_else(|| Error::new("there is no apply to undo"))?)
+    let last = last.ok_or_else(|| {
+        Error::new("there is no apply to undo").hint("`--commits` only adds branches, which `git branch -D` removes")
+    })?;
+    describe(&last).and_then(|()| reverse(paths, &last))
+}
+
+fn describe(operation: &Operation) -> Result<()> {
+    let Row { command, name, time, .. } = Row::of(operation);
+    let place = match &operation.summary.place {
+        Place::Host(root) => shown(root),
+        Place::Copy | Place::Home => format!("the box {name}"),
+    };
+    let (files, moves) = (count(operation.summary.files, "file"), &operation.summary.moves);
+    let moved = if moves.is_empty() { "" } else { ", and moved its branch" };
+    output::message(format_args!("The {command} of {name} at {time} changed {files} in {place}{moved}."));
+    operation.paths().map(|paths| changes::list_paths(&paths))
 }
 
 fn reverse(paths: &Paths, operation: &Operation) -> Result<()> {
@@ -125,8 +133,8 @@ fn reverse(paths: &Paths, operation: &Operation) -> Result<()> {
         }
     };
     output::message(format_args!("Undid {}.", count(done.changed.len(), "change")));
-    if let Some(BranchMove { branch, from, to }) = operation.summary.moved.clone().filter(|it| !it.from.is_empty()) {
-        let back = BranchMove { branch, from: to, to: from };
+    for moved in operation.summary.moves.iter().filter(|moved| !moved.from.is_empty()).cloned() {
+        let back = BranchMove { from: moved.to, to: moved.from, ..moved };
         match Sandbox::new(paths, &operation.summary.name).move_branch(&back, &Reporter::new()) {
             Ok(()) => output::message(format_args!("The box's branch is back at {:.10}.", back.to)),
             Err(error) => output::warning(format_args!(

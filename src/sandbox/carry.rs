@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Seek};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::progress::Progress;
 use crate::session::piped::Limits;
 
 const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_secs(3600) };
+const MAX_NAME_BYTES: u64 = 64 << 10;
 const MAX_ARCHIVE_ENTRIES: usize = 200_000;
 
 /// Resolves `.` and `..` by their spelling, since no link is followed.
@@ -95,8 +97,15 @@ impl Sandbox {
     }
 }
 
-fn unpack(packed: File, directory: &Path) -> io::Result<Vec<HeldBack>> {
-    use std::os::unix::fs::OpenOptionsExt;
+fn unpack(mut packed: File, directory: &Path) -> io::Result<Vec<HeldBack>> {
+    // A long name is read into memory whole.
+    for entry in tar::Archive::new(&packed).entries_with_seek()?.raw(true) {
+        let entry = entry?;
+        if !entry.header().entry_type().is_file() && entry.size() > MAX_NAME_BYTES {
+            return Err(io::Error::other("a name is too long"));
+        }
+    }
+    packed.rewind()?;
     let (mut archive, mut left_out) = (tar::Archive::new(packed), Vec::new());
     fs::create_dir(directory)?;
     for (number, entry) in archive.entries()?.enumerate() {

@@ -35,6 +35,10 @@ pub(super) struct GitInBox<'a> {
 }
 
 impl GitInBox<'_> {
+    pub fn in_submodule(&self, path: &Path) -> Self {
+        Self { directory: self.directory.join(path), ..*self }
+    }
+
     pub fn run<R: Read + Send + 'static>(
         &self,
         job: &[&str],

@@ -112,7 +112,7 @@ impl Sandbox {
         .await;
         // A restore that ran out of space must give back what it took.
         let cleared = match decided {
-            Ok(()) => self.switch_over().map(Ok)?,
+            Ok(()) => self.switch_over().map(|()| review::undo::note_restored(&self.paths, &self.name))?,
             Err(_) => self.discard_staging().and(self.discard(&replaced).await),
         };
         if let Err(error) = cleared.and(self.remove_leftovers(&engine).await) {

@@ -19,11 +19,13 @@ use crate::progress::Progress;
 use crate::text;
 
 /// Where programs and their caches, settings and logs are. What a container has written elsewhere is data.
-const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run /sbin /sys /tmp /usr /root/.cache \
-    /root/.npm /root/.bash_history /root/.ash_history /var/backups /var/cache /var/db/sudo /var/lock /var/log \
-    /var/mail /var/run /var/spool /var/tmp /var/lib/alternatives /var/lib/apk /var/lib/apt /var/lib/dbus /var/lib/dnf \
-    /var/lib/dpkg /var/lib/pacman /var/lib/pam /var/lib/python /var/lib/rpm /var/lib/shells.state /var/lib/sudo \
-    /var/lib/systemd /var/lib/ucf /var/lib/vim /var/lib/zypp";
+const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run /sbin /sys /tmp /root/.cache \
+    /root/.npm /root/.bash_history /root/.ash_history /var/cache /var/db/sudo /var/lock /var/log /var/run /var/tmp \
+    /var/lib/alternatives /var/lib/apk /var/lib/apt /var/lib/dbus /var/lib/dnf /var/lib/dpkg /var/lib/pacman \
+    /var/lib/pam /var/lib/python /var/lib/rpm /var/lib/shells.state /var/lib/sudo /var/lib/systemd /var/lib/ucf \
+    /var/lib/vim /var/lib/zypp /var/mail/user /var/spool/mail/user";
+/// The same, in `/usr` and in `/usr/local`.
+const PROGRAMS: &str = "bin cargo etc games go include lib lib32 lib64 libexec man rustup sbin share";
 const MAX_DATA_PLACES: usize = 100;
 
 /// A directory or file of ours that belongs to a box.
@@ -60,7 +62,7 @@ pub(super) fn copy_volumes(from: &Volumes, to: &Volumes) -> Result<()> {
 
 /// The directory that a written file is named by, such as `/var/lib/postgresql`.
 fn place_of(path: &Path) -> PathBuf {
-    let depth = if path.starts_with("/var/lib") { 4 } else { 3 };
+    let depth = if path.starts_with("/var/lib") || path.starts_with("/usr/local") { 4 } else { 3 };
     path.iter().take(depth).collect()
 }
 
@@ -94,7 +96,13 @@ impl Sandbox {
             let is_ours = path.to_string_lossy().starts_with(layout::BUILDS) || path.starts_with(layout::HOME);
             let is_above = written.range::<PathBuf, _>(*path..).nth(1).is_some_and(|next| next.starts_with(path));
             let mut others = NOT_DATA.split(' ').map(Path::new).chain(mounted.iter().copied());
-            !is_ours && !is_above && !others.any(|other| path.starts_with(other) || other.starts_with(path))
+            let in_usr = path.strip_prefix("/usr").map(|it| it.strip_prefix("local").unwrap_or(it));
+            let is_program =
+                in_usr.is_ok_and(|it| it.iter().next().is_none_or(|top| PROGRAMS.split(' ').any(|it| top == it)));
+            !is_ours
+                && !is_program
+                && !is_above
+                && !others.any(|other| path.starts_with(other) || other.starts_with(path))
         };
         let places = written.iter().filter(is_data).map(|path| place_of(path)).chain(container.data.iter().cloned());
         Ok(places.collect::<BTreeSet<_>>().into_iter().take(MAX_DATA_PLACES).collect())
@@ -120,7 +128,7 @@ impl Sandbox {
             let (name, tag) = (&self.name, self.unused_tag("before-build-")?);
             let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
             progress.warn(&format!(
-                "the new {name} lacks the data in {}; `litterbox restore {name} {tag}` brings it back",
+                "the new {name} lacks the data in {}; the box as it is now is saved first, as the snapshot {tag}",
                 places.join(", ")
             ));
             review::catch_up(&self.paths, name)?;

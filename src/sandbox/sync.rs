@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
+use std::path::PathBuf;
 
 use super::Sandbox;
 use super::commits::{GitInBox, SLOW_QUESTION};
@@ -14,7 +15,7 @@ use crate::gate::review::git::standing::Standing;
 use crate::gate::review::git::{Repository, is_id};
 use crate::gate::review::sync::{Request, Source, Synced};
 use crate::gate::review::undo::BranchMove;
-use crate::gate::review::{Party, Review};
+use crate::gate::review::{self, Party, Review};
 use crate::host::file::Lock;
 use crate::host::scratch::Scratch;
 use crate::progress::Progress;
@@ -110,8 +111,8 @@ impl Sandbox {
 
         let project = self.reviewed_project().ok();
         let git = project.as_ref().filter(|_| self.copy_has_repository()).map(|_| self.git(progress)).transpose()?;
-        let git = match git.zip(on_host) {
-            Some((git, on_host)) => self.send_branches(&git, &on_host, standing.as_ref(), options)?.then_some(git),
+        let git = match git.zip(on_host.as_ref()) {
+            Some((git, on_host)) => self.send_branches(&git, on_host, standing.as_ref(), options)?.then_some(git),
             None => None,
         };
         let source = standing.as_ref().map_or(Source::WorkingFiles, |standing| source(standing, options));
@@ -128,12 +129,47 @@ impl Sandbox {
         };
 
         let project = project.unwrap_or_else(|| Project::new(path, Mode::Review));
-        let request = Request { project, source, take: options.take, is_dry_run: options.is_dry_run, moved };
+        let mut moves = Vec::from_iter(moved);
+        if let (Some(git), Some(on_host), Source::WorkingFiles) = (&git, &on_host, &source) {
+            moves.extend(self.prepare_submodules(git, on_host, options, progress)?);
+        }
+        let request = Request { project, source, take: options.take, is_dry_run: options.is_dry_run, moves };
         let (synced, mut failure_to_move) = (open()?.sync_files(&request)?, None);
-        if let (Some(git), Some(moved), Some(target), false) = (&git, &request.moved, target, options.is_dry_run) {
-            failure_to_move = move_branch(git, moved).and_then(|()| open()?.rest_on_synced(target)).err();
+        for (git, moved) in git.iter().cycle().zip(&request.moves).filter(|_| !options.is_dry_run) {
+            let own_target = target.filter(|_| moved.submodule.as_os_str().is_empty());
+            let has_moved =
+                move_branch(git, moved).and_then(|()| own_target.map_or(Ok(()), |it| open()?.rest_on_synced(it)));
+            failure_to_move = failure_to_move.or(has_moved.err());
         }
         Ok(Report { standing, followed, synced, failure_to_move })
+    }
+
+    /// A submodule's files are synced like any others, so its HEAD must follow, or the next commit would take it back.
+    fn prepare_submodules(
+        &self,
+        git: &GitInBox,
+        on_host: &Repository,
+        options: Options,
+        progress: &dyn Progress,
+    ) -> Result<Vec<BranchMove>> {
+        let (copy, mut moves) = (self.paths.private_copy(&self.name), Vec::new());
+        for (submodule, on_host) in on_host.submodules()? {
+            let (git, Some(to)) = (git.in_submodule(&submodule), on_host.head()) else { continue };
+            let has_repository = review::has_repository_at(&copy, &submodule);
+            let position = if has_repository { git.ask(&["position"], "", SLOW_QUESTION)? } else { String::new() };
+            match position.lines().collect::<Vec<_>>()[..] {
+                [_, from] if from == to => {}
+                [branch, from] if on_host.has_in_history(from) => {
+                    self.send_branches(&git, &on_host, None, options)?;
+                    moves.push(BranchMove { submodule, branch: branch.to_owned(), from: from.to_owned(), to });
+                }
+                _ => progress.warn(&format!(
+                    "the box's submodule {} is not at a commit of the host's, so it gets only the files",
+                    text::line(&submodule.to_string_lossy(), MAX_ANSWER_CHARS)
+                )),
+            }
+        }
+        Ok(moves)
     }
 
     /// For an undo. Fails if the branch has moved since.
@@ -189,7 +225,9 @@ fn prepare(
         given(options.is_dry_run, "--no-gpg-sign"),
     ];
     let answer = git.ask(&job, "", SLOW_QUESTION)?;
-    let moved = |to: &str| Some(BranchMove { branch: branch.clone(), from: from.clone(), to: to.to_owned() });
+    let moved = |to: &str| {
+        Some(BranchMove { submodule: PathBuf::new(), branch: branch.clone(), from: from.clone(), to: to.to_owned() })
+    };
     match answer.lines().collect::<Vec<_>>()[..] {
         ["stays"] => Ok((Followed::Unchanged, None)),
         ["forward", to] if is_id(to) => Ok((Followed::FastForwarded, moved(to))),
@@ -198,7 +236,7 @@ fn prepare(
     }
 }
 
-fn move_branch(git: &GitInBox, BranchMove { branch, from, to }: &BranchMove) -> Result<()> {
-    let answer = git.ask(&["move", branch, from, to], "", SLOW_QUESTION)?;
+fn move_branch(git: &GitInBox, BranchMove { submodule, branch, from, to }: &BranchMove) -> Result<()> {
+    let answer = git.in_submodule(submodule).ask(&["move", branch, from, to], "", SLOW_QUESTION)?;
     if answer.trim() == "done" { Ok(()) } else { Err(refusal(&answer, "host/HEAD")) }
 }

@@ -43,14 +43,18 @@ fn a_build_saves_data_outside_the_home_and_no_mere_programs() {
     let world = World::with_box("b");
     as_root(&world, "touch /usr/bin/tool /etc/tool.conf /tmp/x /var/log/x");
     assert!(!world.run(&["build", "b"]).exits(0).stderr.contains("before-build"));
-    as_root(&world, "mkdir -p /var/lib/database/main; echo rows >/var/lib/database/main/table");
+    as_root(
+        &world,
+        "mkdir -p /var/lib/database/main /usr/local/pgsql /var/backups; echo rows | tee /var/lib/database/main/table /usr/local/pgsql/t /var/backups/t",
+    );
     // A change of settings moves the data into the image.
     world.host_sh("echo 'system: {shm_size: 1G}' >>.config/litterbox/boxes/b.yaml; litterbox stop b").ok();
     as_root(&world, "test -e /var/lib/database");
     world
         .run(&["build", "b"])
         .exits(0)
-        .says("lacks the data in /var/lib/database; `litterbox restore b before-build-1`");
+        .says("lacks the data in /usr/local/pgsql, /var/backups, /var/lib/database;")
+        .says("before-build-1");
     as_root(&world, "test ! -e /var/lib/database");
     world.run(&["restore", "b", "before-build-1"]).ok();
     assert_eq!(as_root(&world, "cat /var/lib/database/main/table"), "rows");
@@ -83,7 +87,7 @@ fn delete_names_all_that_would_go() {
         .inside("echo built >dist/wheel; git init -q nested; git worktree add -q /tmp/tree; echo s >>f; git stash -q");
     for delete in ["delete b", "delete b --yes"] {
         let outcome = project.run(delete);
-        outcome.says("lacks:\n  dist").says("nested/.git").says("worktrees:\n  /tmp/tree").says("stash");
+        outcome.says("host's:\n  dist").says("nested/.git").says("worktrees:\n  /tmp/tree").says("stash");
         assert_eq!(outcome.status.success(), delete.ends_with("--yes"));
     }
 }
@@ -107,4 +111,20 @@ fn run_drops_ignored_work_only_after_a_question() {
     assert_eq!(boxes(), 1);
     run("mkdir dist; echo built >dist/wheel").run().exits(0).says("dist").says("litterbox cp");
     assert_eq!(boxes(), 2);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn run_keeps_work_that_hides_in_the_home_the_index_a_nested_repository_or_a_directory_that_looks_generated() {
+    let project = Project::new("git init -q nested; echo n >nested/n");
+    let script =
+        "echo work >~/notes; echo work >>f; git add f; git show HEAD:f >f; git init -q nested; mkdir tool results
+        touch tool/main.py tool/pyvenv.cfg results/table; echo '*' >results/.gitignore";
+    let mut run = project.world.litterbox(&["run", "--image", BASE_IMAGE, "--", "sh", "-ec", script]);
+    let said = run.current_dir(project.world.home().join("p")).run();
+    said.says("its home:\n  notes")
+        .says("staged version of f")
+        .says("own:\n  nested/.git")
+        .says("host's:\n  results\n  tool");
+    said.exits(0).says("are kept in");
 }

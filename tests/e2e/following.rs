@@ -141,10 +141,8 @@ fn a_conflict_is_marked_in_the_box_and_merged_by_hand_or_by_taking_a_side() {
     clash("one");
     project.run("apply b --yes").fails().says("conflict").says("--take");
     project.run("sync b").fails().says("With conflict markers:\n  f");
-    project.run("diff b").ok();
     project.run("apply b --yes").fails().says("still hold conflict markers");
     project.inside("sed -i '/^<<<<<<< box$/,/^>>>>>>> host$/c both' f");
-    project.run("diff b").ok();
     project.run("apply b --yes").ok();
     assert_eq!(project.host(lines), "both one one");
 
@@ -213,6 +211,10 @@ fn a_filtered_file_is_never_committed_in_the_clear() {
     project.host("echo newer >a.key; git commit -qam newer");
     project.run("sync b").ok();
     assert_eq!(project.inside("git status -s; cat a.key"), "newer");
+    assert_eq!(
+        (project.inside("echo oops >>a.key; git checkout -q a.key; cat a.key"), project.pending()),
+        ("newer".into(), "f".into())
+    );
     project.run("apply b --commits --yes").ok();
 
     project.try_inside("echo secret >a.key; git commit -qam secret").fails().says("only the host has");
@@ -298,4 +300,117 @@ fn a_box_that_lies_about_its_history_reaches_nothing_of_the_hosts() {
     assert!(project.run("diff b").says("history cannot be read").ok().contains("+work"));
     project.run("apply b --yes").fails().says("cannot tell which branch");
     project.run("apply b w --yes").ok();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_edit_follows_a_rename_on_the_other_side() {
+    for (command, in_box_renames) in
+        [("sync b", true), ("sync b", false), ("apply b --yes", true), ("apply b --yes", false)]
+    {
+        let project = Project::new("");
+        let scripts =
+            ["git mv f h; sed -i 1s/1/renamed/ h; git commit -qam renamed", "echo edited >>f; git commit -qam edited"];
+        project.inside(scripts[usize::from(!in_box_renames)]);
+        project.host(scripts[usize::from(in_box_renames)]);
+        project.run(command).ok();
+        let seen = "ls; sed -n '1p;$p' h";
+        if command == "sync b" {
+            assert_eq!(project.inside(&format!("git status -s; {seen}")), "h\nrenamed\nedited");
+            project.run("apply b --yes").ok();
+        }
+        assert_eq!((project.host(seen), project.pending()), ("h\nrenamed\nedited".into(), String::new()), "{command}");
+        project.run("undo --yes").ok();
+        assert_ne!(project.pending(), "");
+    }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_submodules_head_follows_its_files() {
+    let project = Project::new(
+        "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library lib; git commit -qm lib",
+    );
+    project.host("cd lib; echo new >>f; git commit -qam new; cd ..; git commit -qam bump");
+    project.run("sync b").ok();
+    assert_eq!(project.inside("git status -s; git -C lib log -1 --format=%s"), "new");
+    project.run("undo --yes").ok();
+    assert_eq!(project.inside("git status -s; git -C lib log -1 --format=%s"), "first");
+    project.inside("git -C lib commit -q --allow-empty -m own");
+    project.run("sync b").exits(0).says("submodule lib is not at a commit of the host's");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn line_ends_that_a_checkout_converts_are_no_change() {
+    let project = Project::new("echo '* text=auto eol=crlf' >.gitattributes; git add .; git commit -qm attributes");
+    project.inside("seq 9 >n; git add n; git commit -qm n");
+    project.run("apply b --commits --yes").ok();
+    project.host("git merge -q litterbox/b/main");
+    assert_eq!(project.pending(), "");
+    project.host(r"printf 'host\r\n' >>n; git commit -qam host");
+    project.inside("sed -i 1s/1/box/ n");
+    project.run("sync b").ok();
+    assert_eq!(project.inside("sed -n '1p;$p' n"), "box\r\nhost\r");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_second_branch_does_not_take_back_what_was_applied_from_the_first() {
+    let project = Project::new("");
+    for (branch, line) in [("one", 1), ("two", 20)] {
+        project.inside(&format!(
+            "git switch -qc {branch} main; echo x >{branch}; sed -i {line}s/.*/{branch}/ f; git add .; git commit -qm x"
+        ));
+        project.run("apply b --yes").ok();
+    }
+    assert_eq!(project.host("ls | xargs; sed -n '1p;$p' f"), "f one two\none\ntwo");
+    project.inside("git switch -q one; echo more >>one");
+    assert_eq!(project.pending(), "one");
+    project.run("apply b --yes").ok();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_picked_commit_that_the_host_reverts_stays_reverted() {
+    let project = Project::new("");
+    project.inside("sed -i 1s/1/box/ f; git commit -qam box");
+    project.run("apply b --commits --yes").ok();
+    project
+        .host("sed -i s/20/host/ f; git commit -qam host; git cherry-pick litterbox/b/main; git revert --no-edit HEAD");
+    assert_eq!(project.pending(), "");
+    project.run("sync b").ok();
+    assert_eq!(project.inside("git status -s; sed -n '1p;$p' f"), "1\nhost");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_forged_object_is_no_base_and_risks_are_judged_on_what_is_written() {
+    let project = Project::new("");
+    project.host(r#"printf '{\n"scripts": {\n"a": "",\n"b": "",\n"c": ""\n}\n}\n' >package.json; git add .; git commit -qm scripts"#);
+    project.run("sync b").ok();
+    project.inside(
+        r#"id=$(git rev-parse HEAD:package.json); git reset -q --soft HEAD~; git commit -qm again
+        sed -i s/scripts/config/ package.json; fake=$(git hash-object -w package.json); git init -q --bare /tmp/r
+        at() { echo objects/$1 | sed 's,/..,&/,'; }; mkdir /tmp/r/$(dirname $(at $id)); cp .git/$(at $fake) /tmp/r/$(at $id)
+        echo $id | git -C /tmp/r pack-objects -q /tmp/pack; cp /tmp/pack-* .git/objects/pack; touch -d tomorrow .git/objects/pack/*
+        git cat-file blob $id | grep -q config; sed -i '/"b"/a"postinstall": "run",' package.json"#,
+    );
+    assert!(project.run("diff b").ok().contains("-\"scripts\": {\n+\"config\": {"));
+
+    let project = Project::new(r#"printf '{\n"config": {\n"a": "",\n"b": "",\n"c": ""\n}\n}\n' >package.json"#);
+    project.host("sed -i s/config/scripts/ package.json");
+    project.inside(r#"sed -i '/"b"/a"postinstall": "run",' package.json"#);
+    project.run("apply b --yes").exits(0).says("Left 1 risky change");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_pipe_among_the_boxs_objects_holds_up_nothing_for_long() {
+    let project = Project::new("");
+    project.host("sed -i 1s/1/host/ f; git commit -qam host");
+    project.inside("sed -i s/20/box/ f; git commit -qam box");
+    project.pending();
+    project.inside("mkdir -p .git/objects/info; mkfifo .git/objects/info/alternates");
+    project.run("sync b").fails().says("did not end in 30s");
 }

@@ -253,6 +253,7 @@ fn an_empty_diff_is_a_record_and_so_is_one_that_the_host_has_caught_up_with() {
     in_box("echo 3 >f");
     apply().exits(0).says("changed since the diff").says("Nothing was applied");
     assert_eq!(on_host(), "2");
+    world.run(&["apply", "a"]).fails().says("Apply 1 change");
     world.run(&["diff", "a"]).ok();
     world.write("p/f", "3\n");
     in_box("echo unseen >g");

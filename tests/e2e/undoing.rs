@@ -138,7 +138,7 @@ fn cp_goes_both_ways_names_risks_follows_no_link_and_can_be_undone() {
     project.run("cp .env b:").ok();
     project.run("cp .env b:~/conf/").ok();
     assert_eq!(project.inside("stat -c %a .env; cat .env ~/conf/.env"), "600\nsecret\nsecret");
-    project.run("cp lure b:stolen").fails().says("is a link in the project");
+    project.run("cp lure b:stolen").fails().says("is a link, which");
     project.run("cp .env b:/etc/x").fails().says("neither in the project nor in the home");
     project.run("cp f g").fails().says("exactly one");
 
@@ -155,7 +155,7 @@ fn cp_goes_both_ways_names_risks_follows_no_link_and_can_be_undone() {
     for path in ["dist/link", "away/key", "/tmp/out/link", "dist/.git/config", "missing"] {
         project.run(&format!("cp b:{path} taken")).fails();
     }
-    project.run("cp b:dist/wheel lure").fails().says("is a link in the project");
+    project.run("cp b:dist/wheel lure").fails().says("is a link, which");
     project.run("cp b:dist/wheel ../.ssh/authorized_keys").says("among your keys");
     assert_eq!(project.host("cat ~/key; ls -d taken ~/.ssh 2>/dev/null || true"), "key");
 
@@ -188,4 +188,58 @@ fn damage_is_named_and_the_work_still_comes_out() {
         project.run("delete b --yes").ok();
         project.world.host_sh(&format!("podman container exists {container}")).exits(1);
     }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn cp_reaches_no_settings_and_follows_no_link_that_a_box_could_plant() {
+    let project =
+        small_project("mkdir ~/shared ~/closed; echo key >~/key; ln -s ~/key ~/shared/lure; chmod 555 ~/closed");
+    project.inside("mkdir -p ~/.config/litterbox/boxes; echo mine | tee ~/.config/litterbox/boxes/b.yaml ~/report");
+    project.run("cp b:~/.config ..").says("Litterbox's own files").says("Copied 0 files");
+    project.run("cp ../shared/lure b:got").fails().says("is a link");
+    project.run("cp b:~/report ../shared/lure").fails().says("is a link");
+    project.run("cp b:~/report ../closed/").fails().says("Permission denied");
+
+    project.run("cp b:~/report ../shared/report").ok();
+    project.host("mv ~/shared ~/elsewhere; ln -s elsewhere ~/shared");
+    project.run("undo --yes").says("That place is gone");
+    assert_eq!(project.host("cat ~/key ~/elsewhere/report"), "key\nmine");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_apply_that_fails_keeps_the_undo_of_a_file_that_was_edited_meanwhile() {
+    let project =
+        small_project("mkdir z; for name in z/z $(seq -f m%g 400); do echo old >$name; done; echo only-copy >a");
+    project.inside("for name in a m* z/z; do echo box >$name; done");
+    project.host("chmod 555 z");
+    let (file, mut apply) =
+        (project.world.home().join("p/a"), project.world.litterbox(&["apply", "b", "--yes"]).start());
+    while fs::read(&file).unwrap() != b"box\n" {
+        assert!(!apply.has_ended(), "{}", apply.finish());
+    }
+    let open = fs::File::options().append(true).open(&file).unwrap();
+    apply.finish().fails().says("except a, edited meanwhile");
+    drop(open);
+    project.run("undo --yes").ok();
+    assert_eq!(project.host("cat a m* | uniq"), "only-copy\nold");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_private_directory_stays_private_and_a_restored_copy_knows_what_was_applied() {
+    let project = small_project("mkdir -m 700 private; echo x >private/x");
+    project.inside("rm -r private; echo one >>f");
+    project.run("snapshot b s").ok();
+    project.run("apply b --yes").ok();
+    project.inside("echo two >>f");
+    project.run("apply b --yes").ok();
+    project.run("restore b s").ok();
+    assert_eq!(project.pending(), "");
+    project.run("sync b").ok();
+    assert_eq!(
+        project.host("for _ in 1 2; do litterbox apply b --undo; done; stat -c %a private; ls private"),
+        "700\nx"
+    );
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Item, shown};
+use super::shown;
 use crate::cli::project;
 use crate::definition;
 use crate::error::Result;
@@ -68,7 +68,7 @@ impl Selection {
         change.path.starts_with(wanted) || Path::new(&shown(&change.path)) == wanted
     }
 
-    pub fn takes(&self, item: &Item) -> bool {
-        self.0.is_empty() || self.0.iter().any(|wanted| item.changes().any(|change| Self::names(wanted, change)))
+    pub fn takes<'a>(&self, mut changes: impl Iterator<Item = &'a Change>) -> bool {
+        self.0.is_empty() || changes.any(|change| self.0.iter().any(|wanted| Self::names(wanted, change)))
     }
 }

@@ -1,17 +1,12 @@
 //! Brings recorded changes to the host.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-
+use super::manifest::Manifest;
 use super::merge::{self, OnConflict, Party};
 use super::transfer::{Outcome, Target};
 use super::undo::{self, Command, Done, Draft, Place, Summary, Tracks};
-use super::{Change, Review, conflict};
+use super::{Change, Review, Taken, conflict};
 use crate::error::Result;
 use crate::host::file;
-
-/// For each path whose change `--take` has replaced, the change that was recorded.
-pub type Taken = HashMap<PathBuf, Change>;
 
 impl Review {
     /// Whether the change adds a conflict that `sync` marked.
@@ -23,22 +18,32 @@ impl Review {
         Ok(change.before.is_some() && has_markers(change.after)? && !has_markers(change.before)?)
     }
 
-    /// Replaces each change that conflicts by what taking a side does to the host's file, so that this is shown.
-    pub fn take(&self, changes: &mut [Change], party: Party) -> Result<Taken> {
+    /// Replaces each change that needs a merge by what it does to the host's file, so that this is shown and judged.
+    /// Also returns whether any does more than its recorded lines say, by a rename or because a side was taken.
+    pub fn resolve(&self, changes: &mut [Change], take: Option<Party>) -> Result<(Taken, bool)> {
         let (host, mut taken) = (self.host()?, Taken::new());
-        let target =
-            Target { tree: &host, owner: Party::Host, on_conflict: OnConflict::Take(party), store: &self.store };
-        for change in changes {
+        let on_conflict = take.map_or(OnConflict::Refuse, OnConflict::Take);
+        let target = Target { tree: &host, owner: Party::Host, on_conflict, store: &self.store };
+        let on_host = || Ok(self.changes_on_host(&mut Manifest::load(&self.directory)?, Some(&self.store))?.changes);
+        target.follow_renames(changes, on_host, &mut taken)?;
+        let mut is_news = !taken.is_empty();
+        for change in changes.iter_mut().filter(|change| change.before.is_some() || take.is_some()) {
             let recorded = change.clone();
-            if let (Some(marked), true) = (change.after, self.adds_markers(change)?) {
-                change.after = merge::without_markers(&marked, party, &self.store)?;
+            if let (Some(marked), Some(party), true) = (change.after, take, self.adds_markers(change)?) {
+                (change.after, is_news) = (merge::without_markers(&marked, party, &self.store)?, true);
             }
-            if let (before, Outcome::Settled(after)) = target.judge(change)? {
-                (change.before, change.after) = (before, after);
+            match target.judge(change)? {
+                (before, Outcome::Settled(after)) => (change.before, change.after, is_news) = (before, after, true),
+                (before, Outcome::Becomes(after)) if before != change.before => {
+                    (change.before, change.after) = (before, after)
+                }
+                _ => {}
             }
-            taken.extend((*change != recorded).then(|| (recorded.path.clone(), recorded)));
+            if *change != recorded {
+                taken.entry(recorded.path.clone()).or_insert(recorded);
+            }
         }
-        Ok(taken)
+        Ok((taken, is_news))
     }
 
     pub fn apply(&self, changes: &[Change], taken: &Taken) -> Result<Done> {
@@ -53,18 +58,13 @@ impl Review {
         let (host, draft) = (self.host()?, Draft::new(&self.paths)?);
         let _lock = undo::lock_project(&self.paths, &self.project)?;
         let target = Target { tree: &host, owner: Party::Host, on_conflict: OnConflict::Refuse, store: &draft.store };
-        let mut plan = target.plan(&draft.import(&self.store, changes)?)?;
+        let plan = draft.plan(&target, &self.store, changes, taken)?;
         if !plan.conflicts.is_empty() {
             let what = "nothing was changed, because these files conflict with what the host has";
             return Err(conflict(what, &plan.conflicts).hint(format!(
                 "`litterbox sync {name}` marks the conflicts in the box, for you to merge; \
                  or choose a side with `--take host` or `--take box`"
             )));
-        }
-        for step in &mut plan.steps {
-            for recorded in draft.import(&self.store, taken.get(&step.path).cloned().as_slice())? {
-                (step.base_from, step.base_to) = (recorded.before, recorded.after);
-            }
         }
         let summary = Summary::new(Command::Apply, name, &self.project, Place::Host(file::resolved(&self.project)));
         draft.perform(&self.paths, summary, Tracks::Base.on(plan.steps).collect())

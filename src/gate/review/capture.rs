@@ -165,10 +165,11 @@ impl Review {
         let listing = walk::list_work(&copy, &manifest.files, &ignores, generated)?;
         let (mut record, restamped) =
             compare(&copy, listing, &mut manifest.files, |known| &mut known.in_copy, Some(&self.store))?;
-        // The copy's own repositories are no news.
-        record
-            .held_back
-            .retain(|held| held.why != Held::GitDirectory || !(held.path == Path::new(".git") || host.has(&held.path)));
+        // The repositories that the copy began with are no news.
+        let is_submodule =
+            |path: &Path| host.has(path) && path.parent().is_some_and(|it| (generated.is_in_git)(bytes_of(it)));
+        let is_known = |path: &Path| path == Path::new(".git") || is_submodule(path);
+        record.held_back.retain(|held| held.why != Held::GitDirectory || !is_known(&held.path));
         self.hold_back_ignored(&mut record, &ignores)?;
         hold_back_bare_repositories(&mut record, &host);
         record.held_back.sort_by(|a, b| a.path.cmp(&b.path));

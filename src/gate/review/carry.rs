@@ -3,6 +3,7 @@
 //! Reads hostile input: the box's files. No link among them is followed, and none comes out.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use super::undo::{self, Command, Done, Draft, Place, Summary, Tracks};
 use super::walk::{self, Listing};
 use super::{Change, Held, HeldBack, Kind, Record, capture, conflict, is_version_control, records, shown};
 use crate::error::{Context, Error, Result};
+use crate::host::file;
 use crate::host::git::Git;
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
@@ -33,6 +35,9 @@ pub struct Request {
     /// Absolute.
     #[serde(with = "records::raw_path")]
     pub on_host: PathBuf,
+    /// What the source is called, once its links have been followed and its path may say otherwise.
+    #[serde(with = "records::raw_path")]
+    pub given_name: PathBuf,
     /// Whether the destination was written as a directory, with a slash at its end.
     pub is_into_directory: bool,
     /// A real path. Without one, the operation belongs to the directory that it was started in.
@@ -50,30 +55,55 @@ pub struct Carried {
 }
 
 pub fn carry(paths: &Paths, name: &BoxName, request: &Request) -> Result<Carried> {
+    let given_name =
+        if request.is_outward { &request.in_box } else { &request.on_host }.file_name().unwrap_or_default();
+    let request =
+        &Request { on_host: request.real_host_path(paths)?, given_name: given_name.into(), ..request.clone() };
     let _lock = super::lock(paths, name)?;
     undo::finish_interrupted(paths, name)?;
-    job::or_as_box_root(paths, name, &Job::Carry(request.clone()), || carry_here(paths, name, request))
+    let carried = match carry_here(paths, name, request) {
+        Err(error) if !request.is_outward && error.is_denied() => None,
+        other => other?,
+    };
+    let as_root = || job::as_box_root::<Option<Carried>>(paths, name, &Job::Carry(request.clone()));
+    carried.map_or_else(as_root, |carried| Ok(Some(carried)))?.ok_or_else(|| Error::new("cannot read the box's files"))
 }
 
 /// A directory, and a path beneath it.
 struct Spot {
-    root: PathBuf,
+    place: Place,
     path: PathBuf,
 }
 
 impl Request {
-    /// The user's own links are followed. One in the project may be the work of a stranger.
-    fn host_spot(&self) -> Result<Spot> {
-        let trail = Trail::of(&self.on_host);
-        let in_project = |path: &Path| self.project.as_ref().is_some_and(|project| path.starts_with(project));
-        let leads_astray = self.is_outward || !in_project(&trail.end) || trail.end.iter().any(is_version_control);
-        if let Some(link) = trail.links.iter().find(|link| leads_astray && in_project(link)) {
-            return Err(Error::new(format!("{} is a link in the project", shown(link)))
-                .hint(format!("if you mean {}, name that", shown(&trail.end))));
+    /// A link may be the work of a box or a cloned repository, unless it is the system's or lies directly in the home.
+    fn real_host_path(&self, paths: &Paths) -> Result<PathBuf> {
+        let (trail, home) = (Trail::of(&self.on_host), file::resolved(&paths.user_home));
+        let is_harmless = |link: &&PathBuf| {
+            let directory = link.parent().unwrap_or(link);
+            let stays_near = trail.end.strip_prefix(directory).is_ok_and(|it| !it.iter().any(is_version_control));
+            home.starts_with(directory)
+                || link.symlink_metadata().is_ok_and(|it| it.uid() == 0)
+                || (stays_near && !self.is_outward)
+        };
+        match trail.links.iter().find(|link| !is_harmless(link)) {
+            Some(link) => {
+                Err(Error::new(format!("{} is a link, which a box or a repository may have planted", shown(link)))
+                    .hint(format!("if you mean {}, name that", shown(&trail.end))))
+            }
+            None => Ok(trail.end),
         }
-        let above = trail.end.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(&trail.end);
-        let root = self.project.as_deref().filter(|_| self.is_outward && in_project(&trail.end)).unwrap_or(above);
-        Ok(Spot { path: trail.end.strip_prefix(root).unwrap_or(&trail.end).to_owned(), root: root.to_owned() })
+    }
+
+    fn host_spot(&self) -> (Spot, PathBuf) {
+        let end = &*self.on_host;
+        let above = end.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(end);
+        let root =
+            self.project.as_deref().filter(|project| self.is_outward && end.starts_with(project)).unwrap_or(above);
+        (
+            Spot { path: end.strip_prefix(root).unwrap_or(end).to_owned(), place: Place::Host(root.to_owned()) },
+            root.to_owned(),
+        )
     }
 }
 
@@ -105,22 +135,25 @@ fn read_directory(tree: &Tree, path: &Path, store: &Store) -> Result<Record> {
     capture::compare(tree, listing, &mut BTreeMap::new(), |known| &mut known.in_copy, Some(store)).map(|it| it.0)
 }
 
-pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Result<Carried> {
+/// `None` if the box's files are closed to the user.
+pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Result<Option<Carried>> {
     let project = request.project.as_ref().unwrap_or(&request.started_in);
     let (_lock, draft) = (undo::lock_project(paths, project)?, Draft::new(paths)?);
-    let (in_box, on_host) =
-        (Spot { root: request.place.root(paths, name), path: request.in_box.clone() }, request.host_spot()?);
-    let given_name = if request.is_outward { request.in_box.file_name() } else { request.on_host.file_name() };
+    let (in_box, (on_host, host_root)) =
+        (Spot { place: request.place.clone(), path: request.in_box.clone() }, request.host_spot());
     let (from, mut to) = if request.is_outward { (in_box, on_host) } else { (on_host, in_box) };
-    let (source, tree) = (Tree::open(&from.root)?, Tree::open(&to.root)?);
+    let (source, tree) = (from.place.open(paths, name)?, to.place.open(paths, name)?);
     let is_directory = to.path.as_os_str().is_empty() || matches!(tree.look(&to.path, None), Ok(Found::Directory));
-    to.path.extend(given_name.filter(|_| is_directory || request.is_into_directory));
+    to.path.extend(request.given_name.iter().filter(|_| is_directory || request.is_into_directory));
     if request.is_outward && from.path.iter().chain(&to.path).any(is_version_control) {
         return Err(Error::new("nothing in a .git or the like leaves a box")
             .hint(format!("`litterbox apply {name} --commits` brings its commits")));
     }
 
-    let mut record = read(&source, &from.path, &draft.store)?;
+    let mut record = match read(&source, &from.path, &draft.store) {
+        Err(error) if request.is_outward && error.is_denied() => return Ok(None),
+        other => other?,
+    };
     let mut modes = BTreeMap::new();
     for change in &mut record.changes {
         let mode = source.beneath(&change.path, rustix::fs::OFlags::RDONLY).and_then(rustix::fs::fstat);
@@ -130,7 +163,7 @@ pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Re
         modes.extend(mode.ok().filter(|it| it.st_mode & 0o077 == 0).map(|_| (change.path.clone(), 0o600)));
     }
     if request.is_outward {
-        hold_back_unwelcome(paths, &mut record, &to.root, &tree);
+        hold_back_unwelcome(paths, &mut record, &host_root, &tree);
     }
     for change in &mut record.changes {
         let found = tree.look(&change.path, Some(&draft.store));
@@ -143,22 +176,26 @@ pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Re
             .hint("choose another destination"));
     }
     plan.steps.iter_mut().for_each(|step| step.mode = step.mode.or(modes.get(&step.path).copied()));
-    let risks =
-        if request.is_outward { risks(paths, name, request, &to, &record.changes, &draft.store)? } else { Vec::new() };
-    let place = if request.is_outward { Place::Host(to.root) } else { request.place.clone() };
+    let risks = if request.is_outward {
+        risks(paths, name, request, &host_root, &record.changes, &draft.store)?
+    } else {
+        Vec::new()
+    };
     let done = draft.perform(
         paths,
-        Summary::new(Command::Cp, name, project, place),
+        Summary::new(Command::Cp, name, project, to.place),
         Tracks::Nothing.on(plan.steps).collect(),
     )?;
-    Ok(Carried { done, held_back: record.held_back, risks })
+    Ok(Some(Carried { done, held_back: record.held_back, risks }))
 }
 
 fn hold_back_unwelcome(paths: &Paths, record: &mut Record, root: &Path, host: &Tree) {
     capture::hold_back_bare_repositories(record, host);
     let is_link = |change: &mut Change| change.after.is_some_and(|entry| entry.kind == Kind::Link);
     let links: Vec<Change> = record.changes.extract_if(.., is_link).collect();
-    let is_private = |change: &mut Change| paths.holds_private_files(&root.join(&change.path));
+    let secret = [&paths.user_home.join(".ssh"), &paths.config, &paths.data, &paths.state, &paths.runtime];
+    let secret = secret.map(|place| file::resolved(place));
+    let is_private = |change: &mut Change| secret.iter().any(|place| root.join(&change.path).starts_with(place));
     let private: Vec<Change> = record.changes.extract_if(.., is_private).collect();
     for (changes, why) in [(links, Held::Link), (private, Held::Private)] {
         record.held_back.extend(changes.into_iter().map(|change| HeldBack { path: change.path, why }));
@@ -169,11 +206,11 @@ fn risks(
     paths: &Paths,
     name: &BoxName,
     request: &Request,
-    to: &Spot,
+    root: &Path,
     changes: &[Change],
     store: &Store,
 ) -> Result<Vec<String>> {
-    let (empty, project) = (Scratch::new(paths)?, request.project.as_ref().filter(|project| **project == to.root));
+    let (empty, project) = (Scratch::new(paths)?, request.project.as_ref().filter(|project| **project == root));
     let git = match project {
         Some(project) => Git::of_box(paths, name, project)?,
         // Elsewhere only the rules for names and contents apply, so they are loaded for an empty directory.
@@ -189,7 +226,7 @@ fn risks(
         let mut reasons = rules.reasons(path, before, after);
         if reasons.is_empty() && project.is_none() {
             // The destination may be inside some `.vscode` or the like.
-            reasons = rules.reasons(&to.root.iter().skip(1).chain(path).collect::<PathBuf>(), before, after);
+            reasons = rules.reasons(&root.iter().skip(1).chain(path).collect::<PathBuf>(), before, after);
         }
         risks.extend(
             (!reasons.is_empty()).then(|| format!("{}: {}", shown(path), crate::text::line(&reasons.join("; "), 600))),

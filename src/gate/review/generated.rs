@@ -28,3 +28,11 @@ pub fn is_generated(tree: &Tree, directory: &Path) -> bool {
         || tree.has(&cache)
         || tree.read(rules, MAX_RULES_BYTES).is_some_and(ignores_itself)
 }
+
+/// Whether a tool can make all of it again. A directory that only ignores itself may hold the results of long work.
+pub fn is_disposable(tree: &Tree, directory: &Path) -> bool {
+    const IN_AN_ENVIRONMENT: &str = "bin etc include lib lib64 man share pyvenv.cfg CACHEDIR.TAG .gitignore .lock";
+    let is_usual = |name: &Vec<u8>| IN_AN_ENVIRONMENT.split(' ').any(|usual| usual.as_bytes() == name);
+    let [environment, cache, _] = SIGNS.map(|sign| tree.has(&directory.join(sign)));
+    has_generated_name(directory) || if environment { tree.names_in(directory).iter().all(is_usual) } else { cache }
+}

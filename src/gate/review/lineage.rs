@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::git::box_refs::Position;
 use super::git::overlay::Overlay;
-use super::git::standing::Standing;
+use super::git::standing::{Landed, Standing};
 use super::git::{Repository, box_refs, lfs};
 use super::manifest::Manifest;
+use super::merge::{self, OnConflict};
 use super::tree::Tree;
-use super::{COPY, Change, Entry, Review, bytes_of, path_of};
-use crate::error::{Error, Result};
+use super::{COPY, Change, Entry, Kind, MAX_TEXT_BYTES, Review, bytes_of, path_of};
+use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 
@@ -21,8 +23,9 @@ pub struct Lineage {
     /// The commit that the base rests on. `None` outside git, and until a base of version 1 is first used.
     pub anchor: Option<String>,
     /// The part of [`Standing::landed`] that the base has taken in.
-    pub landed: BTreeMap<Vec<u8>, String>,
-    branch: Option<String>,
+    pub landed: BTreeMap<Vec<u8>, Landed>,
+    /// Where the box was last seen.
+    position: Position,
     /// See [`box_refs::clone_mark`].
     clone_mark: Option<String>,
 }
@@ -31,7 +34,7 @@ impl Lineage {
     /// For a copy that no box has seen yet.
     pub fn first(copy: &Tree) -> Self {
         let position = box_refs::position(copy).unwrap_or_default();
-        Self { anchor: position.head, branch: position.branch, ..Self::default() }
+        Self { anchor: position.head.clone(), position, ..Self::default() }
     }
 }
 
@@ -65,7 +68,9 @@ impl Review {
         };
         std::thread::scope(|scope| {
             let (finding, done) = (scope.spawn(|| find_standing(paths, git, directory)), work());
-            let _ = finding.join().map(|standing| self.standing.set(standing));
+            if let Ok(standing) = finding.join() {
+                self.standing.get_or_init(|| standing);
+            }
             done
         })
     }
@@ -93,6 +98,8 @@ impl History<'_> {
         }
     }
 
+    /// Only for comparing: the box's objects need not be what their ids say, so they become the base only
+    /// where the host has the same file.
     pub fn contents_in_box(&self, commit: &str, paths: &[PathBuf]) -> Result<HashMap<PathBuf, Entry>> {
         if paths.is_empty() {
             Ok(HashMap::new())
@@ -103,6 +110,17 @@ impl History<'_> {
 
     pub fn differing(&self, from: &str, to: &str) -> Result<Vec<PathBuf>> {
         self.overlay(false)?.differing(from, to)
+    }
+
+    /// A commit's file in the form that the box has it in: with its line ends, or with what Git LFS points to.
+    fn as_in_box(&self, committed: &Entry, copy: &Tree, path: &Path) -> Result<Entry> {
+        let store = &self.review.store;
+        let text = store.text(committed)?.filter(|_| committed.kind != Kind::Link).unwrap_or_default();
+        let in_box = text.contains(&b'\r').then(|| copy.read(path, MAX_TEXT_BYTES)).flatten();
+        match in_box.and_then(|like| merge::with_line_ends_of(&text, &like)) {
+            Some(converted) => store.add(committed.kind, &converted[..]).context("cannot record a commit's file"),
+            None => Ok(lfs::behind_pointer(committed, copy, path, store).unwrap_or(*committed)),
+        }
     }
 
     /// Gives `paths` the base that `new` has for them, in place of that of the commit `old`.
@@ -124,13 +142,59 @@ impl History<'_> {
         let has_crossed = |path: &&PathBuf| manifest.base(path) != committed.get(*path).copied();
         let crossed: HashSet<&PathBuf> = doubtful.iter().filter(has_crossed).collect();
         for path in paths.iter().filter(|path| !crossed.contains(path)) {
-            let new = new.get(path).copied();
-            // A checkout with Git LFS has the content where ours has the pointer.
-            let new =
-                new.map(|pointer| lfs::behind_pointer(&pointer, &copy, path, &self.review.store).unwrap_or(pointer));
+            let new = new.get(path).map(|entry| self.as_in_box(entry, &copy, path)).transpose()?;
             if manifest.base(path) != new {
                 manifest.set_base(path, new);
             }
+        }
+        Ok(())
+    }
+
+    fn landed_contents(&self, anchor: &str, landed: &[(PathBuf, &Landed)]) -> Result<HashMap<PathBuf, Entry>> {
+        let mut wanted: BTreeMap<String, Vec<PathBuf>> = BTreeMap::new();
+        for (path, landed) in landed {
+            let commits = match landed {
+                Landed::Whole(commit) => vec![commit.clone()],
+                Landed::Patches(all) => {
+                    all.iter().flat_map(|it| [format!("{it}^"), it.clone()]).chain([anchor.into()]).collect()
+                }
+            };
+            commits.into_iter().for_each(|commit| wanted.entry(commit).or_default().push(path.clone()));
+        }
+        let read = |(commit, paths): (String, Vec<PathBuf>)| self.contents(&commit, &paths).map(|it| (commit, it));
+        let (read, mut contents) = (wanted.into_iter().map(read).collect::<Result<HashMap<_, _>>>()?, HashMap::new());
+        for (path, landed) in landed {
+            let at = |commit: &str| read.get(commit).and_then(|files| files.get(path)).copied();
+            let patch = |so_far: Option<Entry>, commit: &String| match (so_far, at(&format!("{commit}^")), at(commit)) {
+                (Some(so_far), before @ Some(_), Some(after)) => {
+                    let merged = merge::merge(before, so_far, after, OnConflict::Refuse, &self.review.store)?;
+                    Ok(Some(merged.map_or(so_far, |merged| merged.entry)))
+                }
+                (.., after) => Ok::<_, Error>(after),
+            };
+            let content = match landed {
+                Landed::Whole(commit) => at(commit),
+                Landed::Patches(commits) => commits.iter().try_fold(at(anchor), patch)?,
+            };
+            contents.extend(content.map(|entry| (path.clone(), entry)));
+        }
+        Ok(contents)
+    }
+
+    /// What was applied from the branch that the box has left is no part of the one that it is on now.
+    fn switch(&self, manifest: &mut Manifest, anchor: &str, left: &Position) -> Result<()> {
+        let (host, copy) = (self.review.host()?, self.review.copy()?);
+        let old = left.branch.as_ref().and_then(|branch| box_refs::tip(&copy, branch)).or(left.head.clone());
+        let (Some(old), Some(new)) = (old, &self.standing.heads.in_box.head) else { return Ok(()) };
+        // The box may have thrown the old branch away.
+        let paths = if old == *new { Vec::new() } else { self.overlay(true)?.differing(&old, new).unwrap_or_default() };
+        let (shared, own) = (self.contents(anchor, &paths)?, self.contents_in_box(new, &paths)?);
+        for path in &paths {
+            let (shared, own) = (shared.get(path), own.get(path).copied());
+            let was_applied = own != shared.copied() && state(&host, path) == Some(own);
+            let base = if was_applied { own } else { shared.map(|it| self.as_in_box(it, &copy, path)).transpose()? };
+            manifest.set_base(path, base);
+            manifest.lineage.landed.remove(bytes_of(path));
         }
         Ok(())
     }
@@ -147,23 +211,17 @@ impl History<'_> {
             manifest.lineage.landed.clear();
         }
         manifest.lineage.anchor = Some(anchor.clone());
+        let now = &self.standing.heads.in_box;
+        if now.branch != before.position.branch && before.anchor.is_some() {
+            self.switch(manifest, anchor, &before.position)?;
+        }
+        manifest.lineage.position.clone_from(now);
         // What the box has pulled is newer than what had landed before.
         let landed = if Some(anchor) == self.standing.fork.as_ref() { &self.standing.landed } else { &BTreeMap::new() };
-        let mut by_commit: BTreeMap<&String, Vec<PathBuf>> = BTreeMap::new();
-        for (path, commit) in landed.iter().filter(|(path, commit)| manifest.lineage.landed.get(*path) != Some(commit))
-        {
-            by_commit.entry(commit).or_default().push(path_of(path).to_owned());
-        }
-        for (commit, paths) in by_commit {
-            self.rest_on(manifest, anchor, &paths, &self.contents_in_box(commit, &paths)?)?;
-        }
-        // What had landed from a branch that the box has since left.
-        manifest.lineage.branch.clone_from(&self.standing.heads.in_box.branch);
-        let has_switched = manifest.lineage.branch != before.branch;
-        let left = manifest.lineage.landed.keys().filter(|path| has_switched && !landed.contains_key(*path));
-        let left: Vec<PathBuf> = left.map(|path| path_of(path).to_owned()).collect();
-        let committed = self.contents(anchor, &left)?;
-        left.iter().for_each(|path| manifest.set_base(path, committed.get(path).copied()));
+        let new = landed.iter().filter(|(path, landed)| manifest.lineage.landed.get(*path) != Some(landed));
+        let new: Vec<(PathBuf, &Landed)> = new.map(|(path, landed)| (path_of(path).to_owned(), landed)).collect();
+        let paths: Vec<PathBuf> = new.iter().map(|(path, _)| path.clone()).collect();
+        self.rest_on(manifest, anchor, &paths, &self.landed_contents(anchor, &new)?)?;
         manifest.lineage.landed.clone_from(landed);
         if before.anchor.is_none() {
             manifest.lineage.clone_mark = box_refs::clone_mark(&self.review.copy()?);

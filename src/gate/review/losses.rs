@@ -40,9 +40,8 @@ impl Review {
         let mut losses = Losses { stashes, worktrees, ..Losses::default() };
         for held in &record.held_back {
             let list = match held.why {
-                Held::Generated => &mut losses.generated,
-                Held::Ignored if generated::is_generated(&copy, &held.path) => &mut losses.generated,
-                Held::Ignored if host_lacks_some(&held.path, &copy, &host) => &mut losses.ignored,
+                Held::Generated | Held::Ignored if generated::is_disposable(&copy, &held.path) => &mut losses.generated,
+                Held::Generated | Held::Ignored if host_lacks_some(&held.path, &copy, &host) => &mut losses.ignored,
                 Held::GitDirectory | Held::BareRepository => &mut losses.repositories,
                 _ => continue,
             };

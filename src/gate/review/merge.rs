@@ -1,20 +1,27 @@
 //! Merges the box's and the host's edits of one file, line by line.
 
+use std::collections::HashSet;
+
 use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
 use serde::{Deserialize, Serialize};
 
-use super::store::Store;
+use super::store::{MAX_TEXT_BYTES, Store};
 use super::{Entry, Kind};
 use crate::error::{Context, Result};
 
 /// Merging takes time by the square of the lines that differ.
 const MAX_DIFFERING_LINES: usize = 10_000;
-const MARKERS: Markers = [b"<<<<<<< box", b"=======", b">>>>>>> host"];
+const USUAL_MARKER_LENGTH: usize = 7;
 /// Longer than any line of a file that merely looks like a marker.
 const UNIQUE_MARKER_LENGTH: usize = 1021;
 
 /// The lines before, between and after the two sides of a conflict.
-type Markers<'a> = [&'a [u8]; 3];
+type Markers = [String; 3];
+
+fn markers(length: usize, names: [&str; 2]) -> Markers {
+    [("<", names[0]), ("=", ""), (">", names[1])]
+        .map(|(sign, name)| format!("{} {name}", sign.repeat(length)).trim_end().to_owned())
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Party {
@@ -39,20 +46,29 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(|byte| *byte == b'\n')
 }
 
-fn is_marker(line: &[u8], marker: &[u8]) -> bool {
-    line.trim_ascii_end() == marker
+fn is_marker(line: &[u8], marker: &str) -> bool {
+    line.trim_ascii_end() == marker.as_bytes()
 }
 
-/// Whether a conflict that `sync` marked is still in the text.
-pub fn has_markers(text: &[u8]) -> bool {
+/// Those of a conflict that `sync` marked, if one is still in the text.
+fn markers_in(text: &[u8]) -> Option<Markers> {
+    let opening = |line: &[u8]| {
+        let signs = line.trim_ascii_end().strip_suffix(b" box")?;
+        (signs.len() >= USUAL_MARKER_LENGTH && signs.iter().all(|sign| *sign == b'<')).then_some(signs.len())
+    };
     let mut lines = lines(text);
-    MARKERS.iter().all(|marker| lines.any(|line| is_marker(line, marker)))
+    let found = markers(lines.find_map(opening)?, ["box", "host"]);
+    found[1..].iter().all(|marker| lines.any(|line| is_marker(line, marker))).then_some(found)
 }
 
-fn one_side(text: &[u8], markers: Markers, party: Party) -> Vec<u8> {
+pub fn has_markers(text: &[u8]) -> bool {
+    markers_in(text).is_some()
+}
+
+fn one_side(text: &[u8], markers: &Markers, party: Party) -> Vec<u8> {
     let (mut kept, mut passed) = (Vec::new(), 0);
     for line in lines(text) {
-        if is_marker(line, markers[passed]) {
+        if is_marker(line, &markers[passed]) {
             passed = (passed + 1) % markers.len();
         } else if matches!((passed, party), (0, _) | (1, Party::Box) | (2, Party::Host)) {
             kept.extend(line);
@@ -63,7 +79,7 @@ fn one_side(text: &[u8], markers: Markers, party: Party) -> Vec<u8> {
 
 /// The file with one side of each marked conflict. `None` if it has no markers.
 pub fn without_markers(entry: &Entry, party: Party, store: &Store) -> Result<Option<Entry>> {
-    let settled = store.text(entry)?.filter(|text| has_markers(text)).map(|text| one_side(&text, MARKERS, party));
+    let settled = store.text(entry)?.and_then(|text| Some(one_side(&text, &markers_in(&text)?, party)));
     settled.map(|text| store.add(entry.kind, &text[..])).transpose().context("cannot record a merge")
 }
 
@@ -71,6 +87,28 @@ fn differing_lines(base: &[u8], other: &[u8]) -> usize {
     let start = base.iter().zip(other).take_while(|(a, b)| a == b).count();
     let end = base[start..].iter().rev().zip(other[start..].iter().rev()).take_while(|(a, b)| a == b).count();
     lines(&base[start..base.len() - end]).count().max(lines(&other[start..other.len() - end]).count())
+}
+
+/// Whether all lines end in CRLF, or none. `None` if they differ.
+fn has_crlf(text: &[u8]) -> Option<bool> {
+    let mut endings = lines(text).filter(|line| line.ends_with(b"\n")).map(|line| line.ends_with(b"\r\n"));
+    let first = endings.next().unwrap_or_default();
+    endings.all(|ending| ending == first).then_some(first)
+}
+
+fn with_line_ends(text: &[u8], crlf: bool) -> Vec<u8> {
+    let ending: &[u8] = if crlf { b"\r\n" } else { b"\n" };
+    let convert = |line: &[u8]| match line.strip_suffix(b"\n") {
+        Some(line) => [line.strip_suffix(b"\r").unwrap_or(line), ending].concat(),
+        None => line.to_vec(),
+    };
+    lines(text).flat_map(convert).collect()
+}
+
+/// `text` with the line ends of `like`, if it has others. git's checkouts and its users' editors often disagree on them.
+pub fn with_line_ends_of(text: &[u8], like: &[u8]) -> Option<Vec<u8>> {
+    let (own, wanted) = (has_crlf(text)?, has_crlf(like)?);
+    (own != wanted && !text.contains(&0) && like.contains(&b'\n')).then(|| with_line_ends(text, wanted))
 }
 
 /// The text, and whether it had conflicts.
@@ -81,23 +119,27 @@ fn merge_texts([base, of_box, of_host]: [&[u8]; 3], on_conflict: OnConflict) -> 
         Ok(merged) => return Some((merged, false)),
         Err(marked) => marked,
     };
-    let unique = [("<", " ours"), ("=", ""), (">", " theirs")].map(|(sign, it)| sign.repeat(UNIQUE_MARKER_LENGTH) + it);
-    let unique = unique.each_ref().map(String::as_bytes);
+    let unique = markers(UNIQUE_MARKER_LENGTH, ["ours", "theirs"]);
     let text = match on_conflict {
         OnConflict::Refuse => return None,
         OnConflict::Take(party) => {
             let (mut text, taken) =
-                (one_side(&marked, unique, party), if party == Party::Box { of_box } else { of_host });
+                (one_side(&marked, &unique, party), if party == Party::Box { of_box } else { of_host });
             // A marker brings a line end to a last line that had none.
-            let ends_in_conflict = lines(&marked).last().is_some_and(|line| is_marker(line, unique[2]));
+            let ends_in_conflict = lines(&marked).last().is_some_and(|line| is_marker(line, &unique[2]));
             text.pop_if(|_| ends_in_conflict && taken.last().is_some_and(|last| *last != b'\n'));
             text
         }
         OnConflict::Mark => {
             let ending: &[u8] =
                 if lines(of_box).next().is_some_and(|it| it.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
+            // A heading's underline must not pass for the middle of a conflict.
+            let underlines =
+                lines(&marked).map(<[u8]>::trim_ascii_end).filter(|it| it.iter().all(|sign| *sign == b'='));
+            let taken: HashSet<usize> = underlines.map(<[u8]>::len).collect();
+            let shown = markers((USUAL_MARKER_LENGTH..).find(|length| !taken.contains(length))?, ["box", "host"]);
             let usual = |line: &[u8]| match unique.iter().position(|marker| is_marker(line, marker)) {
-                Some(index) => [MARKERS[index], ending].concat(),
+                Some(index) => [shown[index].as_bytes(), ending].concat(),
                 None => line.to_vec(),
             };
             lines(&marked).flat_map(usual).collect()
@@ -126,11 +168,21 @@ pub fn merge(
     let (Some(base), Some(of_box), Some(of_host)) = (base, store.text(&of_box)?, store.text(&of_host)?) else {
         return Ok(None);
     };
+    // A change of all line ends is one edit, and conflicts with none.
+    let convert = |text: Vec<u8>, like: &[u8]| with_line_ends_of(&text, like).unwrap_or(text);
+    let like = if with_line_ends_of(&base, &of_box).is_some() { of_box.clone() } else { of_host.clone() };
+    let is_uniform = [&base, &of_box, &of_host].iter().all(|text| has_crlf(text).is_some());
+    let [base, of_box, of_host] =
+        [base, of_box, of_host].map(|text| if is_uniform { convert(text, &like) } else { text });
     let texts = [&base[..], &of_box, &of_host];
     if texts.iter().any(|text| text.contains(&0) || differing_lines(&base, text) > MAX_DIFFERING_LINES) {
         return Ok(None);
     }
     let Some((text, had_conflicts)) = merge_texts(texts, on_conflict) else { return Ok(None) };
+    // Markers in so large a file would not be found again.
+    if on_conflict == OnConflict::Mark && had_conflicts && text.len() as u64 > MAX_TEXT_BYTES {
+        return Ok(None);
+    }
     Ok(Some(Merged { entry: store.add(kind, &text[..]).context("cannot record a merge")?, had_conflicts }))
 }
 
@@ -151,10 +203,30 @@ mod tests {
     }
 
     #[test]
+    fn an_underline_in_a_conflict_is_no_marker() {
+        let marked = merged(["a\n", "Install\n=======\ntext\n", "host\n"], OnConflict::Mark).into_bytes();
+        assert_eq!(one_side(&marked, &markers_in(&marked).unwrap(), Party::Box), b"Install\n=======\ntext\n");
+    }
+
+    #[test]
+    fn line_ends_merge_and_a_conflict_too_large_to_find_again_gets_no_markers() {
+        let place = tempfile::tempdir().unwrap();
+        let store = Store::at(place.path());
+        let merge = |texts: [&str; 3]| {
+            let [base, of_box, of_host] = texts.map(|text| store.add(Kind::File, text.as_bytes()).unwrap());
+            merge(Some(base), of_box, of_host, OnConflict::Mark, &store)
+                .unwrap()
+                .and_then(|it| store.text(&it.entry).unwrap())
+        };
+        assert_eq!(merge(["a\nb\nc\n", "A\nb\nc\n", "a\r\nb\r\nC\r\n"]).unwrap(), b"A\r\nb\r\nC\r\n");
+        assert!(merge(["a\n", &"b".repeat(3 << 20), &"c".repeat(3 << 20)]).is_none());
+    }
+
+    #[test]
     fn markers_have_the_files_line_ends_and_can_be_settled_later() {
         let marked = merged(["a\r\nb\r\n", "a\r\nbox\r\n", "a\r\nhost\r\n"], OnConflict::Mark);
         assert_eq!(marked, "a\r\n<<<<<<< box\r\nbox\r\n=======\r\nhost\r\n>>>>>>> host\r\n");
         assert!(has_markers(marked.as_bytes()) && !has_markers(b"Title\n=======\n"));
-        assert_eq!(one_side(marked.as_bytes(), MARKERS, Party::Host), b"a\r\nhost\r\n");
+        assert_eq!(one_side(marked.as_bytes(), &markers_in(marked.as_bytes()).unwrap(), Party::Host), b"a\r\nhost\r\n");
     }
 }

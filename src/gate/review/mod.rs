@@ -18,6 +18,7 @@ mod manifest;
 mod merge;
 mod origin;
 mod records;
+mod renames;
 mod replace;
 pub mod risk;
 mod store;
@@ -38,12 +39,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use apply::Taken;
 pub use copy::create;
 pub use ignores::Ignores;
 pub use losses::Losses;
 pub use merge::Party;
 pub use origin::moved_to;
+pub use renames::Taken;
 pub use store::MAX_TEXT_BYTES;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
@@ -167,6 +168,10 @@ pub struct Review {
 
 pub fn exists(paths: &Paths, name: &BoxName) -> bool {
     paths.private_copy(name).is_dir()
+}
+
+pub fn has_repository_at(copy: &Path, directory: &Path) -> bool {
+    Tree::open(copy).is_ok_and(|copy| copy.has(&directory.join(".git")))
 }
 
 pub fn ensure_exists(paths: &Paths, name: &BoxName) -> Result<()> {
@@ -317,6 +322,11 @@ impl Review {
     pub fn save_record(&self, record: &Record, also_needed: &[Change]) -> Result<()> {
         records::save(&self.directory.join(RECORD), record)?;
         self.drop_unneeded(record.changes.iter().chain(also_needed))
+    }
+
+    /// The next `apply` then takes and shows a new one.
+    pub fn drop_record(&self) -> Result<()> {
+        file::remove_if_present(&self.directory.join(RECORD))
     }
 
     /// Drops what captures have left that were never recorded, once there is enough of it.

@@ -2,7 +2,7 @@
 //!
 //! Reads hostile input: the project's `.git` and its config.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, fstat};
@@ -112,12 +112,23 @@ impl Review {
         if !copy.has(&at.join(".git/HEAD")) {
             return Ok(());
         }
+        let host = self.host()?;
         for guard in filters::guards(git)? {
             let (git_dir, table) = (at.join(".git"), at.join(".git").join(&guard.table_path));
             if !copy.has(&table) {
                 gifts.settings.entry(git_dir.join("config")).or_default().push_str(&guard.settings);
             }
-            gifts.files.push((table, self.remember(guard.table.as_bytes())?));
+            // Earlier versions stay in the table, since the box may check them out again.
+            let old = String::from_utf8_lossy(&copy.read(&table, MAX_CONFIG_BYTES).unwrap_or_default()).into_owned();
+            let lines: BTreeSet<&str> = old.lines().chain(guard.table.lines()).collect();
+            gifts
+                .files
+                .push((table, self.remember(lines.iter().map(|it| format!("{it}\n")).collect::<String>().as_bytes())?));
+            for (path, place) in guard.files {
+                if let Ok(Found::File { entry, .. }) = host.look(&at.join(path), Some(&self.store)) {
+                    gifts.files.push((git_dir.join(place), entry));
+                }
+            }
             if !gifts.files.iter().any(|(path, _)| *path == git_dir.join(filters::SCRIPT_PATH)) {
                 gifts.files.push((git_dir.join(filters::SCRIPT_PATH), self.remember(filters::SCRIPT.as_bytes())?));
             }

@@ -13,7 +13,7 @@ use super::store::Store;
 use super::transfer::{Plan, Target};
 use super::undo::{self, BranchMove, Command, Done, Draft, Place, Summary, Tracks};
 use super::walk::{self, Generated};
-use super::{Change, Held, HeldBack, Ignores, Record, Review, bytes_of, capture, copy, records};
+use super::{Change, Held, HeldBack, Ignores, Record, Review, Taken, bytes_of, capture, copy, records};
 use crate::definition::project::Project;
 use crate::error::Result;
 
@@ -33,8 +33,8 @@ pub struct Request {
     pub source: Source,
     pub take: Option<Party>,
     pub is_dry_run: bool,
-    /// What the box's branch is about to do, which an undo takes back too.
-    pub moved: Option<BranchMove>,
+    /// What the box's branches are about to do, which an undo takes back too.
+    pub moves: Vec<BranchMove>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ pub struct Synced {
 }
 
 impl Review {
-    fn changes_on_host(&self, manifest: &mut Manifest, store: Option<&Store>) -> Result<Record> {
+    pub(super) fn changes_on_host(&self, manifest: &mut Manifest, store: Option<&Store>) -> Result<Record> {
         let (host, git) = (self.host()?, self.git()?);
         let mut tracked = copy::tracked_on_host(git)?;
         let in_git = tracked.clone();
@@ -120,8 +120,8 @@ impl Review {
         let dropped = history.iter().map(|history| history.take_dropped(&manifest, &mut on_host.changes));
         let dropped: Vec<Change> = dropped.collect::<Result<Vec<_>>>()?.concat();
         let mut marked = Vec::new();
-        for change in pending.changes {
-            marked.extend(self.adds_markers(&change)?.then_some(change));
+        for change in &pending.changes {
+            marked.extend(self.adds_markers(change)?.then(|| change.clone()));
         }
 
         let on_conflict = request.take.map_or(OnConflict::Mark, OnConflict::Take);
@@ -129,17 +129,21 @@ impl Review {
         let is_marked: HashSet<&Path> = marked.iter().map(|change| &*change.path).collect();
         // Markers within markers could not be read.
         on_host.changes.retain(|change| request.take.is_some() || !is_marked.contains(&*change.path));
-        let mut plan = target.plan(&draft.import(&self.store, &on_host.changes)?)?;
-        if let Source::Commit(_) = request.source {
-            for step in &mut plan.steps {
-                let base = Change { path: step.path.clone(), before: manifest.base(&step.path), after: None };
-                step.base_from = draft.import(&self.store, &[base])?[0].before;
-            }
+        let (mut taken, own) = (Taken::new(), || Ok(pending.changes.clone()));
+        let renamed_into =
+            Target { store: &self.store, ..target }.follow_renames(&mut on_host.changes, own, &mut taken)?;
+        for change in on_host.changes.iter().filter(|_| matches!(request.source, Source::Commit(_))) {
+            let recorded = taken.entry(change.path.clone()).or_insert_with(|| change.clone());
+            recorded.before = manifest.base(&recorded.path);
         }
+        let mut plan = draft.plan(&target, &self.store, &on_host.changes, &taken)?;
         let mut synced = Synced { conflicts: std::mem::take(&mut plan.conflicts), ..Synced::default() };
         match request.take {
             Some(party) => settle_marked(&mut plan, &draft.import(&self.store, &marked)?, party, &target)?,
-            None => synced.marked = marked.iter().map(|it| it.path.clone()).chain(plan.settled).collect(),
+            None => {
+                synced.marked =
+                    marked.iter().map(|it| it.path.clone()).chain(plan.settled).chain(renamed_into).collect()
+            }
         }
         let mut steps: Vec<_> = Tracks::Base.on(plan.steps).collect();
         let for_supply = Target { on_conflict: OnConflict::Take(request.take.unwrap_or(Party::Box)), ..target };
@@ -160,7 +164,7 @@ impl Review {
             self.save_manifest(&manifest)?;
         }
         let summary = Summary::new(Command::Sync, &self.name, &self.project, Place::Copy);
-        synced.done = draft.perform(&self.paths, summary.with_move(request.moved.clone()), steps)?;
+        synced.done = draft.perform(&self.paths, summary.with_moves(request.moves.clone()), steps)?;
         Ok(synced)
     }
 }

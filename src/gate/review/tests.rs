@@ -29,7 +29,7 @@ impl Sides {
 
     fn sync(&self, review: &Review) -> sync::Synced {
         let (project, source) = (Project::new(self.host.clone(), Mode::Review), sync::Source::WorkingFiles);
-        review.sync_files(&sync::Request { project, source, take: None, is_dry_run: false, moved: None }).unwrap()
+        review.sync_files(&sync::Request { project, source, take: None, is_dry_run: false, moves: Vec::new() }).unwrap()
     }
 
     fn review(&self) -> Review {

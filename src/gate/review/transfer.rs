@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::merge::{self, OnConflict, Party};
+use super::merge::{self, Merged, OnConflict, Party};
 use super::replace::Replacement;
 use super::store::Store;
 use super::tree::{self, Found, Tree};
@@ -64,6 +64,18 @@ fn everything_in(tree: &Tree, directory: &Path) -> Result<walk::Listing> {
 }
 
 impl Target<'_> {
+    /// Of the tree's file and the other side's.
+    pub fn merge(
+        &self,
+        base: Option<Entry>,
+        here: Entry,
+        other: Entry,
+        on_conflict: OnConflict,
+    ) -> Result<Option<Merged>> {
+        let (of_box, of_host) = if self.owner == Party::Box { (here, other) } else { (other, here) };
+        merge::merge(base, of_box, of_host, on_conflict, self.store)
+    }
+
     fn outcome(&self, change: &Change, found: Found) -> Result<Outcome> {
         let Some(here) = found.state() else { return Ok(Outcome::Conflict) };
         if here == change.after {
@@ -136,6 +148,11 @@ impl Target<'_> {
 }
 
 impl Step {
+    /// Moves the base, and leaves the file alone.
+    pub fn of_base(Change { path, before, after }: Change) -> Self {
+        Self { path, from: None, to: None, mode: None, base_from: before, base_to: after }
+    }
+
     pub fn changes_file(&self) -> bool {
         self.from != self.to
     }
@@ -163,6 +180,9 @@ impl Step {
 
     /// False, with nothing done, if someone has changed the file meanwhile or is writing it.
     pub fn run(&self, tree: &Tree, store: &Store, temporary: &OsStr) -> Result<bool> {
+        if !self.changes_file() {
+            return Ok(true);
+        }
         let found = look(tree, &self.path, None)?;
         let is_done = match found.state() {
             Some(now) if now == self.to => true,

@@ -87,6 +87,13 @@ impl Tree {
         Ok(Self { root: root.context(format_args!("cannot open {}", path.display()))? })
     }
 
+    /// For a real path, into which a link may have been put since.
+    pub fn open_real(path: &Path) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let root = openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        Ok(Self { root: root.context(format_args!("cannot open {}", path.display()))? })
+    }
+
     /// Never waits, as opening a pipe would.
     pub fn beneath(&self, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
@@ -172,9 +179,12 @@ impl Tree {
     }
 
     /// As git does, takes along the directories that a removed file leaves empty.
+    /// One that is more private than its parent stays, since an undo would not know that.
     pub fn prune_above(&self, path: &Path) {
         for directory in path.ancestors().skip(1).filter(|directory| directory.parent().is_some()) {
-            if !matches!(self.unlink(directory, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
+            let mode = |path: &Path| self.beneath(path, OFlags::DIRECTORY).and_then(fstat).map(|it| it.st_mode & 0o055);
+            let is_private = matches!((mode(directory), mode(split(directory).0)), (Ok(0), Ok(1..)));
+            if is_private || !matches!(self.unlink(directory, AtFlags::REMOVEDIR), Ok(()) | Err(Errno::NOENT)) {
                 break;
             }
         }

@@ -80,6 +80,8 @@ case $1 in
 unpushed)
     echo commits
     exclusions | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches --tags $detached --not --remotes
+    { git diff --cached --name-only --diff-filter=d && git -c core.fsmonitor= diff-files --name-only; } | sort | uniq -d |
+        while read -r name; do git diff --quiet -- "$name" || echo "the staged version of $name"; done
     # `git submodule` is slow to find that it has nothing to do.
     staged=$(git ls-files --stage)
     printf %s "$staged" | grep -q '^160000 ' || exit 0
@@ -93,6 +95,9 @@ bundle)
     known=$(exclusions)
     new=$(printf %s "$known" | git rev-list --max-count=1 --stdin --branches $detached)
     [ -z "$new" ] || printf %s "$known" | git -c pack.window=0 -c pack.compression=1 bundle create --quiet - --branches $detached --stdin
+    ;;
+position)
+    answer "$branch" "$head"
     ;;
 known)
     echo commits

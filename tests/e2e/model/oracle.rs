@@ -9,9 +9,9 @@ use crate::support::World;
 pub type Content = Option<String>;
 
 /// git has no word for uncommitted files that have crossed, so the test remembers them. A path that is not listed
-/// has its commit's content as its base.
+/// has its commit's content as its base. With them goes the branch that the box was last seen on.
 #[derive(Default, Clone)]
-pub struct Crossed(BTreeMap<&'static str, Memory>);
+pub struct Crossed(BTreeMap<&'static str, Memory>, String);
 
 #[derive(Clone)]
 enum Memory {
@@ -101,10 +101,12 @@ impl Crossed {
 
     /// The base of each file for which git and this memory leave no doubt.
     pub fn bases(&mut self, clones: &Clones) -> BTreeMap<&'static str, Content> {
-        let mut bases = BTreeMap::new();
+        let (mut bases, has_switched) =
+            (BTreeMap::new(), std::mem::replace(&mut self.1, clones.branch.clone()) != clones.branch);
         for file in FILES {
             let (committed, is_new_on_host) = (clones.at_shared.get(file).cloned(), clones.is_committed_by(1, file));
             match self.0.get(file) {
+                known if has_switched && (known.is_some() || clones.is_committed_by(0, file)) => self.doubt(file),
                 _ if clones.shared.is_none() || (clones.has_squash && clones.is_committed_by(0, file)) => {
                     self.doubt(file)
                 }

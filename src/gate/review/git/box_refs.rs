@@ -36,12 +36,16 @@ pub fn position(copy: &Tree) -> Option<Position> {
     };
     // A repository with a reftable names `.invalid` here.
     let branch = name.strip_prefix(HEADS).filter(|branch| !branch.starts_with('.'))?.to_owned();
+    Some(Position { head: tip(copy, &branch), branch: Some(branch) })
+}
+
+pub fn tip(copy: &Tree, branch: &str) -> Option<String> {
+    let name = format!("{HEADS}{branch}");
     let packed = || {
         let all = text(copy, "packed-refs", MAX_LIST_BYTES)?;
         all.lines().find_map(|line| Some(line.split_once(' ').filter(|(_, it)| *it == name)?.0.to_owned()))
     };
-    let head = text(copy, name, MAX_REF_BYTES).map(|id| id.trim().to_owned()).or_else(packed);
-    Some(Position { branch: Some(branch), head: head.filter(|id| is_id(id)) })
+    text(copy, &name, MAX_REF_BYTES).map(|id| id.trim().to_owned()).or_else(packed).filter(|id| is_id(id))
 }
 
 /// Each entry's new id and message, oldest first.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::config::quoted;
-use super::{items, path_of};
+use super::{items, path_of, staged_file};
 use crate::error::Result;
 use crate::gate::review::bytes_of;
 use crate::host::git::Git;
@@ -14,6 +14,7 @@ use crate::text;
 pub const SCRIPT: &str = include_str!("stand-in-filter.sh");
 /// In the copy's `.git`.
 pub const SCRIPT_PATH: &str = "litterbox/stand-in-filter.sh";
+const WORKING_FILES: &str = "litterbox/working";
 /// Its files hold nothing that their commits hide.
 const LFS: &str = "lfs";
 
@@ -24,6 +25,8 @@ pub struct Guard {
     pub table_path: PathBuf,
     /// A line for each file: the id that its working content would have, and the id that is committed for it.
     pub table: String,
+    /// Each file, with the place in the copy's `.git` from which a checkout takes its working content.
+    pub files: Vec<(PathBuf, PathBuf)>,
 }
 
 /// `section` is quoted already.
@@ -65,12 +68,7 @@ pub fn guards(git: &Git) -> Result<Vec<Guard>> {
         return Ok(Vec::new());
     }
     let index = git.ask(&["ls-files", "--stage", "-z"])?;
-    let staged = |entry| {
-        let (fields, path) = <[u8]>::split_at(entry, entry.iter().position(|byte| *byte == b'\t')?);
-        let id = str::from_utf8(fields).ok().filter(|it| it.starts_with("100"))?.split(' ').nth(1)?;
-        Some((path_of(&path[1..]), id))
-    };
-    let staged: BTreeMap<&Path, &str> = items(&index).filter_map(staged).collect();
+    let staged: BTreeMap<&Path, &str> = items(&index).filter_map(staged_file).collect();
     let mut files = filtered(git, &drivers, staged.keys().copied())?;
     files.retain(|path, _| git.directory().join(path).symlink_metadata().is_ok_and(|found| found.is_file()));
     let octal = |path: &PathBuf| bytes_of(&git.directory().join(path)).iter().map(|it| format!("\\{it:03o}")).collect();
@@ -81,10 +79,15 @@ pub fn guards(git: &Git) -> Result<Vec<Guard>> {
         let table_path = format!("litterbox/filtered-{}", text::hex(&blake3::hash(driver.as_bytes()).as_bytes()[..8]));
         let own = files.iter().zip(working.lines()).filter(|((_, its), _)| *its == driver);
         let table = own.filter_map(|((path, _), id)| Some(format!("{id} {}\n", staged.get(path.as_path())?))).collect();
-        let clean = format!(r#"sh "$(git rev-parse --git-common-dir)/{SCRIPT_PATH}" {table_path} %f"#);
-        let settings = [("clean", &*clean), ("smudge", "cat"), ("required", "true")];
+        let script = format!(r#"sh "$(git rev-parse --git-common-dir)/{SCRIPT_PATH}""#);
+        let (clean, smudge) = (format!("{script} clean {table_path} %f"), format!("{script} smudge {WORKING_FILES}"));
+        let place = |path: &PathBuf| Some((Path::new(WORKING_FILES).join(staged.get(path.as_path())?), path.clone()));
+        let places: BTreeMap<_, _> =
+            files.iter().filter(|(_, its)| *its == driver).filter_map(|it| place(it.0)).collect();
+        let files = places.into_iter().map(|(place, path)| (path, place)).collect();
+        let settings = [("clean", &*clean), ("smudge", &*smudge), ("required", "true")];
         let settings = settings.map(|(key, value)| setting(&format!("filter {}", quoted(driver)), key, value)).concat();
-        Guard { settings, table_path: table_path.into(), table }
+        Guard { settings, table_path: table_path.into(), table, files }
     };
     Ok(drivers.iter().map(guard).collect())
 }

@@ -99,7 +99,7 @@ impl Incoming {
 
     /// Sets all the branches or none. One that is checked out is not moved.
     pub fn take(self) -> Result<()> {
-        let Self { project, quarantine: Overlay { repository: held, scratch }, branches, .. } = &self;
+        let Self { project, quarantine: Overlay { repository: held, scratch, .. }, branches, .. } = &self;
         let in_use =
             project.text(&["for-each-ref", "--format=%(if)%(worktreepath)%(then)%(refname)%(end)", "refs/heads"])?;
         let is_in_use =

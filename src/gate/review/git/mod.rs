@@ -51,6 +51,23 @@ impl Repository {
         Ok(String::from_utf8_lossy(self.run(arguments)?.trim_ascii_end()).into_owned())
     }
 
+    /// Those that are checked out, at any depth, each with its path.
+    pub fn submodules(&self) -> Result<Vec<(PathBuf, Self)>> {
+        let mut all = Vec::new();
+        for (path, git) in self.git.submodules()? {
+            let Some(submodule) = git.as_ref().and_then(Self::at_top) else { continue };
+            all.extend(submodule.submodules()?.into_iter().map(|(inner, it)| (path.join(inner), it)));
+            all.push((path, submodule));
+        }
+        Ok(all)
+    }
+
+    /// Whether the commit is in the history of HEAD, a branch or a remote branch.
+    pub fn has_in_history(&self, id: &str) -> bool {
+        let beyond = || self.run(&["rev-list", "--max-count=1", id, "--not", "HEAD", "--branches", "--remotes", "--"]);
+        is_id(id) && beyond().is_ok_and(|beyond| beyond.is_empty())
+    }
+
     /// `None` on a branch without commits.
     pub fn head(&self) -> Option<String> {
         self.text(&["rev-parse", "--quiet", "--verify", "HEAD"]).ok()
@@ -114,6 +131,13 @@ pub fn is_id(word: &str) -> bool {
 /// The items of output that was asked for with `-z`.
 fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|item| !item.is_empty())
+}
+
+/// The path and id in an item of `git ls-files --stage -z`, unless it is a submodule's.
+fn staged_file(item: &[u8]) -> Option<(&Path, &str)> {
+    let (fields, path) = item.split_at(item.iter().position(|byte| *byte == b'\t')?);
+    let id = str::from_utf8(fields).ok().filter(|it| !it.starts_with(overlay::SUBMODULE))?.split(' ').nth(1)?;
+    Some((path_of(&path[1..]), id))
 }
 
 fn shown(bytes: &[u8]) -> String {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::{Repository, items, path_of, seed};
+use super::{Repository, blobs, items, path_of, seed, staged_file};
 use crate::error::{Context, Error, Result};
 use crate::gate::review::store::Store;
 use crate::gate::review::tree::{Found, Tree};
-use crate::gate::review::{Entry, bytes_of, is_version_control};
+use crate::gate::review::{Entry, MAX_TEXT_BYTES, bytes_of, is_version_control};
 use crate::host::file;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
@@ -16,10 +16,13 @@ use crate::host::scratch::Scratch;
 
 pub const SUBMODULE: &str = "160000";
 pub const ABSENT: &str = "000000";
+const MAX_BYTES_FROM_BOX: u64 = 256 << 20;
 
 pub struct Overlay {
     pub repository: Repository,
     pub scratch: Scratch,
+    /// Its objects may then be huge, or never end.
+    borrows_from_box: bool,
 }
 
 pub struct ChangedFile {
@@ -44,6 +47,7 @@ impl Overlay {
     /// With `copy` it borrows the box's objects too. git can read nothing else, wherever a link among them leads.
     pub fn new(paths: &Paths, project: &Repository, copy: Option<&Path>) -> Result<Self> {
         let (scratch, copy) = (Scratch::new(paths)?, copy.map(file::resolved));
+        let borrows_from_box = copy.is_some();
         let git_dir = scratch.path().join(".git");
         seed::create(project, &git_dir, false)?;
         let borrowed = [Some(project.location.common.join("objects")), copy.as_ref().map(|it| it.join(".git/objects"))];
@@ -54,7 +58,7 @@ impl Overlay {
         seed::copy_if_present(&Tree::open(&project.location.common)?, "shallow".as_ref(), &git_dir)?;
         let git = Git::of_own(scratch.path()).also_reading(&project.git).also_seeing(copy);
         let repository = Repository::around(&git).ok_or_else(|| Error::new("git is not installed"))?;
-        Ok(Self { repository, scratch })
+        Ok(Self { repository, scratch, borrows_from_box })
     }
 
     /// The files that differ, for each line of a commit and the one to compare it with. Alone, it has no parent.
@@ -85,17 +89,28 @@ impl Overlay {
     }
 
     /// Those of `wanted` that the commit has, as a checkout would write them: with the line ends that it asks for.
+    /// From a box's objects, only so many small files are read.
     pub fn contents(&self, commit: &str, wanted: &[PathBuf], store: &Store) -> Result<HashMap<PathBuf, Entry>> {
         if wanted.is_empty() {
             return Ok(HashMap::new());
         }
         let (git, scratch) = (&self.repository.git, self.scratch.path());
         let settings = ["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false"];
-        let job = |arguments: &[&str]| git.job(settings.iter().chain(arguments)).writing(scratch.to_owned()).bulk();
+        let job = |arguments: &[&str]| {
+            let job = git.job(settings.iter().chain(arguments)).writing(scratch.to_owned());
+            if self.borrows_from_box { job } else { job.bulk() }
+        };
         job(&["read-tree", commit]).run()?;
-        let listed = job(&["ls-files", "-z"]).run()?;
-        let present: std::collections::HashSet<&Path> = items(&listed).map(path_of).collect();
-        let wanted: Vec<&PathBuf> = wanted.iter().filter(|path| present.contains(path.as_path())).collect();
+        let listed = job(&["ls-files", "--stage", "-z"]).run()?;
+        let present: HashMap<&Path, &str> = items(&listed).filter_map(staged_file).collect();
+        let mut wanted: Vec<&PathBuf> = wanted.iter().filter(|path| present.contains_key(path.as_path())).collect();
+        if self.borrows_from_box {
+            let ids: Vec<&str> = wanted.iter().map(|path| present[path.as_path()]).collect();
+            let (sizes, mut room) = (blobs::sizes(&self.repository, &ids)?, MAX_BYTES_FROM_BOX);
+            let mut fits =
+                |size: u64| size <= MAX_TEXT_BYTES && room.checked_sub(size).map(|left| room = left).is_some();
+            wanted.retain(|path| fits(sizes[present[path.as_path()]]));
+        }
         let input: Vec<u8> = wanted.iter().flat_map(|path| [bytes_of(path), b"\0"].concat()).collect();
         let directory = format!(".git/{}/", file::random_hex());
         file::create_private_dir(&scratch.join(&directory))?;

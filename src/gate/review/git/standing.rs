@@ -2,7 +2,7 @@
 //!
 //! Reads hostile input: the box's refs, and through a confined git its objects.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -55,10 +55,19 @@ pub struct Standing {
     /// Those that the box's commits have changed as well.
     #[serde(with = "records::raw_paths")]
     pub contested: Vec<PathBuf>,
-    /// For each path, the box's newest commit whose version the host has committed too, as by a squash.
-    pub landed: BTreeMap<Vec<u8>, String>,
+    /// The paths whose work in the box's commits has reached the host in others, as by a squash.
+    pub landed: BTreeMap<Vec<u8>, Landed>,
     /// The box's newest commit that has so landed with all before it, or else the fork.
     pub rebase_from: Option<String>,
+}
+
+/// Names only commits of the host's, since the box's objects need not be what their ids say.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Landed {
+    /// This commit has the box's very version.
+    Whole(String),
+    /// These have the box's patches, on a file that had other changes too.
+    Patches(Vec<String>),
 }
 
 impl Heads {
@@ -119,6 +128,10 @@ impl Heads {
         let current = self.on_host.branch.as_ref().map_or("HEAD".to_owned(), |branch| format!("{HEADS}{branch}"));
         self.counterpart.as_ref().is_some_and(|tip| tip.name == current) || self.in_box.branch == self.on_host.branch
     }
+}
+
+fn first_id(line: &str) -> &str {
+    line.split(' ').next().unwrap_or_default()
 }
 
 impl Standing {
@@ -194,8 +207,14 @@ impl Standing {
             Ok(listed.lines().rev().map(|line| line.split(' ').take(2).collect::<Vec<_>>().join(" ")).collect())
         };
         let (mine, theirs) = (since_fork(&[head], &["--first-parent"])?, since_fork(&[target], &[])?);
-        let same_patches = ask(&["rev-list", "--cherry", MAX_SEARCHED_COMMITS, &format!("{target}...{head}")])?;
-        let theirs: Vec<ChangedFile> = overlay.changes(&theirs)?.into_iter().flatten().collect();
+        let same_patches =
+            ask(&["rev-list", "--cherry-mark", "--no-merges", MAX_SEARCHED_COMMITS, &format!("{target}...{head}")])?;
+        let changed_by_host = overlay.changes(&theirs)?;
+        let theirs = theirs
+            .iter()
+            .zip(&changed_by_host)
+            .flat_map(|(line, files)| files.iter().map(move |it| (first_id(line), it)));
+        let theirs: Vec<(&str, &ChangedFile)> = theirs.collect();
         self.find_landed(mine.iter().zip(overlay.changes(&mine)?), &theirs, &same_patches);
         Ok(())
     }
@@ -204,21 +223,26 @@ impl Standing {
     fn find_landed<'a>(
         &mut self,
         mine: impl Iterator<Item = (&'a String, Vec<ChangedFile>)>,
-        theirs: &[ChangedFile],
+        theirs: &[(&str, &ChangedFile)],
         same_patches: &str,
     ) {
-        let versions: HashSet<(&Path, &(String, String))> = theirs.iter().map(|it| (&*it.path, &it.sides[1])).collect();
+        let versions: HashMap<_, &str> = theirs.iter().map(|(id, file)| ((&*file.path, &file.sides[1]), *id)).collect();
         let same_patches: HashSet<&str> = same_patches.lines().filter_map(|line| line.strip_prefix('=')).collect();
         // For each path that is the box's own work so far, the version that the host last had of it.
         let mut outstanding: BTreeMap<PathBuf, (String, String)> = BTreeMap::new();
         for (line, files) in mine {
-            let (id, mut has_landed) = (line.split(' ').next().unwrap_or_default(), false);
+            let (id, mut has_landed) = (first_id(line), false);
             for file in files {
+                let patches = || {
+                    let same = theirs.iter().filter(|(id, other)| same_patches.contains(id) && other.path == file.path);
+                    Landed::Patches(same.map(|(id, _)| (*id).to_owned()).collect())
+                };
                 let is_same_patch = same_patches.contains(id) && !outstanding.contains_key(&file.path);
-                if is_same_patch || versions.contains(&(&*file.path, &file.sides[1])) {
+                let whole = versions.get(&(&*file.path, &file.sides[1])).map(|id| Landed::Whole((*id).to_owned()));
+                if let Some(landed) = whole.or_else(|| is_same_patch.then(patches)) {
                     has_landed = true;
                     outstanding.remove(&file.path);
-                    self.landed.extend(file.can_cross().then(|| (bytes_of(&file.path).to_vec(), id.to_owned())));
+                    self.landed.extend(file.can_cross().then(|| (bytes_of(&file.path).to_vec(), landed)));
                 } else if *outstanding.entry(file.path.clone()).or_insert(file.sides[0].clone()) == file.sides[1] {
                     outstanding.remove(&file.path);
                 }

@@ -2,6 +2,7 @@
 
 mod perform;
 mod released;
+mod restored;
 mod reverse;
 
 use std::collections::HashSet;
@@ -14,11 +15,13 @@ use serde::{Deserialize, Serialize};
 pub use perform::{Done, has_interrupted};
 pub(super) use perform::{Draft, Logged, Tracks, finish_here, finish_interrupted, lock_project};
 use released::adopt_released;
+pub use restored::note_restored;
 pub(super) use reverse::reverse_here;
 pub use reverse::{Reversed, reverse};
 
 use super::records;
 use super::store::Store;
+use super::tree::Tree;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
@@ -58,11 +61,11 @@ pub enum Place {
 }
 
 impl Place {
-    pub(super) fn root(&self, paths: &Paths, name: &BoxName) -> PathBuf {
+    pub(super) fn open(&self, paths: &Paths, name: &BoxName) -> Result<Tree> {
         match self {
-            Self::Host(root) => root.clone(),
-            Self::Copy => paths.private_copy(name),
-            Self::Home => paths.home(name),
+            Self::Host(root) => Tree::open_real(root),
+            Self::Copy => Tree::open(&paths.private_copy(name)),
+            Self::Home => Tree::open(&paths.home(name)),
         }
     }
 }
@@ -70,6 +73,9 @@ impl Place {
 /// How a box's branch moved.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BranchMove {
+    /// Empty for the project's own repository.
+    #[serde(with = "records::raw_path")]
+    pub submodule: PathBuf,
     /// Its full name. Empty for a detached HEAD.
     pub branch: String,
     /// Empty for a branch without commits.
@@ -90,18 +96,18 @@ pub struct Summary {
     pub files: usize,
     /// For an undo, the operation that it took back.
     pub reverses: Option<String>,
-    pub moved: Option<BranchMove>,
+    pub moves: Vec<BranchMove>,
 }
 
 impl Summary {
     pub(super) fn new(command: Command, name: &BoxName, project: &Path, place: Place) -> Self {
         let (name, project, time) = (name.clone(), file::resolved(project), SystemTime::now());
         let kept_until = time + Duration::from_secs(KEPT_DAYS * 24 * 3600);
-        Self { command, name, project, place, time, kept_until, files: 0, reverses: None, moved: None }
+        Self { command, name, project, place, time, kept_until, files: 0, reverses: None, moves: Vec::new() }
     }
 
-    pub(super) fn with_move(self, moved: Option<BranchMove>) -> Self {
-        Self { moved, ..self }
+    pub(super) fn with_moves(self, moves: Vec<BranchMove>) -> Self {
+        Self { moves, ..self }
     }
 }
 

@@ -14,9 +14,9 @@ use crate::error::{Context, Error, Result};
 use crate::gate::review::job::{self, Job};
 use crate::gate::review::manifest::{self, Manifest};
 use crate::gate::review::store::{MAX_TEXT_BYTES, Store};
-use crate::gate::review::transfer::Step;
+use crate::gate::review::transfer::{Plan, Step, Target};
 use crate::gate::review::tree::Tree;
-use crate::gate::review::{self, Change, Entry, bytes_of, records};
+use crate::gate::review::{self, Change, Entry, Taken, bytes_of, records};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::scratch::Scratch;
@@ -82,14 +82,18 @@ pub fn has_interrupted(paths: &Paths, name: &BoxName) -> bool {
 /// Completes the box's operation that was killed. The caller holds the box's review lock.
 pub fn finish_interrupted(paths: &Paths, name: &BoxName) -> Result<()> {
     super::adopt_released(paths, name)?;
-    job::or_as_box_root(paths, name, &Job::Finish, || finish_here(paths, name))
+    let is_in_box = |id: &String| Operation::load(paths, id).is_ok_and(|it| it.is_some_and(|it| it.is_in_box()));
+    match unfinished_ids(paths, name).iter().any(is_in_box) {
+        true => job::or_as_box_root(paths, name, &Job::Finish, || finish_here(paths, name)),
+        false => finish_here(paths, name),
+    }
 }
 
 pub fn finish_here(paths: &Paths, name: &BoxName) -> Result<()> {
     for id in unfinished_ids(paths, name) {
         let give_up = |error: Error| error.hint(format!("to give it up, remove {}", mark(paths, name, &id).display()));
         match Operation::load(paths, &id).map_err(give_up)? {
-            Some(operation) if operation.root(paths).is_dir() => {
+            Some(operation) if operation.tree(paths).is_ok() => {
                 let _lock = lock_project(paths, &operation.summary.project)?;
                 let steps = operation.steps().map_err(give_up)?;
                 operation.carry_out(paths, steps, true)?;
@@ -123,6 +127,20 @@ impl Draft {
         changes.iter().map(import).collect::<std::io::Result<_>>().context("cannot record the changes")
     }
 
+    /// Plans changes whose contents are in `from`. Where one stands for another in `taken`, that one moves the base.
+    pub fn plan(&self, target: &Target, from: &Store, changes: &[Change], taken: &Taken) -> Result<Plan> {
+        let (mut plan, mut renamed) = (target.plan(&self.import(from, changes)?)?, Vec::new());
+        for step in &mut plan.steps {
+            for recorded in self.import(from, taken.get(&step.path).cloned().as_slice())? {
+                let is_same = recorded.path == step.path;
+                (step.base_from, step.base_to) = if is_same { (recorded.before, recorded.after) } else { (None, None) };
+                renamed.extend((!is_same).then(|| Step::of_base(recorded)));
+            }
+        }
+        plan.steps.extend(renamed);
+        Ok(plan)
+    }
+
     pub(super) fn log(self, paths: &Paths, id: String, summary: Summary, steps: &[Logged]) -> Result<Operation> {
         let summary = Summary { files: steps.iter().filter(|it| it.step.changes_file()).count(), ..summary };
         let directory = log_directory(paths).join(&id);
@@ -135,7 +153,7 @@ impl Draft {
 
     /// The caller holds the box's review lock and the project's.
     pub fn perform(self, paths: &Paths, summary: Summary, steps: Vec<Logged>) -> Result<Done> {
-        let is_news = summary.moved.is_some() || summary.reverses.is_some();
+        let is_news = !summary.moves.is_empty() || summary.reverses.is_some();
         if !is_news && !steps.iter().any(|it| it.step.changes_file()) {
             return note(paths, &summary, &steps, &self.store).map(|()| Done::default());
         }
@@ -156,7 +174,7 @@ pub(super) fn put_mark(paths: &Paths, name: &BoxName, id: &str) -> Result<()> {
 }
 
 /// Moves the box's base along with the files, wherever it still is what the steps began with.
-fn note(paths: &Paths, summary: &Summary, steps: &[Logged], contents: &Store) -> Result<()> {
+pub(super) fn note(paths: &Paths, summary: &Summary, steps: &[Logged], contents: &Store) -> Result<()> {
     let directory = paths.review(&summary.name);
     let is_same_project = || manifest::project_of(&directory).is_ok_and(|it| file::resolved(&it) == summary.project);
     if steps.iter().all(|it| it.tracks == Tracks::Nothing) || !is_same_project() {
@@ -185,16 +203,21 @@ fn note(paths: &Paths, summary: &Summary, steps: &[Logged], contents: &Store) ->
 }
 
 impl Operation {
-    pub(super) fn root(&self, paths: &Paths) -> PathBuf {
-        self.summary.place.root(paths, &self.summary.name)
+    pub(super) fn is_in_box(&self) -> bool {
+        !matches!(self.summary.place, Place::Host(_))
+    }
+
+    pub(super) fn tree(&self, paths: &Paths) -> Result<Tree> {
+        self.summary.place.open(paths, &self.summary.name)
     }
 
     fn carry_out(mut self, paths: &Paths, steps: Vec<Logged>, was_begun: bool) -> Result<Done> {
-        let (tree, store) = (Tree::open(&self.root(paths))?, self.store());
+        let (tree, store) = (self.tree(paths)?, self.store());
         let mark = mark(paths, &self.summary.name, &self.id);
         let temporary = |index: usize| OsString::from(format!(".litterbox-{}-{index}.tmp", self.id));
         let unfinished = |error: Error| error.hint("the next `litterbox diff` or `undo` finishes what was begun");
         let (mut taken, mut done) = (Vec::<Logged>::new(), Done { id: Some(self.id.clone()), ..Done::default() });
+        let mut failure = None;
         for (index, logged) in steps.into_iter().enumerate() {
             if was_begun {
                 logged.step.clear_up(&tree, &temporary(index))?;
@@ -202,26 +225,42 @@ impl Operation {
             match logged.step.run(&tree, &store, &temporary(index)) {
                 Ok(true) => taken.push(logged),
                 Ok(false) => done.skipped.push(logged.step.path),
-                // Steps after this one may have been taken by the first try.
-                Err(error) if was_begun && error.is_denied() => return Err(unfinished(error)),
+                // The box's root gets a try.
+                Err(error) if was_begun && self.is_in_box() && error.is_denied() => return Err(unfinished(error)),
+                // The first try may have got further, and those steps must be taken back too.
+                Err(error) if was_begun => failure = failure.or(Some(error)),
                 Err(error) => {
-                    for (index, it) in taken.iter().enumerate().rev() {
-                        it.step.reversed().run(&tree, &store, &temporary(index)).map_err(unfinished)?;
-                    }
-                    [&mark, &self.directory].into_iter().try_for_each(|path| file::remove_if_present(path))?;
-                    return Err(error.hint("all files are as they were before"));
+                    failure = Some(error);
+                    break;
                 }
             }
         }
+        if let Some(error) = failure.take() {
+            let mut stuck = Vec::new();
+            for (index, logged) in taken.into_iter().enumerate().rev() {
+                if !logged.step.reversed().run(&tree, &store, &temporary(index)).map_err(unfinished)? {
+                    stuck.insert(0, logged);
+                }
+            }
+            if stuck.is_empty() {
+                [&mark, &self.directory].into_iter().try_for_each(|path| file::remove_if_present(path))?;
+                return Err(error.hint("all files are as they were before"));
+            }
+            let names: Vec<String> = stuck.iter().map(|it| review::shown(&it.step.path)).collect();
+            let (names, id) = (names.join(", "), &self.id);
+            let hint =
+                format!("all files are as before except {names}, edited meanwhile; `litterbox undo {id}` has the rest");
+            (taken, failure) = (stuck, Some(error.hint(hint)));
+        }
         done.changed = taken.iter().filter(|it| it.step.changes_file()).map(|it| it.step.path.clone()).collect();
-        if !done.skipped.is_empty() {
+        if !done.skipped.is_empty() || failure.is_some() {
             self.summary.files = done.changed.len();
             records::save(&self.directory.join(STEPS), &taken).map_err(unfinished)?;
             records::save(&self.directory.join(SUMMARY), &self.summary).map_err(unfinished)?;
         }
         note(paths, &self.summary, &taken, &store).map_err(unfinished)?;
         file::remove_if_present(&mark)?;
-        drop_large_new_contents(&store, &taken).map(|()| done)
+        drop_large_new_contents(&store, &taken).and(failure.map_or(Ok(done), Err))
     }
 }
 

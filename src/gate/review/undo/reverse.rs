@@ -27,9 +27,9 @@ pub fn reverse(paths: &Paths, operation: &Operation) -> Result<Reversed> {
     let (name, id) = (&operation.summary.name, &operation.id);
     let _lock = review::lock(paths, name)?;
     super::finish_interrupted(paths, name)?;
-    match operation.summary.place {
-        Place::Host(_) => reverse_here(paths, id),
-        _ => job::or_as_box_root(paths, name, &Job::Undo(id.clone()), || reverse_here(paths, id)),
+    match operation.is_in_box() {
+        false => reverse_here(paths, id),
+        true => job::or_as_box_root(paths, name, &Job::Undo(id.clone()), || reverse_here(paths, id)),
     }
 }
 
@@ -46,7 +46,7 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
         let new = Summary { reverses: Some(operation.id.clone()), ..new };
         return Draft::new(paths)?.perform(paths, new, Vec::new()).map(|_| Reversed::Aside(aside));
     }
-    let (draft, store, tree) = (Draft::new(paths)?, operation.store(), Tree::open(&operation.root(paths))?);
+    let (draft, store, tree) = (Draft::new(paths)?, operation.store(), operation.tree(paths)?);
     let back = |Logged { step, .. }: &Logged| Change { path: step.path.clone(), before: step.to, after: step.from };
     let changes =
         draft.import(&store, &logged.iter().map(back).filter(|it| it.before != it.after).collect::<Vec<_>>())?;
@@ -61,7 +61,9 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
     }
     let original: HashMap<&Path, &Logged> = logged.iter().map(|it| (&*it.step.path, it)).collect();
     let mut steps = Vec::new();
-    for step in plan.steps {
+    let of_base =
+        logged.iter().filter(|it| !it.step.changes_file()).map(|it| Step { from: None, to: None, ..it.step.clone() });
+    for step in plan.steps.into_iter().chain(of_base) {
         let Some(Logged { step: first, tracks }) = original.get(&*step.path) else { continue };
         let base_to = first.base_from.map(|entry| draft.store.import_base(&store, &entry)).transpose();
         let base_from = first.base_to.map(|entry| draft.store.import_base(&store, &entry)).transpose();
@@ -72,16 +74,15 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
         });
     }
     let new = Summary::new(Command::Undo, &summary.name, &summary.project, summary.place.clone());
-    let moved = summary.moved.clone().map(|it| BranchMove { from: it.to, to: it.from, ..it });
-    draft.perform(paths, Summary { reverses: Some(operation.id.clone()), moved, ..new }, steps).map(Reversed::InPlace)
+    let moves = summary.moves.iter().cloned().map(|it| BranchMove { from: it.to, to: it.from, ..it }).collect();
+    draft.perform(paths, Summary { reverses: Some(operation.id.clone()), moves, ..new }, steps).map(Reversed::InPlace)
 }
 
 impl Operation {
     fn has_its_place(&self, paths: &Paths) -> bool {
         let project = || manifest::project_of(&paths.review(&self.summary.name)).map(|it| file::resolved(&it));
         // A later box of the same name may have another project.
-        self.root(paths).is_dir()
-            && (self.summary.place != Place::Copy || project() == Ok(self.summary.project.clone()))
+        self.tree(paths).is_ok() && (self.summary.place != Place::Copy || project() == Ok(self.summary.project.clone()))
     }
 
     /// Writes the files that it replaced into a new directory.
