@@ -40,14 +40,14 @@ impl Model<'_> {
 
     /// Runs a command, and checks that each word which left a tree can be had back.
     fn litterbox(&mut self, command: &str) -> Said {
-        let (before, host_git): (Vec<Files>, _) = (self.sides().map(Side::files).collect(), self.host.repository());
+        let (before, host_git): (Vec<Files>, _) = (self.sides().map(Side::files).collect(), self.host.fingerprint());
         let mut litterbox = self.world.litterbox(&command.split_whitespace().collect::<Vec<_>>());
         let output = litterbox.current_dir(&self.host.directory).stdin(std::process::Stdio::null()).output().unwrap();
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         self.story.push(format!("litterbox {command}\n    {}", stderr.trim_end().replace('\n', "\n    ")));
         assert!(matches!(output.status.code(), Some(0 | 1)), "{}", output.status);
         assert!(!stderr.contains("cannot") || stderr.contains("cannot be merged"), "an unforeseen failure");
-        assert_eq!(self.host.repository(), host_git, "the host's repository has changed");
+        assert_eq!(self.host.fingerprint(), host_git, "the host's repository has changed");
         if !command.starts_with("delete") {
             let gone = |(before, side): (&Files, &Side)| &words_of(before) - &words_of(&side.files());
             let gone: BTreeSet<String> = before.iter().zip(self.sides()).flat_map(gone).collect();
@@ -106,11 +106,11 @@ impl Model<'_> {
     }
 
     pub fn apply(&mut self, name: &str, take: Option<&str>) {
-        let ((clones, expected, pending), box_git) = (self.checked_diff(name), self.side(name).repository());
+        let ((clones, expected, pending), box_git) = (self.checked_diff(name), self.side(name).fingerprint());
         let flag = take.map(|side| format!("--take {side}")).unwrap_or_default();
         let said = self.litterbox(&format!("apply {name} --yes --risky {flag}"));
         let after = self.host.files();
-        assert_eq!((self.side(name).files(), self.side(name).repository()), (clones.in_box.clone(), box_git));
+        assert_eq!((self.side(name).files(), self.side(name).fingerprint()), (clones.in_box.clone(), box_git));
         let is_elsewhere =
             !clones.target.is_empty() && ![&clones.target, &clones.head].contains(&&self.host.sh("git rev-parse HEAD"));
         assert!(!(is_elsewhere && said.has_succeeded), "one branch was written over another");
@@ -154,7 +154,8 @@ impl Model<'_> {
         let (clones, box_git) = (self.clones(name), self.side(name).repository());
         self.expected_on_host(name, &clones);
         let (bases, memory) = (self.crossed(name).bases(&clones), self.crossed(name).clone());
-        let staged = self.side(name).sh("git diff --cached | grep '^+' || true");
+        let staged = self.side(name).sh("git diff --cached");
+        let staged: String = staged.lines().filter(|line| line.starts_with('+')).collect::<Vec<_>>().join("\n");
         let said = self.litterbox(&format!("sync {name} --json {flags}"));
         let (after, git_after) = (self.clones(name), self.side(name).repository());
         if flags == "--dry-run" || said.stdout.is_empty() {
@@ -219,7 +220,7 @@ impl Model<'_> {
     /// The branch has what a plain rebase gives, and has moved only where that cannot surprise.
     fn check_move(&mut self, name: &str, clones: &Clones, flags: &str) {
         let (Clones { head, target, .. }, copy) = (clones, self.side(name));
-        assert!(copy.sh("git rev-list --walk-reflogs HEAD").contains(head), "the old commit cannot be found");
+        assert_eq!(copy.sh("git rev-parse HEAD@{1}"), *head, "the old commit cannot be found");
         let Some(shared) = &clones.shared else { return };
         copy.sh(&format!("git merge-base --is-ancestor {target} HEAD"));
         if !flags.contains("--rebase") {

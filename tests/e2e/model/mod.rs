@@ -29,7 +29,7 @@ const HABITS: &[(u64, &str)] = &[
     (2, "git pull -q --no-rebase --no-edit || git merge --abort"),
     (2, "git revert --no-edit HEAD || git revert --abort"),
     (2, "git switch -q $BRANCH || git switch -qc $BRANCH"),
-    (5, "git switch -q main"),
+    (9, "git switch -q main || git switch -qf main"),
     (1, "git rebase -q main || git rebase --abort"),
     (1, "git merge -q --no-edit $BRANCH || git merge --abort"),
     (2, "git stash -qu"),
@@ -102,38 +102,38 @@ impl<'a> Model<'a> {
         let (who, name, file) =
             (self.dice.pick(&["host", "a", "b"]), self.dice.pick(&BOXES), self.dice.pick(&side::FILES));
         match self.dice.below(1000) {
-            0..340 => {
+            0..440 => {
                 let slot = self.dice.below(side::SLOTS);
                 self.story.push(format!("{who}: {file} gets word-{number}. in slot {slot}"));
                 self.side(who).edit(file, slot, &format!("word-{number}."));
             }
-            340..355 => self.git(who, &format!("rm -f {file}")),
-            355..775 => {
+            440..455 => self.git(who, &format!("rm -f {file}")),
+            455..838 => {
                 let mut roll = self.dice.below(HABITS.iter().map(|(weight, _)| weight).sum());
                 let habit =
                     HABITS.iter().find(|(weight, _)| roll.checked_sub(*weight).map(|left| roll = left).is_none());
                 let branch = self.dice.pick(&["main", "one", "two"]);
                 self.git(who, &habit.unwrap().1.replace("$BRANCH", branch).replace("$FILE", file));
             }
-            775..778 => self.git(name, "origin=$(git remote get-url origin); rm -rf .git *; git clone -q $origin ."),
-            778..790 => {
+            838..840 => self.git(name, "origin=$(git remote get-url origin); rm -rf .git *; git clone -q $origin ."),
+            840..850 => {
                 self.bring_commits(name);
                 let theirs = format!("litterbox/{name}/{}", self.side(name).sh("git branch --show-current"));
                 let taking = self.dice.pick(&TAKING).replace("$THEIRS", &theirs);
                 self.git("host", &taking);
             }
-            790..830 => self.diff(name),
-            830..890 => {
+            850..875 => self.diff(name),
+            875..920 => {
                 let take = self.dice.pick(&[None, None, None, Some("host"), Some("box")]);
                 self.apply(name, take);
             }
-            890..975 => {
+            920..980 => {
                 let flags = ["", "", "", "--dry-run", "--rebase", "--rebase --take host", "--take host", "--take box"];
                 let flags = self.dice.pick(&flags);
                 self.sync(name, flags);
             }
-            975..985 => self.undo_any(),
-            985..998 => {
+            980..989 => self.undo_any(),
+            989..999 => {
                 let (other, is_outward) = (self.dice.pick(&side::FILES), self.dice.below(2) == 0);
                 self.copy(name, file, if is_outward { file } else { other }, is_outward);
             }
@@ -147,7 +147,10 @@ impl<'a> Model<'a> {
     fn git(&mut self, who: &str, script: &str) {
         self.story.push(format!("{who}: {script}"));
         self.side(who).drop_markers();
-        self.side(who).try_sh(&format!("{script}; [ -z \"$(git ls-files --unmerged)\" ] || git reset -q --hard"));
+        let (has_succeeded, _) = self.side(who).try_sh(script);
+        if !has_succeeded || script.contains("autostash") {
+            self.side(who).sh("[ -z \"$(git ls-files --unmerged)\" ] || git reset -q --hard");
+        }
         if script.contains("git clone") {
             self.boxes.get_mut(who).unwrap().1.doubt_all();
         }

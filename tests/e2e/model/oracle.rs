@@ -43,19 +43,21 @@ impl Clones {
     pub fn of(copy: &Side, host: &Side) -> Self {
         let script = format!(
             r#"host() {{ git -C {0} "$@"; }}
-            branch=$(git branch --show-current); echo $branch; host branch --show-current; git rev-parse HEAD
-            target=$(host rev-parse --quiet --verify refs/heads/$branch); echo $target
+            read _ branch <.git/HEAD; read _ other <{0}/.git/HEAD; branch=${{branch#refs/heads/}}
+            head=$(git rev-parse HEAD); own=$(host rev-list --walk-reflogs refs/heads/$branch --); set -- $own; target=$1
+            printf '%s\n' $branch ${{other#refs/heads/}} $head $target
             [ -n "$target" ] || exit 0
-            own="$target $(host rev-list --walk-reflogs refs/heads/$branch)"
-            more="$(host rev-parse HEAD) $(host rev-parse --quiet --verify $branch@{{upstream}})"
+            [ $head != $target ] || {{ printf '%s\n\n\n0' $head; exit; }}
+            more=$(host rev-parse --revs-only HEAD $branch@{{upstream}})
             export GIT_ALTERNATE_OBJECT_DIRECTORIES={0}/.git/objects
             shared=$(git merge-base --all HEAD $own)
             [ "$shared" = "$(git merge-base HEAD $own $more)" ] || exit 0
             echo $shared
-            for tip in HEAD $target; do
-                git log -m --raw --no-renames --no-abbrev --format= $shared..$tip | cut -d ' ' -f 4,5 | tr '\t\n' ':,'; echo
+            for tip in $head $target; do
+                [ $tip = "$shared" ] || printf '%s ' $(git log -m --raw --no-renames --no-abbrev --format= $shared..$tip)
+                echo
             done
-            git cherry $target HEAD | grep -c ^-"#,
+            case $shared in $head | $target) echo 0 ;; *) git cherry $target HEAD | grep -c ^- ;; esac"#,
             host.directory.display()
         );
         let printed = copy.try_sh(&script).1;
@@ -64,7 +66,7 @@ impl Clones {
             std::array::from_fn(|_| lines.next().unwrap_or_default());
         // Each is a blob and a path.
         let versions = [&mine, &theirs].map(|all| {
-            all.split(',').filter_map(|it| Some((it.get(..40)?, it.split_once(':')?.1))).collect::<Vec<_>>()
+            all.split_whitespace().collect::<Vec<_>>().chunks(6).map(|fields| (fields[3], fields[5])).collect::<Vec<_>>()
         });
         let shared = Some(shared).filter(|shared| !shared.is_empty());
         Self {

@@ -81,10 +81,23 @@ impl<'a> Side<'a> {
         FILES.into_iter().filter_map(next).collect()
     }
 
-    /// All that git keeps, apart from the host's branches in a box and the boxes' on the host.
+    /// All that git keeps, apart from the host's branches in a box.
     pub fn repository(&self) -> String {
-        self.sh("git symbolic-ref HEAD; git ls-files --stage; git stash list --format=%H
-             git for-each-ref refs/heads refs/remotes refs/tags | grep -v refs/heads/litterbox/")
+        self.sh("read head <.git/HEAD; echo $head; git ls-files --stage; [ ! -e .git/logs/refs/stash ] || cat .git/logs/refs/stash
+             git for-each-ref refs/heads refs/remotes refs/tags")
+    }
+
+    /// Changes with any write to HEAD, the index or a ref, apart from the branches that `apply --commits` makes.
+    pub fn fingerprint(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let git = self.directory.join(".git");
+        let (mut ahead, mut all) = (Vec::from(["HEAD", "index", "packed-refs", "refs"].map(|it| git.join(it))), Vec::new());
+        while let Some(path) = ahead.pop() {
+            let inside = fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path());
+            ahead.extend(inside.filter(|path| !path.ends_with("heads/litterbox")));
+            all.extend(fs::read(&path).map(|bytes| (path, bytes)));
+        }
+        all.sort();
+        all
     }
 
     /// The words of the index, and of all commits that a ref or its log leads to.
