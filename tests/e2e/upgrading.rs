@@ -88,6 +88,37 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
     assert!(!restarted.exits(0).stderr.contains("litterbox stop"));
 }
 
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_running_older_box_keeps_its_copy_record_undo_and_snapshot() {
+    let world = World::new();
+    install_older(&world);
+    world.write(".gitconfig", "[user]\nname = T\nemail = t@example.test\n");
+    world.write("image/Containerfile", format!("FROM {BASE_IMAGE}\nVOLUME /data\n"));
+    world.define("a", "containerfile: ~/image/Containerfile\nproject: {path: ~/p}");
+    let in_project = |script: &str| world.host_sh(&format!("set -e; mkdir -p p; cd p; {script}"));
+    in_project(
+        "git init -qb main; echo host >f; git add f; git commit -qm first
+        write() { ../older enter a -- sh -c \"echo $2 >$1\"; }
+        write saved 1; ../older snapshot a old; write f applied; ../older apply a f --yes
+        write shown 2; ../older diff a; write shown 3; write later 4; ../older enter a --root -- touch /data/rows",
+    )
+    .ok();
+    let on_host = || in_project("grep '' * | xargs").ok();
+    in_project("litterbox apply a --yes").exits(0).says("changed since the diff");
+    assert_eq!(on_host(), "f:applied saved:1 shown:2");
+    in_project("litterbox undo --yes; litterbox undo --yes; echo new >g; git add g; git commit -qm next").ok();
+    assert_eq!(on_host(), "f:host g:new");
+    assert_eq!(
+        in_project("litterbox sync a; litterbox enter a -- git status -s | xargs").ok(),
+        "M f ?? later ?? saved ?? shown"
+    );
+    in_project("litterbox restore a old; litterbox enter a -- test -e /data -a ! -e later; litterbox apply a --yes")
+        .ok();
+    assert_eq!(on_host(), "f:host g:new saved:1");
+    world.run(&["delete", "a", "--yes", "--home"]).ok();
+}
+
 fn frame(message: &Value) -> Vec<u8> {
     let body = message.to_string();
     [&u32::try_from(body.len()).unwrap().to_be_bytes(), body.as_bytes()].concat()

@@ -21,6 +21,7 @@ mod records;
 mod renames;
 mod replace;
 pub mod risk;
+mod saved_record;
 mod store;
 mod supply;
 pub mod sync;
@@ -52,21 +53,17 @@ pub use walk::{is_git_name, is_version_control};
 use crate::definition::Definition;
 use crate::engine;
 use crate::error::{Context, Error, Result};
-use crate::host::file::{self, Lock};
+use crate::host::file::Lock;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::text;
 use manifest::Manifest;
+use saved_record::drop_used_record;
 use store::Store;
 use tree::Tree;
 
 const COPY: &str = "tree";
-/// What captures that were never recorded may leave in the store.
-const UNSWEPT_BYTES: u64 = 64 << 20;
-const RECORD: &str = "record";
-/// The size of the store after it was last swept.
-const SWEPT: &str = "swept";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -248,13 +245,6 @@ fn conflict(what: &str, paths: &[PathBuf]) -> Error {
     Error::new(format!("{what}:{}", lines.concat()))
 }
 
-/// Once all of a record has been applied, the next `apply` takes and shows a new one.
-fn drop_used_record(directory: &Path, manifest: &Manifest) -> Result<()> {
-    let Ok(Some(record)) = records::load::<Record>(&directory.join(RECORD)) else { return Ok(()) };
-    let is_used = !record.changes.is_empty() && record.changes.iter().all(|it| manifest.base(&it.path) != it.before);
-    if is_used { file::remove_if_present(&directory.join(RECORD)) } else { Ok(()) }
-}
-
 impl Review {
     pub fn open(paths: &Paths, name: &BoxName) -> Result<Self> {
         ensure_exists(paths, name)?;
@@ -316,48 +306,6 @@ impl Review {
             }
             false => Ok(record),
         }
-    }
-
-    /// Notes that this was shown, and drops the contents that nothing needs any more.
-    pub fn save_record(&self, record: &Record, also_needed: &[Change]) -> Result<()> {
-        records::save(&self.directory.join(RECORD), record)?;
-        self.drop_unneeded(record.changes.iter().chain(also_needed))
-    }
-
-    /// The next `apply` then takes and shows a new one.
-    pub fn drop_record(&self) -> Result<()> {
-        file::remove_if_present(&self.directory.join(RECORD))
-    }
-
-    /// Drops what captures have left that were never recorded, once there is enough of it.
-    fn sweep_if_due(&self) -> Result<()> {
-        let swept = records::load::<u64>(&self.directory.join(SWEPT)).ok().flatten().unwrap_or_default();
-        if self.store.added_bytes() <= swept + UNSWEPT_BYTES {
-            return Ok(());
-        }
-        let record: Record = records::load(&self.directory.join(RECORD)).ok().flatten().unwrap_or_default();
-        self.drop_unneeded(record.changes.iter())?;
-        records::save(&self.directory.join(SWEPT), &self.store.added_bytes())
-    }
-
-    fn drop_unneeded<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Result<()> {
-        // Without the manifest nothing can be told to be unneeded.
-        let Ok(Manifest { files, supplied, .. }) = Manifest::load(&self.directory) else { return Ok(()) };
-        let base = files.values().chain(supplied.values()).map(|it| it.entry).filter(|it| it.size <= MAX_TEXT_BYTES);
-        self.store.keep_only(changes.flat_map(|change| [change.before, change.after]).flatten().chain(base))
-    }
-
-    /// The last record that was shown, less what has been applied since. `None` once an apply has used it up.
-    pub fn saved_record(&self) -> Result<Option<Record>> {
-        let anew = |error: Error| error.hint(format!("`litterbox diff {}` makes a new one", self.name));
-        let Some(mut record) = records::load::<Record>(&self.directory.join(RECORD)).map_err(anew)? else {
-            return Ok(None);
-        };
-        let manifest = Manifest::load(&self.directory)?;
-        record.changes.retain(|change| manifest.base(&change.path) == change.before);
-        self.hold_back_ignored(&mut record, &Ignores::of(self.git()?)?)?;
-        capture::hold_back_bare_repositories(&mut record, &self.host()?);
-        Ok(Some(record))
     }
 
     /// `None` if it is over [`MAX_TEXT_BYTES`]. A link's content is its target.

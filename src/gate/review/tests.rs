@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::definition::project::{Mode, Project};
+use crate::host::file;
 
 struct Sides {
     _home: tempfile::TempDir,
@@ -47,7 +48,7 @@ fn clear(root: &Path, path: impl AsRef<Path>) -> PathBuf {
         }
         at.push(part);
     }
-    crate::host::file::remove_if_present(&at).unwrap();
+    file::remove_if_present(&at).unwrap();
     at
 }
 

@@ -66,7 +66,11 @@ impl Clones {
             std::array::from_fn(|_| lines.next().unwrap_or_default());
         // Each is a blob and a path.
         let versions = [&mine, &theirs].map(|all| {
-            all.split_whitespace().collect::<Vec<_>>().chunks(6).map(|fields| (fields[3], fields[5])).collect::<Vec<_>>()
+            all.split_whitespace()
+                .collect::<Vec<_>>()
+                .chunks(6)
+                .map(|fields| (fields[3], fields[5]))
+                .collect::<Vec<_>>()
         });
         let shared = Some(shared).filter(|shared| !shared.is_empty());
         Self {

@@ -90,7 +90,8 @@ impl<'a> Side<'a> {
     /// Changes with any write to HEAD, the index or a ref, apart from the branches that `apply --commits` makes.
     pub fn fingerprint(&self) -> Vec<(PathBuf, Vec<u8>)> {
         let git = self.directory.join(".git");
-        let (mut ahead, mut all) = (Vec::from(["HEAD", "index", "packed-refs", "refs"].map(|it| git.join(it))), Vec::new());
+        let (mut ahead, mut all) =
+            (Vec::from(["HEAD", "index", "packed-refs", "refs"].map(|it| git.join(it))), Vec::new());
         while let Some(path) = ahead.pop() {
             let inside = fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path());
             ahead.extend(inside.filter(|path| !path.ends_with("heads/litterbox")));
