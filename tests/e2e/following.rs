@@ -393,7 +393,7 @@ fn a_forged_object_is_no_base_and_risks_are_judged_on_what_is_written() {
         r#"id=$(git rev-parse HEAD:package.json); git reset -q --soft HEAD~; git commit -qm again
         sed -i s/scripts/config/ package.json; fake=$(git hash-object -w package.json); git init -q --bare /tmp/r
         at() { echo objects/$1 | sed 's,/..,&/,'; }; mkdir /tmp/r/$(dirname $(at $id)); cp .git/$(at $fake) /tmp/r/$(at $id)
-        echo $id | git -C /tmp/r pack-objects -q /tmp/pack; cp /tmp/pack-* .git/objects/pack; touch -d tomorrow .git/objects/pack/*
+        echo $id | git -C /tmp/r pack-objects -q /tmp/pack; touch -d tomorrow /tmp/pack-*; cp -p /tmp/pack-* .git/objects/pack
         git cat-file blob $id | grep -q config; sed -i '/"b"/a"postinstall": "run",' package.json"#,
     );
     assert!(project.run("diff b").ok().contains("-\"scripts\": {\n+\"config\": {"));

@@ -222,3 +222,21 @@ fn publish(draft: &Path, directory: &Path) -> Result<()> {
     let published = fs::rename(draft, directory).and_then(|()| file::sync_name(directory));
     published.context(format_args!("cannot write {}", directory.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_is_kept_for_thirty_days() {
+        let home = tempfile::tempdir().unwrap();
+        let paths = Paths::beneath(home.path());
+        for (id, days) in [("00000029", 29), ("00000031", 31)] {
+            let new = Summary::new(Command::Cp, &"a".parse().unwrap(), home.path(), Place::Home);
+            let aged = Summary { kept_until: new.kept_until - Duration::from_secs(days * 24 * 3600), ..new };
+            Draft::new(&paths).unwrap().log(&paths, id.to_owned(), aged, &[]).unwrap();
+        }
+        assert_eq!(expire(&paths, MAX_BYTES).unwrap().len(), 1);
+        assert_eq!(ids(&paths).unwrap(), ["00000029"]);
+    }
+}
