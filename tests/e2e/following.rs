@@ -414,3 +414,15 @@ fn a_pipe_among_the_boxs_objects_holds_up_nothing_for_long() {
     project.inside("mkdir -p .git/objects/info; mkfifo .git/objects/info/alternates");
     project.run("sync b").fails().says("did not end in 30s");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn sync_notices_a_commit_that_the_host_took_and_dropped_since_the_last_look() {
+    let project = Project::new("");
+    project.inside("echo x >x; git add x; git commit -qm x");
+    project.run("apply b --commits --yes").ok();
+    assert_eq!(project.pending(), "x");
+    project.host("git merge -q litterbox/b/main; git reset -q --hard HEAD~");
+    assert_eq!(project.pending(), "");
+    project.run("sync b").exits(0).says("  x");
+}

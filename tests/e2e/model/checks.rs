@@ -95,7 +95,8 @@ impl Model<'_> {
         self.story.push(format!("    pending: {pending:?}"));
         for (file, result) in &expected {
             let is_pending = *result != Ok(clones.on_host.get(file).cloned());
-            assert_eq!(pending.iter().any(|path| path == file), is_pending, "whether {file} is pending");
+            let seen = [clones.in_box.get(file), clones.on_host.get(file)].map(|text| text.map(|text| words(text)));
+            assert_eq!(pending.iter().any(|path| path == file), is_pending, "whether {file} is pending, with {seen:?}");
             self.count(if is_pending { "pending paths as git has them" } else { "settled paths as git has them" });
         }
         assert_eq!(
@@ -158,6 +159,7 @@ impl Model<'_> {
         let staged: String = staged.lines().filter(|line| line.starts_with('+')).collect::<Vec<_>>().join("\n");
         let said = self.litterbox(&format!("sync {name} --json {flags}"));
         let (after, git_after) = (self.clones(name), self.side(name).repository());
+        self.story.push(format!("    {:.7} is now {:.7}; shared: {:?}", clones.head, after.head, after.shared));
         if flags == "--dry-run" || said.stdout.is_empty() {
             assert_eq!(git_after, box_git, "the box's repository has changed");
             return self.count("syncs refused or dry");

@@ -164,7 +164,10 @@ impl Drop for Model<'_> {
             for (name, side) in self.boxes.iter().map(|(name, (side, _))| (*name, side)).chain([("host", &self.host)]) {
                 eprintln!(
                     "== {name}\n{}",
-                    side.try_sh("git status -sb; git log --graph --oneline --decorate --all -20").1
+                    side.try_sh(
+                        "git status -sb; git log --graph --oneline --decorate --all -20 --name-status; git reflog -12"
+                    )
+                    .1
                 );
             }
         }

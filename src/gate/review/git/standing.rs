@@ -38,6 +38,8 @@ pub struct Heads {
     pub counterpart: Option<Tip>,
     /// What the host has fetched for that branch.
     fetched: Vec<String>,
+    /// Of its reflog, which grows even if the branch moves and comes back.
+    reflog_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +107,15 @@ impl Heads {
         };
         let current = on_host.branch.as_ref().and_then(|branch| named(&format!("{HEADS}{branch}")));
         let upstream = counterpart.as_ref().or(current).and_then(|tip| named(&tip.upstream));
-        Ok(Some(Self { fetched: upstream.iter().map(|tip| tip.id.clone()).collect(), in_box, on_host, counterpart }))
+        let reflog = counterpart.as_ref().map(|tip| project.location.common.join("logs").join(&tip.name));
+        let reflog_bytes = reflog.and_then(|path| Some(path.symlink_metadata().ok()?.len()));
+        Ok(Some(Self {
+            reflog_bytes,
+            fetched: upstream.iter().map(|tip| tip.id.clone()).collect(),
+            in_box,
+            on_host,
+            counterpart,
+        }))
     }
 
     /// The commit that the box is compared with.
