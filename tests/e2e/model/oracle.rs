@@ -33,7 +33,7 @@ pub struct Clones {
     at_shared: Files,
     pub in_box: Files,
     pub on_host: Files,
-    /// The paths that the commits of the box, and those of the host, have changed since.
+    /// The paths that the commits of the box, and those that the host has made or dropped, have changed since.
     pub committed_by: [Vec<String>; 2],
     /// Whether any of the box's commits has reached the host in another.
     pub has_squash: bool,
@@ -54,7 +54,7 @@ impl Clones {
             [ "$shared" = "$(git merge-base HEAD $own $more)" ] || exit 0
             echo $shared
             for tip in $head $target; do
-                [ $tip = "$shared" ] || printf '%s ' $(git log -m --raw --no-renames --no-abbrev --format= $shared..$tip)
+                [ $tip = "$shared" ] || printf '%s ' $(git log -m --raw --no-renames --no-abbrev --format= $shared...$tip)
                 echo
             done
             case $shared in $head | $target) echo 0 ;; *) git cherry $target HEAD | grep -c ^- ;; esac"#,
