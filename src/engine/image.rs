@@ -1,6 +1,7 @@
 //! Images in Podman's store.
 
-use bollard::errors::Error::DockerResponseServerError;
+use bollard::errors::Error::{self as ApiError, DockerResponseServerError};
+use bollard::models::{ImageConfig, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
@@ -11,7 +12,18 @@ use crate::host::file::Lock;
 use crate::progress::Progress;
 use crate::text;
 
-const LISTING_RETRIES: u32 = 10;
+const MAX_TRIES: u32 = 10;
+
+/// To describe one image Podman reads them all, and it fails if any of them is removed meanwhile.
+async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl Fn() -> F) -> Result<T, ApiError> {
+    for _ in 1..MAX_TRIES {
+        match ask().await {
+            Err(DockerResponseServerError { status_code: 500, .. }) => {}
+            answer => return answer,
+        }
+    }
+    ask().await
+}
 
 /// What an image says about itself. Whoever made the image wrote it.
 pub struct Settings {
@@ -20,9 +32,19 @@ pub struct Settings {
 }
 
 impl Engine {
+    async fn inspect_image(&self, image: &str) -> Result<Option<ImageInspect>> {
+        let api = self.api()?;
+        let found = none_if_missing(despite_removals(|| api.inspect_image(image)).await);
+        found.map_err(failure(format_args!("cannot inspect {image}")))
+    }
+
+    async fn image_config(&self, image: &str) -> Result<ImageConfig> {
+        let found = self.inspect_image(image).await?;
+        Ok(found.ok_or_else(|| Error::new(format!("Podman has no image {image}")))?.config.unwrap_or_default())
+    }
+
     pub async fn image_settings(&self, image: &str) -> Result<Settings> {
-        let found = self.api()?.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
-        let config = found.config.unwrap_or_default();
+        let config = self.image_config(image).await?;
         Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
     }
 
@@ -32,16 +54,14 @@ impl Engine {
 
     /// The image's id, and all its names.
     pub async fn image_names(&self, image: &str) -> Result<Option<(String, Vec<String>)>> {
-        let found = none_if_missing(self.api()?.inspect_image(image).await);
-        let found = found.map_err(failure(format_args!("cannot inspect {image}")))?;
+        let found = self.inspect_image(image).await?;
         Ok(found
             .and_then(|it| Some((it.id?.trim_start_matches("sha256:").to_owned(), it.repo_tags.unwrap_or_default()))))
     }
 
     /// Podman fills a variable that has no `=` from its own environment, which is the user's.
     pub async fn ensure_asks_for_no_variables(&self, image: &str) -> Result<()> {
-        let found = self.api()?.inspect_image(image).await.map_err(failure(format_args!("cannot inspect {image}")))?;
-        match found.config.and_then(|config| config.env).into_iter().flatten().find(|entry| !entry.contains('=')) {
+        match self.image_config(image).await?.env.into_iter().flatten().find(|entry| !entry.contains('=')) {
             Some(name) => Err(Error::new(format!("the image asks for the host's variable {}", text::line(&name, 80)))
                 .hint("an honest image does not do that; use another")),
             None => Ok(()),
@@ -83,13 +103,8 @@ impl Engine {
     pub async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
         let filters = Some([("reference".to_owned(), vec![repository.to_owned()])].into());
         let options = ListImagesOptions { filters, ..Default::default() };
-        let mut listed = self.api()?.list_images(Some(options.clone())).await;
-        // The listing fails if any image of the store is removed meanwhile.
-        for _ in 0..LISTING_RETRIES {
-            if listed.is_err() {
-                listed = self.api()?.list_images(Some(options.clone())).await;
-            }
-        }
+        let api = self.api()?;
+        let listed = despite_removals(|| api.list_images(Some(options.clone()))).await;
         let names = listed.map_err(failure("cannot list images"))?.into_iter().flat_map(|image| image.repo_tags);
         let tags: std::collections::BTreeSet<String> =
             names.filter_map(|name| Some(name.strip_prefix(repository)?.strip_prefix(':')?.to_owned())).collect();
@@ -103,6 +118,25 @@ impl Engine {
             // Podman goes on to the image's parents, and fails at one that a killed build still holds.
             Err(DockerResponseServerError { status_code: 409, .. }) if self.image_id(image).await?.is_none() => Ok(()),
             other => other.map(drop).map_err(failure(format_args!("cannot remove {image}"))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failure_inside_podman_is_tried_again_and_a_missing_image_is_not() {
+        for (status_code, failures, tries) in [(500, 3, 4), (500, 99, MAX_TRIES), (404, 3, 1)] {
+            let asked = Cell::new(0);
+            let ask = || async {
+                let fails = asked.replace(asked.get() + 1) < failures;
+                if fails { Err(DockerResponseServerError { status_code, message: String::new() }) } else { Ok(()) }
+            };
+            assert_eq!((despite_removals(ask).await.is_ok(), asked.get()), (tries > failures, tries));
         }
     }
 }
