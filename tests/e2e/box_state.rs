@@ -128,3 +128,13 @@ fn run_keeps_work_that_hides_in_the_home_the_index_a_nested_repository_or_a_dire
         .says("host's:\n  results\n  tool");
     said.exits(0).says("are kept in");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn delete_names_commits_left_on_a_detached_head_and_no_amended_ones() {
+    let project = Project::new("");
+    project.inside("git commit -qm draft --allow-empty; git reset -q HEAD^; git switch -qd; git switch -q main");
+    project.run("delete b").fails().says("no terminal");
+    project.inside("git switch -qd; echo work >>f; git commit -qam experiment; git switch -q main");
+    assert!(!project.run("delete b").fails().says("experiment (on no branch").stderr.contains("draft"));
+}

@@ -79,7 +79,12 @@ rebase_aside() {
 case $1 in
 unpushed)
     echo commits
-    exclusions | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches --tags $detached --not --remotes
+    known=$(exclusions)
+    printf %s "$known" | git log --no-show-signature --format='%h %s' --max-count="$2" --stdin --branches --tags $detached --not --remotes
+    # git logs the id of a detached HEAD when it is left. All else that only the log has was rewritten or dropped.
+    left=$(git reflog --format=%gs 2>/dev/null | sed -n 's/^checkout: moving from \([0-9a-f]\{40,\}\) to .*/\1/p')
+    [ -z "$left" ] || printf '%s\n' "$left" ${known:+"$known"} | git log --no-show-signature --ignore-missing --max-count="$2" \
+        --format='%h %s (on no branch; "git branch NAME %h" puts it on one)' --stdin --not --all
     { git diff --cached --name-only --diff-filter=d && git -c core.fsmonitor= diff-files --name-only; } | sort | uniq -d |
         while read -r name; do git diff --quiet -- "$name" || echo "the staged version of $name"; done
     # `git submodule` is slow to find that it has nothing to do.
