@@ -59,6 +59,12 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
     String::from_utf16(&units).ok().map(|text| normalize(&text))
 }
 
+/// At most `limit` names, and then how many are left.
+pub fn first_few(names: impl ExactSizeIterator<Item = String>, limit: usize) -> Vec<String> {
+    let left = names.len().saturating_sub(limit);
+    names.take(limit).chain((left > 0).then(|| format!("and {left} more"))).collect()
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

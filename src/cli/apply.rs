@@ -116,18 +116,23 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
 /// Fails if the box's files are of another branch than the host's. Returns a note if the names differ all the same.
 fn ensure_same_line(review: &Review, name: &BoxName) -> Result<Option<String>> {
     let commits = format!("`litterbox apply {name} --commits` brings the box's commits as a branch");
-    let hint = format!("{commits}; or switch to the same branch; or name the paths that you want here, as `.` for all");
-    let unknown =
-        |error: Error| Error::new(format!("cannot tell which branch {name} is on: {}", error.cause)).hint(&hint);
-    let Some(standing) = review.standing().map_err(unknown)? else { return Ok(None) };
-    let branches = status::branches(name, &standing);
-    match standing.is_on_same_line() {
-        true => {
-            Ok((standing.heads.in_box.branch != standing.heads.on_host.branch)
-                .then(|| format!("{branches} {commits}.")))
-        }
-        false => Err(Error::new(format!("{branches} These are different branches, so nothing was applied")).hint(hint)),
+    let otherwise = "or switch to the same branch; or name the paths that you want here, as `.` for all";
+    let unknown = |error: Error| {
+        Error::new(format!("cannot tell which branch {name} is on: {}", error.cause))
+            .hint(format!("{commits}; {otherwise}"))
+    };
+    let Some(sides) = review.sides().map_err(unknown)? else { return Ok(None) };
+    let branches = status::branches(name, &sides);
+    if sides.is_same_line {
+        let is_worth_a_note = sides.shares_history && sides.in_box.branch != sides.on_host.branch;
+        return Ok(is_worth_a_note.then(|| format!("{branches} {commits}.")));
     }
+    let first = match sides.shares_history {
+        true => commits,
+        false => format!("`litterbox sync {name} --rebase` puts the box's work onto the host's branch"),
+    };
+    Err(Error::new(format!("{branches} These are different branches, so nothing was applied"))
+        .hint(format!("{first}; {otherwise}")))
 }
 
 /// Shows the record that `diff` left, or else a new one in full.

@@ -55,9 +55,10 @@ fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
         output::message(losses.all());
         return Ok(());
     }
-    Err(Error::new(losses.all()).hint(format!(
-        "keep work with `litterbox apply {name}`, `litterbox apply {name} --commits` and `litterbox cp`, or drop it with --yes"
-    )))
+    let commits =
+        if losses.commits_can_cross { format!(", `litterbox apply {name} --commits`") } else { String::new() };
+    Err(Error::new(losses.all())
+        .hint(format!("keep work with `litterbox apply {name}`{commits} and `litterbox cp`, or drop it with --yes")))
 }
 
 pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::changes::selection::{self, Selection};
-use super::changes::status::{self, Status};
+use super::changes::status::Status;
 use super::changes::{self, Item, Page, report};
 use super::output;
 use crate::error::Result;
@@ -33,15 +33,15 @@ pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> 
     let review = Review::open(paths, &name)?;
     let selection = Selection::new(paths, &name, &review, &only);
     let (mut record, risks) = changes::capture(paths, &review, &selection.0)?;
-    let (mut items, standing) = (changes::items(&review, &record.changes, risks)?, review.standing().ok().flatten());
-    let pending = record.changes.len();
+    let (mut items, status) =
+        (changes::items(&review, &record.changes, risks)?, Status::new(&review, record.changes.len()));
     items.retain(|item| selection.takes(item.changes()));
     record.held_back.retain(|held| {
         only.is_empty() || selection.0.iter().any(|it| held.path.starts_with(it) || it.starts_with(&held.path))
     });
     let mut page = Page::new(paths)?;
     if format.json {
-        report::json(&mut page, &review, &items, &record.held_back, &Status::new(standing.as_ref(), pending), !stat)?;
+        report::json(&mut page, &review, &items, &record.held_back, &status, !stat)?;
     } else {
         report::risks(&mut page, &items)?;
         if stat { report::stat(&mut page, &review, &items) } else { report::patches(&mut page, &review, &items) }?;
@@ -55,7 +55,7 @@ pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> 
     drop(review);
     page.show(!no_pager && !format.json)?;
     if !format.json {
-        output::message(status::sentences(&name, standing.as_ref(), pending));
+        output::message(status.sentences(&name));
     }
     Ok(())
 }

@@ -131,7 +131,7 @@ fn in_workspace(settings: &Settings, project: &Project, directory: Option<OsStri
 
 /// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
 fn same_directory(project: &Project, mounted: &Path) -> Option<OsString> {
-    let place = project::place_in(project)?;
+    let place = project::place_in(&project.path)?;
     let (mut at, mut in_box) = (mounted.to_owned(), project.path.clone());
     for part in &place {
         at.push(part);

@@ -45,7 +45,7 @@ fn status(paths: &Paths, name: &BoxName) -> Result<Option<Status>> {
     }
     let review = Review::open(paths, name)?;
     let pending = review.capture(&[])?.changes.len();
-    Ok(Some(Status::new(review.standing().ok().flatten().as_ref(), pending)))
+    Ok(Some(Status::new(&review, pending)))
 }
 
 pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::changes::{count, shown};
 use crate::error::Result;
+use crate::gate::review::git::Repository;
 use crate::gate::review::{self, Review};
 use crate::guest::layout::HOME;
 use crate::host::{daemon, file};
@@ -22,11 +23,13 @@ pub struct Losses {
     pub other: Vec<String>,
     /// What can be made again.
     pub generated: Vec<String>,
+    /// Whether `apply --commits` has a repository to bring commits to.
+    pub commits_can_cross: bool,
 }
 
 pub fn list(items: &[String], limit: usize) -> String {
-    let shown = items.iter().take(limit).map(|item| format!("\n  {}", text::line(item, MAX_ITEM_CHARS)));
-    shown.chain((items.len() > limit).then(|| format!("\n  and {} more", items.len() - limit))).collect()
+    let shown = text::first_few(items.iter().map(|item| text::line(item, MAX_ITEM_CHARS)), limit);
+    shown.iter().map(|item| format!("\n  {item}")).collect()
 }
 
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
@@ -41,11 +44,12 @@ impl Losses {
             Ok(items) => (!items.is_empty()).then(|| format!("{name} has {what}:{}", list(&items, MAX_LISTED))),
             Err(error) => Some(format!("{name} may have {what}: {}", error.cause)),
         };
-        let look = || {
+        let mut look = || {
             let review = Review::open(paths, name)?;
+            losses.commits_can_cross = review.git().is_ok_and(|git| Repository::at_top(git).is_some());
             review.capture(&[]).and_then(|record| Ok((review.losses(&record)?, record)))
         };
-        match review::exists(paths, name).then(look) {
+        match review::exists(paths, name).then(&mut look) {
             None => {}
             Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
             Some(Ok((left, record))) => {

@@ -1,8 +1,8 @@
 //! Which box a command is about, and what `enter` says of a box's project.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::changes::status;
+use super::changes::status::Status;
 use super::{losses, output};
 use crate::definition::project::{Mode, Project};
 use crate::definition::{self, Definition};
@@ -20,8 +20,8 @@ pub fn current_directory() -> Result<PathBuf> {
 }
 
 /// The current directory relative to the project, if it lies inside.
-pub fn place_in(project: &Project) -> Option<PathBuf> {
-    Some(current_directory().ok()?.strip_prefix(project.path.canonicalize().ok()?).ok()?.to_owned())
+pub fn place_in(project: &Path) -> Option<PathBuf> {
+    Some(current_directory().ok()?.strip_prefix(project.canonicalize().ok()?).ok()?.to_owned())
 }
 
 /// The box that was named, or else the one of the current directory. A project that has moved here is followed.
@@ -53,7 +53,7 @@ fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
 
 /// The box whose project holds the current directory most closely.
 fn box_here(paths: &Paths) -> Result<BoxName> {
-    let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?)?.iter().count());
+    let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?.path)?.iter().count());
     let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
     // What `run` has kept is entered only by name.
     found.retain(|(_, name)| !name.is_throwaway());
@@ -82,13 +82,14 @@ pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {
 fn comparison(paths: &Paths, name: &BoxName) -> Result<String> {
     let review = Review::open(paths, name)?;
     let (pending, standing) = (review.capture(&[])?.changes.len(), review.standing()?);
-    let is_comparable = standing.as_ref().is_none_or(|it| it.is_on_same_line() && it.anchor == it.fork);
+    let is_comparable =
+        review.sides()?.is_none_or(|it| it.is_same_line) && standing.as_ref().is_none_or(|it| it.anchor == it.fork);
     let is_behind = standing.as_ref().is_some_and(|it| it.behind > 0 && it.heads.has_own_counterpart());
     let advice = match is_behind || (is_comparable && review.host_is_ahead()?) {
         true => format!(" The host is ahead: `litterbox sync {name}`."),
         false => String::new(),
     };
-    Ok(status::sentences(name, standing.as_ref(), pending) + &advice)
+    Ok(Status::new(&review, pending).sentences(name) + &advice)
 }
 
 pub fn report_risky(watch: Watch) {

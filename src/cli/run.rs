@@ -63,10 +63,11 @@ fn settle(sandbox: &Sandbox) -> Result<bool> {
     let commits = sandbox.unpushed_commits();
     daemon::block_on(sandbox.stop())?;
     apply::offer(paths, name)?;
-    if commits.as_ref().is_ok_and(|commits| !commits.is_empty()) {
+    let made_commits = commits.as_ref().is_ok_and(|commits| !commits.is_empty());
+    let losses = Losses::of(sandbox, commits);
+    if made_commits && losses.commits_can_cross {
         output::message(format_args!("It made commits: `litterbox apply {name} --commits` brings them over."));
     }
-    let losses = Losses::of(sandbox, commits);
     output::message(losses.all());
     let may_ask = || terminal::is_interactive() && terminal::ensure_not_lent(paths).is_ok();
     Ok(losses.work.is_empty()

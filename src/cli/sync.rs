@@ -72,11 +72,15 @@ fn without_records(changed: &[PathBuf]) -> Vec<PathBuf> {
 
 fn tell(
     name: &BoxName,
-    Report { standing, followed, synced, failure_to_move }: &Report,
+    Report { standing, sides, followed, synced, failure_to_move }: &Report,
     is_dry_run: bool,
 ) -> Result<()> {
     let (is, updated) = if is_dry_run { ("would be", "Would update") } else { ("was", "Updated") };
-    if let Some(standing) = standing.as_ref().filter(|_| failure_to_move.is_none()) {
+    if let (None, Some(sides), Followed::Unrelated) = (standing, sides, followed) {
+        let branches = status::branches(name, sides);
+        output::warning(format_args!("{branches} Its files stay as they are, and `--rebase` brings the host's."));
+    }
+    if let (Some(standing), Some(sides), None) = (standing, sides, failure_to_move) {
         let (branch, target) = (status::branch(&standing.heads.in_box), standing.heads.target_name());
         match followed {
             Followed::Unchanged => {}
@@ -87,7 +91,7 @@ fn tell(
             Followed::Unrelated => output::warning(format_args!(
                 "{} That was not started from a branch of the host's, so the box's commits and files stay as they are. \
                  It has the host's branches as host/*, and `--rebase` puts it onto {target}.",
-                status::branches(name, standing)
+                status::branches(name, sides)
             )),
             Followed::LacksGit => output::warning(format_args!("{name} has no git, so only files are synced")),
         }

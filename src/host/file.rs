@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
@@ -24,6 +24,18 @@ fn parent_of(path: &Path) -> &Path {
 /// The path with its links followed, or as it is if that fails.
 pub fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+/// Resolves `.` and `..` by their spelling, for a path whose links are not followed.
+pub fn tidied(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if tidy.file_name().is_some() || tidy.has_root() => _ = tidy.pop(),
+            _ => tidy.push(part),
+        }
+        tidy
+    })
 }
 
 /// A name in the same directory that nothing else uses.

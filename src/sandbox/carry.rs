@@ -23,25 +23,13 @@ const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_sec
 const MAX_NAME_BYTES: u64 = 64 << 10;
 const MAX_ARCHIVE_ENTRIES: usize = 200_000;
 
-/// Resolves `.` and `..` by their spelling, since no link is followed.
-fn tidied(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
-        if part == Component::ParentDir {
-            _ = tidy.pop()
-        } else {
-            tidy.push(part)
-        }
-        tidy
-    })
-}
-
 impl Sandbox {
     /// `request.in_box` is as the user wrote it, and its place and project are yet to be found.
     pub fn carry(&self, mut request: Request, progress: &dyn Progress) -> Result<Carried> {
         let Self { paths, name } = self;
         let definition = self.definition()?;
         let (project, home) = (definition.project.as_ref(), Path::new(layout::HOME));
-        let full = tidied(&match request.in_box.strip_prefix("~") {
+        let full = file::tidied(&match request.in_box.strip_prefix("~") {
             Ok(inside) => home.join(inside),
             Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
         });
@@ -55,7 +43,17 @@ impl Sandbox {
                     Error::new(format!("{name} has the project's own directory")).hint("copy the file there with `cp`")
                 );
             }
-            (None, Ok(inside)) => (Place::Home, inside),
+            (None, Ok(inside)) => match self.mount_in_home_above(&full)? {
+                None => (Place::Home, inside),
+                Some(_) if request.is_outward => return self.carry_from_container(request, &full, progress),
+                Some(mount) => {
+                    return Err(Error::new(format!(
+                        "{} is mounted from elsewhere, and would hide the copy",
+                        mount.display()
+                    ))
+                    .hint(format!("copy it to {name}:~/ and move it from there")));
+                }
+            },
             _ if request.is_outward => return self.carry_from_container(request, &full, progress),
             _ => {
                 return Err(Error::new(format!(
@@ -70,6 +68,12 @@ impl Sandbox {
         }
         request.in_box = inside.to_owned();
         carry::carry(paths, name, &Request { place, ..request })
+    }
+
+    fn mount_in_home_above(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let plan = self.plan(&self.definition()?)?;
+        let mut places = plan.container.mounts.into_iter().map(|mount| mount.target).chain(plan.links.into_keys());
+        Ok(places.find(|place| path.starts_with(place) && !Path::new(layout::HOME).starts_with(place)))
     }
 
     /// The box packs what it has elsewhere. Only plain files are unpacked, so nothing leads out of the directory.

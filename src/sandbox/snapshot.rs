@@ -107,9 +107,10 @@ impl Sandbox {
         let unfinished = self.snapshots_path().join(UNFINISHED);
         let saved = async {
             let (current, image) = (self.present_container(engine).await?, self.new_container_name());
-            let mut container = None;
+            let (mut container, mut volumes) = (None, Default::default());
             if let Some(current) = &current {
-                let data = self.data_in(engine, current).await?;
+                volumes = engine.volumes(&current.name).await?;
+                let data = self.data_in(engine, current, &volumes).await?;
                 container = Some(Container { name: image.clone(), data, ..current.clone() });
             }
             let taken = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
@@ -117,7 +118,6 @@ impl Sandbox {
             store::save(&unfinished.join(DESCRIPTION), &Description { taken, container })?;
             if let Some(current) = current {
                 engine.commit(&current.name, REPOSITORY, &image).await?;
-                let volumes = engine.volumes(&current.name).await?;
                 state::copy_volumes(&volumes, &state::volumes_in(&unfinished, &volumes))?;
             }
             for part in self.parts().iter().filter(|part| part.live.exists()) {

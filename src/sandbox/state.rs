@@ -88,8 +88,13 @@ impl Sandbox {
     }
 
     /// Where the container has data among its own files, such as a database's. A new image would not have it.
-    pub(super) async fn data_in(&self, engine: &Engine, container: &Container) -> Result<BTreeSet<PathBuf>> {
-        let (written, volumes) = (engine.written(&container.name).await?, engine.volumes(&container.name).await?);
+    pub(super) async fn data_in(
+        &self,
+        engine: &Engine,
+        container: &Container,
+        volumes: &Volumes,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let written = engine.written(&container.name).await?;
         let mounted: Vec<&Path> =
             container.spec.mounts.iter().map(|it| &it.target).chain(volumes.keys()).map(|it| &**it).collect();
         let is_data = |path: &&PathBuf| {
@@ -119,7 +124,7 @@ impl Sandbox {
     ) -> Result<BTreeSet<PathBuf>> {
         let Some(old) = self.present_container(engine).await? else { return Ok(BTreeSet::new()) };
         let (from, to) = (engine.volumes(&old.name).await?, engine.volumes(new).await?);
-        let mut data = self.data_in(engine, &old).await?;
+        let mut data = self.data_in(engine, &old, &from).await?;
         let mut lost = if keeps_files { BTreeSet::new() } else { std::mem::take(&mut data) };
         lost.extend(
             from.iter().filter(|(at, source)| !to.contains_key(*at) && has_files(source)).map(|it| it.0.clone()),
@@ -147,9 +152,9 @@ impl Sandbox {
         let Some(container) = self.present_container(&engine).await? else { return Ok(BTreeSet::new()) };
         let own_volumes = MountSource::fixed(&self.paths, &self.name, Fixed::Volumes);
         let mounts = container.spec.mounts.iter().filter(|mount| mount.source.starts_with(own_volumes.path()));
-        let volumes = engine.volumes(&container.name).await?.into_iter();
-        let volumes = volumes.chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
-        let mut data = self.data_in(&engine, &container).await?;
+        let volumes = engine.volumes(&container.name).await?;
+        let mut data = self.data_in(&engine, &container, &volumes).await?;
+        let volumes = volumes.into_iter().chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
         data.extend(volumes.filter(|(_, source)| has_files(source)).map(|(target, _)| target));
         Ok(data)
     }

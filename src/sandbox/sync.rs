@@ -15,7 +15,7 @@ use crate::gate::review::git::standing::Standing;
 use crate::gate::review::git::{Repository, is_id};
 use crate::gate::review::sync::{Request, Source, Synced};
 use crate::gate::review::undo::BranchMove;
-use crate::gate::review::{self, Party, Review};
+use crate::gate::review::{self, Party, Review, Sides};
 use crate::host::file::Lock;
 use crate::host::scratch::Scratch;
 use crate::progress::Progress;
@@ -46,6 +46,7 @@ pub enum Followed {
 pub struct Report {
     /// As it was before.
     pub standing: Option<Standing>,
+    pub sides: Option<Sides>,
     pub followed: Followed,
     pub synced: Synced,
     /// The files have been changed all the same.
@@ -107,6 +108,7 @@ impl Sandbox {
         // This notes what has reached the host by other ways.
         review.capture(&[])?;
         let (standing, have_crossed) = (review.standing()?, review.contested_have_crossed()?);
+        let sides = review.sides()?;
         drop(review);
 
         let project = self.reviewed_project().ok();
@@ -115,7 +117,11 @@ impl Sandbox {
             Some((git, on_host)) => self.send_branches(&git, on_host, standing.as_ref(), options)?.then_some(git),
             None => None,
         };
-        let source = standing.as_ref().map_or(Source::WorkingFiles, |standing| source(standing, options));
+        let source = match &standing {
+            Some(standing) => source(standing, options),
+            None if options.rebase || sides.as_ref().is_none_or(|it| it.is_same_line) => Source::WorkingFiles,
+            None => Source::Nothing,
+        };
         let target =
             standing.as_ref().and_then(|it| it.heads.target().filter(|target| it.fork.as_ref() != Some(target)));
         let (followed, moved) = match (&git, &standing) {
@@ -141,7 +147,7 @@ impl Sandbox {
                 move_branch(git, moved).and_then(|()| own_target.map_or(Ok(()), |it| open()?.rest_on_synced(it)));
             failure_to_move = failure_to_move.or(has_moved.err());
         }
-        Ok(Report { standing, followed, synced, failure_to_move })
+        Ok(Report { standing, sides, followed, synced, failure_to_move })
     }
 
     /// A submodule's files are synced like any others, so its HEAD must follow, or the next commit would take it back.
@@ -155,7 +161,7 @@ impl Sandbox {
         let (copy, mut moves) = (self.paths.private_copy(&self.name), Vec::new());
         for (submodule, on_host) in on_host.submodules()? {
             let (git, Some(to)) = (git.in_submodule(&submodule), on_host.head()) else { continue };
-            let has_repository = review::has_repository_at(&copy, &submodule);
+            let has_repository = review::has_path(&copy, &submodule.join(".git"));
             let position = if has_repository { git.ask(&["position"], "", SLOW_QUESTION)? } else { String::new() };
             match position.lines().collect::<Vec<_>>()[..] {
                 [_, from] if from == to => {}

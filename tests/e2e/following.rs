@@ -261,7 +261,7 @@ fn a_moved_project_is_followed_and_a_stranger_in_its_place_is_not() {
     project.inside("echo two >two");
     let world = &project.world;
     world.host_sh("mv p moved; git init -q other; cd other; litterbox diff b").fails().says("if it has moved");
-    world.host_sh("cd moved; litterbox apply --yes").exits(0).says("has moved");
+    world.host_sh("cd moved; litterbox apply --yes").exits(0).says("has moved").says("run `litterbox stop b` first");
     world.host_sh("cd moved; git commit -q --allow-empty -m next; litterbox sync").exits(0).says("fast-forwarded");
     assert_eq!(
         world.host_sh("cd moved; litterbox undo --yes; litterbox undo --yes; ls; litterbox undo --yes; ls").ok(),
@@ -425,4 +425,36 @@ fn sync_notices_a_commit_that_the_host_took_and_dropped_since_the_last_look() {
     project.host("git merge -q litterbox/b/main; git reset -q --hard HEAD~");
     assert_eq!(project.pending(), "");
     project.run("sync b").exits(0).says("  x");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_project_below_the_top_of_its_repository_stays_with_its_branch() {
+    let branches = "mkdir sub; seq 9 >sub/g; git add .; git commit -qm sub
+        git switch -qc other; sed -i s/9/nine/ sub/g; git commit -qam nine; git switch -q main";
+    let project = Project::with(branches, &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p/sub}}"));
+    project.host("cd sub; litterbox enter -- sh -c 'sed -i s/1/one/ g; git commit -qam one'");
+    project.host("git switch -q other");
+    project.run("apply b --yes").fails().says("b is on main, and the host is on other").says("sync b --rebase");
+    assert!(project.run("list").ok().contains("main (host: other), 1 pending"));
+    project.run("sync b").exits(0).says("Updated 0 files").says("--rebase");
+    assert!(!project.run("delete b").fails().says("unpushed commits").stderr.contains("--commits"));
+    assert_eq!(project.host("git status -s"), "");
+
+    project.run("sync b --rebase").exits(0).says("Updated 1 file");
+    project.host("git switch -qc elsewhere; git commit -qm 'outside the project' --allow-empty");
+    project.run("apply b --yes").ok();
+    assert_eq!(project.host("grep '[a-z]' sub/g"), "one\nnine");
+    project.run("diff b").exits(0).says("b and the host are on elsewhere");
+    project.run("apply b --undo").exits(0).says("The apply of b at").says("changed 1 file");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_named_path_is_looked_for_through_no_link_of_the_boxs() {
+    let project =
+        Project::new("mkdir -p sub/out ~/private; touch ~/private/key sub/out/key; git add .; git commit -qm sub");
+    project.inside(&format!("ln -s {}/private out; echo edit >sub/out/key", project.world.home().display()));
+    let report = project.world.host_sh("cd p/sub; litterbox diff b out/key --stat --json").json();
+    assert_eq!(report["changes"][0]["path"], "sub/out/key");
 }

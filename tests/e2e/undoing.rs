@@ -243,3 +243,14 @@ fn a_private_directory_stays_private_and_a_restored_copy_knows_what_was_applied(
         "700\nx"
     );
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn cp_sees_what_is_mounted_in_the_home() {
+    let mounts = "mounts: [{source: ~/data, target: /home/user/data}]";
+    let definition = format!("image: {BUSYBOX_IMAGE}\nproject: {{path: ~/p}}\n{mounts}");
+    let project = Project::with("mkdir ~/data; echo rows >~/data/table", &definition);
+    project.run("cp f b:~/data/").fails().says("would hide the copy");
+    project.run("cp b:~/data/table got").ok();
+    assert_eq!(project.host("cat got"), "rows");
+}

@@ -153,11 +153,7 @@ pub fn shown(path: &Path) -> String {
 }
 
 pub fn list(names: impl ExactSizeIterator<Item = String>) {
-    let unnamed = names.len().saturating_sub(MAX_NAMED);
-    names.take(MAX_NAMED).for_each(|name| output::message(format_args!("  {name}")));
-    if unnamed > 0 {
-        output::message(format_args!("  and {unnamed} more"));
-    }
+    text::first_few(names, MAX_NAMED).iter().for_each(|name| output::message(format_args!("  {name}")));
 }
 
 pub fn list_paths(paths: &[PathBuf]) {

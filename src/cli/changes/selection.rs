@@ -1,13 +1,14 @@
 //! The paths that `diff` and `apply` are limited to.
 
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::shown;
 use crate::cli::project;
 use crate::definition;
 use crate::error::Result;
-use crate::gate::review::{Change, Review};
+use crate::gate::review::{self, Change, Review};
+use crate::host::file;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 
@@ -22,9 +23,7 @@ pub fn name_and_paths(
     let is_box = name.as_ref().is_ok_and(|name| definition::exists(paths, name) || paths.review(name).exists());
     let is_path = |here: &BoxName| {
         name.is_err()
-            || [Path::new(&first), &paths.private_copy(here).join(&first)]
-                .iter()
-                .any(|it| it.symlink_metadata().is_ok())
+            || [Path::new("."), &paths.private_copy(here)].iter().any(|root| review::has_path(root, first.as_ref()))
     };
     match (!is_box).then(|| project::chosen_box(paths, None).ok()).flatten().filter(is_path) {
         Some(here) => {
@@ -42,23 +41,11 @@ impl Selection {
     /// A path starts at the top of the project, unless it is absolute or only the current directory has it.
     pub fn new(paths: &Paths, name: &BoxName, review: &Review, given: &[PathBuf]) -> Self {
         let (project, copy) = (review.project(), paths.private_copy(name));
-        let here = project::current_directory()
-            .ok()
-            .and_then(|here| Some(here.strip_prefix(project.canonicalize().ok()?).ok()?.to_owned()));
-        let tidy = |path: &Path| {
-            path.components().fold(PathBuf::new(), |mut tidy, part| {
-                match part {
-                    Component::CurDir => {}
-                    Component::ParentDir if tidy.file_name().is_some() => _ = tidy.pop(),
-                    _ => tidy.push(part),
-                }
-                tidy
-            })
-        };
-        let exists = |path: &Path| [project, &copy].iter().any(|root| root.join(path).symlink_metadata().is_ok());
+        let here = project::place_in(project);
+        let exists = |path: &Path| [project, &copy].iter().any(|root| review::has_path(root, path));
         let from_top = |given: &PathBuf| {
-            let plain = tidy(given.strip_prefix(project).unwrap_or(given));
-            let nearby = here.as_ref().map(|here| tidy(&here.join(given)));
+            let plain = file::tidied(given.strip_prefix(project).unwrap_or(given));
+            let nearby = here.as_ref().map(|here| file::tidied(&here.join(given)));
             nearby.filter(|nearby| (plain.starts_with("..") || !exists(&plain)) && exists(nearby)).unwrap_or(plain)
         };
         Self(given.iter().map(from_top).collect())

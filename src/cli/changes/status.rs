@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::count;
 use crate::gate::review::git::box_refs::Position;
 use crate::gate::review::git::standing::Standing;
+use crate::gate::review::{Review, Sides};
 use crate::name::BoxName;
 use crate::text;
 
@@ -19,7 +20,9 @@ pub struct Status {
     behind: Option<usize>,
     pending: usize,
     #[serde(skip)]
-    branches: String,
+    sides: Option<Sides>,
+    #[serde(skip)]
+    distance: Option<String>,
 }
 
 /// Safe to show.
@@ -30,50 +33,53 @@ pub fn branch(position: &Position) -> String {
     }
 }
 
-pub fn branches(name: &BoxName, standing: &Standing) -> String {
-    match [&standing.heads.in_box, &standing.heads.on_host].map(branch) {
+pub fn branches(name: &BoxName, sides: &Sides) -> String {
+    match [&sides.in_box, &sides.on_host].map(branch) {
         [in_box, on_host] if in_box == on_host => format!("{name} and the host are on {in_box}."),
         [in_box, on_host] => format!("{name} is on {in_box}, and the host is on {on_host}."),
     }
 }
 
-pub fn sentences(name: &BoxName, standing: Option<&Standing>, pending: usize) -> String {
-    let history = standing.map(|standing| {
-        let target = text::line(&standing.heads.target_name(), MAX_BRANCH_CHARS);
-        let distance = match (standing.ahead, standing.behind) {
-            (0, 0) => format!("level with {target}"),
-            (ahead, 0) => format!("{} ahead of {target}", count(ahead, "commit")),
-            (0, behind) => format!("{} behind {target}", count(behind, "commit")),
-            (ahead, behind) => format!("{} ahead of {target} and {behind} behind", count(ahead, "commit")),
-        };
-        format!("{} The box is {distance}. ", branches(name, standing))
-    });
-    let pending = match pending {
-        0 => format!("{name} has no pending changes."),
-        _ => format!("{name} has {}.", count(pending, "pending change")),
-    };
-    history.unwrap_or_default() + &pending
+fn distance(standing: &Standing) -> String {
+    let target = text::line(&standing.heads.target_name(), MAX_BRANCH_CHARS);
+    match (standing.ahead, standing.behind) {
+        (0, 0) => format!("level with {target}"),
+        (ahead, 0) => format!("{} ahead of {target}", count(ahead, "commit")),
+        (0, behind) => format!("{} behind {target}", count(behind, "commit")),
+        (ahead, behind) => format!("{} ahead of {target} and {behind} behind", count(ahead, "commit")),
+    }
 }
 
 impl Status {
-    pub fn new(standing: Option<&Standing>, pending: usize) -> Self {
+    /// Leaves out a history that cannot be read.
+    pub fn new(review: &Review, pending: usize) -> Self {
+        let (sides, standing) = (review.sides().ok().flatten(), review.standing().ok().flatten());
         let named = |position: &Position| position.branch.as_ref().map(|_| branch(position));
-        let describe = |it: &Standing| {
-            let [in_box, on_host] = [&it.heads.in_box, &it.heads.on_host].map(branch);
-            format!("{in_box} (host: {on_host}), {} ahead, {} behind, ", it.ahead, it.behind)
-        };
         Self {
-            box_branch: standing.and_then(|it| named(&it.heads.in_box)),
-            host_branch: standing.and_then(|it| named(&it.heads.on_host)),
-            ahead: standing.map(|it| it.ahead),
-            behind: standing.map(|it| it.behind),
+            box_branch: sides.as_ref().and_then(|it| named(&it.in_box)),
+            host_branch: sides.as_ref().and_then(|it| named(&it.on_host)),
+            ahead: standing.as_ref().map(|it| it.ahead),
+            behind: standing.as_ref().map(|it| it.behind),
             pending,
-            branches: standing.map(describe).unwrap_or_default(),
+            sides,
+            distance: standing.as_ref().map(distance),
         }
+    }
+
+    pub fn sentences(&self, name: &BoxName) -> String {
+        let branches = self.sides.iter().map(|sides| branches(name, sides));
+        let distance = self.distance.iter().map(|distance| format!("The box is {distance}."));
+        let pending = match self.pending {
+            0 => format!("{name} has no pending changes."),
+            pending => format!("{name} has {}.", count(pending, "pending change")),
+        };
+        branches.chain(distance).chain([pending]).collect::<Vec<_>>().join(" ")
     }
 
     /// For a table.
     pub fn cell(&self) -> String {
-        format!("{}{} pending", self.branches, self.pending)
+        let branches = self.sides.iter().map(|it| format!("{} (host: {})", branch(&it.in_box), branch(&it.on_host)));
+        let distance = self.ahead.zip(self.behind).map(|(ahead, behind)| format!("{ahead} ahead, {behind} behind"));
+        branches.chain(distance).chain([format!("{} pending", self.pending)]).collect::<Vec<_>>().join(", ")
     }
 }

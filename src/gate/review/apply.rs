@@ -66,6 +66,9 @@ impl Review {
                  or choose a side with `--take host` or `--take box`"
             )));
         }
+        if self.sides().is_ok_and(|sides| sides.is_some_and(|it| it.is_same_line)) {
+            self.note_host_branch()?;
+        }
         let summary = Summary::new(Command::Apply, name, &self.project, Place::Host(file::resolved(&self.project)));
         draft.perform(&self.paths, summary, Tracks::Base.on(plan.steps).collect())
     }

@@ -48,6 +48,7 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
         manifest.lineage = Lineage::first(&review.copy()?);
         review.supply_first(&mut manifest, project)?;
         review.save_manifest(&manifest)?;
+        review.note_host_branch()?;
         origin::record(&partial, &project.path)?;
         fs::rename(&partial, &directory).context(directory.display()).map(|()| left_behind)
     };

@@ -22,6 +22,7 @@ mod renames;
 mod replace;
 pub mod risk;
 mod saved_record;
+mod sides;
 mod store;
 mod supply;
 pub mod sync;
@@ -46,6 +47,7 @@ pub use losses::Losses;
 pub use merge::Party;
 pub use origin::moved_to;
 pub use renames::Taken;
+pub use sides::Sides;
 pub use store::MAX_TEXT_BYTES;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
@@ -167,8 +169,9 @@ pub fn exists(paths: &Paths, name: &BoxName) -> bool {
     paths.private_copy(name).is_dir()
 }
 
-pub fn has_repository_at(copy: &Path, directory: &Path) -> bool {
-    Tree::open(copy).is_ok_and(|copy| copy.has(&directory.join(".git")))
+/// Follows no link beneath `root`.
+pub fn has_path(root: &Path, path: &Path) -> bool {
+    Tree::open(root).is_ok_and(|root| root.has(path))
 }
 
 pub fn ensure_exists(paths: &Paths, name: &BoxName) -> Result<()> {
@@ -240,9 +243,7 @@ fn shown(path: &Path) -> String {
 /// An error that names files.
 fn conflict(what: &str, paths: &[PathBuf]) -> Error {
     const MAX_NAMED: usize = 50;
-    let mut lines: Vec<String> = paths.iter().take(MAX_NAMED).map(|path| format!("\n  {}", shown(path))).collect();
-    lines.extend((paths.len() > MAX_NAMED).then(|| format!("\n  and {} more", paths.len() - MAX_NAMED)));
-    Error::new(format!("{what}:{}", lines.concat()))
+    Error::new(format!("{what}:\n  {}", text::first_few(paths.iter().map(|path| shown(path)), MAX_NAMED).join("\n  ")))
 }
 
 impl Review {

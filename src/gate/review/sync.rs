@@ -96,7 +96,12 @@ impl Review {
 
     /// Brings the host's newer files into the copy, merged with the box's own edits.
     pub fn sync_files(&self, request: &Request) -> Result<Synced> {
-        job::or_as_box_root(&self.paths, &self.name, &Job::Sync(request.clone()), || self.sync_here(request))
+        let job = Job::Sync(request.clone());
+        let synced = job::or_as_box_root(&self.paths, &self.name, &job, || self.sync_here(request))?;
+        if request.source == Source::WorkingFiles && !request.is_dry_run {
+            self.note_host_branch()?;
+        }
+        Ok(synced)
     }
 
     /// For after a sync whose files came with this commit, once the box's branch has it too.

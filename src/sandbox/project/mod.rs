@@ -38,9 +38,7 @@ fn ignored_note(name: &BoxName, left_behind: &[PathBuf]) -> String {
     const MAX_NAMED: usize = 5;
     let mut paths: Vec<&PathBuf> = left_behind.iter().collect();
     paths.sort_by_key(|path| (path.iter().count(), *path));
-    let mut names: Vec<String> =
-        paths.iter().take(MAX_NAMED).map(|it| text::line(&it.to_string_lossy(), 100)).collect();
-    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+    let names = text::first_few(paths.iter().map(|it| text::line(&it.to_string_lossy(), 100)), MAX_NAMED);
     format!(
         "Ignored files stayed behind: {}. `litterbox cp PATH {name}:PATH` or `project.include` brings them in.",
         names.join(", ")

@@ -23,6 +23,7 @@ use crate::error::Result;
 use crate::host::file;
 use crate::host::git::{Git, Location};
 use crate::text;
+use box_refs::{HEADS, Position};
 
 const MAX_SHOWN_CHARS: usize = 2048;
 const SHARED_REFS: [&str; 3] = ["refs/heads", "refs/tags", "refs/remotes"];
@@ -41,6 +42,11 @@ impl Repository {
     /// `None` unless the directory is the top of a working tree.
     pub fn at_top(git: &Git) -> Option<Self> {
         Self::around(git).filter(|repository| repository.location.top == git.directory())
+    }
+
+    /// `None` unless the directory is inside a working tree, below its top.
+    pub fn above(git: &Git) -> Option<Self> {
+        Self::around(git).filter(|repository| repository.location.top != git.directory())
     }
 
     fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
@@ -76,6 +82,18 @@ impl Repository {
     /// The full name of the current branch.
     pub fn branch(&self) -> Option<String> {
         self.text(&["symbolic-ref", "--quiet", "HEAD"]).ok()
+    }
+
+    pub fn position(&self) -> Position {
+        Position {
+            branch: self.branch().and_then(|name| Some(name.strip_prefix(HEADS)?.to_owned())),
+            head: self.head(),
+        }
+    }
+
+    /// The id of the tree that the commit has for the directory in which git runs.
+    pub fn own_directory_in(&self, commit: &str) -> Option<String> {
+        self.text(&["rev-parse", "--quiet", "--verify", &format!("{commit}:./")]).ok()
     }
 
     /// HEAD and each branch, as an id and the name under `refs/host/` that a box gets it by.

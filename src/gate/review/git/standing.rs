@@ -85,10 +85,7 @@ impl Heads {
             }
             tips.push(Tip { name: name.into(), id: id.into(), upstream: upstream.into() });
         }
-        let on_host = on_host.unwrap_or_else(|| Position {
-            branch: project.branch().and_then(|name| Some(name.strip_prefix(HEADS)?.to_owned())),
-            head: project.head(),
-        });
+        let on_host = on_host.unwrap_or_else(|| project.position());
         let named = |name: &str| tips.iter().find(|tip| tip.name == name);
         let corresponding = |spelled: String| {
             let short = [HEADS, REMOTES, "refs/"].iter().find_map(|it| spelled.strip_prefix(it)).unwrap_or(&spelled);
