@@ -4,11 +4,12 @@
 
 use std::path::Path;
 
+use crate::definition::containerfile;
 use crate::definition::terminal::Terminal;
-use crate::definition::{containerfile, yaml};
 use crate::gate::{agent, git, network, terminal, wayland};
-use crate::guest::protocol::{GateRequest, GitFrame, Hello, MAX_FROM_BOX_BYTES, SessionEvent};
-use crate::{text, wire};
+use crate::host::yaml;
+use crate::protocol::{GateRequest, GitFrame, Hello, MAX_FROM_BOX_BYTES, SessionEvent, wire};
+use crate::text;
 
 pub struct Target {
     pub name: &'static str,

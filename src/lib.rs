@@ -4,9 +4,10 @@
 //! docs/architecture.md maps the modules.
 
 pub mod approval;
+pub mod backend;
 pub mod cli;
 pub mod definition;
-pub mod engine;
+pub mod devcontainer;
 pub mod error;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -17,9 +18,12 @@ pub mod keeper;
 pub mod keys;
 pub mod migration;
 pub mod name;
+pub mod net;
 pub mod progress;
+pub mod project;
+pub mod protocol;
 pub mod sandbox;
 pub mod session;
 pub mod supervisor;
+pub mod sync;
 pub mod text;
-pub mod wire;

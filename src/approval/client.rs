@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::keys::Passphrase;
-use crate::wire;
+use crate::protocol::wire;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const START_ATTEMPTS: u32 = 50;

@@ -7,10 +7,10 @@ use super::changes::selection::{self, Selection};
 use super::changes::{self, Item, Page, count, report, shown, status};
 use super::{output, question};
 use crate::error::{Error, Result};
-use crate::gate::review::{Held, Party, Record, Review, Taken};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
+use crate::project::{Held, Party, Record, Review, Taken};
 
 #[derive(clap::Args)]
 pub struct Args {

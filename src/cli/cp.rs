@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use super::changes::{self, count, report};
 use super::progress::Reporter;
-use super::{output, project};
+use super::{here, output};
 use crate::error::{Error, Result};
-use crate::gate::review::carry::Request;
-use crate::gate::review::undo::Place;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::carry::Request;
+use crate::project::undo::Place;
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub fn run(paths: &Paths, Args { source, destination }: Args) -> Result<()> {
                 .hint("write it as NAME:PATH, and begin a path of the host's that has a colon with ./"));
         }
     };
-    let (name, started_in) = (project::chosen_box(paths, name)?, project::current_directory()?);
+    let (name, started_in) = (here::chosen_box(paths, name)?, here::current_directory()?);
     let on_host = started_in.join(on_host);
     let request = Request {
         is_outward,

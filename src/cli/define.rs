@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use super::{devcontainer, keys, output};
 use crate::definition::devcontainer::settings::Settings;
-use crate::definition::devcontainer::stored::Stored;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
@@ -12,7 +11,7 @@ use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
-use crate::host::{file, terminal};
+use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 
@@ -80,7 +79,7 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
     let (file, project) = devcontainer::choose(paths, file, args.project)?;
     sandbox.check_project(&project, args.mode)?;
-    let copy = Stored::take(&file, &sandbox.view(&Project::new(project.clone(), args.mode), &file)?)?;
+    let copy = crate::devcontainer::take(&file, &sandbox.view(&Project::new(project.clone(), args.mode), &file)?)?;
     let settings = Settings::read(&copy, &[], &args.grant);
     for id in &args.grant {
         match settings.requests.iter().find(|request| request.id == *id) {
@@ -89,7 +88,7 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
             None => output::warning(format_args!("the file does not ask for {id}; a feature or the image still may")),
         }
     }
-    let granted: Vec<String> = args.grant.iter().map(|id| definition::yaml::quote(id)).collect();
+    let granted: Vec<String> = args.grant.iter().map(|id| yaml::quote(id)).collect();
     let text = definition::starter(&Source::Devcontainer(file))?
         + &definition::project_keys(Some((&project, args.mode)))?
         + &format!("\ngranted: [{}]   # `litterbox show {name}` lists the requests\n", granted.join(", "));

@@ -3,10 +3,10 @@
 use super::losses::Losses;
 use super::{output, question};
 use crate::error::{Error, Result};
-use crate::gate::review::{self, undo};
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::{self, undo};
 use crate::sandbox::{Sandbox, deletion};
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub fn finish_interrupted(paths: &Paths) {
 /// The user hears of the finished operation before the box goes.
 fn settle_killed_operation(paths: &Paths, name: &BoxName) -> Result<()> {
     let was_interrupted = undo::has_interrupted(paths, name);
-    if let Err(error) = review::catch_up(paths, name) {
+    if let Err(error) = project::catch_up(paths, name) {
         output::warning(format_args!("cannot settle the last operation of {name}: {}", error.cause));
         return Ok(());
     }
@@ -49,7 +49,7 @@ fn settle_killed_operation(paths: &Paths, name: &BoxName) -> Result<()> {
 fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     // With the answer given, the box is not started just to be asked.
-    let can_ask_git = review::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
+    let can_ask_git = project::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
     let losses = Losses::of(sandbox, if can_ask_git { sandbox.unpushed_commits() } else { sandbox.commits_ahead() });
     if yes || losses.work.is_empty() {
         output::message(losses.all());

@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::changes::{Page, report};
 use super::{output, question};
-use crate::definition::devcontainer::repository;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::{Definition, Source};
+use crate::devcontainer::repository;
 use crate::error::{Context, Error, Result};
-use crate::gate::review::View;
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
+use crate::project::View;
 use crate::sandbox::Sandbox;
 use crate::text;
 
@@ -47,7 +47,7 @@ fn take(paths: &Paths, name: &BoxName, definition: &Definition, adjust: fn(View)
     let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else {
         return Err(Error::new("only a box with `devcontainer:` and `project:` has something to import"));
     };
-    Stored::take(&file, &adjust(Sandbox::new(paths, name).view(project, &file)?))
+    crate::devcontainer::take(&file, &adjust(Sandbox::new(paths, name).view(project, &file)?))
 }
 
 /// Says so if the repository no longer matches the copy.

@@ -2,9 +2,10 @@
 
 use super::output;
 use crate::definition::access::Device;
-use crate::definition::{edit, yaml};
+use crate::definition::edit;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
+use crate::host::yaml;
 use crate::name::BoxName;
 use crate::sandbox::{Sandbox, offers};
 

@@ -8,8 +8,8 @@ use super::changes::status::Status;
 use super::changes::{self, Item, Page, report};
 use super::output;
 use crate::error::Result;
-use crate::gate::review::Review;
 use crate::host::paths::Paths;
+use crate::project::Review;
 
 #[derive(clap::Args)]
 pub struct Args {

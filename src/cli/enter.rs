@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use super::progress::Reporter;
-use super::{define, old_spellings, output, project, question};
+use super::{define, here, old_spellings, output, question};
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::project::{Mode, Project};
@@ -14,13 +14,13 @@ use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
 use crate::error::{Error, Result};
 use crate::gate::secrets;
-use crate::guest::protocol::Run;
 use crate::host::paths::Paths;
 use crate::host::{daemon, terminal};
 use crate::name::BoxName;
+use crate::project::live::watch::Watch;
+use crate::protocol::Run;
 use crate::sandbox::company::CompanyNetwork;
 use crate::sandbox::plan::Plan;
-use crate::sandbox::project::watch::Watch;
 use crate::sandbox::{Sandbox, devcontainer, guest_files, setup};
 use crate::session::{self, Session};
 use crate::text;
@@ -63,7 +63,7 @@ impl Args {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
-    let name = project::chosen_box(paths, args.name)?;
+    let name = here::chosen_box(paths, args.name)?;
     let asked: Vec<(OsString, OsString)> = args.env.into_iter().map(variable).collect::<Result<_>>()?;
     if !definition::exists(paths, &name) {
         create(paths, &name, args.create)?;
@@ -131,7 +131,7 @@ fn in_workspace(settings: &Settings, project: &Project, directory: Option<OsStri
 
 /// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
 fn same_directory(project: &Project, mounted: &Path) -> Option<OsString> {
-    let place = project::place_in(&project.path)?;
+    let place = here::place_in(&project.path)?;
     let (mut at, mut in_box) = (mounted.to_owned(), project.path.clone());
     for part in &place {
         at.push(part);
@@ -154,9 +154,9 @@ fn arrive(sandbox: &Sandbox, project: &Project, imported: Option<&Settings>, run
         }
     }
     if run.command.is_empty() && run.terminal.is_some() {
-        project::introduce(sandbox, project);
+        here::introduce(sandbox, project);
     }
-    (project.mode == Mode::Shared).then(|| Watch::begin(sandbox, project)).transpose()
+    (project.mode == Mode::Shared).then(|| Watch::begin(&sandbox.paths, &sandbox.name, project)).transpose()
 }
 
 fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mut run: Run) -> Result<u8> {
@@ -190,7 +190,7 @@ fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mu
                 ));
             }
             let ended = session.attend(paths, definition.terminal, &notice);
-            watch.into_iter().for_each(project::report_risky);
+            watch.into_iter().for_each(here::report_risky);
             if let Some(status) = ended? {
                 return Ok(status);
             }

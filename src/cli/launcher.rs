@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::process::Stdio;
 
 use super::output;
-use crate::definition::{Definition, yaml};
+use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
-use crate::host::{daemon, file};
+use crate::host::{daemon, file, yaml};
 use crate::name::BoxName;
 use crate::{approval, text};
 

@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::changes::status::Status;
 use super::output::{self, Format};
 use crate::error::Result;
-use crate::gate::review::{self, Review, undo};
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::{self, Review, undo};
 use crate::sandbox::{Sandbox, State};
 use crate::{definition, keys};
 
@@ -40,7 +40,7 @@ struct Row {
 
 /// `None` while another command is at work on the copy.
 fn status(paths: &Paths, name: &BoxName) -> Result<Option<Status>> {
-    if !review::exists(paths, name) || review::is_busy(paths, name) {
+    if !project::exists(paths, name) || project::is_busy(paths, name) {
         return Ok(None);
     }
     let review = Review::open(paths, name)?;

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::changes::{count, shown};
 use crate::error::Result;
-use crate::gate::review::git::Repository;
-use crate::gate::review::{self, Review};
-use crate::guest::layout::HOME;
 use crate::host::{daemon, file};
+use crate::project::git::Repository;
+use crate::project::{self, Review};
+use crate::protocol::layout::HOME;
 use crate::sandbox::Sandbox;
 use crate::text;
 
@@ -49,7 +49,7 @@ impl Losses {
             losses.commits_can_cross = review.git().is_ok_and(|git| Repository::at_top(git).is_some());
             review.capture(&[]).and_then(|record| Ok((review.losses(&record)?, record)))
         };
-        match review::exists(paths, name).then(&mut look) {
+        match project::exists(paths, name).then(&mut look) {
             None => {}
             Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
             Some(Ok((left, record))) => {

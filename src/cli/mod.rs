@@ -17,6 +17,7 @@ mod doctor;
 mod edit;
 mod enter;
 mod grants;
+mod here;
 mod keeper;
 pub mod keys;
 mod launcher;
@@ -31,7 +32,6 @@ mod passphrase;
 mod pending;
 mod port;
 mod progress;
-mod project;
 mod prune;
 pub mod question;
 mod review_job;
@@ -251,7 +251,7 @@ pub fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     if first == Some("build-worker") {
-        return crate::engine::build::worker::run().unwrap_or_else(|error| {
+        return crate::backend::podman::build::worker::run().unwrap_or_else(|error| {
             output::message(format_args!("cannot isolate the build: {error}"));
             ExitCode::FAILURE
         });

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::error::{Context, Result};
-use crate::gate::review::job;
+use crate::project::job;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 
 use super::losses::Losses;
-use super::{apply, enter, output, project, question};
+use super::{apply, enter, here, output, question};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::Result;
-use crate::gate::review;
 use crate::host::paths::Paths;
 use crate::host::{daemon, file, terminal};
 use crate::name::BoxName;
+use crate::project;
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct Args {
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
-    let directory = sandbox.check_project(&project::current_directory()?, args.mode)?;
+    let directory = sandbox.check_project(&here::current_directory()?, args.mode)?;
     let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);
     let text = definition::starter(&source)? + &definition::project_keys(Some((&directory, args.mode)))?;
     let text = args.network.applied_to(text)?;
@@ -44,7 +44,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
 
     let status = enter::run(paths, enter::Args::for_command(name.clone(), args.command));
     // Without a container nothing ran, so there is nothing to keep.
-    let may_hold_work = review::exists(paths, &name) && sandbox.container()?.is_some();
+    let may_hold_work = project::exists(paths, &name) && sandbox.container()?.is_some();
     let is_settled = if may_hold_work { settle(&sandbox) } else { Ok(true) };
     if is_settled == Ok(true) {
         daemon::block_on(sandbox.delete(true))?;

@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 use super::output::{self, Format};
 use super::passphrase;
 use crate::definition::Definition;
-use crate::definition::network::{Host, Mode};
+use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::policy::{Decision, Policy};
 use crate::gate::secrets::manage::{self, MAX_VALUE_BYTES, Value};
@@ -16,6 +16,7 @@ use crate::gate::secrets::record::{Destination, Secret, Source};
 use crate::host::paths::Paths;
 use crate::host::{daemon, terminal};
 use crate::name::BoxName;
+use crate::net::Host;
 use crate::sandbox::Sandbox;
 use crate::supervisor::control;
 

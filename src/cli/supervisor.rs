@@ -1,6 +1,6 @@
 //! The hidden `litterbox supervisor`, which `enter` starts.
 
-use crate::engine::uplink::Uplink;
+use crate::backend::podman::uplink::Uplink;
 use crate::error::Result;
 use crate::host::daemon;
 use crate::host::paths::Paths;

@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::changes::{self, count, report, shown, status};
 use super::progress::Reporter;
-use super::{output, project};
+use super::{here, output};
 use crate::error::{Error, Result};
-use crate::gate::review::Party;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::Party;
 use crate::sandbox::Sandbox;
 use crate::sandbox::sync::{Followed, Options, Report};
 
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) -> Result<()> {
-    let name = project::chosen_box(paths, name)?;
+    let name = here::chosen_box(paths, name)?;
     let options = Options { take, rebase, is_dry_run: dry_run };
     let report = Sandbox::existing(paths, &name)?.sync(options, &Reporter::new())?;
     let names = |paths: &[PathBuf]| paths.iter().map(|path| shown(path)).collect::<Vec<_>>();

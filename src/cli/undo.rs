@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use super::changes::{self, count, shown};
 use super::progress::Reporter;
-use super::{output, project, question};
+use super::{here, output, question};
 use crate::definition;
 use crate::error::{Error, Result};
-use crate::gate::review;
-use crate::gate::review::undo::{self, BranchMove, Command, Operation, Place, Reversed};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::undo::{self, BranchMove, Command, Operation, Place, Reversed};
+use crate::project::{self};
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]
@@ -57,11 +57,11 @@ impl Row {
 }
 
 pub fn run(paths: &Paths, Args { id, list, yes, format }: Args) -> Result<()> {
-    let _ = project::chosen_box(paths, None);
+    let _ = here::chosen_box(paths, None);
     for name in definition::names(paths)? {
-        review::catch_up(paths, &name).unwrap_or_else(|error| output::warning(format_args!("{name}: {error}")));
+        project::catch_up(paths, &name).unwrap_or_else(|error| output::warning(format_args!("{name}: {error}")));
     }
-    let (all, here) = (undo::list(paths)?, project::current_directory()?);
+    let (all, here) = (undo::list(paths)?, here::current_directory()?);
     let project = all.iter().map(|it| &it.summary.project).filter(|it| here.starts_with(it)).max();
     let mut own = all.iter().filter(|operation| project.is_none_or(|project| operation.summary.project == *project));
     if list {
@@ -97,7 +97,7 @@ fn print(rows: &[Row]) -> Result<()> {
 
 /// For `apply --undo`.
 pub fn last_apply(paths: &Paths, name: &BoxName) -> Result<()> {
-    review::catch_up(paths, name)?;
+    project::catch_up(paths, name)?;
     let project = Sandbox::new(paths, name).definition().ok().and_then(|it| it.project?.path.canonicalize().ok());
     let is_own = |Operation { summary, .. }: &Operation| {
         (summary.command, &summary.name) == (Command::Apply, name) && project.iter().all(|it| *it == summary.project)

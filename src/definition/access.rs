@@ -4,9 +4,9 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::yaml;
 use crate::error::Error;
-use crate::guest::layout;
+use crate::host::yaml;
+use crate::protocol::layout;
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]

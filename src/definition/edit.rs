@@ -7,10 +7,11 @@ use std::path::Path;
 
 use serde_yaml::{Mapping, Value};
 
-use super::{MAX_DEFINITION_BYTES, VERSION, yaml};
+use super::{MAX_DEFINITION_BYTES, VERSION};
 use crate::error::{Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
+use crate::host::yaml;
 use crate::name::BoxName;
 
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::definition::yaml;
 use crate::error::{Error, Result};
+use crate::host::yaml;
 
 /// Any repository may start from an image that has a tag here.
 pub const BASE_REPOSITORY: &str = "localhost/litterbox-base";

@@ -14,8 +14,6 @@ pub mod settings_files;
 pub mod software;
 pub mod template;
 pub mod terminal;
-pub mod yaml;
-mod yaml_limits;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,8 +22,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::host::file;
 use crate::host::paths::Paths;
+use crate::host::{file, yaml};
 use crate::name::{self, BoxName};
 use crate::text;
 use image_ref::ImageRef;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::definition::yaml;
 use crate::error::Error;
+use crate::host::yaml;
 use crate::text;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

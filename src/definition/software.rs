@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use crate::definition::yaml;
 use crate::error::Error;
+use crate::host::yaml;
 use crate::text;
 
 const MAX_PACKAGE_LEN: usize = 200;

@@ -2,8 +2,8 @@
 
 use serde::{Serialize, Serializer};
 
-use crate::definition::yaml;
 use crate::error::Error;
+use crate::host::yaml;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Template {

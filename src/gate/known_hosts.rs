@@ -14,13 +14,14 @@ use ssh_key::certificate::CertType;
 use ssh_key::public::KeyData;
 use ssh_key::{Certificate, HashAlg, PublicKey};
 
-use super::rate::Rate;
-use super::{Context, lock};
-use crate::definition::network::Host;
+use super::Context;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::ssh_config::{MAX_FILE_BYTES, read_all};
 use crate::name::BoxName;
+use crate::net::Host;
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 use entry::{Entry, Marker};
 
 /// The longest DNS name, in brackets, with a port.

@@ -7,13 +7,12 @@ use std::process::{Command, Stdio};
 use url::Url;
 
 use super::Context;
-use super::network::address;
 use crate::approval::Request;
 use crate::approval::protocol::Verdict;
-use crate::definition::network::Host;
 use crate::definition::port::Port;
 use crate::error::{Context as _, Error, Result};
 use crate::host::daemon;
+use crate::net::{Host, address};
 
 const MAX_LINK_BYTES: usize = 4096;
 const CHARS_PER_LINE: usize = 200;

@@ -5,13 +5,11 @@ pub mod git;
 pub mod known_hosts;
 pub mod link;
 pub mod network;
-pub mod rate;
-pub mod review;
 pub mod secrets;
 pub mod terminal;
 pub mod wayland;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::approval::Request;
@@ -22,8 +20,9 @@ use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 use crate::text;
-use rate::Rate;
 
 const NOTICE_BURST: u32 = 6;
 const TIME_PER_NOTICE: Duration = Duration::from_secs(5);
@@ -44,10 +43,6 @@ pub struct Context {
     lookups: known_hosts::Lookups,
     git: git::Memory,
     secrets: secrets::Memory,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Context {

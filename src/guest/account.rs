@@ -6,8 +6,8 @@ use std::path::Path;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use super::layout::{HOME, USER_ID};
 use super::prepare::{read, write};
+use crate::protocol::layout::{HOME, USER_ID};
 
 /// How the kernel shows a group from outside the box.
 const UNMAPPED_ID: u32 = 65534;

@@ -15,8 +15,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::FdFlags;
 
 use super::account::Account;
-use super::layout;
 use super::reaper::Reaper;
+use crate::protocol::layout;
 
 /// Far from the numbers that desktops and `xvfb-run` pick.
 const X_DISPLAY: &str = "70";

@@ -7,8 +7,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::account::Account;
-use super::layout;
-use super::protocol::Run;
+use crate::protocol::{Run, layout};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const TERMINFO_DIRECTORIES: [&str; 4] =

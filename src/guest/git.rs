@@ -12,9 +12,8 @@ use std::process::{Command, ExitCode, Stdio};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
-use super::protocol::{GateRequest, GitFrame, GitRequest, key_name_of};
-use super::{layout, push_claim};
-use crate::wire;
+use super::push_claim;
+use crate::protocol::{GateRequest, GitFrame, GitRequest, key_name_of, layout, wire};
 
 /// What ssh exits with when it fails by itself.
 const FAILED: u8 = 255;

@@ -9,10 +9,9 @@ use std::thread;
 
 use rustix::fs::inotify;
 
-use super::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION};
 use super::reaper::Reaper;
-use super::{forward, layout, prepare, scope, session};
-use crate::wire;
+use super::{forward, prepare, scope, session};
+use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, wire};
 
 fn settings() -> io::Result<Settings> {
     Ok(serde_json::from_slice(&std::fs::read(layout::shared(layout::SETTINGS))?)?)

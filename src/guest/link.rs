@@ -7,9 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use super::layout;
-use super::protocol::{GateRequest, MAX_FROM_HOST_BYTES};
-use crate::wire;
+use crate::protocol::{GateRequest, MAX_FROM_HOST_BYTES, layout, wire};
 
 const IMAGES_OWN: &str = "/usr/bin/xdg-open";
 /// The image's xdg-open falls back on `$BROWSER`, which is us again.

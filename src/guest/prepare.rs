@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 
-use super::layout::{self, HOME, USER_ID, USER_RUNTIME};
-use super::protocol::Settings;
 use super::{account, ssh, sudo};
+use crate::protocol::Settings;
+use crate::protocol::layout::{self, HOME, USER_ID, USER_RUNTIME};
 
 const PROFILE: &str = r#"# Written by Litterbox at each start. /etc/profile has just dropped the image's PATH.
 if [ -n "${LITTERBOX_PATH-}" ]; then

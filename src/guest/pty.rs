@@ -11,7 +11,7 @@ use rustix::process::{Pid, Uid};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 
-use super::protocol::Size;
+use crate::protocol::Size;
 
 /// More than a terminal can hold, so only a program that stays behind reaches it.
 const MAX_BYTES_AFTER_EXIT: usize = 256 << 10;

@@ -10,8 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-use super::layout;
-use super::protocol::{MAX_CLAIMED, PushClaim, RefChange};
+use crate::protocol::{MAX_CLAIMED, PushClaim, RefChange, layout};
 
 /// Names the file with the stand-in's list of refs.
 pub const REHEARSAL: &str = "LITTERBOX_REHEARSAL";

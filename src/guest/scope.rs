@@ -2,7 +2,7 @@
 
 use landlock::{Ruleset, RulesetAttr, RulesetError, Scope};
 
-use super::protocol::Settings;
+use crate::protocol::Settings;
 
 /// Call it before any thread starts: it binds the calling thread and its descendants.
 ///

@@ -13,11 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::account::Account;
-use super::protocol::{MAX_FROM_HOST_BYTES, Run, SessionEvent, SessionOrder};
+use super::environment;
 use super::pty::Pty;
 use super::reaper::{Child, Reaper};
-use super::{environment, layout};
-use crate::wire;
+use crate::protocol::{MAX_FROM_HOST_BYTES, Run, SessionEvent, SessionOrder, layout, wire};
 
 /// How long a command may take to end once its CLI has gone.
 const HANGUP_GRACE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
-use super::protocol::{GateRequest, MAX_FROM_HOST_BYTES};
-use super::{layout, prepare};
-use crate::wire;
+use super::prepare;
+use crate::protocol::{GateRequest, MAX_FROM_HOST_BYTES, layout, wire};
 
 const DROP_IN: &str = "/etc/ssh/ssh_config.d/litterbox.conf";
 const MAIN_CONFIG: &str = "/etc/ssh/ssh_config";

@@ -12,7 +12,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use super::account::Account;
-use super::{layout, prepare};
+use super::prepare;
+use crate::protocol::layout;
 
 const RULES: &str = "/etc/sudoers.d/zz-litterbox";
 const STAND_IN: &str = "/usr/local/bin/sudo";

@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha1::{Digest, Sha1};
 
-use super::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BUNDLES};
 use super::prepare::{read, write};
+use crate::protocol::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BUNDLES};
 
 const DIRECTORY: &str = "/run/litterbox-trust";
 /// Their programs bring certificates of their own, which a bundle with only ours would displace.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use crate::error::{Context, Error, Result};
-use crate::wire;
+use crate::protocol::wire;
 
 const MAX_REPORT_BYTES: usize = 64 << 10;
 

@@ -22,3 +22,5 @@ pub mod store;
 pub mod terminal;
 pub mod terminal_reset;
 pub mod user;
+pub mod yaml;
+mod yaml_limits;

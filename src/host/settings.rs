@@ -41,7 +41,7 @@ impl Settings {
         };
         let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
         let written: Written =
-            crate::definition::yaml::read(&text, &path).map_err(|error| error.hint("correct or remove that file"))?;
+            crate::host::yaml::read(&text, &path).map_err(|error| error.hint("correct or remove that file"))?;
         if written.version != VERSION {
             return Err(wrong(format!("version {} is unknown", written.version))
                 .hint(format!("write `version: {VERSION}`, or upgrade Litterbox")));

@@ -17,7 +17,7 @@ use crate::host::desktop::Desktop;
 use crate::host::settings::Settings;
 use crate::keys::attachments;
 use crate::name::KeyName;
-use crate::wire;
+use crate::protocol::wire;
 
 /// Lets a burst arrive, so that its first prompt can say how many wait.
 const GATHERING_TIME: Duration = Duration::from_millis(100);

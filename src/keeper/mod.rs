@@ -23,7 +23,7 @@ use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::keys::{Keyring, Passphrase};
 use crate::name::BoxName;
-use crate::wire;
+use crate::protocol::wire;
 
 const IDLE_WHEN_EMPTY: Duration = Duration::from_secs(10);
 /// Long enough to stop one box and enter another without unlocking again.

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use ssh_key::PrivateKey;
 
+use crate::backend::podman::box_files;
 use crate::definition::{self, Definition};
-use crate::engine::box_files;
 use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::definition::{VERSION, yaml};
+use crate::definition::VERSION;
 use crate::error::{Context, Result};
-use crate::host::file;
+use crate::host::{file, yaml};
 
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 

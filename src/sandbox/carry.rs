@@ -9,14 +9,13 @@ use std::time::Duration;
 use super::Sandbox;
 use crate::definition::project::Mode;
 use crate::error::{Context, Error, Result};
-use crate::gate::review::carry::{self, Carried, Request};
-use crate::gate::review::undo::Place;
-use crate::gate::review::{self, Held, HeldBack};
-use crate::guest::layout;
-use crate::guest::protocol::Run;
 use crate::host::scratch::Scratch;
 use crate::host::{daemon, file};
 use crate::progress::Progress;
+use crate::project::carry::{self, Carried, Request};
+use crate::project::undo::Place;
+use crate::project::{self, Held, HeldBack};
+use crate::protocol::{Run, layout};
 use crate::session::piped::Limits;
 
 const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_secs(3600) };
@@ -34,7 +33,7 @@ impl Sandbox {
             Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
         });
         request.project = project.map(|project| file::resolved(&project.path));
-        let has_copy = review::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
+        let has_copy = project::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
         let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
         let (place, inside) = match (in_project, full.strip_prefix(home)) {
             (Some(inside), _) if has_copy => (Place::Copy, inside),
@@ -63,7 +62,7 @@ impl Sandbox {
                 .hint(format!("copy it to {name}:~/ and move it from there")));
             }
         };
-        if !(if place == Place::Copy { review::exists(paths, name) } else { paths.home(name).is_dir() }) {
+        if !(if place == Place::Copy { project::exists(paths, name) } else { paths.home(name).is_dir() }) {
             daemon::block_on(self.start(&definition, &self.plan(&definition)?, progress))?;
         }
         request.in_box = inside.to_owned();

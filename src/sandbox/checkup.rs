@@ -5,9 +5,9 @@ use std::fs::File;
 use serde::Serialize;
 
 use crate::approval;
+use crate::backend::podman::Engine;
+use crate::backend::podman::uplink::Uplink;
 use crate::definition::{self, Definition};
-use crate::engine::Engine;
-use crate::engine::uplink::Uplink;
 use crate::error::{Error, Result};
 use crate::gate::network::namespace;
 use crate::host::desktop::Desktop;

@@ -10,13 +10,13 @@ use std::time::Duration;
 use super::Sandbox;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::git::incoming::Incoming;
-use crate::gate::review::git::{Repository, filters};
-use crate::gate::review::{self, Review};
-use crate::guest::protocol::Run;
 use crate::host::git::Git;
 use crate::host::scratch::Scratch;
 use crate::progress::{Progress, Silent};
+use crate::project::git::incoming::Incoming;
+use crate::project::git::{Repository, filters};
+use crate::project::{self, Review};
+use crate::protocol::Run;
 use crate::session::piped::Limits;
 use crate::text;
 
@@ -90,7 +90,7 @@ impl Sandbox {
     /// It needs none of the review's records, so it works when they are damaged.
     pub fn bring_commits(&self, progress: &dyn Progress) -> Result<Option<Incoming>> {
         let Self { paths, name } = self;
-        review::ensure_exists(paths, name)?;
+        project::ensure_exists(paths, name)?;
         let (git, on_host) = (self.git(progress)?, Git::of_box(paths, name, &self.reviewed_project()?.path)?);
         on_host.ensure_repository_is_known()?;
         let project = Repository::at_top(&on_host).ok_or_else(|| {

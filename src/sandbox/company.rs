@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::plan::Reach;
+use crate::backend::podman::build::PROXY_VARIABLES;
 use crate::definition::Definition;
-use crate::definition::network::Host;
-use crate::engine::build::PROXY_VARIABLES;
 use crate::error::{Error, Result};
-use crate::guest::layout::{self, SYSTEM_BUNDLES};
 use crate::host::file;
+use crate::net::Host;
+use crate::protocol::layout::{self, SYSTEM_BUNDLES};
 use crate::text;
 
 const BUNDLE: &str = "ca-bundle.pem";

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 
 use super::Sandbox;
 use super::snapshot::rename;
-use crate::engine::box_files::remove_box_tree;
+use crate::backend::podman::box_files::remove_box_tree;
 use crate::error::{Context, Error, Result};
-use crate::gate::review;
 use crate::host::daemon;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project;
 
 /// What follows the name in a mark. The number is the version of what the mark asks for.
 const WITHOUT_HOME: &str = "+1";
@@ -85,7 +85,7 @@ impl Sandbox {
         };
         decide().or_else(|error| self.reprieve_home().and(Err(error)))?;
         self.discard_staging()?;
-        review::discard(&self.paths, &self.name)?;
+        project::discard(&self.paths, &self.name)?;
         // On a disk that was full there may be room for the mark now.
         decide()?;
         Ok(with_home || self.mark(true).exists())

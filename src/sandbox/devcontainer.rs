@@ -4,8 +4,8 @@ use sha2::{Digest, Sha256};
 
 use super::setup::{MAX_TITLE_CHARS, Step};
 use crate::definition::devcontainer::settings::{HOOKS, Settings};
-use crate::guest::protocol::Run;
 use crate::host::file;
+use crate::protocol::Run;
 use crate::text;
 
 /// Steps whose ids start so are forgotten at each build, and at each start.

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 use super::Sandbox;
-use crate::engine::Engine;
-use crate::engine::container::State;
-use crate::engine::options::Options;
+use crate::backend::podman::Engine;
+use crate::backend::podman::container::State;
+use crate::backend::podman::options::Options;
 use crate::error::Result;
 use crate::host::process::about;
 

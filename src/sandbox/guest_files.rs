@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Context, Result};
-use crate::guest::{self, layout};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::text;
+use crate::protocol::layout;
+use crate::{guest, text};
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
 const LINK: &str = "guest";

@@ -11,14 +11,14 @@ use sha2::{Digest, Sha256};
 
 use super::Sandbox;
 use super::company::CompanyNetwork;
+use crate::backend::podman::Engine;
+use crate::backend::podman::box_files::remove_box_tree;
+use crate::backend::podman::build::Cache;
 use crate::definition::Source;
 use crate::definition::devcontainer::Import;
-use crate::engine::Engine;
-use crate::engine::box_files::remove_box_tree;
-use crate::engine::build::Cache;
 use crate::error::{Error, Result};
-use crate::guest::layout;
 use crate::progress::Progress;
+use crate::protocol::layout;
 use crate::text;
 use build::{INSTALLER_NAME, Recipe};
 

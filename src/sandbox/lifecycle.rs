@@ -4,23 +4,23 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::image::Maker;
+use super::image::{self, Maker};
 use super::plan::Plan;
 use super::record::Container;
-use super::{Sandbox, deletion, devcontainer, enforcement, guest_files, image};
+use super::{Sandbox, deletion, devcontainer, enforcement, guest_files};
 use crate::approval;
+use crate::backend::podman::container::State;
+use crate::backend::podman::uplink::Uplink;
+use crate::backend::podman::{self, Engine};
 use crate::definition::Definition;
 use crate::definition::project::Mode;
 use crate::definition::software::Package;
-use crate::engine::container::State;
-use crate::engine::uplink::Uplink;
-use crate::engine::{self, Engine};
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
-use crate::guest::layout;
 use crate::host::file;
 use crate::host::log::Log;
 use crate::progress::Progress;
+use crate::protocol::layout;
 use crate::supervisor::{self, shared};
 
 /// Where a new container's files come from.
@@ -320,10 +320,10 @@ impl Sandbox {
         self.delete_project_files()?;
         self.remove_build_cache()?;
         for part in self.parts().iter().filter(|part| !part.goes_with_home) {
-            engine::box_files::remove_box_tree(&part.live)?;
+            podman::box_files::remove_box_tree(&part.live)?;
         }
         if with_home {
-            engine::box_files::remove_box_tree(&self.doomed_home())?;
+            podman::box_files::remove_box_tree(&self.doomed_home())?;
             self.forget_setup_of_missing_home()?;
             self.remove_all_snapshots().await?;
         }

@@ -5,9 +5,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Sandbox, guest_files};
+use crate::backend::podman::container::Mount;
 use crate::definition::project::Mode;
 use crate::definition::{self, settings_files};
-use crate::engine::container::Mount;
 use crate::error::{Error, Result};
 use crate::host::links::Trail;
 use crate::host::paths::Paths;

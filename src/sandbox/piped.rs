@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 
 use super::Sandbox;
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::Run;
 use crate::host::daemon;
 use crate::progress::Progress;
+use crate::protocol::Run;
 use crate::session::piped::{self, Limits};
 
 const MAX_STARTS: usize = 3;

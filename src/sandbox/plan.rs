@@ -13,14 +13,15 @@ use super::company::CompanyNetwork;
 use super::guest_files;
 use super::mount_source::{Fixed, MountSource};
 use super::offers::Offers;
+use crate::backend::podman::container::{ContainerSpec, Mount};
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::software::Package;
-use crate::definition::{Definition, Source, yaml};
-use crate::engine::container::{ContainerSpec, Mount};
+use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};
-use crate::guest::layout;
 use crate::host::paths::Paths;
+use crate::host::yaml;
 use crate::name::BoxName;
+use crate::protocol::layout;
 use crate::text;
 
 /// Only what is used takes memory; Electron wants far more than Podman's 64 MB.

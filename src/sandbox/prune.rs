@@ -6,14 +6,14 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use super::{Sandbox, image};
-use crate::engine::Engine;
-use crate::engine::container::State;
+use crate::backend::podman::Engine;
+use crate::backend::podman::container::State;
 use crate::error::Result;
-use crate::gate::review::undo;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::scratch;
 use crate::name::BoxName;
+use crate::project::undo;
 use crate::text;
 
 #[derive(Debug, Default, Serialize)]

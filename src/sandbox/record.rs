@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
+use crate::backend::podman::container::ContainerSpec;
 use crate::definition::software::Package;
-use crate::engine::container::ContainerSpec;
 use crate::error::Result;
 use crate::host::store::{self, Record};
 
@@ -26,7 +26,7 @@ pub struct Container {
     pub source: String,
     pub spec: ContainerSpec,
     #[serde(default)]
-    pub uplink: crate::engine::uplink::Uplink,
+    pub uplink: crate::backend::podman::uplink::Uplink,
     /// The entries of `packages:` that have been installed.
     #[serde(default)]
     pub packages: Vec<Package>,

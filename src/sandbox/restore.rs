@@ -11,16 +11,16 @@ use super::record::Container;
 use super::snapshot::{self, flush, rename};
 use super::state::{self, Part};
 use super::{Sandbox, image};
-use crate::engine::Engine;
-use crate::engine::box_files::{copy_box_tree, remove_copies};
-use crate::engine::uplink::Uplink;
+use crate::backend::podman::Engine;
+use crate::backend::podman::box_files::{copy_box_tree, remove_copies};
+use crate::backend::podman::uplink::Uplink;
 use crate::error::Result;
-use crate::gate::review;
 use crate::host::file;
 use crate::host::paths::Paths;
 use crate::host::store::{self, Record};
 use crate::name::SnapshotTag;
 use crate::progress::Progress;
+use crate::project;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Journal {
@@ -75,8 +75,8 @@ impl Sandbox {
                 self.build_locked(&engine, &definition, progress).await?;
             }
         }
-        review::catch_up(&self.paths, &self.name)?;
-        let _review = review::lock(&self.paths, &self.name)?;
+        project::catch_up(&self.paths, &self.name)?;
+        let _review = project::lock(&self.paths, &self.name)?;
         let replaced = self.unused_tag("before-restore-")?;
         self.save_state(&engine, &replaced, progress).await?;
 
@@ -112,7 +112,7 @@ impl Sandbox {
         .await;
         // A restore that ran out of space must give back what it took.
         let cleared = match decided {
-            Ok(()) => self.switch_over().map(|()| review::undo::note_restored(&self.paths, &self.name))?,
+            Ok(()) => self.switch_over().map(|()| project::undo::note_restored(&self.paths, &self.name))?,
             Err(_) => self.discard_staging().and(self.discard(&replaced).await),
         };
         if let Err(error) = cleared.and(self.remove_leftovers(&engine).await) {
@@ -128,7 +128,7 @@ impl Sandbox {
             let _ = self.discard_staging();
             return Ok(());
         }
-        let _review = review::lock(&self.paths, &self.name)?;
+        let _review = project::lock(&self.paths, &self.name)?;
         self.switch_over()
     }
 

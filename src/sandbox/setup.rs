@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 use super::Sandbox;
 use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};
-use crate::guest::protocol::Run;
 use crate::host::file::{self, Lock};
 use crate::host::store::{self, Record};
 use crate::progress::Progress;
+use crate::protocol::Run;
 use crate::session::unattended;
 use crate::text;
 

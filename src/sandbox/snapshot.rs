@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Container;
 use super::{Sandbox, state};
-use crate::engine::Engine;
-use crate::engine::box_files::{copy_box_tree, remove_box_tree, remove_copies};
+use crate::backend::podman::Engine;
+use crate::backend::podman::box_files::{copy_box_tree, remove_box_tree, remove_copies};
 use crate::error::{Context, Error, Result};
-use crate::gate::review;
 use crate::host::file;
 use crate::host::store::{self, Record};
 use crate::name::SnapshotTag;
 use crate::progress::Progress;
+use crate::project;
 
 /// Apart from the boxes' images, which `prune` removes once they have no container.
 pub(super) const REPOSITORY: &str = "localhost/litterbox-snapshot";
@@ -91,8 +91,8 @@ impl Sandbox {
             return Err(Error::new(format!("{} already has a snapshot {tag}", self.name))
                 .hint(format!("choose another tag, or run `litterbox snapshots {} --remove {tag}`", self.name)));
         }
-        review::catch_up(&self.paths, &self.name)?;
-        let _review = review::lock(&self.paths, &self.name)?;
+        project::catch_up(&self.paths, &self.name)?;
+        let _review = project::lock(&self.paths, &self.name)?;
         self.save_state(&Engine::connect(&self.paths)?, &tag, progress).await.map(|()| tag)
     }
 

@@ -8,15 +8,14 @@ use std::path::{Path, PathBuf};
 use super::Sandbox;
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
-use crate::engine::Engine;
-use crate::engine::box_files::{self, copy_box_tree, remove_box_tree};
-use crate::engine::container::State;
+use crate::backend::podman::Engine;
+use crate::backend::podman::box_files::{self, copy_box_tree, remove_box_tree};
+use crate::backend::podman::container::State;
 use crate::error::Result;
-use crate::gate::review;
-use crate::guest::layout;
 use crate::host::file;
 use crate::progress::Progress;
-use crate::text;
+use crate::protocol::layout;
+use crate::{project, text};
 
 /// Where programs and their caches, settings and logs are. What a container has written elsewhere is data.
 const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run /sbin /sys /tmp /root/.cache \
@@ -136,8 +135,8 @@ impl Sandbox {
                 "the new {name} lacks the data in {}; the box as it is now is saved first, as the snapshot {tag}",
                 places.join(", ")
             ));
-            review::catch_up(&self.paths, name)?;
-            let _review = review::lock(&self.paths, name)?;
+            project::catch_up(&self.paths, name)?;
+            let _review = project::lock(&self.paths, name)?;
             self.save_state(engine, &tag, progress).await?;
         }
         copy_volumes(&from, &to).map(|()| data)

@@ -10,12 +10,12 @@ use serde::Serialize;
 use url::Url;
 
 use super::Sandbox;
-use crate::definition::network::{Host, HostRule};
 use crate::error::Result;
-use crate::guest::protocol::Run;
 use crate::host::git::Git;
 use crate::host::log::Log;
+use crate::net::{Host, HostRule};
 use crate::progress::Progress;
+use crate::protocol::Run;
 use crate::session::piped::Limits;
 
 const SCRIPT: &str = include_str!("suggest/in-box.sh");

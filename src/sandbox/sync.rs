@@ -10,15 +10,15 @@ use super::Sandbox;
 use super::commits::{GitInBox, SLOW_QUESTION};
 use crate::definition::project::{Mode, Project};
 use crate::error::{Error, Result};
-use crate::gate::review::git::box_refs::HEADS;
-use crate::gate::review::git::standing::Standing;
-use crate::gate::review::git::{Repository, is_id};
-use crate::gate::review::sync::{Request, Source, Synced};
-use crate::gate::review::undo::BranchMove;
-use crate::gate::review::{self, Party, Review, Sides};
 use crate::host::file::Lock;
 use crate::host::scratch::Scratch;
 use crate::progress::Progress;
+use crate::project::git::box_refs::HEADS;
+use crate::project::git::standing::Standing;
+use crate::project::git::{Repository, is_id};
+use crate::project::sync::{Request, Source, Synced};
+use crate::project::undo::BranchMove;
+use crate::project::{self, Party, Review, Sides};
 use crate::text;
 
 const MAX_ANSWER_CHARS: usize = 600;
@@ -161,7 +161,7 @@ impl Sandbox {
         let (copy, mut moves) = (self.paths.private_copy(&self.name), Vec::new());
         for (submodule, on_host) in on_host.submodules()? {
             let (git, Some(to)) = (git.in_submodule(&submodule), on_host.head()) else { continue };
-            let has_repository = review::has_path(&copy, &submodule.join(".git"));
+            let has_repository = project::has_path(&copy, &submodule.join(".git"));
             let position = if has_repository { git.ask(&["position"], "", SLOW_QUESTION)? } else { String::new() };
             match position.lines().collect::<Vec<_>>()[..] {
                 [_, from] if from == to => {}

@@ -19,12 +19,12 @@ use rustix::fs::FileType;
 use rustix::process::Pid;
 
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, SessionOrder, Terminal};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
+use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, SessionOrder, Terminal, wire};
 use crate::supervisor::control::{Follow, MAX_REPLY_BYTES, Reply};
-use crate::{definition, text, wire};
+use crate::{definition, text};
 use raw_mode::RawMode;
 use relay::Relays;
 use signals::Signals;

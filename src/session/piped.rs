@@ -10,10 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::transport::{self, Connection};
 use super::{MAX_CAUSE_CHARS, WithDeadline};
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::{text, wire};
+use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, wire};
+use crate::text;
 
 #[derive(Clone, Copy)]
 pub struct Limits {

@@ -6,9 +6,9 @@ use std::process::{Child, Stdio};
 
 use rustix::termios::{self, OptionalActions, Termios};
 
-use crate::guest::protocol::Size;
 use crate::host::daemon;
 use crate::host::terminal_reset::Changed;
+use crate::protocol::Size;
 
 pub fn size() -> Size {
     termios::tcgetwinsize(io::stdout()).map_or_else(

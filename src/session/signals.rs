@@ -12,7 +12,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::raw_mode;
-use crate::guest::protocol::SessionOrder;
+use crate::protocol::SessionOrder;
 
 const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// A shell at its prompt ignores these signals, so a session on a terminal is soon hung up.

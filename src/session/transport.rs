@@ -7,13 +7,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use crate::error::{Context, Result};
-use crate::guest::protocol::{Run, SessionOrder, VERSION};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::socket;
 use crate::name::BoxName;
+use crate::protocol::{Run, SessionOrder, VERSION, wire};
 use crate::supervisor::control::{MAX_REPLY_BYTES, Reply, Request};
-use crate::wire;
 
 pub struct Connection {
     pub control: UnixStream,

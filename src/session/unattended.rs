@@ -11,12 +11,12 @@ use rustix::io::Errno;
 use super::transport::{self, Connection};
 use super::{MAX_CAUSE_CHARS, STALL_TIMEOUT, WithDeadline, show_notice};
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::progress::Progress;
+use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, wire};
 use crate::supervisor::control::Follow;
-use crate::{text, wire};
+use crate::text;
 
 /// A longer line is shown in parts.
 const MAX_LINE_BYTES: usize = 4096;

@@ -11,12 +11,11 @@ use tokio::net::{UnixListener, UnixStream};
 use super::Supervisor;
 use super::guest_link::Unreachable;
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::{MAX_FROM_HOST_BYTES, Order, Run};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::socket;
 use crate::name::BoxName;
-use crate::wire;
+use crate::protocol::{MAX_FROM_HOST_BYTES, Order, Run, wire};
 
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
 
@@ -79,7 +78,7 @@ fn refusal(name: &BoxName, why: Unreachable) -> Reply {
 async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Result<()> {
     let name = &supervisor.context.name;
     match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
-        Ok((Request::Enter { version: crate::guest::protocol::VERSION, run, desktop }, fds)) => {
+        Ok((Request::Enter { version: crate::protocol::VERSION, run, desktop }, fds)) => {
             supervisor.move_to(desktop);
             let failures = supervisor.reload().await;
             let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..*run };

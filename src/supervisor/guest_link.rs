@@ -9,9 +9,9 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::timeout;
 
 use super::Supervisor;
-use crate::guest::protocol::{self, Hello, MAX_FROM_BOX_BYTES, Order};
 use crate::host::socket;
-use crate::{text, wire};
+use crate::protocol::{self, Hello, MAX_FROM_BOX_BYTES, Order, wire};
+use crate::text;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PROBLEMS: usize = 16;

@@ -13,8 +13,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::io::Interest;
 
 use super::Supervisor;
+use crate::backend::podman::uplink::{Attached, Uplink};
 use crate::definition::network::Mode;
-use crate::engine::uplink::{Attached, Uplink};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::network::firewall::{self, Ports, Route};

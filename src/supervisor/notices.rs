@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use crate::approval;
-use crate::gate::lock;
 use crate::host::desktop::Desktop;
 use crate::host::process;
 use crate::name::BoxName;
+use crate::sync::lock;
 
 const MAX_WAITING_NOTICES: usize = 16;
 /// A quick command can cause a notice before its `enter` has subscribed.

@@ -18,7 +18,7 @@ use super::Supervisor;
 use crate::definition::port::Port;
 use crate::error::{Error, Result};
 use crate::gate::link::{CALLBACK_MINUTES, Link};
-use crate::guest::protocol::Order;
+use crate::protocol::Order;
 
 const MAX_CONNECTIONS_PER_LISTENER: usize = 512;
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);

@@ -11,9 +11,8 @@ use tokio::time::timeout;
 
 use super::Supervisor;
 use crate::gate;
-use crate::guest::protocol::{GateRequest, MAX_FROM_BOX_BYTES};
 use crate::host::socket;
-use crate::wire;
+use crate::protocol::{GateRequest, MAX_FROM_BOX_BYTES, wire};
 
 const MAX_CONNECTIONS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);

@@ -2,12 +2,11 @@
 
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
-use crate::guest::layout;
-use crate::guest::protocol::Settings;
 use crate::host::paths::Paths;
 use crate::host::{file, git};
 use crate::keys;
 use crate::name::{BoxName, KeyName};
+use crate::protocol::{Settings, layout};
 
 const READABLE: u32 = 0o644;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use litterbox::definition::Definition;
-use litterbox::gate::review;
 use litterbox::host::paths::Paths;
+use litterbox::project as review;
 
 use crate::measure::{Figure, command, compare, output};
 

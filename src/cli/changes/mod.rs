@@ -13,10 +13,10 @@ use std::thread::JoinHandle;
 
 use super::output;
 use crate::error::{Error, Result};
-use crate::gate::review::risk::{Rules, Side};
-use crate::gate::review::undo::Done;
-use crate::gate::review::{Change, Entry, Kind, Record, Review};
 use crate::host::paths::Paths;
+use crate::project::risk::{Rules, Side};
+use crate::project::undo::Done;
+use crate::project::{Change, Entry, Kind, Record, Review};
 use crate::text;
 
 pub use page::Page;

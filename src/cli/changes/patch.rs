@@ -8,9 +8,9 @@ use similar::{Algorithm, DiffTag};
 
 use super::{Item, content, shown, visible};
 use crate::error::Result;
-use crate::gate::review::git::blobs::Blob;
-use crate::gate::review::risk::is_binary;
-use crate::gate::review::{Entry, Kind, Review};
+use crate::project::git::blobs::Blob;
+use crate::project::risk::is_binary;
+use crate::project::{Entry, Kind, Review};
 
 const LINK: &str = "120000";
 const CONTEXT_LINES: usize = 3;

@@ -11,8 +11,8 @@ use super::patch::{MAX_SEARCH, Patch, mode};
 use super::status::Status;
 use super::{Item, Page, count, shown};
 use crate::error::Result;
-use crate::gate::review::git::incoming::Incoming;
-use crate::gate::review::{HeldBack, Review};
+use crate::project::git::incoming::Incoming;
+use crate::project::{HeldBack, Review};
 use crate::text;
 
 const MAX_NAME_COLUMN: usize = 60;

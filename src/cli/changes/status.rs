@@ -3,10 +3,10 @@
 use serde::Serialize;
 
 use super::count;
-use crate::gate::review::git::box_refs::Position;
-use crate::gate::review::git::standing::Standing;
-use crate::gate::review::{Review, Sides};
 use crate::name::BoxName;
+use crate::project::git::box_refs::Position;
+use crate::project::git::standing::Standing;
+use crate::project::{Review, Sides};
 use crate::text;
 
 const MAX_BRANCH_CHARS: usize = 100;

@@ -8,9 +8,10 @@ use super::{put_in_force, rules};
 use crate::cli::output;
 use crate::definition::MAX_DEFINITION_BYTES;
 use crate::definition::edit::{self, Change};
-use crate::definition::network::{HostRule, Mode};
+use crate::definition::network::Mode;
 use crate::error::{Error, Result};
 use crate::host::file;
+use crate::net::HostRule;
 use crate::sandbox::Sandbox;
 use crate::text;
 

@@ -5,11 +5,13 @@ use std::path::Path;
 use super::put_in_force;
 use crate::cli::output;
 use crate::definition::edit::{self, Change};
-use crate::definition::network::{HostRule, List, ListName, Mode, PUBLIC_ONLY, list_path};
-use crate::definition::{self, MAX_DEFINITION_BYTES, VERSION, yaml};
+use crate::definition::network::{List, ListName, Mode, list_path};
+use crate::definition::{self, MAX_DEFINITION_BYTES, VERSION};
 use crate::error::{Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
+use crate::host::yaml;
+use crate::net::{HostRule, PUBLIC_ONLY};
 use crate::sandbox::Sandbox;
 
 #[derive(clap::Args)]

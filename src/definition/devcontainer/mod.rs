@@ -1,12 +1,10 @@
 //! A repository's `devcontainer.json`. The file, its features and its image's label are hostile: they can only ask.
 
-mod compose;
-mod json;
-pub mod repository;
+pub mod json;
 pub mod requests;
 pub mod settings;
 pub mod stored;
-mod variables;
+pub mod variables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

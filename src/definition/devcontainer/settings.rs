@@ -12,8 +12,8 @@ use super::{Base, Object, json};
 use crate::definition::access::Target;
 use crate::definition::project::Mode;
 use crate::definition::{Definition, VariableName};
-use crate::guest::protocol::ImportedEnv;
 use crate::host::paths::Paths;
+use crate::protocol::ImportedEnv;
 use crate::text;
 
 const MAX_WORKSPACE_BYTES: usize = 1024;

@@ -1,24 +1,18 @@
 //! The copy of a repository's configuration that a box is made from. Reads hostile input.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::variables::Variables;
-use super::{Base, Object, compose, json};
+use super::{Base, Object};
 use crate::error::{Context, Error, Result};
-use crate::gate::review::View;
 use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
 use crate::text;
-
-const MAX_FEATURE_ENTRIES: usize = 1000;
-const MAX_FEATURE_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
@@ -28,17 +22,17 @@ pub struct Stored {
     /// Its build arguments still hold their variables.
     pub base: Option<Base>,
     /// What a Compose service sets, in the keys of a `devcontainer.json`.
-    pub(super) service: Object,
-    pub(super) notes: Vec<String>,
+    pub service: Object,
+    pub notes: Vec<String>,
     /// The configuration, Compose files and Dockerfile.
-    texts: BTreeMap<PathBuf, String>,
-    features: BTreeMap<String, BTreeMap<PathBuf, FeatureFile>>,
+    pub texts: BTreeMap<PathBuf, String>,
+    pub features: BTreeMap<String, BTreeMap<PathBuf, FeatureFile>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct FeatureFile {
-    base64: String,
-    is_executable: bool,
+pub struct FeatureFile {
+    pub base64: String,
+    pub is_executable: bool,
 }
 
 impl store::Record for Stored {
@@ -50,68 +44,8 @@ pub(super) fn directory(paths: &Paths, name: &BoxName) -> PathBuf {
 }
 
 impl Stored {
-    /// Reads the repository as it is now.
-    pub fn take(file: &Path, view: &View) -> Result<Self> {
-        let mut copy = Self { file: file.to_owned(), project: view.project().to_owned(), ..Self::default() };
-        copy.config = json::parse(&copy.keep(view, file, "the configuration")?, file)?;
-        let in_file = |error: Error| Error { cause: format!("{}: {}", file.display(), error.cause), ..error };
-        copy.base = Some(copy.take_base(view).map_err(in_file)?);
-        copy.take_features(view).map_err(in_file)?;
-        Ok(copy)
-    }
-
-    pub(super) fn keep(&mut self, view: &View, path: &Path, what: &str) -> Result<String> {
-        let text = view.read_text(path, what)?;
-        self.texts.insert(path.components().collect(), text.clone());
-        Ok(text)
-    }
-
-    pub(super) fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.file.parent().unwrap_or(&self.project).to_owned()
-    }
-
-    fn take_base(&mut self, view: &View) -> Result<Base> {
-        let (source, folder) = match self.config.contains_key("dockerComposeFile") {
-            true => compose::service(self, view)?,
-            false => (Value::Object(self.config.clone()), self.folder()),
-        };
-        let project = self.project.clone();
-        let mut variables = Variables::new(&project, &[]);
-        let build = &source["build"];
-        let mut first = |values: &[&Value]| values.iter().find_map(|it| it.as_str()).map(|it| variables.fill(it));
-        let Some(path) =
-            first(&[&build["dockerfile"], &build["dockerFile"], &source["dockerFile"], &source["dockerfile"]])
-        else {
-            let none = Error::new("it names no `image`, `build.dockerfile` or `dockerComposeFile`").hint("add one");
-            return Ok(Base::Image(first(&[&source["image"]]).ok_or(none)?.parse()?));
-        };
-        let context = folder.join(first(&[&build["context"], &source["context"]]).unwrap_or_default());
-        let target = first(&[&build["target"]]).filter(|target| !target.is_empty());
-        let context = project.join(view.inside(&context, "the build context")?).components().collect();
-        let text = self.keep(view, &folder.join(path), "the Dockerfile")?;
-        let args = json::pairs(build.get("args"));
-        if let Some((name, _)) = args.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
-            return Err(Error::new(format!("'{}' is not the name of a build argument", text::line(name, 200))));
-        }
-        Ok(Base::Build { dockerfile: text, context, args, target })
-    }
-
-    fn take_features(&mut self, view: &View) -> Result<()> {
-        let ids = self.config.get("features").and_then(Value::as_object).into_iter().flat_map(Object::keys);
-        let (mut entries, mut bytes) = (0, 0);
-        for id in ids.filter(|id| id.starts_with("./") || id.starts_with("../")) {
-            let mut files = BTreeMap::new();
-            for (path, name) in view.files(&self.folder().join(id), "the local feature")? {
-                let (content, is_executable) = view.read(&path, "the file")?;
-                (entries, bytes) = (entries + 1, bytes + content.len());
-                if entries > MAX_FEATURE_ENTRIES || bytes > MAX_FEATURE_BYTES {
-                    return Err(Error::new("its local features exceed 1000 files or 4 MB"));
-                }
-                files.insert(name, FeatureFile { base64: BASE64_STANDARD.encode(content), is_executable });
-            }
-            self.features.insert(id.clone(), files);
-        }
-        Ok(())
     }
 
     /// The files and directories that it was taken from.

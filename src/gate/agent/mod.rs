@@ -18,13 +18,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::rate::Rate;
 use super::{Context, known_hosts};
 use crate::approval::protocol::{ToSign, Verdict};
 use crate::error::{Error, Result};
 use crate::host::socket;
 use crate::keys::attachments::{self, Attachment};
 use crate::keys::{self, RsaHash};
+use crate::protocol::rate::Rate;
 use binding::{Binding, VerifiedHost};
 use message::{Message, Purpose, Response};
 

@@ -13,8 +13,8 @@ use super::command::{Access, Service};
 use super::login::Login;
 use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::gate::lock;
 use crate::host::{process, readiness};
+use crate::sync::lock;
 
 const MAX_OPEN: usize = 16;
 /// Time for the LFS downloads of a checkout, after the fetch itself.

@@ -6,8 +6,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::approval::Request;
 use crate::error::{Context, Error, Result};
-use crate::guest::protocol::{MAX_CLAIMED, PushClaim, RefChange as Change};
 use crate::host::log::Log;
+use crate::protocol::{MAX_CLAIMED, PushClaim, RefChange as Change};
 use crate::text;
 
 /// About 20,000 refs.

@@ -6,12 +6,12 @@ use std::fmt;
 
 use super::Stop;
 use super::command::RepositoryPath;
-use crate::definition::network::Host;
 use crate::error::Error;
 use crate::gate::known_hosts;
-use crate::guest::protocol::{GitRequest, key_name_of};
 use crate::host::paths::Paths;
 use crate::host::ssh_config::Options;
+use crate::net::Host;
+use crate::protocol::{GitRequest, key_name_of};
 use crate::text;
 
 const MAX_USER_LEN: usize = 40;

@@ -17,9 +17,9 @@ use url::Url;
 
 use super::policy::Policy;
 use super::report_refusal;
-use crate::definition::network::{Host, HostRule};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
+use crate::net::{Host, HostRule};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Before the next address is tried as well, so that a dead IPv6 route costs little.

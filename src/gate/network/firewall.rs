@@ -5,10 +5,10 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::address::PRIVATE_RANGES;
 use super::names::{BOX_ADDRESS, NAME_SERVER, STAND_INS};
 use super::policy::Policy;
-use crate::definition::network::HostRule;
+use crate::net::HostRule;
+use crate::net::address::PRIVATE_RANGES;
 
 /// These change nothing, and fail unless the rules are there. nft cannot take both at once.
 pub const LISTINGS: [&str; 2] = ["list chain ip litterbox out\n", "list chain inet litterbox out\n"];

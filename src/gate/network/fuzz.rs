@@ -7,8 +7,8 @@ use tokio::io::BufReader;
 
 use super::inspect::pass_checked;
 use super::names::Query;
-use crate::definition::network::Host;
 use crate::fuzz::{Target, texts};
+use crate::net::Host;
 
 pub const TLS: Target = Target { name: "tls", run: tls, seeds: || ["good.test", "evil.test"].map(hello).to_vec() };
 pub const HTTP: Target = Target { name: "http", run: http, seeds: http_seeds };

@@ -2,7 +2,6 @@
 //!
 //! Reads hostile input: the host and port come from the box.
 
-pub mod address;
 pub mod dial;
 pub mod firewall;
 #[cfg(any(test, feature = "fuzz"))]
@@ -21,13 +20,15 @@ use std::time::{Duration, Instant};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::rate::Rate;
-use super::{Context, lock};
+use super::Context;
 use crate::approval::protocol::Verdict;
 use crate::approval::{Request, Scope};
 use crate::definition::Definition;
-use crate::definition::network::{Host, Mode, PUBLIC_ONLY};
+use crate::definition::network::Mode;
 use crate::error::{Error, Result};
+use crate::net::{Host, PUBLIC_ONLY};
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 use policy::{Decision, Policy};
 
 /// A tool makes many connections for one job, so an answer lasts a little.

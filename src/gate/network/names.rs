@@ -13,9 +13,11 @@ use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::definition::network::{Host, Mode};
-use crate::gate::rate::Rate;
-use crate::gate::{Context, lock};
+use crate::definition::network::Mode;
+use crate::gate::Context;
+use crate::net::Host;
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 
 /// Set aside for benchmarks, so no real host has one.
 pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);

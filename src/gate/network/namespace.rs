@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::names::BOX_ADDRESS;
 use crate::error::{Context, Error, Result};
 use crate::host::{daemon, programs};
-use crate::{text, wire};
+use crate::protocol::wire;
+use crate::text;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const BACKLOG: i32 = 4096;

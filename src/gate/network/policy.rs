@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::{address, dial};
+use super::dial;
 use crate::definition::Definition;
-use crate::definition::network::{Host, HostRule, Mode};
+use crate::definition::network::Mode;
 use crate::error::Result;
 use crate::gate::secrets;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::net::{Host, HostRule, address};
 
 pub const WEB_PORTS: [u16; 2] = [80, 443];
 

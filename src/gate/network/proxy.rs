@@ -17,10 +17,12 @@ use tokio::time::timeout;
 use super::names::{self, NAME_SERVER, STAND_INS};
 use super::policy::WEB_PORTS;
 use super::{authorize, dial, inspect, report_refusal, tell_once, withdrawn};
-use crate::definition::network::{Host, Mode};
+use crate::definition::network::Mode;
 use crate::error::Error;
-use crate::gate::rate::Rate;
-use crate::gate::{Context, lock, secrets};
+use crate::gate::{Context, secrets};
+use crate::net::Host;
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 
 const MAX_CONNECTIONS: usize = 4096;
 const BURST: u32 = 5000;

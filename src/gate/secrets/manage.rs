@@ -9,11 +9,11 @@ use super::record::{self, Authority, Destination, Secret, Secrets, Source};
 use super::value::in_keyring;
 pub use super::value::{MAX_VALUE_BYTES, Value, from_command, parse};
 use crate::error::{Error, Result};
-use crate::guest::layout;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
+use crate::protocol::layout;
 
 /// All about a secret but its value.
 #[derive(Serialize)]

@@ -11,10 +11,10 @@ mod swap;
 mod value;
 mod websocket;
 
-use crate::definition::network::Host;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::net::Host;
 pub use authority::{connector, provider};
 pub use proxy::serve;
 

@@ -27,9 +27,9 @@ use super::record::{self, Destination};
 use super::scrub::Scrubber;
 use super::swap::{self, Loaded};
 use super::{authority, push, value, websocket};
-use crate::definition::network::Host;
 use crate::error::{Context as _, Error, Result};
 use crate::gate::{Context, network};
+use crate::net::Host;
 
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(20);
 const MAX_IDLE_TIME: Duration = Duration::from_secs(5 * 60);

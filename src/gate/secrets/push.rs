@@ -18,8 +18,9 @@ use super::record::Destination;
 use crate::approval::{Request, Scope};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::git::push::{Commands, with_claim};
-use crate::gate::{Context, git, lock};
-use crate::guest::protocol::{PushClaim, RefChange};
+use crate::gate::{Context, git};
+use crate::protocol::{PushClaim, RefChange};
+use crate::sync::lock;
 
 const MAX_BATCH_BYTES: u64 = 1 << 20;
 const MAX_PATH_BYTES: usize = 400;

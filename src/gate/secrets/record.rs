@@ -8,11 +8,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::definition::network::Host;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::store;
 use crate::name::BoxName;
+use crate::net::Host;
 
 const HTTPS_PORT: u16 = 443;
 

@@ -5,7 +5,7 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::gate::lock;
+use crate::sync::lock;
 
 pub const OPEN_AFTER_PRESS: Duration = Duration::from_secs(2);
 

@@ -26,12 +26,13 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::rate::Rate;
-use super::{Context, lock};
+use super::Context;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::{readiness, socket};
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
 use clipboard::Clipboard;
 use filter::Filter;
 pub use filter::app_id_prefix;

@@ -1,10 +1,10 @@
 //! Gets the images that a box starts from. A repository has only those that anybody can pull, unless it is granted more.
 
 use super::Maker;
+use crate::backend::podman::build;
 use crate::definition::image_ref::{BASE_REPOSITORY, ImageRef};
-use crate::engine::build;
+use crate::devcontainer::features::registry;
 use crate::error::{Error, Result};
-use crate::sandbox::features::registry;
 
 /// An image by its id.
 pub enum Obtained {

@@ -8,13 +8,13 @@ use sha2::{Digest, Sha256};
 
 use super::bases::Obtained;
 use super::{Maker, REPOSITORY, reference};
+use crate::backend::podman::box_files::remove_box_tree;
+use crate::backend::podman::build::{Build, Cache};
 use crate::definition::containerfile;
-use crate::engine::box_files::remove_box_tree;
-use crate::engine::build::{Build, Cache};
 use crate::error::{Context as _, Error, Result};
-use crate::gate::review::View;
-use crate::guest::layout;
 use crate::host::file;
+use crate::project::View;
+use crate::protocol::layout;
 use crate::text;
 
 pub const INSTALLER: &str = include_str!("../../../images/install-packages.sh");

@@ -6,14 +6,14 @@ use super::Maker;
 use super::build::{Context, Recipe};
 use crate::definition;
 use crate::error::{Error, Result};
-use crate::gate::review::View;
-use crate::guest::layout;
 use crate::host::file;
 use crate::host::git::Git;
 use crate::host::links::Trail;
+use crate::project::View;
+use crate::project::live::guards::hidden;
+use crate::protocol::layout;
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::MountCheck;
-use crate::sandbox::project::guards::hidden;
 
 const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
 

@@ -8,10 +8,11 @@ use super::bases::Obtained;
 use super::build::{Context as BuildContext, Recipe};
 use super::{Maker, REPOSITORY, reference};
 use crate::definition::devcontainer::{Base, Import, Object};
+use crate::devcontainer::features::install::{self, Users};
+use crate::devcontainer::features::registry::Client;
+use crate::devcontainer::features::{self};
 use crate::error::{Context, Error, Result};
 use crate::sandbox::Sandbox;
-use crate::sandbox::features::install::{self, Users};
-use crate::sandbox::features::{self, registry::Client};
 
 const METADATA_LABEL: &str = "devcontainer.metadata";
 const MAX_LABEL_BYTES: usize = 1 << 20;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+use crate::backend::podman::build::{Names, Network};
+use crate::backend::podman::uplink::{self, Attached, Uplink};
 use crate::definition::Definition;
 use crate::definition::network::{BuildNetwork, Mode};
-use crate::engine::build::{Names, Network};
-use crate::engine::uplink::{self, Attached, Uplink};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::network::names::NAME_SERVER;

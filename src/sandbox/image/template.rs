@@ -4,9 +4,9 @@ use sha2::{Digest, Sha256};
 
 use super::build::{INSTALLER, Recipe};
 use super::{Maker, REPOSITORY, install_step, reference};
+use crate::backend::podman::Engine;
 use crate::definition::image_ref::BASE_REPOSITORY;
 use crate::definition::template::{BASE_CONTAINERFILE, Template};
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::sandbox::prune::installation;

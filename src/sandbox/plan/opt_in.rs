@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
+use crate::backend::podman::container::ContainerSpec;
 use crate::definition::Definition;
 use crate::definition::access::{Limits, Mount, System};
-use crate::engine::container::ContainerSpec;
 use crate::error::{Error, Result};
-use crate::guest::layout;
+use crate::protocol::layout;
 use crate::sandbox::mount_source::{Fixed, MountSource, WSL_LIBRARIES};
 use crate::sandbox::offers::{GPU_DEVICES, KVM, Offers, TUN};
 

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::Plan;
+use crate::backend::podman::container::ContainerSpec;
 use crate::definition::project::{Mode, Project};
-use crate::engine::container::ContainerSpec;
 use crate::error::{Error, Result};
+use crate::project::live::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
 use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::sandbox::project::Offer;
-use crate::sandbox::project::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
 
 impl Plan {
     pub(super) fn project(

@@ -5,9 +5,10 @@ use serde::Serialize;
 use super::bait::Marker;
 use super::{Private, Trial};
 use crate::definition::access::Mount;
-use crate::definition::network::{Host, Mode};
+use crate::definition::network::Mode;
 use crate::definition::project::Mode as ProjectMode;
 use crate::host::file;
+use crate::net::Host;
 use crate::text;
 
 /// With any of these, the box's root could undo its network or its read-only mounts.

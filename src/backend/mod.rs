@@ -1,0 +1,3 @@
+//! Where boxes run.
+
+pub mod podman;

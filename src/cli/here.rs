@@ -1,0 +1,108 @@
+//! Which box a command is about, and what `enter` says of a box's project.
+
+use std::path::{Path, PathBuf};
+
+use super::changes::status::Status;
+use super::{losses, output};
+use crate::definition::project::{Mode, Project};
+use crate::definition::{self, Definition};
+use crate::error::{Context, Error, Result};
+use crate::host::paths::Paths;
+use crate::host::yaml;
+use crate::name::BoxName;
+use crate::project::live::watch::Watch;
+use crate::project::{self, Review};
+use crate::sandbox::Sandbox;
+
+const MAX_RISKY_LISTED: usize = 200;
+
+pub fn current_directory() -> Result<PathBuf> {
+    std::env::current_dir().context("cannot find the current directory")
+}
+
+/// The current directory relative to the project, if it lies inside.
+pub fn place_in(project: &Path) -> Option<PathBuf> {
+    Some(current_directory().ok()?.strip_prefix(project.canonicalize().ok()?).ok()?.to_owned())
+}
+
+/// The box that was named, or else the one of the current directory. A project that has moved here is followed.
+pub fn chosen_box(paths: &Paths, name: Option<BoxName>) -> Result<BoxName> {
+    match name {
+        Some(name) => follow_moved(paths, &name).map(|()| name),
+        None => {
+            definition::names(paths)?.iter().try_for_each(|name| follow_moved(paths, name))?;
+            box_here(paths)
+        }
+    }
+}
+
+fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
+    let Some(new) = current_directory().ok().and_then(|here| project::moved_to(paths, name, &here)) else {
+        return Ok(());
+    };
+    let Some(old) = Definition::load(paths, name).ok().and_then(|it| it.project).filter(|it| !it.path.exists()) else {
+        return Ok(());
+    };
+    let new = Sandbox::new(paths, name).check_project(&new, old.mode)?;
+    definition::edit::set(paths, name, &["project", "path"], yaml::path_text(&new)?)?;
+    output::message(format_args!("The project of {name} has moved from {} to {}.", old.path.display(), new.display()));
+    if Sandbox::new(paths, name).supervisor_pid().is_some() {
+        output::message(format_args!("To enter it at its new path, run `litterbox stop {name}` first."));
+    }
+    Ok(())
+}
+
+/// The box whose project holds the current directory most closely.
+fn box_here(paths: &Paths) -> Result<BoxName> {
+    let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?.path)?.iter().count());
+    let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
+    // What `run` has kept is entered only by name.
+    found.retain(|(_, name)| !name.is_throwaway());
+    found.sort();
+    let closest: Vec<&str> = found.iter().filter(|it| it.0 == found[0].0).map(|it| it.1.as_str()).collect();
+    let cause = match closest[..] {
+        [only] => return only.parse(),
+        [] => "this directory belongs to no box".to_owned(),
+        _ => format!("this directory belongs to several boxes: {}", closest.join(", ")),
+    };
+    Err(Error::new(cause).hint("name one, as in `litterbox enter NAME`; `litterbox list` shows them"))
+}
+
+pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {
+    let shown = project.path.display();
+    output::message(match project.mode {
+        Mode::Shared => format!("{shown} is shared: what the box writes is on the host at once."),
+        Mode::Readonly => format!("{shown} is read-only here."),
+        Mode::Review => match comparison(paths, name) {
+            Ok(comparison) => format!("This is a private copy of {shown}. {comparison}"),
+            Err(error) => format!("This is a private copy of {shown}. It cannot be compared: {error}"),
+        },
+    });
+}
+
+fn comparison(paths: &Paths, name: &BoxName) -> Result<String> {
+    let review = Review::open(paths, name)?;
+    let (pending, standing) = (review.capture(&[])?.changes.len(), review.standing()?);
+    let is_comparable =
+        review.sides()?.is_none_or(|it| it.is_same_line) && standing.as_ref().is_none_or(|it| it.anchor == it.fork);
+    let is_behind = standing.as_ref().is_some_and(|it| it.behind > 0 && it.heads.has_own_counterpart());
+    let advice = match is_behind || (is_comparable && review.host_is_ahead()?) {
+        true => format!(" The host is ahead: `litterbox sync {name}`."),
+        false => String::new(),
+    };
+    Ok(Status::new(&review, pending).sentences(name) + &advice)
+}
+
+pub fn report_risky(watch: Watch) {
+    match watch.finish() {
+        Ok(risky) if risky.is_empty() => {}
+        Ok(risky) => {
+            let lines: Vec<String> = risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
+            let list = losses::list(&lines, MAX_RISKY_LISTED);
+            output::warning(format_args!(
+                "risky files appeared or changed; read them before the host runs them:{list}"
+            ));
+        }
+        Err(error) => output::warning(format_args!("cannot look for risky files: {error}")),
+    }
+}

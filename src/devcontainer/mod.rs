@@ -1,0 +1,82 @@
+//! Takes a repository's `devcontainer.json` in: the copy that a box is made from, and its features.
+//!
+//! Reads hostile input. What the stored copy then means is in [`crate::definition::devcontainer`].
+
+mod compose;
+pub mod features;
+pub mod repository;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::definition::devcontainer::stored::{FeatureFile, Stored};
+use crate::definition::devcontainer::variables::Variables;
+use crate::definition::devcontainer::{Base, Object, json};
+use crate::error::{Error, Result};
+use crate::project::View;
+use crate::text;
+
+const MAX_FEATURE_ENTRIES: usize = 1000;
+const MAX_FEATURE_BYTES: usize = 4 << 20;
+
+/// Reads the repository as it is now.
+pub fn take(file: &Path, view: &View) -> Result<Stored> {
+    let mut copy = Stored { file: file.to_owned(), project: view.project().to_owned(), ..Stored::default() };
+    copy.config = json::parse(&keep(&mut copy, view, file, "the configuration")?, file)?;
+    let in_file = |error: Error| Error { cause: format!("{}: {}", file.display(), error.cause), ..error };
+    copy.base = Some(take_base(&mut copy, view).map_err(in_file)?);
+    take_features(&mut copy, view).map_err(in_file)?;
+    Ok(copy)
+}
+
+fn keep(copy: &mut Stored, view: &View, path: &Path, what: &str) -> Result<String> {
+    let text = view.read_text(path, what)?;
+    copy.texts.insert(path.components().collect(), text.clone());
+    Ok(text)
+}
+
+fn take_base(copy: &mut Stored, view: &View) -> Result<Base> {
+    let (source, folder) = match copy.config.contains_key("dockerComposeFile") {
+        true => compose::service(copy, view)?,
+        false => (Value::Object(copy.config.clone()), copy.folder()),
+    };
+    let project = copy.project.clone();
+    let mut variables = Variables::new(&project, &[]);
+    let build = &source["build"];
+    let mut first = |values: &[&Value]| values.iter().find_map(|it| it.as_str()).map(|it| variables.fill(it));
+    let Some(path) = first(&[&build["dockerfile"], &build["dockerFile"], &source["dockerFile"], &source["dockerfile"]])
+    else {
+        let none = Error::new("it names no `image`, `build.dockerfile` or `dockerComposeFile`").hint("add one");
+        return Ok(Base::Image(first(&[&source["image"]]).ok_or(none)?.parse()?));
+    };
+    let context = folder.join(first(&[&build["context"], &source["context"]]).unwrap_or_default());
+    let target = first(&[&build["target"]]).filter(|target| !target.is_empty());
+    let context = project.join(view.inside(&context, "the build context")?).components().collect();
+    let text = keep(copy, view, &folder.join(path), "the Dockerfile")?;
+    let args = json::pairs(build.get("args"));
+    if let Some((name, _)) = args.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
+        return Err(Error::new(format!("'{}' is not the name of a build argument", text::line(name, 200))));
+    }
+    Ok(Base::Build { dockerfile: text, context, args, target })
+}
+
+fn take_features(copy: &mut Stored, view: &View) -> Result<()> {
+    let ids = copy.config.get("features").and_then(Value::as_object).into_iter().flat_map(Object::keys);
+    let (mut entries, mut bytes) = (0, 0);
+    for id in ids.filter(|id| id.starts_with("./") || id.starts_with("../")) {
+        let mut files = BTreeMap::new();
+        for (path, name) in view.files(&copy.folder().join(id), "the local feature")? {
+            let (content, is_executable) = view.read(&path, "the file")?;
+            (entries, bytes) = (entries + 1, bytes + content.len());
+            if entries > MAX_FEATURE_ENTRIES || bytes > MAX_FEATURE_BYTES {
+                return Err(Error::new("its local features exceed 1000 files or 4 MB"));
+            }
+            files.insert(name, FeatureFile { base64: BASE64_STANDARD.encode(content), is_executable });
+        }
+        copy.features.insert(id.clone(), files);
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Reads the YAML files that people write, with errors that give the file, the line and the fix.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::de::{self, DeserializeOwned, Visitor};
+
+use super::yaml_limits;
+use crate::error::{Context, Error, Result};
+use crate::{name, text};
+
+#[derive(serde::Deserialize)]
+#[serde(expecting = "lines of `key: value`")]
+struct Versioned {
+    version: Option<u32>,
+}
+
+/// For a file of any form. The error says only what the parser does.
+pub fn read<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    yaml_limits::ensure_within(text, path)?;
+    serde_yaml::from_str(text).context(path.display())
+}
+
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
+    yaml_limits::ensure_within(text, path)?;
+    let file = path.display();
+    let explain = |error: serde_yaml::Error| explain(&error, path);
+    // The version comes first: a newer file's keys are not typos.
+    match serde_yaml::from_str::<Versioned>(text).map_err(explain)?.version {
+        Some(found) if found == version => serde_yaml::from_str(text).map_err(explain),
+        Some(found) => Err(Error::new(format!("{file}: this Litterbox reads version {version}, not {found}"))
+            .hint("correct the version, or upgrade Litterbox")),
+        None => Err(Error::new(format!("{file}:1: `version` is missing")).hint(format!("add `version: {version}`"))),
+    }
+}
+
+fn explain(error: &serde_yaml::Error, path: &Path) -> Error {
+    let mut message = text::line(&error.to_string(), 1024);
+    let line = error.location().map_or(1, |at| {
+        message = message.replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
+        at.line()
+    });
+    let place = format!("{}:{line}", path.display());
+    let message = message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    if let Some((found, expected)) = message.split_once(", expected ") {
+        let wrong = found.rsplit(['`', '"']).nth(1).unwrap_or_default();
+        let choices: Vec<&str> = match expected {
+            "a boolean" => vec!["true", "false"],
+            _ => expected.split('`').skip(1).step_by(2).collect(),
+        };
+        if found.contains("unknown ") || expected == "a boolean" {
+            return Error::new(format!("{place}: {found}")).hint(suggest(wrong, &choices));
+        }
+    }
+    Error::new(format!("{place}: {message}"))
+}
+
+pub fn suggest(wrong: &str, choices: &[&str]) -> String {
+    match name::nearest(wrong, choices.iter().copied()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("use one of: {}", choices.join(", ")),
+    }
+}
+
+/// `value` as a scalar on one line that reads back unchanged.
+pub fn quote(value: &str) -> String {
+    let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:@~".contains(c))
+        && serde_yaml::from_str::<serde_yaml::Value>(value).is_ok_and(|read| read.as_str() == Some(value));
+    if is_plain {
+        return value.to_owned();
+    }
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        c if text::is_deceptive(c) || matches!(c, '\u{fffe}' | '\u{ffff}') => format!("\\U{:08x}", u32::from(c)),
+        c => c.to_string(),
+    };
+    format!("\"{}\"", value.chars().map(escape).collect::<String>())
+}
+
+pub fn path_text(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| Error::new(format!("the path {} is not UTF-8", path.display())).hint("rename it"))
+}
+
+/// Checks a scalar while it is read, so that a refusal carries the scalar's own line.
+pub struct Checked<T>(pub fn(&str) -> Result<T>);
+
+impl<T> Visitor<'_> for Checked<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a single value")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.0(text).map_err(E::custom)
+    }
+}
+
+/// Implements `FromStr` and `Deserialize` from one checking function.
+macro_rules! checked_scalar {
+    ($type:ty, $check:expr) => {
+        impl std::str::FromStr for $type {
+            type Err = $crate::error::Error;
+            fn from_str(text: &str) -> $crate::error::Result<Self> {
+                let check: fn(&str) -> $crate::error::Result<Self> = $check;
+                check(text)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> std::result::Result<Self, D::Error> {
+                reader.deserialize_str($crate::host::yaml::Checked(str::parse))
+            }
+        }
+    };
+}
+pub(crate) use checked_scalar;

@@ -1,0 +1,54 @@
+//! Repeats work with the power of the box's root, since files made under sudo are closed to the user.
+
+use std::path::PathBuf;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Review, carry, records, sync, undo};
+use crate::backend::podman;
+use crate::error::{Context, Result};
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Capture(#[serde(with = "records::raw_paths")] Vec<PathBuf>),
+    Sync(sync::Request),
+    Finish,
+    Undo(String),
+    Carry(carry::Request),
+}
+
+/// The caller holds the box's review lock, and no other.
+pub fn as_box_root<T: DeserializeOwned>(paths: &Paths, name: &BoxName, job: &Job) -> Result<T> {
+    let order = serde_json::to_string(&(paths, name, job)).context("cannot describe the work for the box's root")?;
+    let printed = podman::box_files::run_own_as_box_root(&["review-job".as_ref(), order.as_ref()])?;
+    postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
+}
+
+pub fn or_as_box_root<T: DeserializeOwned>(
+    paths: &Paths,
+    name: &BoxName,
+    job: &Job,
+    as_user: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    match as_user() {
+        Err(error) if error.is_denied() => as_box_root(paths, name, job),
+        other => other,
+    }
+}
+
+/// The other side of [`as_box_root`].
+pub fn run(order: &str) -> Result<Vec<u8>> {
+    let (paths, name, job): (Paths, BoxName, Job) = serde_json::from_str(order).context("cannot read the job")?;
+    let review = || Review::unlocked(&paths, &name);
+    match job {
+        Job::Capture(named) => postcard::to_stdvec(&review().and_then(|it| it.capture_here(&named))),
+        Job::Sync(request) => postcard::to_stdvec(&review().and_then(|it| it.sync_here(&request))),
+        Job::Finish => postcard::to_stdvec(&undo::finish_here(&paths, &name)),
+        Job::Undo(id) => postcard::to_stdvec(&undo::reverse_here(&paths, &id)),
+        Job::Carry(request) => postcard::to_stdvec(&carry::carry_here(&paths, &name, &request)),
+    }
+    .context("cannot report the result")
+}
