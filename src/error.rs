@@ -1,46 +1,87 @@
-//! An error is a cause and, where one is known, the fix.
+//! An error has a cause for the user, a kind for the code and, where one is known, the fix.
 
 use std::fmt::{self, Display};
+use std::io;
 
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Decisions go by this, and never by an error's words.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// A file is closed to the user.
+    Denied,
+    DiskFull,
+    /// A process of ours belongs to another release.
+    OtherVersion,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub cause: String,
     pub hint: Option<String>,
+    #[serde(default)]
+    pub kind: ErrorKind,
+}
+
+impl ErrorKind {
+    /// The one place that reads the words of Podman, git or `cp` for these kinds.
+    pub fn of_output(said: &str) -> Self {
+        let said = said.to_lowercase();
+        let has = |all: &[&str]| all.iter().any(|words| said.contains(words));
+        // The last is what Podman's SQLite says when it cannot make its journal.
+        if has(&["no space left on device", "disk quota exceeded", "disk is full", "database file: no such file"]) {
+            Self::DiskFull
+        } else if has(&["permission denied", "operation not permitted"]) {
+            Self::Denied
+        } else {
+            Self::Other
+        }
+    }
+
+    fn of(error: &(dyn std::error::Error + 'static)) -> Self {
+        let number = error.downcast_ref::<rustix::io::Errno>().map(|number| number.kind());
+        match number.or_else(|| error.downcast_ref().map(io::Error::kind)) {
+            Some(io::ErrorKind::PermissionDenied) => Self::Denied,
+            Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => Self::DiskFull,
+            _ => error.source().map_or(Self::Other, Self::of),
+        }
+    }
 }
 
 impl Error {
     pub fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), hint: None }
+        Self { cause: cause.to_string(), hint: None, kind: ErrorKind::Other }
+    }
+
+    pub fn foreign(doing: impl Display, cause: impl std::error::Error + 'static) -> Self {
+        Self { kind: ErrorKind::of(&cause), ..Self::new(format_args!("{doing}: {cause}")) }
+    }
+
+    /// For another program that failed. `said` must be safe to show.
+    pub fn of_program(doing: impl Display, said: &str) -> Self {
+        Self { kind: ErrorKind::of_output(said), ..Self::new(format_args!("{doing}: {said}")) }
+    }
+
+    /// Says in front what was being done.
+    #[must_use]
+    pub fn within(self, doing: impl Display) -> Self {
+        Self { cause: format!("{doing}: {}", self.cause), ..self }
     }
 
     #[must_use]
-    pub fn hint(mut self, hint: impl Display) -> Self {
-        self.hint = Some(hint.to_string());
-        self
+    pub fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
     }
 
     /// For a guess at the fix, which must not displace a known one.
     #[must_use]
     pub fn or_hint(self, hint: impl Display) -> Self {
-        if self.hint.is_some() || self.is_lack_of_space() { self } else { self.hint(hint) }
-    }
-
-    /// Whether a file was closed to the user.
-    pub fn is_denied(&self) -> bool {
-        ["Permission denied", "Operation not permitted"].iter().any(|words| self.cause.contains(words))
-    }
-
-    /// Goes by the words, since most causes come from Podman, git or `cp`.
-    pub fn is_lack_of_space(&self) -> bool {
-        let cause = self.cause.to_lowercase();
-        // The last is what Podman's SQLite says when it cannot make its journal.
-        ["no space left on device", "disk quota exceeded", "disk is full", "unable to open database file: no such file"]
-            .iter()
-            .any(|words| cause.contains(words))
+        if self.hint.is_some() || self.kind == ErrorKind::DiskFull { self } else { self.hint(hint) }
     }
 }
 
@@ -65,8 +106,27 @@ pub trait Context<T> {
     fn context(self, doing: impl Display) -> Result<T>;
 }
 
-impl<T, E: std::error::Error> Context<T> for Result<T, E> {
+impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::new(format!("{doing}: {cause}")))
+        self.map_err(|cause| Error::foreign(doing, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_comes_from_the_fault_and_not_from_a_files_name() {
+        let kind = |number: i32| {
+            Err::<(), _>(io::Error::from_raw_os_error(number)).context("disk is full").unwrap_err().within("a").kind
+        };
+        assert_eq!(
+            [libc::EPERM, libc::EDQUOT, libc::EIO].map(kind),
+            [ErrorKind::Denied, ErrorKind::DiskFull, ErrorKind::Other]
+        );
+        for sent in [r#"{"cause":"a","hint":null}"#, r#"{"cause":"a","hint":null,"kind":"Newer"}"#] {
+            assert_eq!(serde_json::from_str::<Error>(sent).unwrap(), Error::new("a"));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Calls to the keeper. Only a gate's request starts it: without one, nothing waits.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::protocol::{Call, MAX_MESSAGE_BYTES, Question, Reply, Selection, Status, VERSION, Verdict};
 use super::{Answer, Request, RequestId, standing};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::keys::Passphrase;
@@ -19,18 +19,19 @@ use crate::protocol::wire;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 const START_ATTEMPTS: u32 = 50;
 const PAUSE_BETWEEN_STARTS: Duration = Duration::from_millis(100);
-const OTHER_VERSION: &str = "the running keeper belongs to another version of Litterbox";
 const UNREACHABLE: &str = "cannot reach the keeper";
 
 /// Whether a keeper of our version greeted. One that is just exiting counts as absent.
 fn greeted(greeting: io::Result<u32>, keeper: Option<BorrowedFd>) -> Result<bool> {
-    use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
     match greeting {
         Ok(VERSION) => Ok(true),
         Ok(_) => {
             let process = keeper.and_then(|keeper| rustix::net::sockopt::socket_peercred(keeper).ok());
             let end_it = process.map_or("end it".to_owned(), |process| format!("run `kill {}`", process.pid));
-            Err(Error::new(OTHER_VERSION).hint(format!("stop your boxes, then {end_it}; that locks your keys")))
+            let error = Error::new("the running keeper belongs to another version of Litterbox");
+            Err(Error { kind: ErrorKind::OtherVersion, ..error }
+                .hint(format!("stop your boxes, then {end_it}; that locks your keys")))
         }
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | UnexpectedEof) => {
             Ok(false)
@@ -118,7 +119,7 @@ pub fn forget(paths: &Paths, selection: Selection) -> Result<()> {
 /// As [`forget`], for a box or an attachment that is gone, which a keeper of another version must not hold up.
 /// That one reads the attachments before each signature, and serves no box that this version starts.
 pub fn forget_removed(paths: &Paths, selection: Selection) -> Result<()> {
-    forget(paths, selection).or_else(|error| if error.cause == OTHER_VERSION { Ok(()) } else { Err(error) })
+    forget(paths, selection).or_else(|error| if error.kind == ErrorKind::OtherVersion { Ok(()) } else { Err(error) })
 }
 
 /// A supervisor's line to the keeper. From its first request on, the keeper stays for as long as this is kept.
@@ -157,7 +158,7 @@ impl Client {
     async fn connect_and_hold(&self) -> Result<UnixStream> {
         let mut hold = self.hold.lock().await;
         let stream = self.connect_or_start().await?;
-        let is_open = |held: &UnixStream| held.try_read(&mut [0]).is_err_and(|e| e.kind() == ErrorKind::WouldBlock);
+        let is_open = |held: &UnixStream| held.try_read(&mut [0]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
         if !hold.as_ref().is_some_and(is_open) {
             let mut held = self.connect_or_start().await?;
             wire::write_async(&mut held, &Call::Hold).await.context(UNREACHABLE)?;

@@ -118,8 +118,7 @@ fn ensure_same_line(review: &Review, name: &BoxName) -> Result<Option<String>> {
     let commits = format!("`litterbox apply {name} --commits` brings the box's commits as a branch");
     let otherwise = "or switch to the same branch; or name the paths that you want here, as `.` for all";
     let unknown = |error: Error| {
-        Error::new(format!("cannot tell which branch {name} is on: {}", error.cause))
-            .hint(format!("{commits}; {otherwise}"))
+        error.within(format_args!("cannot tell which branch {name} is on")).hint(format!("{commits}; {otherwise}"))
     };
     let Some(sides) = review.sides().map_err(unknown)? else { return Ok(None) };
     let branches = status::branches(name, &sides);

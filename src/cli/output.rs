@@ -1,11 +1,11 @@
 //! Results go to standard output, messages to standard error.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::text;
 
 const MAX_LINE_CHARS: usize = 4096;
@@ -33,7 +33,7 @@ pub fn wants_colour(stream: &impl IsTerminal) -> bool {
 /// Prints one result and a line end. A reader that has gone, such as `head`, ends the program quietly.
 pub fn result(text: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
         other => other.context("cannot write to standard output"),
     }
 }
@@ -75,7 +75,7 @@ pub fn error(error: &Error) {
     if let Some(hint) = &error.hint {
         labelled("hint", 36, hint);
     }
-    if error.is_lack_of_space() {
+    if error.kind == ErrorKind::DiskFull {
         labelled("hint", 36, "the disk is full; free some space and try again");
     }
 }

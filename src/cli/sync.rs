@@ -50,10 +50,7 @@ pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) ->
     });
     format.report(&value, |_| tell(&name, &report, dry_run))?;
     if let Some(error) = report.failure_to_move {
-        return Err(Error {
-            cause: format!("the files were synced, but the branch was not moved: {}", error.cause),
-            ..error
-        });
+        return Err(error.within("the files were synced, but the branch was not moved"));
     }
     let take = "choose a side with `--take host` or `--take box`";
     match (&synced.marked[..], &synced.conflicts[..], &done.skipped[..]) {

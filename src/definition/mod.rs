@@ -151,10 +151,7 @@ impl Definition {
         if let Some(project) = &mut definition.project {
             project.path = directory.join(paths.expand(&project.path)).components().collect();
         }
-        definition
-            .network
-            .with_lists(paths)
-            .map_err(|error| Error { cause: format!("{}: {}", path.display(), error.cause), ..error })?;
+        definition.network.with_lists(paths).map_err(|error| error.within(path.display()))?;
         Ok(definition)
     }
 

@@ -9,7 +9,7 @@ pub mod repository;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64ct::{Base64, Encoding};
 use serde_json::Value;
 
 use crate::definition::devcontainer::stored::{FeatureFile, Stored};
@@ -26,7 +26,7 @@ const MAX_FEATURE_BYTES: usize = 4 << 20;
 pub fn take(file: &Path, view: &View) -> Result<Stored> {
     let mut copy = Stored { file: file.to_owned(), project: view.project().to_owned(), ..Stored::default() };
     copy.config = json::parse(&keep(&mut copy, view, file, "the configuration")?, file)?;
-    let in_file = |error: Error| Error { cause: format!("{}: {}", file.display(), error.cause), ..error };
+    let in_file = |error: Error| error.within(file.display());
     copy.base = Some(take_base(&mut copy, view).map_err(in_file)?);
     take_features(&mut copy, view).map_err(in_file)?;
     Ok(copy)
@@ -74,7 +74,7 @@ fn take_features(copy: &mut Stored, view: &View) -> Result<()> {
             if entries > MAX_FEATURE_ENTRIES || bytes > MAX_FEATURE_BYTES {
                 return Err(Error::new("its local features exceed 1000 files or 4 MB"));
             }
-            files.insert(name, FeatureFile { base64: BASE64_STANDARD.encode(content), is_executable });
+            files.insert(name, FeatureFile { base64: Base64::encode_string(&content), is_executable });
         }
         copy.features.insert(id.clone(), files);
     }

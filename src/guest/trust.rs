@@ -6,8 +6,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Mutex;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64ct::{Base64, Encoding};
 use sha1::{Digest, Sha1};
 
 use super::prepare::{read, write};
@@ -55,7 +54,8 @@ fn java_store(pem: &str) -> Vec<u8> {
     const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
     const TRUSTED_CERTIFICATE: u32 = 2;
     let bodies = pem.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split('-').next());
-    let all: Vec<_> = bodies.flat_map(|body| STANDARD.decode(body.split_whitespace().collect::<String>())).collect();
+    let all: Vec<_> =
+        bodies.flat_map(|body| Base64::decode_vec(&body.split_whitespace().collect::<String>())).collect();
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [&MAGIC_AND_VERSION[..], &(all.len() as u32).to_be_bytes()].concat();
     for (alias, der) in all.iter().enumerate() {

@@ -22,5 +22,6 @@ pub mod store;
 pub mod terminal;
 pub mod terminal_reset;
 pub mod user;
+pub mod versioned;
 pub mod yaml;
 mod yaml_limits;

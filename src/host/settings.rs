@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::paths::Paths;
+use super::{file, versioned, yaml};
 use crate::error::{Error, Result};
-use crate::host::file;
-use crate::host::paths::Paths;
 
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 64 << 10;
@@ -27,7 +27,8 @@ pub struct Settings {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    version: u32,
+    #[serde(rename = "version")]
+    _version: u32,
     approval_timeout: Option<String>,
     lock_after: Option<String>,
     pinentry: Option<PathBuf>,
@@ -40,12 +41,8 @@ impl Settings {
             return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
         };
         let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
-        let written: Written =
-            crate::host::yaml::read(&text, &path).map_err(|error| error.hint("correct or remove that file"))?;
-        if written.version != VERSION {
-            return Err(wrong(format!("version {} is unknown", written.version))
-                .hint(format!("write `version: {VERSION}`, or upgrade Litterbox")));
-        }
+        let written = versioned::load(&path, yaml::read(&text, &path)?, VERSION, |_| yaml::read(&text, &path));
+        let written: Written = written.map_err(|error| error.or_hint("correct or remove that file"))?;
         let approval_timeout = match written.approval_timeout {
             None => MAX_TIMEOUT,
             Some(text) => humantime::parse_duration(&text)

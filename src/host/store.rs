@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
+use super::file::{self, Lock};
+use super::versioned;
 use crate::error::{Context, Error, Result};
-use crate::host::file::{self, Lock};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -22,25 +23,13 @@ struct Versioned<'a, T> {
     record: &'a T,
 }
 
-#[derive(Deserialize)]
-struct Version {
-    version: u32,
-}
-
 pub fn load<T: Record>(path: &Path) -> Result<T> {
     let Some(text) = file::read_text(path, MAX_RECORD_BYTES)? else { return Ok(T::default()) };
     let damaged = |cause: serde_json::Error| {
         Error::new(format!("{} is damaged: {cause}", path.display())).hint("repair or remove that file")
     };
-    let Version { version } = serde_json::from_str(&text).map_err(damaged)?;
-    if version != T::VERSION {
-        return Err(Error::new(format!(
-            "{} has format version {version}, which this Litterbox cannot read",
-            path.display()
-        ))
-        .hint("upgrade Litterbox"));
-    }
-    serde_json::from_str(&text).map_err(damaged)
+    let head = serde_json::from_str(&text).map_err(damaged)?;
+    versioned::load(path, head, T::VERSION, |_| serde_json::from_str(&text).map_err(damaged))
 }
 
 fn encode<T: Record>(path: &Path, record: &T) -> Result<Vec<u8>> {
@@ -99,7 +88,7 @@ pub fn put_in_place(path: &Path) -> Result<()> {
 mod tests {
     use super::*;
 
-    #[derive(Debug, Default, Serialize, Deserialize)]
+    #[derive(Debug, Default, Serialize, serde::Deserialize)]
     struct Counter {
         count: u32,
     }

@@ -5,33 +5,22 @@ use std::path::Path;
 
 use serde::de::{self, DeserializeOwned, Visitor};
 
-use super::yaml_limits;
+use super::{versioned, yaml_limits};
 use crate::error::{Context, Error, Result};
 use crate::{name, text};
 
-#[derive(serde::Deserialize)]
-#[serde(expecting = "lines of `key: value`")]
-struct Versioned {
-    version: Option<u32>,
-}
-
-/// For a file of any form. The error says only what the parser does.
+/// For a file that is not ours. The error says only what the parser does.
 pub fn read<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     yaml_limits::ensure_within(text, path)?;
     serde_yaml::from_str(text).context(path.display())
 }
 
-pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, version: u32) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(text: &str, path: &Path, newest: u32) -> Result<T> {
     yaml_limits::ensure_within(text, path)?;
-    let file = path.display();
     let explain = |error: serde_yaml::Error| explain(&error, path);
-    // The version comes first: a newer file's keys are not typos.
-    match serde_yaml::from_str::<Versioned>(text).map_err(explain)?.version {
-        Some(found) if found == version => serde_yaml::from_str(text).map_err(explain),
-        Some(found) => Err(Error::new(format!("{file}: this Litterbox reads version {version}, not {found}"))
-            .hint("correct the version, or upgrade Litterbox")),
-        None => Err(Error::new(format!("{file}:1: `version` is missing")).hint(format!("add `version: {version}`"))),
-    }
+    versioned::load(path, serde_yaml::from_str(text).map_err(explain)?, newest, |_| {
+        serde_yaml::from_str(text).map_err(explain)
+    })
 }
 
 fn explain(error: &serde_yaml::Error, path: &Path) -> Error {

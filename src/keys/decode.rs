@@ -1,8 +1,8 @@
 //! Private keys as other programs write them: OpenSSH, PEM and PKCS#8, encrypted or not.
 
+use base64ct::{Base64, Encoding};
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
-use ssh_key::encoding::base64::{Base64, Encoding};
 use ssh_key::public::KeyData;
 use ssh_key::{Algorithm, PrivateKey};
 use zeroize::Zeroizing;

@@ -17,7 +17,7 @@ use super::tree::{Found, Tree};
 use super::undo::{self, Command, Done, Draft, Place, Summary, Tracks};
 use super::walk::{self, Listing};
 use super::{Change, Held, HeldBack, Kind, Record, capture, conflict, is_version_control, records, shown};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::file;
 use crate::host::git::Git;
 use crate::host::links::Trail;
@@ -62,7 +62,7 @@ pub fn carry(paths: &Paths, name: &BoxName, request: &Request) -> Result<Carried
     let _lock = super::lock(paths, name)?;
     undo::finish_interrupted(paths, name)?;
     let carried = match carry_here(paths, name, request) {
-        Err(error) if !request.is_outward && error.is_denied() => None,
+        Err(error) if !request.is_outward && error.kind == ErrorKind::Denied => None,
         other => other?,
     };
     let as_root = || job::as_box_root::<Option<Carried>>(paths, name, &Job::Carry(request.clone()));
@@ -109,7 +109,7 @@ impl Request {
 
 /// The files at or beneath `path`, as additions.
 fn read(tree: &Tree, path: &Path, store: &Store) -> Result<Record> {
-    let denied = || Error::new(format!("cannot read {}: Permission denied", shown(path)));
+    let denied = || Error::of_program(format_args!("cannot read {}", shown(path)), "Permission denied");
     let record = match tree.look(path, Some(store)).context(format_args!("cannot read {}", shown(path))) {
         Ok(Found::Directory) => read_directory(tree, path, store)?,
         _ if path.as_os_str().is_empty() => read_directory(tree, path, store)?,
@@ -151,7 +151,7 @@ pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Re
     }
 
     let mut record = match read(&source, &from.path, &draft.store) {
-        Err(error) if request.is_outward && error.is_denied() => return Ok(None),
+        Err(error) if request.is_outward && error.kind == ErrorKind::Denied => return Ok(None),
         other => other?,
     };
     let mut modes = BTreeMap::new();

@@ -102,8 +102,8 @@ impl Copier<'_> {
                 Ok((entry, in_copy)) => known.push((path.clone(), Known { entry, in_copy: Some(in_copy), on_host })),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => {
-                    return Err(Error::new(format!("cannot copy {}: {error}", shown(path_of(path))))
-                        .hint("make it readable, or ignore it"));
+                    let failed = Err(error).context(format_args!("cannot copy {}", shown(path_of(path))));
+                    return failed.map_err(|error| error.hint("make it readable, or ignore it"));
                 }
             }
         }

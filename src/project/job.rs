@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Review, carry, records, sync, undo};
 use crate::backend::podman;
-use crate::error::{Context, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 
@@ -34,7 +34,7 @@ pub fn or_as_box_root<T: DeserializeOwned>(
     as_user: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     match as_user() {
-        Err(error) if error.is_denied() => as_box_root(paths, name, job),
+        Err(error) if error.kind == ErrorKind::Denied => as_box_root(paths, name, job),
         other => other,
     }
 }

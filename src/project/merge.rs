@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
 use serde::{Deserialize, Serialize};
+use similar::{MergeRegion, MergeResolution, TextMerge};
 
 use super::store::{MAX_TEXT_BYTES, Store};
 use super::{Entry, Kind};
@@ -12,14 +12,12 @@ use crate::error::{Context, Result};
 /// Merging takes time by the square of the lines that differ.
 const MAX_DIFFERING_LINES: usize = 10_000;
 const USUAL_MARKER_LENGTH: usize = 7;
-/// Longer than any line of a file that merely looks like a marker.
-const UNIQUE_MARKER_LENGTH: usize = 1021;
 
 /// The lines before, between and after the two sides of a conflict.
 type Markers = [String; 3];
 
-fn markers(length: usize, names: [&str; 2]) -> Markers {
-    [("<", names[0]), ("=", ""), (">", names[1])]
+fn markers(length: usize) -> Markers {
+    [("<", "box"), ("=", ""), (">", "host")]
         .map(|(sign, name)| format!("{} {name}", sign.repeat(length)).trim_end().to_owned())
 }
 
@@ -57,7 +55,7 @@ fn markers_in(text: &[u8]) -> Option<Markers> {
         (signs.len() >= USUAL_MARKER_LENGTH && signs.iter().all(|sign| *sign == b'<')).then_some(signs.len())
     };
     let mut lines = lines(text);
-    let found = markers(lines.find_map(opening)?, ["box", "host"]);
+    let found = markers(lines.find_map(opening)?);
     found[1..].iter().all(|marker| lines.any(|line| is_marker(line, marker))).then_some(found)
 }
 
@@ -112,40 +110,39 @@ pub fn with_line_ends_of(text: &[u8], like: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// The text, and whether it had conflicts.
-fn merge_texts([base, of_box, of_host]: [&[u8]; 3], on_conflict: OnConflict) -> Option<(Vec<u8>, bool)> {
-    let mut options = MergeOptions::new();
-    options.set_conflict_marker_length(UNIQUE_MARKER_LENGTH).set_conflict_style(ConflictStyle::Merge);
-    let marked = match options.set_incomplete_hunk_style(IncompleteHunkStyle::Git).merge_bytes(base, of_box, of_host) {
-        Ok(merged) => return Some((merged, false)),
-        Err(marked) => marked,
-    };
-    let unique = markers(UNIQUE_MARKER_LENGTH, ["ours", "theirs"]);
-    let text = match on_conflict {
-        OnConflict::Refuse => return None,
-        OnConflict::Take(party) => {
-            let (mut text, taken) =
-                (one_side(&marked, &unique, party), if party == Party::Box { of_box } else { of_host });
-            // A marker brings a line end to a last line that had none.
-            let ends_in_conflict = lines(&marked).last().is_some_and(|line| is_marker(line, &unique[2]));
-            text.pop_if(|_| ends_in_conflict && taken.last().is_some_and(|last| *last != b'\n'));
-            text
+fn merge_texts(texts: [&[u8]; 3], on_conflict: OnConflict) -> Option<(Vec<u8>, bool)> {
+    let merge = TextMerge::from_lines(texts[0], texts[1], texts[2]);
+    let ending: &[u8] = if lines(texts[1]).next().is_some_and(|it| it.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
+    // A heading's underline must not pass for the middle of a conflict.
+    let all = texts.into_iter().flat_map(lines).map(<[u8]>::trim_ascii_end);
+    let taken: HashSet<usize> = all.filter(|line| line.iter().all(|sign| *sign == b'=')).map(<[u8]>::len).collect();
+    let markers = markers((USUAL_MARKER_LENGTH..).find(|length| !taken.contains(length))?);
+    let is_changed = |region: &MergeRegion| region.resolution() != MergeResolution::Unchanged;
+    let (mut text, mut had_conflicts) = (Vec::new(), false);
+    // As in git, changes that touch each other are one.
+    for run in merge.regions().chunk_by(|a, b| is_changed(a) && is_changed(b)) {
+        let base: Vec<&[u8]> = run.iter().flat_map(|it| it.base_range()).filter_map(|at| merge.base_line(at)).collect();
+        let of_box: Vec<&[u8]> =
+            run.iter().flat_map(|it| it.ours_range()).filter_map(|at| merge.ours_line(at)).collect();
+        let of_host: Vec<&[u8]> =
+            run.iter().flat_map(|it| it.theirs_range()).filter_map(|at| merge.theirs_line(at)).collect();
+        let is_conflict = of_box != base && of_host != base && of_box != of_host;
+        had_conflicts |= is_conflict;
+        match on_conflict {
+            _ if !is_conflict => text.extend(if of_box == base { of_host } else { of_box }.concat()),
+            OnConflict::Refuse => return None,
+            OnConflict::Take(party) => text.extend(if party == Party::Box { of_box } else { of_host }.concat()),
+            // After a lone carriage return no marker would be found again.
+            OnConflict::Mark if text.ends_with(b"\r") => return None,
+            OnConflict::Mark => {
+                for (marker, side) in markers.iter().zip([of_box.concat(), of_host.concat(), Vec::new()]) {
+                    let lacks_end = side.last().is_some_and(|last| *last != b'\n');
+                    text.extend([marker.as_bytes(), ending, &side, if lacks_end { ending } else { b"" }].concat());
+                }
+            }
         }
-        OnConflict::Mark => {
-            let ending: &[u8] =
-                if lines(of_box).next().is_some_and(|it| it.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
-            // A heading's underline must not pass for the middle of a conflict.
-            let underlines =
-                lines(&marked).map(<[u8]>::trim_ascii_end).filter(|it| it.iter().all(|sign| *sign == b'='));
-            let taken: HashSet<usize> = underlines.map(<[u8]>::len).collect();
-            let shown = markers((USUAL_MARKER_LENGTH..).find(|length| !taken.contains(length))?, ["box", "host"]);
-            let usual = |line: &[u8]| match unique.iter().position(|marker| is_marker(line, marker)) {
-                Some(index) => [shown[index].as_bytes(), ending].concat(),
-                None => line.to_vec(),
-            };
-            lines(&marked).flat_map(usual).collect()
-        }
-    };
-    Some((text, true))
+    }
+    Some((text, had_conflicts))
 }
 
 /// `None` if they conflict, in a way that `on_conflict` does not settle line by line.

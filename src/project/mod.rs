@@ -8,6 +8,7 @@ mod apply;
 mod capture;
 pub mod carry;
 mod copy;
+mod descent;
 mod generated;
 pub mod git;
 mod ignores;

@@ -7,13 +7,15 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;
+use crate::host::versioned::{self, Head};
 
 /// Version 2 added fields at the end of the manifest, a reason for holding a path back, and further packs.
-const HEADERS: [&[u8]; 2] = [b"litterbox review, version 1\n", b"litterbox review, version 2\n"];
+const VERSION: u32 = 2;
+const HEADER: &str = "litterbox review, version ";
 const MAX_BYTES: usize = 2 << 30;
 
 pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    let bytes = postcard::to_extend(value, HEADERS[1].to_vec()).context(path.display())?;
+    let bytes = postcard::to_extend(value, format!("{HEADER}{VERSION}\n").into_bytes()).context(path.display())?;
     file::write_atomic(path, &bytes, file::PRIVATE)
 }
 
@@ -27,11 +29,13 @@ pub fn load_or_upgrade<First: DeserializeOwned, T: DeserializeOwned>(
     upgrade: impl FnOnce(First) -> T,
 ) -> Result<Option<T>> {
     let Some(bytes) = file::read(path, MAX_BYTES)? else { return Ok(None) };
-    let value = match HEADERS.map(|header| bytes.strip_prefix(header)) {
-        [Some(first), _] => postcard::from_bytes(first).ok().map(upgrade),
-        [_, current] => current.and_then(|body| postcard::from_bytes(body).ok()),
-    };
-    value.map(Some).ok_or_else(|| Error::new(format!("{} is damaged, or from a newer Litterbox", path.display())))
+    let damaged = || Error::new(format!("{} is damaged", path.display()));
+    let (head, body) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+    let version = str::from_utf8(head).ok().and_then(|line| line.strip_prefix(HEADER)?.trim().parse().ok());
+    versioned::load(path, Head { version: Some(version.ok_or_else(damaged)?) }, VERSION, |version| {
+        let value = if version == 1 { postcard::from_bytes(body).map(upgrade) } else { postcard::from_bytes(body) };
+        value.map(Some).map_err(|_| damaged())
+    })
 }
 
 /// serde's own form of a path fails on names that are not UTF-8.

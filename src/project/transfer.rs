@@ -169,7 +169,7 @@ impl Step {
     }
 
     fn failed(&self, error: impl Into<io::Error>) -> Error {
-        Error::new(format!("cannot write {}: {}", shown(&self.path), error.into()))
+        Error::foreign(format_args!("cannot write {}", shown(&self.path)), error.into())
     }
 
     /// Comes before [`Self::run`] when the step may have been killed.

@@ -1,24 +1,18 @@
-//! Lists a tree without reading a file or following a link.
-//!
-//! Reads hostile input: the tree may be the box's, and may change meanwhile.
+//! Lists the files of a tree that may cross, and what is held back.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::ops::Bound;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Dir, DirEntry, FileType, OFlags, statat};
-use rustix::io::Errno;
+use rustix::fs::{DirEntry, Stat};
 
+use super::descent::{Visitor, descend, is_dir};
 use super::tree::{self, Stamp, Tree};
 use super::{Held, HeldBack, Ignores, bytes_of, generated, path_of};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::file;
 
-/// About three million files with paths of usual length.
-const MAX_LISTING_BYTES: usize = 512 << 20;
-const BYTES_PER_ENTRY: usize = 100;
 /// These can hold credentials and hooks as `.git` does.
 const OTHER_VERSION_CONTROL: [&[u8]; 5] = [b".hg", b".jj", b".sl", b".svn", b".bzr"];
 const MAX_DEPTH: usize = 64;
@@ -62,8 +56,10 @@ struct Walk<'a, T> {
     tracked: &'a BTreeMap<Vec<u8>, T>,
     ignores: Option<&'a Ignores>,
     generated: Option<Generated<'a>>,
+    /// The last generated directory that is listed all the same.
+    wanted: Option<Vec<u8>>,
+    start: &'a [u8],
     listing: Listing,
-    bytes: usize,
 }
 
 /// Everything beneath `start`. No ignore rule applies to a path in `tracked`.
@@ -73,7 +69,7 @@ pub fn list<T>(
     tracked: &BTreeMap<Vec<u8>, T>,
     ignores: Option<&Ignores>,
 ) -> Result<Listing> {
-    Walk { tree, tracked, ignores, generated: None, listing: Listing::default(), bytes: 0 }.from(start)
+    Walk::run(tree, start, tracked, ignores, None)
 }
 
 /// The whole tree, without what is ignored or generated.
@@ -83,8 +79,7 @@ pub fn list_work<T>(
     ignores: &Ignores,
     generated: Generated,
 ) -> Result<Listing> {
-    let (ignores, generated) = (Some(ignores), Some(generated));
-    Walk { tree, tracked, ignores, generated, listing: Listing::default(), bytes: 0 }.from(Path::new(""))
+    Walk::run(tree, Path::new(""), tracked, Some(ignores), Some(generated))
 }
 
 pub fn has_inside<T>(paths: &BTreeMap<Vec<u8>, T>, directory: &[u8]) -> bool {
@@ -93,11 +88,19 @@ pub fn has_inside<T>(paths: &BTreeMap<Vec<u8>, T>, directory: &[u8]) -> bool {
     after.next().is_some_and(|(first, _)| first.starts_with(&inside))
 }
 
-impl<T> Walk<'_, T> {
-    fn from(mut self, start: &Path) -> Result<Listing> {
-        self.directory(bytes_of(start), 0)?;
-        self.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(self.listing)
+impl<'a, T> Walk<'a, T> {
+    fn run(
+        tree: &'a Tree,
+        start: &'a Path,
+        tracked: &'a BTreeMap<Vec<u8>, T>,
+        ignores: Option<&'a Ignores>,
+        generated: Option<Generated<'a>>,
+    ) -> Result<Listing> {
+        let start = bytes_of(start);
+        let mut walk = Self { tree, tracked, ignores, generated, wanted: None, start, listing: Listing::default() };
+        descend(tree, start, &mut walk)?;
+        walk.listing.files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(walk.listing)
     }
 
     fn hold(&mut self, path: &[u8], why: Held) {
@@ -116,68 +119,57 @@ impl<T> Walk<'_, T> {
         !self.is_tracked(path, is_dir) && self.ignores.is_some_and(|ignores| ignores.covers(path_of(path), is_dir))
     }
 
-    fn directory(&mut self, path: &[u8], depth: usize) -> Result<()> {
-        let opened = self.tree.beneath(path_of(path), OFlags::DIRECTORY).and_then(|fd| Ok((Dir::read_from(&fd)?, fd)));
-        let Ok((entries, fd)) = opened else {
-            self.hold(path, Held::Unreadable);
-            return Ok(());
-        };
-        let mut found = Vec::new();
-        for entry in entries {
-            let Ok(entry) = entry else {
-                self.hold(path, Held::Unreadable);
-                break;
-            };
-            self.bytes += BYTES_PER_ENTRY + path.len() + entry.file_name().count_bytes();
-            if self.bytes > MAX_LISTING_BYTES {
-                return Err(Error::new("the project has too many files to list").hint("ignore or remove some"));
-            }
-            if !entry.file_name().to_str().is_ok_and(|name| name == "." || name == ".." || file::is_temporary(name)) {
-                found.push(entry);
-            }
-        }
-        let outer = self.generated;
-        if let Some(rule) = outer.filter(|_| depth > 0 && self.looks_generated(path, &found)) {
-            if (rule.is_wanted)(path_of(path)) {
-                self.generated = None;
-            } else if !(self.is_tracked(path, true) && (rule.is_in_git)(path)) {
-                self.hold(path, Held::Generated);
-                return Ok(());
-            }
-        }
-        self.listing.directories.extend((depth > 0).then(|| path.to_vec()));
-        for name in found.iter().map(|entry| entry.file_name().to_bytes()) {
-            self.entry(&fd, name, if path.is_empty() { name.to_vec() } else { [path, b"/", name].concat() }, depth)?;
-        }
-        self.generated = outer;
-        Ok(())
-    }
-
     fn looks_generated(&self, path: &[u8], entries: &[DirEntry]) -> bool {
         let is_sign =
             |entry: &DirEntry| generated::SIGNS.iter().any(|it| it.as_bytes() == entry.file_name().to_bytes());
         (generated::has_generated_name(path_of(path)) || entries.iter().any(is_sign))
             && generated::is_generated(self.tree, path_of(path))
     }
+}
 
-    fn entry(&mut self, parent: &OwnedFd, name: &[u8], path: Vec<u8>, depth: usize) -> Result<()> {
-        let held = match statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
-            _ if is_version_control(path_of(name).as_os_str()) => Held::GitDirectory,
-            Err(Errno::NOENT) => return Ok(()),
-            Err(_) => Held::Unreadable,
-            Ok(stat) => match FileType::from_raw_mode(stat.st_mode).is_dir() {
-                _ if depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES => Held::TooDeep,
-                is_dir if self.is_ignored(&path, is_dir) => Held::Ignored,
-                true if self.is_bare_repository(&path) => Held::BareRepository,
-                true => return self.directory(&path, depth + 1),
-                false if tree::kind_of(&stat).is_none() => Held::Special,
-                false => {
-                    self.listing.files.push((path, Stamp::of(&stat)));
-                    return Ok(());
-                }
-            },
+impl<T> Visitor for Walk<'_, T> {
+    const REMEDY: &'static str = "ignore or remove some";
+
+    fn directory(&mut self, path: &[u8], entries: &[DirEntry]) -> bool {
+        if path == self.start {
+            return true;
+        }
+        // The walk finishes one directory before the next, so only the last wanted one can hold this.
+        let is_in_wanted = self.wanted.as_ref().is_some_and(|wanted| path_of(path).starts_with(path_of(wanted)));
+        if let Some(rule) = self.generated.filter(|_| !is_in_wanted && self.looks_generated(path, entries)) {
+            if (rule.is_wanted)(path_of(path)) {
+                self.wanted = Some(path.to_vec());
+            } else if !(self.is_tracked(path, true) && (rule.is_in_git)(path)) {
+                self.hold(path, Held::Generated);
+                return false;
+            }
+        }
+        self.listing.directories.push(path.to_vec());
+        true
+    }
+
+    fn entry(&mut self, path: &[u8], stat: Option<&Stat>) -> bool {
+        let name = path_of(path.rsplit(|byte| *byte == b'/').next().unwrap_or_default()).as_os_str();
+        let depth = path[self.start.len()..].iter().skip(1).filter(|byte| **byte == b'/').count();
+        let held = match stat {
+            _ if name.to_str().is_some_and(file::is_temporary) => return false,
+            _ if is_version_control(name) => Held::GitDirectory,
+            None => Held::Unreadable,
+            Some(_) if depth >= MAX_DEPTH || path.len() > MAX_PATH_BYTES => Held::TooDeep,
+            Some(stat) if self.is_ignored(path, is_dir(stat)) => Held::Ignored,
+            Some(stat) if is_dir(stat) && self.is_bare_repository(path) => Held::BareRepository,
+            Some(stat) if is_dir(stat) => return true,
+            Some(stat) if tree::kind_of(stat).is_none() => Held::Special,
+            Some(stat) => {
+                self.listing.files.push((path.to_vec(), Stamp::of(stat)));
+                return false;
+            }
         };
-        self.hold(&path, held);
-        Ok(())
+        self.hold(path, held);
+        false
+    }
+
+    fn unreadable(&mut self, directory: &[u8]) {
+        self.hold(directory, Held::Unreadable);
     }
 }

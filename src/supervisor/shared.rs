@@ -31,7 +31,7 @@ fn commit_signing(
     key: &KeyName,
     identity: &[(String, String)],
 ) -> Result<Vec<(String, String)>> {
-    let in_definition = |error: Error| Error { cause: format!("sign_commits: {}", error.cause), ..error };
+    let in_definition = |error: Error| error.within("sign_commits");
     let public = keys::describe(paths, key).map_err(in_definition)?.line()?;
     let email = identity.iter().rfind(|(setting, _)| setting == "user.email").map(|(_, email)| email.as_str());
     let is_plain =

@@ -38,7 +38,9 @@ pub fn copy_box_tree(from: &Path, to: &Path) -> Result<usize> {
         said.lines().partition(|line| line.starts_with("cp: cannot create special file"));
     match copy.status.success() || (copy.status.code() == Some(1) && others.is_empty() && !devices.is_empty()) {
         true => Ok(devices.len()),
-        false => Err(Error::new(format!("cannot copy {}: {}", from.display(), text::line(&others.join("; "), 1024)))),
+        false => {
+            Err(Error::of_program(format!("cannot copy {}", from.display()), &text::line(&others.join("; "), 1024)))
+        }
     }
 }
 

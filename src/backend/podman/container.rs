@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::build::PROXY_VARIABLES;
 use super::options::Options;
 use super::{Engine, failure, none_if_missing, service};
-use crate::error::{Error, Result};
+use crate::error::{ErrorKind, Result};
 use crate::host::file::Lock;
 use crate::protocol::layout::USER_ID;
 
@@ -120,7 +120,7 @@ fn lacks_files(error: &ApiError) -> bool {
 /// Podman 5 has seen the container end, and has no space to write that down.
 fn cannot_record_exit(error: &ApiError) -> bool {
     let ApiError::DockerResponseServerError { message, .. } = error else { return false };
-    message.contains(" exit code") && Error::new(message).is_lack_of_space()
+    message.contains(" exit code") && ErrorKind::of_output(message) == ErrorKind::DiskFull
 }
 
 /// Ends a container's first process, and with it all others.

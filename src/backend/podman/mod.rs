@@ -90,7 +90,7 @@ impl Engine {
 /// Podman's messages can quote a registry or an image.
 fn failure(doing: impl std::fmt::Display) -> impl FnOnce(ApiError) -> Error {
     move |error| {
-        let about = |cause: &str| Error::new(format!("{doing}: {}", text::line(cause.trim(), 2048)));
+        let about = |cause: &str| Error::of_program(&doing, &text::line(cause.trim(), 2048));
         match error {
             ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
                 about(&message)

@@ -99,7 +99,7 @@ pub fn initialize(socket: &Path, container: &str) -> Result<i32> {
     let pid = call("GET", "json")["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok());
     pid.filter(|pid| *pid > 0).ok_or_else(|| {
         let cause = said["message"].as_str().unwrap_or("Podman gave no reason");
-        Error::new(format!("cannot start the container: {}", text::line(cause, 2048)))
+        Error::of_program("cannot start the container", &text::line(cause, 2048))
     })
 }
 
@@ -181,9 +181,7 @@ fn start(socket: &Path) -> Result<Service> {
         if poll(&mut ended, Some(&START_CHECK_INTERVAL)) == Ok(1) || Instant::now() > deadline {
             let said = std::fs::read_to_string(&log_path).unwrap_or_default();
             let last = text::line(said.lines().last().unwrap_or("it gave no reason"), 1024);
-            return Err(
-                Error::new(format!("Podman's API service did not start: {last}")).hint("run `litterbox doctor`")
-            );
+            return Err(Error::of_program("Podman's API service did not start", &last).hint("run `litterbox doctor`"));
         }
     }
 }

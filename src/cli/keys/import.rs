@@ -52,7 +52,7 @@ pub fn run(paths: &Paths, Args { key, file, from_agent, protection }: Args) -> R
 }
 
 fn about(file: &Path) -> impl Fn(Error) -> Error {
-    move |error| Error { cause: format!("{}: {}", file.display(), error.cause), ..error }
+    move |error| error.within(file.display())
 }
 
 fn read(file: &Path) -> Result<Option<Zeroizing<String>>> {

@@ -131,10 +131,8 @@ fn put_in_force(sandbox: &Sandbox) -> Result<()> {
         sandbox.ensure_within(&plan)?;
         failures.into_iter().next().map_or(Ok(()), Err)
     };
-    attempt().map_err(|error: Error| Error {
-        cause: format!("the change is saved, but may not be in force: {}", error.cause),
-        hint: error.hint.or_else(|| Some(format!("`litterbox stop {name}` makes sure of it"))),
-    })
+    let unsure = |error: Error| error.within("the change is saved, but may not be in force");
+    attempt().map_err(|error| unsure(error).or_hint(format_args!("`litterbox stop {name}` makes sure of it")))
 }
 
 fn suggest(sandbox: &Sandbox, format: &output::Format) -> Result<()> {

@@ -106,7 +106,7 @@ fn change_list(paths: &Paths, list: &ListName, key: &str, args: &Args) -> Result
             Ok(mut network) if network.lists.contains(list) => {
                 if key == "deny" && !args.remove {
                     network.deny.clone_from(&args.hosts);
-                    let in_box = |error: Error| Error { cause: format!("{}: {}", sandbox.name, error.cause), ..error };
+                    let in_box = |error: Error| error.within(&sandbox.name);
                     network.with_lists(paths).map_err(in_box)?;
                 }
                 users.push(sandbox);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -63,7 +63,7 @@ impl Stored {
         for (id, files) in &self.features {
             let Some(folder) = self.feature_folder(paths, name, id) else { continue };
             for (path, kept) in files {
-                let bytes = BASE64_STANDARD.decode(&kept.base64).context(path.display())?;
+                let bytes = Base64::decode_vec(&kept.base64).context(path.display())?;
                 file::write_atomic(&folder.join(path), &bytes, if kept.is_executable { 0o755 } else { 0o644 })?;
             }
         }
@@ -84,7 +84,7 @@ impl Stored {
         let mut all = self.texts.clone();
         for (id, files) in &self.features {
             for (path, kept) in files {
-                let text = BASE64_STANDARD.decode(&kept.base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                let text = Base64::decode_vec(&kept.base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
                 let text = text.unwrap_or_else(|| format!("binary: {}\n", text::hex(&Sha256::digest(&kept.base64))));
                 let mode = if kept.is_executable { "(executable)\n" } else { "" };
                 all.insert(self.folder().join(id).join(path).components().collect(), format!("{mode}{text}"));
@@ -99,9 +99,7 @@ impl Stored {
         let diff = |path: &PathBuf| {
             let [old, new] = [&old, &new].map(|files| files.get(path).map_or("", String::as_str));
             let name = text::line(&path.to_string_lossy(), 4096);
-            let mut options = diffy::DiffOptions::new();
-            options.set_original_filename(name.clone()).set_modified_filename(name);
-            if old == new { String::new() } else { options.create_patch(old, new).to_string() }
+            similar::TextDiff::from_lines(old, new).unified_diff().header(&name, &name).to_string()
         };
         old.keys().chain(new.keys().filter(|path| !old.contains_key(*path))).map(diff).collect()
     }

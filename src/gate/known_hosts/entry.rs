@@ -1,8 +1,8 @@
 //! One line of a known_hosts file. Keys stay opaque, so types that we do not know still pass.
 
+use base64ct::{Base64, Encoding};
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
-use ssh_key::encoding::base64::{Base64, Encoding};
 
 use crate::host::ssh_config::glob;
 

@@ -1,7 +1,7 @@
+use base64ct::{Base64, Encoding};
 use hmac::{Hmac, KeyInit, Mac};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ssh_key::encoding::base64::{Base64, Encoding};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{PrivateKey, certificate};
 

@@ -106,7 +106,7 @@ fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
 
 /// Logs it and tells the user. Returns it with the destination in front.
 fn report_refusal(context: &Context, host: &Host, port: u16, why: Error) -> Error {
-    let refusal = Error { cause: format!("{} was refused: {}", host.with_port(port), why.cause), hint: why.hint };
+    let refusal = why.within(format_args!("{} was refused", host.with_port(port)));
     if context.network.refusals.try_pass() {
         context.log.event("network", "refused", &refusal.to_string());
     }

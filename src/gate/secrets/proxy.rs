@@ -121,7 +121,7 @@ impl Connection {
         let mut loaded = Vec::new();
         for (variable, secret) in record::load(&self.context.paths, &self.context.name)?.secrets {
             if secret.hosts.contains(&self.to) {
-                let named = |why: Error| Error { cause: format!("{variable}: {}", why.cause), ..why };
+                let named = |why: Error| why.within(&variable);
                 let value = value::load(&self.context, &secret.source).await.map_err(named)?;
                 loaded.push(Loaded { variable, secret, value });
             }

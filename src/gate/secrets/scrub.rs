@@ -2,8 +2,7 @@
 //!
 //! Reads hostile input: a box can often make the server say what it likes.
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use base64ct::{Base64Unpadded, Base64UrlUnpadded, Encoding};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use zeroize::Zeroizing;
 
@@ -47,9 +46,10 @@ impl Scrubber {
         {
             self.add_exact(Zeroizing::new(form).as_bytes(), placeholder.as_bytes());
         }
-        for (offset, engine) in (0..3).flat_map(|offset| [(offset, STANDARD_NO_PAD), (offset, URL_SAFE_NO_PAD)]) {
+        let alphabets = [Base64Unpadded::encode_string, Base64UrlUnpadded::encode_string];
+        for (offset, encode) in (0..3).flat_map(|offset| alphabets.map(|encode| (offset, encode))) {
             let shifted = Zeroizing::new([&[0; 2][..offset], value.as_bytes()].concat());
-            let encoded = Zeroizing::new(engine.encode(&*shifted));
+            let encoded = Zeroizing::new(encode(&shifted));
             // The characters at both ends also depend on the value's neighbours.
             let core = encoded.get((offset * 8).div_ceil(6)..shifted.len() * 8 / 6).unwrap_or_default();
             if core.len() >= MIN_ENCODED_BYTES {
@@ -104,7 +104,7 @@ impl Scrubber {
 
 #[cfg(test)]
 mod tests {
-    use base64::engine::general_purpose::STANDARD;
+    use base64ct::Base64;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -136,8 +136,8 @@ mod tests {
 
         #[test]
         fn base64_hides_no_value(value in "[!-~]{12,40}", before in ".{0,7}", after in ".{0,7}") {
-            let clean = scrubber(&value).whole(STANDARD.encode(format!("{before}{value}{after}")).as_bytes());
-            prop_assert!(!String::from_utf8_lossy(&STANDARD.decode(clean).unwrap()).contains(&value[1..9]));
+            let clean = scrubber(&value).whole(Base64::encode_string(format!("{before}{value}{after}").as_bytes()).as_bytes());
+            prop_assert!(!String::from_utf8_lossy(&Base64::decode_vec(str::from_utf8(&clean).unwrap()).unwrap()).contains(&value[1..9]));
         }
 
         #[test]

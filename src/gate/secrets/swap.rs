@@ -2,8 +2,7 @@
 //!
 //! Reads hostile input: the headers come from the box.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64ct::{Base64, Encoding};
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use zeroize::Zeroizing;
 
@@ -26,7 +25,7 @@ pub fn apply(headers: &mut HeaderMap, secrets: &[Loaded]) -> Result<(Vec<String>
         let Ok(sent) = header.to_str() else { continue };
         let basic = sent.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
         let basic = basic.map(|(_, token)| token.trim());
-        let login = basic.and_then(|token| String::from_utf8(STANDARD.decode(token).ok()?).ok());
+        let login = basic.and_then(|token| String::from_utf8(Base64::decode_vec(token).ok()?).ok());
         let plain = login.as_deref().unwrap_or(sent);
         let may_carry = |it: &&Loaded| name == AUTHORIZATION || it.secret.headers.iter().any(|named| name == &**named);
         let mut real = Zeroizing::new(plain.to_owned());
@@ -39,7 +38,7 @@ pub fn apply(headers: &mut HeaderMap, secrets: &[Loaded]) -> Result<(Vec<String>
             continue;
         }
         if let (Some(token), Some(_)) = (basic, &login) {
-            let encoded = Zeroizing::new(STANDARD.encode(&*real));
+            let encoded = Zeroizing::new(Base64::encode_string(real.as_bytes()));
             scrubber.add_exact(encoded.as_bytes(), token.as_bytes());
             real = format!("Basic {}", *encoded).into();
         }

@@ -167,7 +167,7 @@ impl<'a> Job<'a> {
         let Finished { code, output, complaint } = self.finish()?;
         let said =
             text::line(&String::from_utf8_lossy(complaint.trim_ascii()).replace('\n', "; "), MAX_COMPLAINT_BYTES);
-        let failure = Error::new(format!("git {name} failed: {said}"));
+        let failure = Error::of_program(format_args!("git {name} failed"), &said);
         match code {
             Some(0) => Ok(Some(output)),
             Some(1) if said.is_empty() => Ok(None),

@@ -61,7 +61,7 @@ impl Incoming {
             .writing(git_dir.join("objects"))
             .bulk()
             .run()
-            .map_err(|error| Error::new(format!("the commits of {name} fail git's checks: {error}")))?;
+            .map_err(|error| error.within(format_args!("the commits of {name} fail git's checks")))?;
         let mut branches = Vec::new();
         for (id, branch) in tips {
             let name = format!("litterbox/{name}/{branch}");

@@ -8,8 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::git_places;
-use super::walk::walk;
+use super::{git_places, walk};
 use crate::backend::podman::container::Mount;
 use crate::definition::project::{Mode, Project};
 use crate::definition::settings_files;
@@ -17,7 +16,8 @@ use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::store::Record;
-use crate::project::is_git_name;
+use crate::project::descent::is_dir;
+use crate::project::{Kind, is_git_name, tree};
 use crate::text;
 
 pub const EMPTY_FILE: &str = "empty-file";
@@ -106,15 +106,15 @@ impl Survey {
             .map(Into::into)
             .collect();
         let unreadable = walk(root, |path, found| {
-            let is_in = |list: &Gitignore| list.matched(path, found.is_dir()).is_ignore();
+            let is_in = |list: &Gitignore| list.matched(path, is_dir(found)).is_ignore();
             let name = path.file_name().unwrap_or_default();
             wanted.extend(MAKERS.iter().filter(|(maker, _)| name == *maker).map(|(_, made)| path.with_file_name(made)));
             let guard = if is_git_name(name) {
                 repositories.push(root.join(path));
                 Guard::ReadOnly
             } else if is_in(&masked) {
-                if found.is_dir() { Guard::MaskedDirectory } else { Guard::MaskedFile }
-            } else if found.is_dir() && is_in(&private) {
+                if is_dir(found) { Guard::MaskedDirectory } else { Guard::MaskedFile }
+            } else if is_dir(found) && is_in(&private) {
                 Guard::Private
             } else if is_in(&protected) {
                 Guard::ReadOnly
@@ -122,7 +122,7 @@ impl Survey {
                 return true;
             };
             // A mount would follow a link to wherever a box has pointed it.
-            if found.is_dir() || found.is_file() {
+            if is_dir(found) || tree::kind_of(found).is_some_and(|kind| kind != Kind::Link) {
                 guards.insert(path.to_owned(), guard);
             }
             guard == Guard::ReadOnly && !is_git_name(name)

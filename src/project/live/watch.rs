@@ -3,32 +3,34 @@
 //! Reads hostile input: the box may still be writing, so no file is read through a link.
 
 use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
-use rustix::fs::{CWD, OFlags, ResolveFlags};
 
-use super::guards;
-use super::walk::walk;
+use super::{guards, walk};
 use crate::definition::project::Project;
 use crate::error::Result;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::descent::is_dir;
 use crate::project::risk::{Rules, Side};
+use crate::project::tree::{self, Stamp, Tree};
 use crate::project::{Kind, is_git_name};
 
 const MAX_CONTENT_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Seen {
-    /// A box can set a file's mtime back, but not its ctime.
-    File { kind: Kind, inode: u64, changed: (i64, i64) },
+    File {
+        kind: Kind,
+        stamp: Stamp,
+    },
     /// Reported as a whole, for this reason.
-    Whole { why: &'static str, inode: u64 },
+    Whole {
+        why: &'static str,
+        inode: u64,
+    },
 }
 
 pub struct Watch {
@@ -50,7 +52,7 @@ impl Watch {
 
     /// Each risky path with its reasons.
     pub fn finish(self) -> Result<Vec<(PathBuf, String)>> {
-        let mut risky = Vec::new();
+        let (tree, mut risky) = (Tree::open(&self.root)?, Vec::new());
         for (path, now) in look(&self.root, &self.private)? {
             let reasons = match (self.before.get(&path), now) {
                 (Some(before), now) if *before == now => continue,
@@ -60,7 +62,7 @@ impl Watch {
                         Some(&Seen::File { kind, .. }) => Some(Side { kind, content: None }),
                         _ => None,
                     };
-                    let content = content(&self.root.join(&path), kind);
+                    let content = content(&tree, &path, kind);
                     self.rules.reasons(&path, before, Some(Side { kind, content: content.as_deref() }))
                 }
             };
@@ -73,17 +75,18 @@ impl Watch {
 fn look(root: &Path, private: &Gitignore) -> Result<BTreeMap<PathBuf, Seen>> {
     let mut all = BTreeMap::new();
     let unreadable = walk(root, |path, found| {
-        let whole = |why| Seen::Whole { why, inode: found.ino() };
+        let kind = tree::kind_of(found).unwrap_or(Kind::File);
+        let whole = |why| Seen::Whole { why, inode: found.st_ino };
         let seen = if path.file_name().is_some_and(is_git_name) {
             whole("a new git directory, whose hooks and settings git runs")
-        } else if private.matched(path, found.is_dir() || found.is_symlink()).is_ignore() {
+        } else if private.matched(path, is_dir(found) || kind == Kind::Link).is_ignore() {
             whole("not private to the box, since it was missing at the start")
-        } else if found.is_dir() {
+        } else if is_dir(found) {
             return true;
         } else if path.ends_with("HEAD") && root.join(path.with_file_name("objects")).is_dir() {
             whole("a bare repository, whose settings git runs")
         } else {
-            Seen::File { kind: kind(found), inode: found.ino(), changed: (found.ctime(), found.ctime_nsec()) }
+            Seen::File { kind, stamp: Stamp::of(found) }
         };
         all.insert(path.to_owned(), seen);
         false
@@ -92,25 +95,7 @@ fn look(root: &Path, private: &Gitignore) -> Result<BTreeMap<PathBuf, Seen>> {
     Ok(all)
 }
 
-fn kind(found: &Metadata) -> Kind {
-    match found.mode() & 0o111 {
-        _ if found.is_symlink() => Kind::Link,
-        0 => Kind::File,
-        _ => Kind::Executable,
-    }
-}
-
-fn content(path: &Path, kind: Kind) -> Option<Vec<u8>> {
-    let open = |path: &Path, flags| {
-        rustix::fs::openat2(CWD, path, flags | OFlags::CLOEXEC, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS)
-            .ok()
-    };
-    if kind == Kind::Link {
-        let parent = open(path.parent()?, OFlags::PATH)?;
-        return Some(rustix::fs::readlinkat(parent, path.file_name()?, Vec::new()).ok()?.into_bytes());
-    }
-    let file = File::from(open(path, OFlags::RDONLY | OFlags::NONBLOCK)?);
-    file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_CONTENT_BYTES)?;
-    let mut bytes = Vec::new();
-    file.take(MAX_CONTENT_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+fn content(tree: &Tree, path: &Path, kind: Kind) -> Option<Vec<u8>> {
+    let bytes = if kind == Kind::Link { tree.link_target(path).ok() } else { tree.read(path, MAX_CONTENT_BYTES + 1) };
+    bytes.filter(|bytes| bytes.len() as u64 <= MAX_CONTENT_BYTES)
 }

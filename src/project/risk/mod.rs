@@ -12,11 +12,11 @@ use serde::Deserialize;
 use super::{Ignores, Kind};
 use crate::definition::build_inputs::BuildInputs;
 use crate::definition::settings_files;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::git::Git;
 use crate::host::links::{Trail, resolve};
 use crate::host::paths::Paths;
-use crate::host::{file, yaml};
+use crate::host::{file, versioned, yaml};
 use crate::text;
 
 pub use content::is_binary;
@@ -37,7 +37,8 @@ pub struct Side<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
-    version: u32,
+    #[serde(rename = "version")]
+    _version: u32,
     #[serde(default)]
     rules: Vec<Row>,
 }
@@ -78,9 +79,9 @@ impl Rules {
         let mut rules = compile(yaml::read(BUILT_IN, "rules.yaml".as_ref())?)?;
         let own = paths.config.join("risky.yaml");
         if let Some(text) = file::read_text(&own, MAX_FILE_BYTES)? {
-            let named = |error: Error| Error::new(format!("{}: {error}", own.display()));
-            let own_rules = yaml::read(&text, &own).and_then(|table| compile(table).map_err(named));
-            rules.extend(own_rules.map_err(|error| error.hint("correct or remove that file"))?);
+            let read = |_| compile(yaml::read(&text, &own)?).map_err(|error| error.within(own.display()));
+            let own_rules = yaml::read(&text, &own).and_then(|head| versioned::load(&own, head, VERSION, read));
+            rules.extend(own_rules.map_err(|error| error.or_hint("correct or remove that file"))?);
         }
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
@@ -97,7 +98,7 @@ impl Rules {
         // As in a build, a broken pattern matches nothing.
         let is_sound = |pattern: &String| GitignoreBuilder::new(".").add_line(None, &fold_text(pattern)).is_ok();
         let row = Row { reason: BUILT_FROM.to_owned(), paths: patterns.into_iter().filter(is_sound).collect() };
-        rules.extend(compile(Table { version: VERSION, rules: vec![row] })?);
+        rules.extend(compile(Table { _version: VERSION, rules: vec![row] })?);
 
         // Without the ignore rules the search is only slower.
         let (ignores, mut all) = (Ignores::of(git).ok(), Self { project, rules, used: Vec::new(), links: Vec::new() });
@@ -184,9 +185,6 @@ impl Rule {
 }
 
 fn compile(table: Table) -> Result<Vec<Rule>> {
-    if table.version != VERSION {
-        return Err(Error::new(format!("version {} is unknown; this Litterbox reads {VERSION}", table.version)));
-    }
     let compile = |Row { reason, paths }| {
         let mut builder = GitignoreBuilder::new(".");
         let mut parents = Vec::new();

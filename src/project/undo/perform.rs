@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, ID_DIGITS, Operation, Place, STEPS, SUMMARY, Summary, log_directory};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::scratch::Scratch;
@@ -226,7 +226,9 @@ impl Operation {
                 Ok(true) => taken.push(logged),
                 Ok(false) => done.skipped.push(logged.step.path),
                 // The box's root gets a try.
-                Err(error) if was_begun && self.is_in_box() && error.is_denied() => return Err(unfinished(error)),
+                Err(error) if was_begun && self.is_in_box() && error.kind == ErrorKind::Denied => {
+                    return Err(unfinished(error));
+                }
                 // The first try may have got further, and those steps must be taken back too.
                 Err(error) if was_begun => failure = failure.or(Some(error)),
                 Err(error) => {

@@ -130,7 +130,8 @@ impl Sandbox {
         let run = Run { command, directory: Some("/".into()), root, ..Run::default() };
         let mut report = Vec::new();
         self.run_piped(&run, || Ok(Cursor::new(targets.clone())), &mut report, REPORT, progress).map_err(|error| {
-            Error::new(format!("{name} did not run the probe: {}", error.cause))
+            error
+                .within(format_args!("{name} did not run the probe"))
                 .hint(format!("a box that an older Litterbox started cannot; {restart}"))
         })?;
         serde_json::from_slice(&report).ok().filter(|seen| visible.was_read(seen)).ok_or_else(|| {

@@ -97,7 +97,7 @@ impl Cache {
         let mut task = Task::new(self.place(Visible { read, write: Vec::new() }), ["pull", name]);
         (task.variables, task.keeps_hosts_network) = (trusted.into_iter().flatten().collect(), network.is_none());
         let pulled = task.run(network, None, &|line| progress.status(line)).await?;
-        pulled.and_then(image_id).map_err(|said| Error::new(format!("cannot pull {name}: {said}")))
+        pulled.and_then(image_id).map_err(|said| Error::of_program(format!("cannot pull {name}"), &said))
     }
 
     /// Makes an image of the user's store known here as `name`, and returns its id here.
@@ -111,7 +111,7 @@ impl Cache {
         let mut save = podman();
         save.args(["save", "--quiet", "--format=docker-archive", id]).stdout(archive.try_clone().context(&failure)?);
         output_of(save, failure.clone()).await?;
-        let failed = |said| Error::new(format!("{failure}: {said}"));
+        let failed = |said: String| Error::of_program(&failure, &said);
         let loaded =
             self.podman(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(&archive))).await?;
         let here = loaded.and_then(image_id).map_err(failed)?;
@@ -130,7 +130,7 @@ impl Cache {
         let (archive, failure) = (self.archive()?, "cannot store the built image");
         let saved =
             self.podman(&["save", "--quiet", "--format=docker-archive", id], Some(Stream::Output(&archive))).await?;
-        saved.map_err(|said| Error::new(format!("{failure}: {said}")))?;
+        saved.map_err(|said| Error::of_program(failure, &said))?;
         let mut load = podman();
         load.args(["pull", "--quiet", "docker-archive:/dev/stdin"]).stdin(archive);
         let there = output_of(load, failure.to_owned()).await?;

@@ -120,6 +120,6 @@ pub async fn output_of(mut command: Command, failure: String) -> Result<String> 
     let last = |bytes: &[u8]| text::line(String::from_utf8_lossy(bytes).lines().last().unwrap_or_default(), 2048);
     match output.status.success() {
         true => Ok(last(&output.stdout)),
-        false => Err(Error::new(format!("{failure}: {}", last(&output.stderr).trim_start_matches("Error: ")))),
+        false => Err(Error::of_program(failure, last(&output.stderr).trim_start_matches("Error: "))),
     }
 }
