@@ -13,6 +13,8 @@ pub enum ErrorKind {
     /// A file is closed to the user.
     Denied,
     DiskFull,
+    /// A rule, ours or the proxy's, forbids a connection.
+    Refused,
     /// A process of ours belongs to another release.
     OtherVersion,
     #[default]
@@ -65,6 +67,11 @@ impl Error {
     /// For another program that failed. `said` must be safe to show.
     pub fn of_program(doing: impl Display, said: &str) -> Self {
         Self { kind: ErrorKind::of_output(said), ..Self::new(format_args!("{doing}: {said}")) }
+    }
+
+    #[must_use]
+    pub fn kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// Says in front what was being done.

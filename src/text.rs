@@ -65,6 +65,13 @@ pub fn first_few(names: impl ExactSizeIterator<Item = String>, limit: usize) -> 
     names.take(limit).chain((left > 0).then(|| format!("and {left} more"))).collect()
 }
 
+/// One indented line for each of the first few.
+pub fn list(items: &[String], limit: usize) -> String {
+    const MAX_ITEM_CHARS: usize = 300;
+    let shown = first_few(items.iter().map(|item| line(item, MAX_ITEM_CHARS)), limit);
+    shown.iter().map(|item| format!("\n  {item}")).collect()
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -29,8 +29,8 @@ fn greeted(greeting: io::Result<u32>, keeper: Option<BorrowedFd>) -> Result<bool
         Ok(_) => {
             let process = keeper.and_then(|keeper| rustix::net::sockopt::socket_peercred(keeper).ok());
             let end_it = process.map_or("end it".to_owned(), |process| format!("run `kill {}`", process.pid));
-            let error = Error::new("the running keeper belongs to another version of Litterbox");
-            Err(Error { kind: ErrorKind::OtherVersion, ..error }
+            Err(Error::new("the running keeper belongs to another version of Litterbox")
+                .kind(ErrorKind::OtherVersion)
                 .hint(format!("stop your boxes, then {end_it}; that locks your keys")))
         }
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | UnexpectedEof) => {

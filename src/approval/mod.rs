@@ -4,7 +4,9 @@
 //! which holds the [`queue`] and shows each request with [`prompt`].
 
 pub mod client;
+pub mod detaching;
 mod ids;
+pub mod notice;
 mod notification;
 pub mod pinentry;
 pub mod prompt;
@@ -20,11 +22,8 @@ use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
 use crate::name::BoxName;
-use crate::text;
 use notification::Server;
 use pinentry::Pinentry;
-
-const MAX_NOTICE_CHARS: usize = 1024;
 
 /// Ends a box's grants and denies its waiting requests.
 pub fn forget_box(paths: &Paths, name: &BoxName) -> Result<()> {
@@ -35,12 +34,6 @@ pub fn forget_box(paths: &Paths, name: &BoxName) -> Result<()> {
 pub fn describe_grants(paths: &Paths, name: &BoxName) -> Result<Vec<String>> {
     let grants = client::status(paths)?.grants.into_iter().filter(|grant| grant.name == *name);
     Ok(grants.map(|grant| format!("{} ({})", grant.covers, grant.time_left())).collect())
-}
-
-/// Shows a notification that asks nothing.
-pub async fn inform(desktop: &Desktop, summary: &str, body: &str) -> Result<()> {
-    let server = Server::connect(desktop).await?;
-    server.inform(&text::line(summary, MAX_NOTICE_CHARS), &text::line(body, MAX_NOTICE_CHARS)).await
 }
 
 /// How a request would reach the user on this desktop. Empty if only the terminal is left.

@@ -1,4 +1,4 @@
-//! Desktop notifications, over D-Bus.
+//! Desktop notifications that ask, over D-Bus.
 //!
 //! Any program on the session bus can send a signal, so only the server's own count.
 
@@ -32,10 +32,8 @@ const SERVERS_WITH_BUTTONS: [&str; 7] = [
 const SERVERS_WITH_MENUS: [&str; 3] = ["mako", "dunst", "fnott"];
 const MAX_SERVER_NAME_CHARS: usize = 64;
 
-const NORMAL_URGENCY: u8 = 1;
 /// Shown in do-not-disturb mode too.
 const CRITICAL_URGENCY: u8 = 2;
-const DEFAULT_EXPIRY: i32 = -1;
 const NO_EXPIRY: i32 = 0;
 const REPLACES_NONE: u32 = 0;
 const CLOSED_BY_EXPIRY: u32 = 1;
@@ -73,7 +71,7 @@ fn sender(message: &Message) -> Option<String> {
     message.header().sender().map(ToString::to_string)
 }
 
-fn escape_markup(text: &str) -> String {
+pub(super) fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
@@ -106,15 +104,11 @@ impl Server {
         self.draws_buttons() || SERVERS_WITH_MENUS.contains(&self.name.to_lowercase().as_str())
     }
 
-    async fn notify(&self, title: &str, body: &str, actions: Vec<&str>, urgency: u8, expiry: i32) -> Result<u32> {
+    async fn notify(&self, title: &str, body: &str, actions: Vec<&str>) -> Result<u32> {
         let body = if self.can("body-markup") { escape_markup(body) } else { body.to_owned() };
-        let hints = HashMap::from([("urgency", Variant::from(urgency))]);
-        let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, expiry);
+        let hints = HashMap::from([("urgency", Variant::from(CRITICAL_URGENCY))]);
+        let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, NO_EXPIRY);
         call(&self.bus, &self.unique_name, "Notify", &arguments).await?.body().deserialize().context(FAILED)
-    }
-
-    pub async fn inform(&self, title: &str, body: &str) -> Result<()> {
-        self.notify(title, body, Vec::new(), NORMAL_URGENCY, DEFAULT_EXPIRY).await.map(drop)
     }
 
     /// Shows a new notification with actions, each a key and a label.
@@ -126,7 +120,7 @@ impl Server {
             let rule = rule.interface(INTERFACE).build().context(FAILED)?;
             let signals = in_time(MessageStream::for_match_rule(rule, &server.bus, None)).await?;
             let actions = actions.iter().flatten().map(String::as_str).filter(|_| server.can("actions")).collect();
-            let id = server.notify(&title, &body, actions, CRITICAL_URGENCY, NO_EXPIRY).await?;
+            let id = server.notify(&title, &body, actions).await?;
             Ok(Shown { server, id, signals })
         });
         showing.await.context(FAILED)?

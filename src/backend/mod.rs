@@ -1,3 +1,118 @@
-//! Where boxes run.
+//! What makes and runs boxes. The code above this knows only these traits.
 
-pub mod podman;
+pub mod images;
+mod podman;
+pub mod spec;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use self::images::Images;
+use self::spec::{ContainerSpec, Options};
+use crate::error::{Error, Result};
+use crate::gate::Context;
+use crate::gate::policy::Policy;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::protocol::channel::Channel;
+
+pub use podman::helper;
+
+/// It reaches its engine at the first call that needs that, and keeps it awake until it is dropped.
+pub fn of(paths: &Paths) -> Box<dyn Backend> {
+    Box::new(podman::Podman::new(paths))
+}
+
+/// How a backend finds a box that is running. Only that backend can read it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Handle(pub String);
+
+/// What a backend chose for a box when it made it, and needs at each start. Only that backend can read it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Choices(pub String);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum State {
+    Missing,
+    Stopped,
+    Running(Handle),
+}
+
+/// The directories on the host that hold an image's volumes, by their paths in the box.
+pub type Volumes = BTreeMap<PathBuf, PathBuf>;
+
+/// One thing that `doctor` looks at.
+pub struct Check {
+    pub name: &'static str,
+    /// Otherwise a failure is only a warning.
+    pub is_needed: bool,
+    pub outcome: Result<String>,
+}
+
+/// A box's life. `id` names one container of a box.
+///
+/// With `guards_mounts` the box gets no mount namespace of its own, in which it could rename a guarded file.
+#[async_trait(?Send)]
+pub trait Backend: BoxFiles + Images {
+    /// Comes before each [`Self::create`]. Fails unless a safe box can be made here.
+    fn choose(&self) -> Result<Choices>;
+    /// The characters that no path of a mount may have.
+    fn unmountable(&self) -> &'static [char];
+    async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()>;
+    async fn state(&self, id: &str) -> Result<State>;
+    /// The box has no network, until [`Running::limit_network`] gives it one.
+    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle>;
+    /// For the box's supervisor. From here on its connections arrive at `channel`.
+    async fn attach(
+        &self,
+        handle: &Handle,
+        choices: &Choices,
+        guards_mounts: bool,
+        gates: &Arc<Context>,
+        channel: &Arc<Channel>,
+    ) -> Result<Box<dyn Running>>;
+    /// Does not wait.
+    async fn ask_to_stop(&self, id: &str) -> bool;
+    async fn stop(&self, id: &str) -> Result<()>;
+    async fn remove(&self, id: &str) -> Result<()>;
+    /// Saves a stopped container's files as an image.
+    async fn save(&self, id: &str, repository: &str, tag: &str) -> Result<()>;
+    async fn volumes(&self, id: &str) -> Result<Volumes>;
+    /// The paths that the container has added or changed, with the directories above them.
+    async fn written(&self, id: &str) -> Result<BTreeSet<PathBuf>>;
+
+    fn check_host(&self) -> Vec<Check>;
+    /// Which of these options a running box lacks.
+    fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String>;
+    async fn check_firewall(&self, handle: &Handle) -> Result<()>;
+    /// Where a box would find the host's loopback, if that were open to it.
+    fn loopback_alias(&self, choices: &Choices) -> Option<IpAddr>;
+}
+
+/// The files that a box made, with the power of its root: some belong to other users, or have mode 000.
+pub trait BoxFiles {
+    /// Follows no link.
+    fn remove_tree(&self, path: &Path) -> Result<()>;
+    /// Keeps owners and modes. Follows no link, provided that no box is writing there.
+    /// Returns the number of device files, which only the host's root could make.
+    fn copy_tree(&self, from: &Path, to: &Path) -> Result<usize>;
+    /// Removes a directory that [`Self::copy_tree`] copied into, once no copy is writing there any more.
+    fn remove_copies(&self, directory: &Path) -> Result<()>;
+    /// The bytes on disk of those places that exist. What they share counts once.
+    fn disk_usage(&self, places: &[PathBuf]) -> Result<u64>;
+    /// Runs this program with that power, and returns what it prints.
+    fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>>;
+}
+
+/// A running box, as its supervisor holds it. Dropping it takes the box's network and connections away.
+#[async_trait]
+pub trait Running: Send + Sync {
+    /// After a failure the box has no network. `Ok` may hold a warning.
+    async fn limit_network(&self, policy: Policy) -> Result<Option<Error>>;
+    async fn ended(&self);
+}

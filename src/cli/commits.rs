@@ -1,5 +1,6 @@
 //! `litterbox apply --commits`
 
+use super::block_on;
 use super::changes::{Page, report};
 use super::progress::Reporter;
 use super::{output, question};
@@ -10,7 +11,7 @@ use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 
 pub fn apply(paths: &Paths, name: &BoxName, yes: bool, risky: bool) -> Result<()> {
-    let incoming = Sandbox::existing(paths, name)?.bring_commits(&Reporter::new())?;
+    let incoming = block_on(crate::sandbox::commits::bring(&Sandbox::existing(paths, name)?, &Reporter::new()))?;
     let Some(incoming) = incoming else {
         output::message(format_args!("{name} has no commits that the host lacks."));
         return Ok(());

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::block_on;
 use super::changes::{self, count, report};
 use super::progress::Reporter;
 use super::{here, output};
@@ -13,6 +14,7 @@ use crate::name::BoxName;
 use crate::project::carry::Request;
 use crate::project::undo::Place;
 use crate::sandbox::Sandbox;
+use crate::sandbox::carry;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +55,7 @@ pub fn run(paths: &Paths, Args { source, destination }: Args) -> Result<()> {
         project: None,
         started_in,
     };
-    let carried = Sandbox::existing(paths, &name)?.carry(request, &Reporter::new())?;
+    let carried = block_on(carry::run(&Sandbox::existing(paths, &name)?, request, &Reporter::new()))?;
     let (changed, direction) = (&carried.done.changed, if is_outward { "out of" } else { "into" });
     output::message(format_args!(
         "Copied {} {direction} {name}{}",

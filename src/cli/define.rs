@@ -13,7 +13,8 @@ use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
+use crate::project::View;
+use crate::sandbox::{Sandbox, deletion, source, workspace};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("with_project").multiple(true))]
@@ -60,14 +61,14 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     };
     let check = |path: PathBuf| {
         let path = std::path::absolute(paths.expand(&path)).context("cannot find the project")?;
-        Sandbox::new(paths, &args.name).check_project(&path, args.mode)
+        workspace::check(&Sandbox::new(paths, &args.name), &path, args.mode)
     };
     let project = args.project.map(check).transpose()?;
     let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;
     write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
     // This records its repository.
     project.map(|project| Git::of_box(paths, &args.name, &project)).transpose()?;
-    if Sandbox::new(paths, &args.name).is_foreign(&source) {
+    if source::is_foreign(&Sandbox::new(paths, &args.name), &source) {
         output::message("The Containerfile lies in a project, so its build gets no local image, ignored file or LAN.");
     }
     offer_key(paths, &args.name);
@@ -78,8 +79,9 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
 fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
     let (file, project) = devcontainer::choose(paths, file, args.project)?;
-    sandbox.check_project(&project, args.mode)?;
-    let copy = crate::devcontainer::take(&file, &sandbox.view(&Project::new(project.clone(), args.mode), &file)?)?;
+    workspace::check(&sandbox, &project, args.mode)?;
+    let copy =
+        crate::devcontainer::take(&file, &View::of(paths, name, &Project::new(project.clone(), args.mode), &file)?)?;
     let settings = Settings::read(&copy, &[], &args.grant);
     for id in &args.grant {
         match settings.requests.iter().find(|request| request.id == *id) {
@@ -112,7 +114,7 @@ pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -
 }
 
 fn write(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
-    Sandbox::new(paths, name).ensure_not_half_deleted()?;
+    deletion::ensure_not_half_deleted(&Sandbox::new(paths, name))?;
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));

@@ -1,9 +1,9 @@
 //! `litterbox delete`
 
+use super::block_on;
 use super::losses::Losses;
 use super::{output, question};
 use crate::error::{Error, Result};
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, undo};
@@ -18,15 +18,6 @@ pub struct Args {
     /// Also delete the box's home directory
     #[arg(long)]
     home: bool,
-}
-
-pub fn finish_interrupted(paths: &Paths) {
-    for (name, finished) in deletion::finish_interrupted(paths) {
-        match finished {
-            Ok(()) => output::message(format_args!("Finished deleting {name}, which had been cut short.")),
-            Err(error) => output::warning(format_args!("{name} is half deleted: {error}")),
-        }
-    }
 }
 
 /// The user hears of the finished operation before the box goes.
@@ -50,7 +41,14 @@ fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     // With the answer given, the box is not started just to be asked.
     let can_ask_git = project::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
-    let losses = Losses::of(sandbox, if can_ask_git { sandbox.unpushed_commits() } else { sandbox.commits_ahead() });
+    let losses = Losses::of(
+        sandbox,
+        if can_ask_git {
+            block_on(crate::sandbox::commits::unpushed(sandbox))
+        } else {
+            crate::sandbox::commits::ahead(sandbox)
+        },
+    );
     if yes || losses.work.is_empty() {
         output::message(losses.all());
         return Ok(());
@@ -65,22 +63,22 @@ pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
     let home_path = paths.home(&name);
     // A home that was kept can be deleted later.
     let sandbox = Sandbox::new(paths, &name);
-    if !(sandbox.is_half_deleted() || (home && home_path.exists())) {
+    if !(deletion::is_half_deleted(&sandbox) || (home && home_path.exists())) {
         Sandbox::existing(paths, &name)?;
     }
-    if !sandbox.is_half_deleted() {
+    if !deletion::is_half_deleted(&sandbox) {
         settle_killed_operation(paths, &name)?;
         name_losses(&sandbox, yes)?;
     }
     let what = match home {
         true => "its packages and all files in its home",
-        false if sandbox.is_half_deleted() => "all that an earlier delete was to remove",
+        false if deletion::is_half_deleted(&sandbox) => "all that an earlier delete was to remove",
         false => "its packages, but not its home",
     };
     if !yes && !question::confirm(paths, format_args!("Delete {name} with {what}?"), false, "--yes")? {
         return Err(Error::new(format!("{name} was not deleted")));
     }
-    daemon::block_on(sandbox.delete(home))?;
+    block_on(deletion::delete(&sandbox, home))?;
     output::message(format_args!("Deleted {name}."));
     if home_path.exists() {
         output::message(format_args!(

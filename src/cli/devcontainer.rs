@@ -13,7 +13,6 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::project::View;
-use crate::sandbox::Sandbox;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -47,7 +46,7 @@ fn take(paths: &Paths, name: &BoxName, definition: &Definition, adjust: fn(View)
     let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else {
         return Err(Error::new("only a box with `devcontainer:` and `project:` has something to import"));
     };
-    crate::devcontainer::take(&file, &adjust(Sandbox::new(paths, name).view(project, &file)?))
+    crate::devcontainer::take(&file, &adjust(View::of(paths, name, project, &file)?))
 }
 
 /// Says so if the repository no longer matches the copy.

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::yaml;
 use crate::name::BoxName;
-use crate::sandbox::{Sandbox, offers};
+use crate::sandbox::{Sandbox, facts};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,9 +25,9 @@ pub fn run(paths: &Paths, Args { name, path: Device(path), remove }: Args) -> Re
         edit::remove_from_list(paths, &name, &["devices"], text)?;
     } else {
         let missing = || Error::new(format!("there is no device {text}")).hint("plug it in, or check its name");
-        let node = offers::device_node(&path)?.ok_or_else(missing)?;
+        let node = facts::device_node(&path)?.ok_or_else(missing)?;
         edit::add_to_list(paths, &name, &["devices"], text)?;
-        if !sandbox.definition()?.system.keep_groups && offers::needs_a_group(&node) {
+        if !sandbox.definition()?.system.keep_groups && facts::needs_a_group(&node) {
             output::warning(format!("{text} is not open to all; if a group lets you use it, set `system.keep_groups`"));
         }
     }

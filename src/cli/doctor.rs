@@ -1,13 +1,15 @@
 //! `litterbox doctor`
 
+use super::block_on;
 use super::output::{self, Format};
 use super::progress::Reporter;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
-use crate::host::{daemon, user};
+use crate::host::user;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
 use crate::sandbox::checkup::{self, Status};
+use crate::sandbox::probe;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -27,7 +29,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
 
 fn probe_box(sandbox: &Sandbox, format: &Format) -> Result<()> {
     user::ensure_not_root()?;
-    let protections = sandbox.probe(&Reporter::new())?;
+    let protections = block_on(probe::run(sandbox, &Reporter::new()))?;
     format.report(&protections, |all| {
         let rows = all.iter().map(|it| [it.status.as_str(), it.check, &it.detail].map(str::to_owned));
         output::table(["STATUS", "PROTECTION", "FINDING"], rows)
@@ -43,7 +45,7 @@ fn probe_box(sandbox: &Sandbox, format: &Format) -> Result<()> {
 }
 
 fn check_machine(paths: &Paths, format: &Format) -> Result<()> {
-    let findings = daemon::block_on(async { Ok(checkup::of_host(paths).await) })?;
+    let findings = block_on(async { Ok(checkup::of_host(paths).await) })?;
     format.report(&findings, |findings| {
         findings.iter().try_for_each(|finding| {
             output::result(text::line(

@@ -10,6 +10,7 @@ use crate::host::paths::Paths;
 use crate::host::{file, git, programs, terminal};
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
+use crate::sandbox::unapplied;
 use crate::supervisor::control;
 
 #[derive(clap::Args)]
@@ -45,7 +46,7 @@ pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
     git::forget_lost(paths, &name)?;
     control::reload(paths, &name)?.iter().for_each(output::warning);
     let sandbox = Sandbox::new(paths, &name);
-    sandbox.unapplied(&sandbox.plan(&sandbox.definition()?)?)?.iter().for_each(output::message);
+    unapplied::of(&sandbox, &sandbox.plan(&sandbox.definition()?)?)?.iter().for_each(output::message);
     Ok(())
 }
 

@@ -1,36 +1,25 @@
 //! `litterbox enter`
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 
+use super::block_on;
 use super::progress::Reporter;
 use super::{define, here, old_spellings, output, question};
-use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
-use crate::definition::project::{Mode, Project};
+use crate::definition::project::Project;
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source};
 use crate::error::{Error, Result};
-use crate::gate::secrets;
 use crate::host::paths::Paths;
-use crate::host::{daemon, terminal};
+use crate::host::terminal;
 use crate::name::BoxName;
-use crate::project::live::watch::Watch;
-use crate::protocol::Run;
-use crate::sandbox::company::CompanyNetwork;
-use crate::sandbox::plan::Plan;
-use crate::sandbox::{Sandbox, devcontainer, guest_files, setup};
-use crate::session::{self, Session};
-use crate::text;
+use crate::sandbox::Sandbox;
+use crate::sandbox::enter::{self, Entry};
+use crate::sandbox::lifecycle;
+use crate::session::{self, Outcome};
 
-/// Besides `-e`, all that a box learns of the host's environment.
-const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
-/// A box can stop by itself just as we reach it.
-const MAX_STARTS: u32 = 3;
-
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The box [default: the one whose project holds the current directory]
     name: Option<BoxName>,
@@ -56,51 +45,32 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-impl Args {
-    pub fn for_command(name: BoxName, command: Vec<OsString>) -> Self {
-        Self { name: Some(name), command, ..Self::default() }
-    }
-}
-
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = here::chosen_box(paths, args.name)?;
-    let asked: Vec<(OsString, OsString)> = args.env.into_iter().map(variable).collect::<Result<_>>()?;
+    let env = args.env.into_iter().map(variable).collect::<Result<_>>()?;
     if !definition::exists(paths, &name) {
         create(paths, &name, args.create)?;
     }
     let sandbox = Sandbox::new(paths, &name);
     let definition = with_import(&sandbox)?;
-    let defined = definition.env.iter().map(|(name, value)| (name.0.as_str().into(), value.0.as_str().into()));
-    let company = CompanyNetwork::of(&definition);
-    company.warning().iter().for_each(output::warning);
-    let inherited =
-        company.for_command(&paths.shared(&name))?.into_iter().map(|(name, value)| (name.into(), value.into()));
-    let defined: Vec<(OsString, OsString)> =
-        inherited.chain(defined).chain(secrets::manage::variables(paths, &name)?).collect();
-    let imported = definition.imported.as_ref();
-    let terminal = session::wanted_terminal().filter(|_| args.old.allow_terminal());
-    let mut steps = Vec::new();
-    if !args.no_setup {
-        let (like, is_attaching) =
-            (Run { env: defined.clone(), ..Run::default() }, args.command.is_empty() && terminal.is_some());
-        steps.extend(imported.iter().flat_map(|settings| devcontainer::steps(settings, &like, is_attaching)));
-        steps.extend(setup::steps(&definition, &defined));
-    }
-    let run = Run {
+    let entry = Entry {
         command: args.command,
         directory: args.workdir,
-        env: defined.into_iter().chain(asked).collect(),
-        preferences: PREFERENCES
-            .iter()
-            .filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)))
-            .collect(),
-        root: args.root || imported.is_some_and(Settings::wants_root),
-        display: false,
+        env,
+        root: args.root,
+        skips_setup: args.no_setup,
         wait: args.old.wait(),
-        terminal,
-        imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
+        terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
     };
-    execute(&sandbox, &definition, &steps, run)
+    execute(&sandbox, &definition, entry)
+}
+
+pub fn execute(sandbox: &Sandbox, definition: &Definition, entry: Entry) -> Result<u8> {
+    let introduce = |project: &Project| here::introduce(sandbox, project);
+    Ok(match block_on(enter::run(sandbox, definition, entry, introduce, &Reporter::new()))? {
+        Outcome::Succeeded => 0,
+        Outcome::Failed { status, .. } => status,
+    })
 }
 
 /// The definition. A dev container is started first, because its build adds to what it says.
@@ -113,99 +83,11 @@ fn with_import(sandbox: &Sandbox) -> Result<Definition> {
     if sandbox.supervisor_pid().is_some() {
         return Ok(definition);
     }
-    daemon::block_on(sandbox.start(&definition, &sandbox.plan(&definition)?, &Reporter::new()))?;
+    block_on(lifecycle::start(sandbox, &Reporter::new()))?;
     let definition = sandbox.definition()?;
     let lines = definition.imported.iter().flat_map(super::devcontainer::lines);
     lines.filter(|line| !known.contains(line)).for_each(output::message);
     Ok(definition)
-}
-
-/// The same directory, spelled as the configuration expects it.
-fn in_workspace(settings: &Settings, project: &Project, directory: Option<OsString>) -> OsString {
-    let place = directory.as_ref().and_then(|directory| Path::new(directory).strip_prefix(&project.path).ok());
-    match place.filter(|place| !place.as_os_str().is_empty()) {
-        Some(place) => settings.project_at.as_ref().unwrap_or(&project.path).join(place).into(),
-        None => settings.workspace.clone().into(),
-    }
-}
-
-/// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
-fn same_directory(project: &Project, mounted: &Path) -> Option<OsString> {
-    let place = here::place_in(&project.path)?;
-    let (mut at, mut in_box) = (mounted.to_owned(), project.path.clone());
-    for part in &place {
-        at.push(part);
-        if !at.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            output::warning(format_args!("the box has no {}; starting in {}", place.display(), in_box.display()));
-            break;
-        }
-        in_box.push(part);
-    }
-    Some(in_box.into())
-}
-
-/// What depends on the project of a box that is running. A shared one is watched from here on.
-fn arrive(sandbox: &Sandbox, project: &Project, imported: Option<&Settings>, run: &mut Run) -> Result<Option<Watch>> {
-    if run.directory.is_none() {
-        let copy = sandbox.paths.private_copy(&sandbox.name);
-        run.directory = same_directory(project, if project.mode == Mode::Review { &copy } else { &project.path });
-        if let Some(settings) = imported {
-            run.directory = Some(in_workspace(settings, project, run.directory.take()));
-        }
-    }
-    if run.command.is_empty() && run.terminal.is_some() {
-        here::introduce(sandbox, project);
-    }
-    (project.mode == Mode::Shared).then(|| Watch::begin(&sandbox.paths, &sandbox.name, project)).transpose()
-}
-
-fn execute(sandbox: &Sandbox, definition: &Definition, steps: &[setup::Step], mut run: Run) -> Result<u8> {
-    let Sandbox { paths, name } = sandbox;
-    let start = |plan: &Plan| daemon::block_on(sandbox.start(definition, plan, &Reporter::new()));
-    for _ in 0..=MAX_STARTS {
-        let mut plan = sandbox.plan(definition)?;
-        let mut unapplied = sandbox.unapplied(&plan)?;
-        if !unapplied.is_empty() {
-            // A start applies most changes, so only what it leaves is worth a word.
-            start(&plan)?;
-            plan = sandbox.plan(definition)?;
-            sandbox.ensure_within(&plan)?;
-            unapplied = sandbox.unapplied(&plan)?;
-        }
-        let mut watch = None;
-        if let Some(project) = &definition.project {
-            if sandbox.supervisor_pid().is_none() {
-                start(&plan)?;
-                continue;
-            }
-            watch = arrive(sandbox, project, definition.imported.as_ref(), &mut run)?;
-        }
-        if sandbox.run_once(steps, &Reporter::new())?
-            && let Some(session) = Session::open(paths, name, &run)?
-        {
-            unapplied.iter().chain(&session.warnings).for_each(output::warning);
-            if guest_files::is_outdated(paths, name) {
-                output::warning(format_args!(
-                    "{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"
-                ));
-            }
-            let ended = session.attend(paths, definition.terminal, &notice);
-            watch.into_iter().for_each(here::report_risky);
-            if let Some(status) = ended? {
-                return Ok(status);
-            }
-            sandbox.wait_while_stopping();
-        }
-        start(&plan)?;
-    }
-    Err(Error::new(format!("{name} keeps stopping before the command can start"))
-        .hint(format!("see `litterbox log {name}`")))
-}
-
-fn notice(line: &str) {
-    // The terminal may be in raw mode.
-    let line_end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
-    let _ = io::stderr().write_all(format!("litterbox: {}{line_end}", text::line(line, 1024)).as_bytes());
 }
 
 fn variable(word: OsString) -> Result<(OsString, OsString)> {

@@ -1,28 +1,20 @@
 //! Which box a command is about, and what `enter` says of a box's project.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::changes::status::Status;
-use super::{losses, output};
+use super::output;
 use crate::definition::project::{Mode, Project};
 use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
-use crate::host::yaml;
+use crate::host::{file, yaml};
 use crate::name::BoxName;
-use crate::project::live::watch::Watch;
 use crate::project::{self, Review};
-use crate::sandbox::Sandbox;
-
-const MAX_RISKY_LISTED: usize = 200;
+use crate::sandbox::{Sandbox, workspace};
 
 pub fn current_directory() -> Result<PathBuf> {
     std::env::current_dir().context("cannot find the current directory")
-}
-
-/// The current directory relative to the project, if it lies inside.
-pub fn place_in(project: &Path) -> Option<PathBuf> {
-    Some(current_directory().ok()?.strip_prefix(project.canonicalize().ok()?).ok()?.to_owned())
 }
 
 /// The box that was named, or else the one of the current directory. A project that has moved here is followed.
@@ -43,7 +35,7 @@ fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
     let Some(old) = Definition::load(paths, name).ok().and_then(|it| it.project).filter(|it| !it.path.exists()) else {
         return Ok(());
     };
-    let new = Sandbox::new(paths, name).check_project(&new, old.mode)?;
+    let new = workspace::check(&Sandbox::new(paths, name), &new, old.mode)?;
     definition::edit::set(paths, name, &["project", "path"], yaml::path_text(&new)?)?;
     output::message(format_args!("The project of {name} has moved from {} to {}.", old.path.display(), new.display()));
     if Sandbox::new(paths, name).supervisor_pid().is_some() {
@@ -54,7 +46,8 @@ fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
 
 /// The box whose project holds the current directory most closely.
 fn box_here(paths: &Paths) -> Result<BoxName> {
-    let depth = |name: &BoxName| Some(place_in(&Definition::load(paths, name).ok()?.project?.path)?.iter().count());
+    let depth =
+        |name: &BoxName| Some(file::place_in(&Definition::load(paths, name).ok()?.project?.path)?.iter().count());
     let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
     // What `run` has kept is entered only by name.
     found.retain(|(_, name)| !name.is_throwaway());
@@ -91,18 +84,4 @@ fn comparison(paths: &Paths, name: &BoxName) -> Result<String> {
         false => String::new(),
     };
     Ok(Status::new(&review, pending).sentences(name) + &advice)
-}
-
-pub fn report_risky(watch: Watch) {
-    match watch.finish() {
-        Ok(risky) if risky.is_empty() => {}
-        Ok(risky) => {
-            let lines: Vec<String> = risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
-            let list = losses::list(&lines, MAX_RISKY_LISTED);
-            output::warning(format_args!(
-                "risky files appeared or changed; read them before the host runs them:{list}"
-            ));
-        }
-        Err(error) => output::warning(format_args!("cannot look for risky files: {error}")),
-    }
 }

@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 use std::process::Stdio;
 
+use futures_util::FutureExt;
+
+use super::block_on;
 use super::output;
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
@@ -79,7 +82,7 @@ pub fn launch(Args { name, app }: Args) -> Result<()> {
     // These may be the box's words, so they are marked as a quotation.
     let said = format!("It said: \"{}\"", String::from_utf8_lossy(&tail).trim().replace('\n', " "));
     let title = format!("{} failed in {name}", app[0]);
-    let _ = daemon::block_on(approval::inform(&Desktop::from_env(), &title, &said));
+    let _ = block_on(approval::notice::show(&Desktop::from_env(), &title, &said).map(Ok));
     Err(Error::new(format!("{title}. {said}")))
 }
 

@@ -3,13 +3,14 @@
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use super::block_on;
 use super::changes::status::Status;
 use super::output::{self, Format};
 use crate::error::Result;
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, Review, undo};
+use crate::sandbox::state;
 use crate::sandbox::{Sandbox, State};
 use crate::{definition, keys};
 
@@ -53,8 +54,8 @@ pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {
     for name in definition::names(paths)? {
         let sandbox = Sandbox::new(paths, &name);
         let (state, definition, attached) =
-            (daemon::block_on(sandbox.state()), sandbox.definition(), keys::attachments::of(paths, &name));
-        let (copy, bytes) = (status(paths, &name), size.then(|| daemon::block_on(sandbox.size())).transpose());
+            (block_on(sandbox.state()), sandbox.definition(), keys::attachments::of(paths, &name));
+        let (copy, bytes) = (status(paths, &name), size.then(|| block_on(state::size(&sandbox))).transpose());
         let problems = [
             state.as_ref().err(),
             definition.as_ref().err(),

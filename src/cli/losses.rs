@@ -2,17 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use super::block_on;
 use super::changes::{count, shown};
 use crate::error::Result;
-use crate::host::{daemon, file};
+use crate::host::file;
 use crate::project::git::Repository;
 use crate::project::{self, Review};
 use crate::protocol::layout::HOME;
 use crate::sandbox::Sandbox;
+use crate::sandbox::state;
 use crate::text;
 
 const MAX_LISTED: usize = 20;
-const MAX_ITEM_CHARS: usize = 300;
 
 /// Each is a sentence with a list.
 #[derive(Default)]
@@ -27,11 +28,6 @@ pub struct Losses {
     pub commits_can_cross: bool,
 }
 
-pub fn list(items: &[String], limit: usize) -> String {
-    let shown = text::first_few(items.iter().map(|item| text::line(item, MAX_ITEM_CHARS)), limit);
-    shown.iter().map(|item| format!("\n  {item}")).collect()
-}
-
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths.into_iter().map(|path| shown(path)).collect()
 }
@@ -41,7 +37,7 @@ impl Losses {
     pub fn of(sandbox: &Sandbox, commits: Result<Vec<String>>) -> Self {
         let (Sandbox { paths, name }, mut losses) = (sandbox, Self::default());
         let sentence = |what: &str, found: Result<Vec<String>>| match found {
-            Ok(items) => (!items.is_empty()).then(|| format!("{name} has {what}:{}", list(&items, MAX_LISTED))),
+            Ok(items) => (!items.is_empty()).then(|| format!("{name} has {what}:{}", text::list(&items, MAX_LISTED))),
             Err(error) => Some(format!("{name} may have {what}: {}", error.cause)),
         };
         let mut look = || {
@@ -79,7 +75,7 @@ impl Losses {
             });
             losses.other.extend(sentence("files in its home", made));
         }
-        let data = daemon::block_on(sandbox.data_outside_home());
+        let data = block_on(state::data_outside_home(sandbox));
         losses.other.extend(sentence("data outside its home", data.map(|places| names(&places))));
         losses
     }

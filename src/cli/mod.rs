@@ -18,7 +18,6 @@ mod edit;
 mod enter;
 mod grants;
 mod here;
-mod keeper;
 pub mod keys;
 mod launcher;
 mod list;
@@ -51,9 +50,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::progress::Reporter;
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
 use crate::host::user;
+use crate::sandbox::recovery::{self, Scope};
 use crate::session::raw_mode;
 
 /// Apart from any status that a command in a box usually has.
@@ -159,7 +160,7 @@ enum Command {
     #[command(hide = true)]
     TerminalGuard,
     #[command(hide = true)]
-    NetworkHelper,
+    Notify,
     #[command(hide = true)]
     ReviewJob(review_job::Args),
 }
@@ -169,18 +170,14 @@ impl Command {
         if !matches!(self, Self::Doctor(_) | Self::ReviewJob(_)) {
             user::ensure_not_root()?;
         }
-        // Helpers are started by commands that may hold a box's lock.
-        if !matches!(
-            self,
-            Self::Keeper | Self::Supervisor(_) | Self::NetworkHelper | Self::TerminalGuard | Self::ReviewJob { .. }
-        ) {
-            crate::sandbox::restore::finish_interrupted(paths)?;
-            // What takes access away must not wait for a large home to be removed.
-            let is_urgent = matches!(self, Self::Deny(_) | Self::Revoke(_) | Self::Stop(_) | Self::Keys(_));
-            if !is_urgent && !matches!(self, Self::Delete(_)) {
-                delete::finish_interrupted(paths);
-            }
-        }
+        let scope = match self {
+            // Helpers are started by commands that may hold a box's lock.
+            Self::Keeper | Self::Supervisor(_) | Self::Notify | Self::TerminalGuard | Self::ReviewJob(_) => None,
+            Self::Deny(_) | Self::Revoke(_) | Self::Stop(_) | Self::Delete(_) => Some(Scope::Urgent),
+            Self::Keys(_) => Some(Scope::Keys),
+            _ => Some(Scope::Boxes),
+        };
+        scope.map(|scope| block_on(recovery::run(paths, scope, &Reporter::new()))).transpose()?;
         match self {
             Self::Enter(args) => return enter::run(paths, args),
             Self::Run(args) => return run::run(paths, args),
@@ -218,13 +215,25 @@ impl Command {
             Self::Revoke(args) => revoke::run(paths, args),
             Self::Unpin(args) => unpin::run(paths, args),
             Self::ReviewJob(args) => review_job::run(args),
-            Self::NetworkHelper => crate::gate::network::namespace::serve().context("cannot set up the box's network"),
-            Self::Keeper => keeper::run(paths),
+            Self::Notify => crate::approval::notice::run_helper(),
+            Self::Keeper => block_on(crate::keeper::run(paths.clone())),
             Self::Supervisor(args) => supervisor::run(paths, args),
             Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),
         }
         .map(|()| 0)
     }
+}
+
+/// One thread is all that any of our processes needs.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = runtime().context("cannot start the event loop")?;
+    let result = runtime.block_on(future);
+    runtime.shutdown_background();
+    result
 }
 
 /// Building the parser of all commands takes a sixth of a warm `enter`, so it is left for help and errors.
@@ -250,11 +259,8 @@ pub fn main() -> ExitCode {
         crate::host::confine::become_confined(&args[2..]).unwrap_or_else(|error| output::error(&error));
         return ExitCode::FAILURE;
     }
-    if first == Some("build-worker") {
-        return crate::backend::podman::build::worker::run().unwrap_or_else(|error| {
-            output::message(format_args!("cannot isolate the build: {error}"));
-            ExitCode::FAILURE
-        });
+    if let Some(outcome) = first.and_then(|word| crate::backend::helper(word, &args[2..])) {
+        return outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE);
     }
     let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
     let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };

@@ -1,13 +1,14 @@
 //! Shows slow work: a spinner on a terminal, plain lines elsewhere.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output;
 use crate::progress::Progress;
+use crate::text;
 
 #[derive(Default)]
 pub struct Reporter {
@@ -58,10 +59,19 @@ impl Progress for Reporter {
     fn warn(&self, warning: &str) {
         self.above_spinner(|| output::warning(warning));
     }
+
+    fn pause(&self) {
+        self.spinner.take().iter().for_each(ProgressBar::finish_and_clear);
+    }
+
+    fn notice(&self, line: &str) {
+        let line_end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+        let _ = io::stderr().write_all(format!("litterbox: {}{line_end}", text::line(line, 1024)).as_bytes());
+    }
 }
 
 impl Drop for Reporter {
     fn drop(&mut self) {
-        self.spinner.take().iter().for_each(ProgressBar::finish_and_clear);
+        self.pause();
     }
 }

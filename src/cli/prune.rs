@@ -1,13 +1,13 @@
 //! `litterbox prune`
 
+use super::block_on;
 use super::output::{self, Format};
 use crate::error::{Error, Result};
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::sandbox::prune;
 
 pub fn run(paths: &Paths, format: &Format) -> Result<()> {
-    let pruned = daemon::block_on(prune::prune(paths))?;
+    let pruned = block_on(prune::prune(paths))?;
     format.report(&pruned, |pruned| {
         let mut removed = pruned.removed.clone();
         removed.extend(pruned.build_caches.iter().map(|name| format!("the build cache of {name}")));

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use super::block_on;
 use super::losses::Losses;
 use super::{apply, enter, here, output, question};
 use crate::definition::image_ref::ImageRef;
@@ -10,10 +11,15 @@ use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::Result;
 use crate::host::paths::Paths;
-use crate::host::{daemon, file, terminal};
+use crate::host::{file, terminal};
 use crate::name::BoxName;
 use crate::project;
 use crate::sandbox::Sandbox;
+use crate::sandbox::deletion;
+use crate::sandbox::enter::Entry;
+use crate::sandbox::lifecycle;
+use crate::sandbox::workspace;
+use crate::session;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,18 +42,19 @@ pub struct Args {
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
-    let directory = sandbox.check_project(&here::current_directory()?, args.mode)?;
+    let directory = workspace::check(&sandbox, &here::current_directory()?, args.mode)?;
     let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);
     let text = definition::starter(&source)? + &definition::project_keys(Some((&directory, args.mode)))?;
     let text = args.network.applied_to(text)?;
     file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;
 
-    let status = enter::run(paths, enter::Args::for_command(name.clone(), args.command));
+    let entry = Entry { command: args.command, terminal: session::wanted_terminal(), ..Entry::default() };
+    let status = sandbox.definition().and_then(|definition| enter::execute(&sandbox, &definition, entry));
     // Without a container nothing ran, so there is nothing to keep.
     let may_hold_work = project::exists(paths, &name) && sandbox.container()?.is_some();
     let is_settled = if may_hold_work { settle(&sandbox) } else { Ok(true) };
     if is_settled == Ok(true) {
-        daemon::block_on(sandbox.delete(true))?;
+        block_on(deletion::delete(&sandbox, true))?;
     } else {
         output::message(format_args!(
             "The changes are kept in {name}. See them with `litterbox diff {name}`, take them with \
@@ -60,8 +67,8 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
 /// Stops the box and offers its changes. True if it holds nothing worth keeping.
 fn settle(sandbox: &Sandbox) -> Result<bool> {
     let Sandbox { paths, name } = sandbox;
-    let commits = sandbox.unpushed_commits();
-    daemon::block_on(sandbox.stop())?;
+    let commits = block_on(crate::sandbox::commits::unpushed(sandbox));
+    block_on(lifecycle::stop(sandbox))?;
     apply::offer(paths, name)?;
     let made_commits = commits.as_ref().is_ok_and(|commits| !commits.is_empty());
     let losses = Losses::of(sandbox, commits);

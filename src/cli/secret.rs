@@ -5,16 +5,17 @@ use std::io::{self, IsTerminal, Read};
 use hyper::header::{self, HeaderName};
 use zeroize::Zeroizing;
 
+use super::block_on;
 use super::output::{self, Format};
 use super::passphrase;
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
-use crate::gate::network::policy::{Decision, Policy};
+use crate::gate::policy::{Decision, Policy};
 use crate::gate::secrets::manage::{self, MAX_VALUE_BYTES, Value};
 use crate::gate::secrets::record::{Destination, Secret, Source};
 use crate::host::paths::Paths;
-use crate::host::{daemon, terminal};
+use crate::host::terminal;
 use crate::name::BoxName;
 use crate::net::Host;
 use crate::sandbox::Sandbox;
@@ -127,7 +128,7 @@ fn keep(paths: &Paths, name: &BoxName, variable: &str, store: Option<Store>) -> 
     if store == Some(Store::File) {
         return Ok(Source::File(value));
     }
-    match daemon::block_on(manage::keep_in_keyring(name, variable, &value)) {
+    match block_on(manage::keep_in_keyring(name, variable, &value)) {
         Err(_) if store.is_none() => {
             output::message("No keyring took the value, so it is in a file that only you can read.");
             Ok(Source::File(value))
@@ -141,13 +142,13 @@ fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }
     let definition = Definition::load(paths, &name)?;
     terminal::ensure_not_lent(paths)?;
     let source = match command {
-        Some(command) => daemon::block_on(manage::from_command(paths, &command)).map(|_| Source::Command(command))?,
+        Some(command) => block_on(manage::from_command(paths, &command)).map(|_| Source::Command(command))?,
         None => keep(paths, &name, &variable, store)?,
     };
     put_in_force(paths, &name, manage::set(paths, &name, &variable, host.clone(), header, source)?)?;
     let hosts = host.iter().map(Destination::to_string).collect::<Vec<_>>().join(", ");
     output::message(format_args!("New commands in {name} find a placeholder in {variable}, which works at {hosts}."));
-    let policy = Policy::load(paths, &name, &definition)?;
+    let policy = Policy::load(paths, &definition)?;
     for to in &host {
         let why = match policy.decide(&Host::Name(to.name.clone()), to.port) {
             _ if policy.mode == Mode::Host => "host mode has no gate to put the value in".to_owned(),
@@ -161,7 +162,7 @@ fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }
 }
 
 fn put_in_force(paths: &Paths, name: &BoxName, replaced: Option<Secret>) -> Result<()> {
-    if let Some(Err(why)) = replaced.map(|secret| daemon::block_on(manage::discard(&secret))) {
+    if let Some(Err(why)) = replaced.map(|secret| block_on(manage::discard(&secret))) {
         output::warning(format_args!("the old value stays in the keyring: {why}"));
     }
     control::reload(paths, name)?.iter().for_each(output::warning);

@@ -4,15 +4,17 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::block_on;
 use super::output::{self, Format};
 use crate::error::Result;
 use crate::gate::known_hosts::pins;
 use crate::gate::{secrets, wayland};
-use crate::host::daemon;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::plan::Reach;
+use crate::sandbox::unapplied;
+use crate::sandbox::workspace;
 use crate::sandbox::{Sandbox, State};
 use crate::{approval, keys, text};
 
@@ -48,8 +50,10 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let changed = Vec::from_iter(super::devcontainer::change(paths, &name, &definition));
     let mut reach = plan.reach.clone();
-    reach.extend(sandbox.unused_copy(definition.project.as_ref()).map(|detail| Reach { topic: "project", detail }));
-    reach.extend(plan.company.reach());
+    reach.extend(
+        workspace::unused_copy(&sandbox, definition.project.as_ref()).map(|detail| Reach { topic: "project", detail }),
+    );
+    reach.extend(plan.corporate.reach().into_iter().map(|(topic, detail)| Reach { topic, detail }));
     if definition.desktop.wayland {
         let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));
         let detail = "windows of its own, marked with its name; it can set the clipboard, and read it just after you press a key or button in one";
@@ -77,13 +81,13 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         reach.push(Reach { topic: "pinned", detail: format!("{host}, with host key {fingerprint}") });
     }
     let report = Report {
-        state: daemon::block_on(sandbox.state())?,
+        state: block_on(sandbox.state())?,
         source: plan.source.to_string(),
         definition: paths.definition(&name),
         home: paths.home(&name),
         container: sandbox.container()?,
         supervisor_pid: sandbox.supervisor_pid(),
-        unapplied: [sandbox.unapplied(&plan)?, daemon::block_on(sandbox.unenforced())?, changed].concat(),
+        unapplied: [unapplied::of(&sandbox, &plan)?, block_on(unapplied::unenforced(&sandbox))?, changed].concat(),
         devcontainer: definition.imported.iter().flat_map(super::devcontainer::lines).collect(),
         keys,
         reach,

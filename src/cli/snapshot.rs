@@ -1,12 +1,14 @@
 //! `litterbox snapshot`, `snapshots` and `restore`
 
+use super::block_on;
 use super::output::{self, Format};
 use super::progress::Reporter;
 use crate::error::Result;
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::{BoxName, SnapshotTag};
 use crate::sandbox::Sandbox;
+use crate::sandbox::restore;
+use crate::sandbox::snapshot;
 
 #[derive(clap::Args)]
 pub struct Take {
@@ -32,7 +34,7 @@ pub struct Restore {
 }
 
 pub fn take(paths: &Paths, Take { name, tag }: Take) -> Result<()> {
-    let tag = daemon::block_on(Sandbox::existing(paths, &name)?.snapshot(tag, &Reporter::new()))?;
+    let tag = block_on(snapshot::take(&Sandbox::existing(paths, &name)?, tag, &Reporter::new()))?;
     output::message(format_args!("Saved. `litterbox restore {name} {tag}` brings this state back."));
     output::result(tag)
 }
@@ -41,11 +43,11 @@ pub fn list(paths: &Paths, List { name, remove, format }: List) -> Result<()> {
     // Snapshots outlive their box.
     let sandbox = Sandbox::new(paths, &name);
     if let Some(tag) = remove {
-        daemon::block_on(sandbox.remove_snapshot(&tag))?;
+        block_on(snapshot::remove(&sandbox, &tag))?;
         output::message(format_args!("Removed snapshot {tag} of {name}."));
         return Ok(());
     }
-    let snapshots = sandbox.snapshots()?;
+    let snapshots = snapshot::list(&sandbox)?;
     if snapshots.is_empty() {
         Sandbox::existing(paths, &name)?;
         output::message(format_args!("{name} has no snapshots. Take one with `litterbox snapshot {name}`."));
@@ -57,7 +59,7 @@ pub fn list(paths: &Paths, List { name, remove, format }: List) -> Result<()> {
 }
 
 pub fn restore(paths: &Paths, Restore { name, tag }: Restore) -> Result<()> {
-    let replaced = daemon::block_on(Sandbox::existing(paths, &name)?.restore(&tag, &Reporter::new()))?;
+    let replaced = block_on(restore::run(&Sandbox::existing(paths, &name)?, &tag, &Reporter::new()))?;
     output::message(format_args!("Restored {tag}. `litterbox restore {name} {replaced}` undoes that."));
     Ok(())
 }

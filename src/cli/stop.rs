@@ -1,10 +1,11 @@
 //! `litterbox stop`
 
+use super::block_on;
 use crate::error::Result;
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
+use crate::sandbox::lifecycle;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,5 +13,5 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
-    daemon::block_on(Sandbox::existing(paths, &name)?.stop())
+    block_on(lifecycle::stop(&Sandbox::existing(paths, &name)?))
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
+use super::block_on;
 use super::changes::{self, count, report, shown, status};
 use super::progress::Reporter;
 use super::{here, output};
@@ -34,7 +35,7 @@ pub struct Args {
 pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) -> Result<()> {
     let name = here::chosen_box(paths, name)?;
     let options = Options { take, rebase, is_dry_run: dry_run };
-    let report = Sandbox::existing(paths, &name)?.sync(options, &Reporter::new())?;
+    let report = block_on(crate::sandbox::sync::run(&Sandbox::existing(paths, &name)?, options, &Reporter::new()))?;
     let names = |paths: &[PathBuf]| paths.iter().map(|path| shown(path)).collect::<Vec<_>>();
     let (synced, done) = (&report.synced, &report.synced.done);
     let branch = match report.followed {

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::block_on;
 use super::changes::{self, count, shown};
 use super::progress::Reporter;
 use super::{here, output, question};
@@ -135,7 +136,11 @@ fn reverse(paths: &Paths, operation: &Operation) -> Result<()> {
     output::message(format_args!("Undid {}.", count(done.changed.len(), "change")));
     for moved in operation.summary.moves.iter().filter(|moved| !moved.from.is_empty()).cloned() {
         let back = BranchMove { from: moved.to, to: moved.from, ..moved };
-        match Sandbox::new(paths, &operation.summary.name).move_branch(&back, &Reporter::new()) {
+        match block_on(crate::sandbox::sync::move_branch(
+            &Sandbox::new(paths, &operation.summary.name),
+            &back,
+            &Reporter::new(),
+        )) {
             Ok(()) => output::message(format_args!("The box's branch is back at {:.10}.", back.to)),
             Err(error) => output::warning(format_args!(
                 "the box's branch stays where it is, since {}. It was at {:.10} before; \

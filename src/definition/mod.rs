@@ -19,15 +19,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use image_ref::ImageRef;
 use serde::{Deserialize, Serialize};
+use template::Template;
 
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{file, yaml};
 use crate::name::{self, BoxName};
+use crate::net::corporate::CorporateNetwork;
 use crate::text;
-use image_ref::ImageRef;
-use template::Template;
 
 pub const VERSION: u32 = 1;
 pub const MAX_DEFINITION_BYTES: usize = 256 << 10;
@@ -170,6 +171,14 @@ impl Definition {
             (_, Some(file), _) => Source::Containerfile(file.clone()),
             _ => Source::Template(self.template.unwrap_or_default()),
         }
+    }
+
+    pub fn corporate_network(&self) -> CorporateNetwork {
+        CorporateNetwork { proxy: self.host_proxy, certificates: self.host_certificates }
+    }
+
+    pub fn shares_project(&self) -> bool {
+        self.project.as_ref().is_some_and(|project| project.mode == project::Mode::Shared)
     }
 
     pub fn stop_after(&self) -> Duration {

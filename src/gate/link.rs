@@ -12,7 +12,9 @@ use crate::approval::protocol::Verdict;
 use crate::definition::port::Port;
 use crate::error::{Context as _, Error, Result};
 use crate::host::daemon;
+use crate::net::proxy;
 use crate::net::{Host, address};
+use crate::protocol::channel::Peer;
 
 const MAX_LINK_BYTES: usize = 4096;
 const CHARS_PER_LINE: usize = 200;
@@ -72,7 +74,7 @@ impl Link {
     }
 
     /// The name is looked up only after the Allow, since a look-up already carries text out.
-    pub async fn approve(&self, context: &Context, peer: Option<i32>) -> Result<()> {
+    pub async fn approve(&self, context: &Context, peer: Peer<'_>) -> Result<()> {
         let mut action = format!("open {} in your browser", self.url.origin().ascii_serialization());
         if let Some(port) = self.callback {
             action.push_str(&format!(
@@ -97,7 +99,7 @@ impl Link {
                     found.all(|to| address::is_public(to.ip())).then_some(()).ok_or_else(|| closed(&host))?
                 }
                 // Behind a proxy the browser finds names that we cannot.
-                Err(_) if ["https_proxy", "HTTPS_PROXY"].iter().any(|name| std::env::var_os(name).is_some()) => {}
+                Err(_) if proxy::variable("https_proxy").is_some() => {}
                 Err(error) => return Err(error).context(format_args!("cannot find {host}")),
             }
         }

@@ -1,25 +1,37 @@
 //! The gates: the host-side code that reads a box's input.
+//!
+//! No gate imports another. They share `known_hosts`, `outbound`, `policy` and `push`, and are joined in this file.
+
+#![forbid(unsafe_code)]
 
 pub mod agent;
 pub mod git;
 pub mod known_hosts;
 pub mod link;
 pub mod network;
+pub mod outbound;
+pub mod policy;
+mod push;
 pub mod secrets;
 pub mod terminal;
 pub mod wayland;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::net::{TcpListener, UdpSocket};
+
+use self::policy::Policy;
 use crate::approval::Request;
 use crate::approval::client::Client;
-use crate::approval::protocol::{Question, ToSign, Verdict};
-use crate::error::Result;
+use crate::approval::protocol::{Allowed, Question, ToSign, Verdict};
+use crate::definition::Definition;
+use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::protocol::channel::Peer;
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
 use crate::text;
@@ -28,15 +40,18 @@ const NOTICE_BURST: u32 = 6;
 const TIME_PER_NOTICE: Duration = Duration::from_secs(5);
 const MAX_NOTICE_CHARS: usize = 512;
 
+type Notify = dyn Fn(Peer, String) + Send + Sync;
+
 /// What all the gates of one box share.
 pub struct Context {
     pub paths: Paths,
     pub name: BoxName,
     pub log: Log,
-    pub network: network::State,
+    pub network: outbound::State,
+    stand_ins: Mutex<network::names::StandIns>,
     desktop: Mutex<Desktop>,
     keeper: Client,
-    notify: Box<dyn Fn(Option<i32>, String) + Send + Sync>,
+    notify: Box<Notify>,
     notices: Rate,
     /// Apart from the rest, so that other notices cannot hide the way to answer.
     approval_notices: Rate,
@@ -46,14 +61,15 @@ pub struct Context {
 }
 
 impl Context {
-    /// `notify` shows the user one line that concerns the box process with the given host pid.
-    pub fn new(paths: Paths, name: BoxName, notify: impl Fn(Option<i32>, String) + Send + Sync + 'static) -> Self {
+    /// `notify` shows the user one line that concerns a program in the box.
+    pub fn new(paths: Paths, name: BoxName, notify: impl Fn(Peer, String) + Send + Sync + 'static) -> Self {
         Self {
             log: Log::of(&paths, &name),
             keeper: Client::new(paths.clone()),
             paths,
             name,
-            network: network::State::default(),
+            network: outbound::State::default(),
+            stand_ins: Mutex::default(),
             desktop: Mutex::default(),
             notify: Box::new(notify),
             notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
@@ -73,14 +89,14 @@ impl Context {
         lock(&self.desktop).clone()
     }
 
-    fn tell_user(&self, peer: Option<i32>, line: &str) {
+    fn tell_user(&self, peer: Peer<'_>, line: &str) {
         if self.notices.try_pass() {
             (self.notify)(peer, text::line(line, MAX_NOTICE_CHARS));
         }
     }
 
     /// Puts a request to the user. Dropping the future withdraws it.
-    async fn ask(&self, peer: Option<i32>, request: Request, to_sign: Option<ToSign>) -> Result<Verdict> {
+    async fn ask(&self, peer: Peer<'_>, request: Request, to_sign: Option<ToSign>) -> Result<Verdict> {
         let point_to_terminal = |line| {
             if self.approval_notices.try_pass() {
                 (self.notify)(peer, line);
@@ -88,4 +104,24 @@ impl Context {
         };
         self.keeper.ask(Question { request, desktop: self.desktop(), to_sign }, point_to_terminal).await
     }
+
+    /// As [`Self::ask`], but a denial is an error.
+    async fn require(&self, peer: Peer<'_>, request: Request, to_sign: Option<ToSign>) -> Result<Allowed> {
+        let denied = Error::new(format!("the request to {} was denied, or not answered in time", request.action));
+        match self.ask(peer, request, to_sign).await? {
+            Verdict::Allowed(allowed) => Ok(allowed),
+            Verdict::Denied => Err(denied),
+        }
+    }
+}
+
+pub fn policy_of(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Policy> {
+    Ok(Policy { secret_hosts: secrets::hosts(paths, name)?, ..Policy::load(paths, definition)? })
+}
+
+/// Serves the sockets to which a backend turns a box's TCP connections and DNS queries.
+pub async fn serve_network(tcp: TcpListener, dns: UdpSocket, context: Arc<Context>) {
+    let with_secret: network::WithSecret =
+        |context, client, host, port| Box::pin(secrets::serve(context, client, host, port));
+    tokio::join!(network::serve(tcp, Arc::clone(&context), with_secret), network::names::serve(dns, context));
 }

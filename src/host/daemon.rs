@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -46,6 +47,13 @@ pub fn close_inherited(command: &mut Command) {
     }
 }
 
+/// Lets `command` inherit `fd`, under the same number. Ours closes with the command.
+#[allow(unsafe_code)]
+pub fn hand_down(command: &mut Command, fd: OwnedFd) {
+    // SAFETY: `fcntl` is async-signal-safe.
+    unsafe { command.pre_exec(move || Ok(rustix::io::fcntl_setfd(&fd, rustix::io::FdFlags::empty())?)) };
+}
+
 /// Runs `command` in a session of its own, as nobody's child, with no descriptor of its caller's.
 /// Returns its standard output and error, where those are piped.
 #[allow(unsafe_code)]
@@ -82,13 +90,4 @@ pub fn report_start(outcome: Result<(), &Error>) {
     if let Ok(null) = File::options().write(true).open("/dev/null") {
         let _ = rustix::stdio::dup2_stdout(null);
     }
-}
-
-/// Runs a future on one thread, which is all that any of our processes needs.
-pub fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the event loop")?;
-    let result = runtime.block_on(future);
-    runtime.shutdown_background();
-    result
 }

@@ -221,6 +221,11 @@ impl Lock {
     }
 }
 
+/// The current directory relative to `directory`, if it lies inside.
+pub fn place_in(directory: &Path) -> Option<PathBuf> {
+    Some(std::env::current_dir().ok()?.strip_prefix(directory.canonicalize().ok()?).ok()?.to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 
 use directories::BaseDirs;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::name::BoxName;
+use crate::text;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Paths {
@@ -85,6 +87,11 @@ impl Paths {
     /// The review gate's records of one box, and its private copy.
     pub fn review(&self, name: &BoxName) -> PathBuf {
         self.data.join("projects").join(name.as_str())
+    }
+
+    /// Tells our images from another installation's, even when their record is lost.
+    pub fn installation(&self) -> String {
+        text::hex(&Sha256::digest(self.data.as_os_str().as_encoded_bytes())[..4])
     }
 
     /// The box writes here: never follow a link beneath it, and never run git in it.

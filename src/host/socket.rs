@@ -6,13 +6,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::time::Duration;
 
 use crate::error::{Context, Result};
 use crate::host::file;
 
 pub const MAX_ADDRESS_BYTES: usize = 107;
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match (path.parent(), path.file_name()) {
@@ -45,14 +43,4 @@ pub fn listen(path: &Path, mode: u32) -> Result<tokio::net::UnixListener> {
         tokio::net::UnixListener::from_std(listener)
     };
     listen().context(format_args!("cannot listen on {}", path.display()))
-}
-
-/// The next connection. Running out of descriptors passes, so it must not end a server.
-pub async fn accept(listener: &tokio::net::UnixListener) -> tokio::net::UnixStream {
-    loop {
-        match listener.accept().await {
-            Ok((stream, _)) => return stream,
-            Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await,
-        }
-    }
 }

@@ -181,7 +181,7 @@ impl Asking<'_> {
             Ok(unlocked) => Some(if unlocked { answer } else { Answer::Deny }),
             Err(error) => {
                 let advice = format!("{}. In a host terminal, run: litterbox approve {}", error.cause, self.id);
-                let _ = crate::approval::inform(self.desktop, &format!("Key {key} is locked"), &advice).await;
+                crate::approval::notice::show(self.desktop, &format!("Key {key} is locked"), &advice).await;
                 None
             }
         }

@@ -23,6 +23,7 @@ use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::keys::{Keyring, Passphrase};
 use crate::name::BoxName;
+use crate::protocol::accept;
 use crate::protocol::wire;
 
 const IDLE_WHEN_EMPTY: Duration = Duration::from_secs(10);
@@ -55,7 +56,7 @@ pub async fn run(paths: Paths) -> Result<()> {
     loop {
         let patience = if keeper.keyring.is_empty() { IDLE_WHEN_EMPTY } else { IDLE_WITH_KEYS };
         tokio::select! {
-            stream = socket::accept(&listener) => drop(connections.spawn(Arc::clone(&keeper).serve(stream))),
+            (stream, _) = accept::next(|| listener.accept()) => drop(connections.spawn(Arc::clone(&keeper).serve(stream))),
             Some(_) = connections.join_next() => {}
             () = tokio::time::sleep(patience), if connections.is_empty() => {
                 if !keeper.queue().has_grants() {

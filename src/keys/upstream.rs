@@ -141,7 +141,12 @@ mod tests {
             std::io::Write::write_all(&mut stream, &strings(&[&reply])).unwrap();
             stream
         });
-        let found = crate::host::daemon::block_on(identities(&path)).unwrap();
+        let found = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(identities(&path))
+            .unwrap();
         assert_eq!(found.iter().map(|held| held.public.algorithm()).collect::<Vec<_>>(), [Algorithm::SkEd25519]);
         assert_eq!(found[0].public.to_bytes().unwrap(), fido);
         agent.join().unwrap();

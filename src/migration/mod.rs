@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use ssh_key::PrivateKey;
 
-use crate::backend::podman::box_files;
+use crate::backend;
 use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
@@ -19,6 +19,7 @@ use crate::host::paths::Paths;
 use crate::host::store::{self, Record};
 use crate::keys::{self, Passphrase, attachments};
 use crate::name::{BoxName, KeyName};
+use crate::sandbox::deletion;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -172,7 +173,7 @@ fn define(paths: &Paths, name: &str, definitions: &Path, left: &mut Vec<String>)
 
 fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> Result<()> {
     let name: BoxName = name.parse()?;
-    crate::sandbox::Sandbox::new(paths, &name).ensure_not_half_deleted()?;
+    deletion::ensure_not_half_deleted(&crate::sandbox::Sandbox::new(paths, &name))?;
     let (old, home) = (old.canonicalize().context(old.display())?, paths.home(&name));
     if definition::exists(paths, &name) || home.symlink_metadata().is_ok() {
         return Err(name_is_taken());
@@ -182,12 +183,12 @@ fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> R
     }
     // No box can have this name.
     let partial = home.with_file_name(format!(".{name}.partial"));
-    box_files::remove_box_tree(&partial)?;
+    backend::of(paths).remove_tree(&partial)?;
     file::create_private_dir(&partial)?;
-    match box_files::copy_box_tree(&old, &partial) {
+    match backend::of(paths).copy_tree(&old, &partial) {
         Ok(0) => (),
         Ok(devices) => left.push(format!("{devices} device files; use `litterbox device {name} PATH`")),
-        Err(error) => return box_files::remove_box_tree(&partial).and(Err(error)),
+        Err(error) => return backend::of(paths).remove_tree(&partial).and(Err(error)),
     }
     fs::rename(&partial, &home).context(home.display())
 }

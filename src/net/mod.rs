@@ -1,6 +1,10 @@
 //! How the host reaches the network: names and addresses, its proxy, and whom it trusts.
 
 pub mod address;
+pub mod corporate;
+pub mod dial;
 mod host;
+pub mod proxy;
+pub mod trust;
 
 pub use host::{Host, HostRule, PUBLIC_ONLY};

@@ -14,7 +14,7 @@ use super::manifest::{self, Files, Known, Manifest};
 use super::store::{self, MAX_TEXT_BYTES};
 use super::tree::{self, Stamp, Tree};
 use super::{COPY, Entry, Held, Ignores, Kind, Review, bytes_of, origin, path_of, shown, supply, walk};
-use crate::backend::podman;
+use crate::backend;
 use crate::definition::project::Project;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -39,7 +39,7 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
         return if is_readable { origin::follow(paths, name, &project.path) } else { Ok(()) }.map(|()| Vec::new());
     }
     let partial = super::partial(paths, name);
-    podman::box_files::remove_box_tree(&partial)?;
+    backend::of(paths).remove_tree(&partial)?;
     file::create_private_dir(&partial)?;
     let make = || {
         let (mut manifest, left_behind) = fill(&partial, project, git)?;
@@ -53,7 +53,7 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
         fs::rename(&partial, &directory).context(directory.display()).map(|()| left_behind)
     };
     let made = make();
-    podman::box_files::remove_box_tree(&partial).and(made)
+    backend::of(paths).remove_tree(&partial).and(made)
 }
 
 struct Copier<'a> {

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Review, carry, records, sync, undo};
-use crate::backend::podman;
+use crate::backend;
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -23,7 +23,7 @@ pub enum Job {
 /// The caller holds the box's review lock, and no other.
 pub fn as_box_root<T: DeserializeOwned>(paths: &Paths, name: &BoxName, job: &Job) -> Result<T> {
     let order = serde_json::to_string(&(paths, name, job)).context("cannot describe the work for the box's root")?;
-    let printed = podman::box_files::run_own_as_box_root(&["review-job".as_ref(), order.as_ref()])?;
+    let printed = backend::of(paths).run_as_root(&["review-job", &order])?;
     postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
 }
 

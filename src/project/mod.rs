@@ -54,7 +54,7 @@ pub use store::MAX_TEXT_BYTES;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
 
-use crate::backend::podman;
+use crate::backend;
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
@@ -222,12 +222,12 @@ fn partial(paths: &Paths, name: &BoxName) -> PathBuf {
 /// Takes the copy away in one step. Half of one would read as the box's wish to delete the user's files.
 pub fn discard(paths: &Paths, name: &BoxName) -> Result<()> {
     let (directory, partial) = (paths.review(name), partial(paths, name));
-    podman::box_files::remove_box_tree(&partial)?;
+    backend::of(paths).remove_tree(&partial)?;
     if directory.exists() {
         let _lock = lock(paths, name)?;
         std::fs::rename(&directory, &partial).context(format_args!("cannot remove {}", directory.display()))?;
     }
-    podman::box_files::remove_box_tree(&partial)
+    backend::of(paths).remove_tree(&partial)
 }
 
 fn path_of(bytes: &[u8]) -> &Path {

@@ -16,9 +16,12 @@ use rustix::io::Errno;
 use super::tree::{self, Tree};
 use super::walk::{self, Listing};
 use super::{Ignores, Kind, bytes_of, copy, path_of, shown};
+use crate::definition::project::Project;
 use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::links::Trail;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
 use crate::text;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -47,6 +50,11 @@ impl View {
         let is_direct = !trail.links.iter().any(|link| link.starts_with(project));
         let named = trail.end.strip_prefix(project).ok().filter(|_| is_direct).map(Path::to_owned);
         Ok(Self { tree: Tree::open(project)?, git, named, hidden, filter: OnceCell::new() })
+    }
+
+    /// A box's project as a build may see it.
+    pub fn of(paths: &Paths, name: &BoxName, project: &Project, named: &Path) -> Result<Self> {
+        Self::new(Git::of_box(paths, name, &project.path)?, named, super::live::guards::hidden(project)?)
     }
 
     /// Quick, and only for finding that nothing has changed: what is read this way must never reach a box.

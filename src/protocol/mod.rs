@@ -2,6 +2,8 @@
 //!
 //! A running box outlives an upgrade: add fields with defaults, or raise [`VERSION`].
 
+pub mod accept;
+pub mod channel;
 pub mod layout;
 pub mod rate;
 pub mod wire;

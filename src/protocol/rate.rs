@@ -16,6 +16,10 @@ impl Rate {
         Self { interval, allowance: interval * burst, settled_at: Mutex::new(Instant::now()) }
     }
 
+    pub fn unlimited() -> Self {
+        Self::new(0, Duration::ZERO)
+    }
+
     pub fn try_pass(&self) -> bool {
         let now = Instant::now();
         let mut settled_at = crate::sync::lock(&self.settled_at);

@@ -65,6 +65,13 @@ pub async fn read_async<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpi
     decode(&body)
 }
 
+/// One end for the event loop, and one to hand to a process that expects it to block.
+pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
+    let (near, far) = UnixStream::pair()?;
+    near.set_nonblocking(true)?;
+    Ok((near.try_into()?, far.into()))
+}
+
 fn send_start(socket: impl AsFd, frame: &[u8], fds: &[BorrowedFd]) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);

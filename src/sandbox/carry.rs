@@ -7,97 +7,98 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::Sandbox;
+use super::lifecycle;
 use crate::definition::project::Mode;
 use crate::error::{Context, Error, Result};
+use crate::host::file;
 use crate::host::scratch::Scratch;
-use crate::host::{daemon, file};
 use crate::progress::Progress;
 use crate::project::carry::{self, Carried, Request};
 use crate::project::undo::Place;
 use crate::project::{self, Held, HeldBack};
 use crate::protocol::{Run, layout};
-use crate::session::piped::Limits;
+use crate::session::Limits;
 
 const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_secs(3600) };
 const MAX_NAME_BYTES: u64 = 64 << 10;
 const MAX_ARCHIVE_ENTRIES: usize = 200_000;
 
-impl Sandbox {
-    /// `request.in_box` is as the user wrote it, and its place and project are yet to be found.
-    pub fn carry(&self, mut request: Request, progress: &dyn Progress) -> Result<Carried> {
-        let Self { paths, name } = self;
-        let definition = self.definition()?;
-        let (project, home) = (definition.project.as_ref(), Path::new(layout::HOME));
-        let full = file::tidied(&match request.in_box.strip_prefix("~") {
-            Ok(inside) => home.join(inside),
-            Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
-        });
-        request.project = project.map(|project| file::resolved(&project.path));
-        let has_copy = project::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
-        let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
-        let (place, inside) = match (in_project, full.strip_prefix(home)) {
-            (Some(inside), _) if has_copy => (Place::Copy, inside),
-            (Some(_), _) if !request.is_outward => {
-                return Err(
-                    Error::new(format!("{name} has the project's own directory")).hint("copy the file there with `cp`")
-                );
-            }
-            (None, Ok(inside)) => match self.mount_in_home_above(&full)? {
-                None => (Place::Home, inside),
-                Some(_) if request.is_outward => return self.carry_from_container(request, &full, progress),
-                Some(mount) => {
-                    return Err(Error::new(format!(
-                        "{} is mounted from elsewhere, and would hide the copy",
-                        mount.display()
-                    ))
-                    .hint(format!("copy it to {name}:~/ and move it from there")));
-                }
-            },
-            _ if request.is_outward => return self.carry_from_container(request, &full, progress),
-            _ => {
+/// `request.in_box` is as the user wrote it, and its place and project are yet to be found.
+pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progress) -> Result<Carried> {
+    let Sandbox { paths, name } = sandbox;
+    let definition = sandbox.definition()?;
+    let (project, home) = (definition.project.as_ref(), Path::new(layout::HOME));
+    let full = file::tidied(&match request.in_box.strip_prefix("~") {
+        Ok(inside) => home.join(inside),
+        Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
+    });
+    request.project = project.map(|project| file::resolved(&project.path));
+    let has_copy = project::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
+    let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
+    let (place, inside) = match (in_project, full.strip_prefix(home)) {
+        (Some(inside), _) if has_copy => (Place::Copy, inside),
+        (Some(_), _) if !request.is_outward => {
+            return Err(
+                Error::new(format!("{name} has the project's own directory")).hint("copy the file there with `cp`")
+            );
+        }
+        (None, Ok(inside)) => match mount_in_home_above(sandbox, &full)? {
+            None => (Place::Home, inside),
+            Some(_) if request.is_outward => return carry_from_container(sandbox, request, &full, progress).await,
+            Some(mount) => {
                 return Err(Error::new(format!(
-                    "{} is neither in the project nor in the home of {name}",
-                    full.display()
+                    "{} is mounted from elsewhere, and would hide the copy",
+                    mount.display()
                 ))
                 .hint(format!("copy it to {name}:~/ and move it from there")));
             }
-        };
-        if !(if place == Place::Copy { project::exists(paths, name) } else { paths.home(name).is_dir() }) {
-            daemon::block_on(self.start(&definition, &self.plan(&definition)?, progress))?;
+        },
+        _ if request.is_outward => return carry_from_container(sandbox, request, &full, progress).await,
+        _ => {
+            return Err(Error::new(format!("{} is neither in the project nor in the home of {name}", full.display()))
+                .hint(format!("copy it to {name}:~/ and move it from there")));
         }
-        request.in_box = inside.to_owned();
-        carry::carry(paths, name, &Request { place, ..request })
+    };
+    if !(if place == Place::Copy { project::exists(paths, name) } else { paths.home(name).is_dir() }) {
+        lifecycle::start(sandbox, progress).await?;
     }
+    request.in_box = inside.to_owned();
+    carry::carry(paths, name, &Request { place, ..request })
+}
 
-    fn mount_in_home_above(&self, path: &Path) -> Result<Option<PathBuf>> {
-        let plan = self.plan(&self.definition()?)?;
-        let mut places = plan.container.mounts.into_iter().map(|mount| mount.target).chain(plan.links.into_keys());
-        Ok(places.find(|place| path.starts_with(place) && !Path::new(layout::HOME).starts_with(place)))
-    }
+fn mount_in_home_above(sandbox: &Sandbox, path: &Path) -> Result<Option<PathBuf>> {
+    let plan = sandbox.plan(&sandbox.definition()?)?;
+    let mut places = plan.container.mounts.into_iter().map(|mount| mount.target).chain(plan.links.into_keys());
+    Ok(places.find(|place| path.starts_with(place) && !Path::new(layout::HOME).starts_with(place)))
+}
 
-    /// The box packs what it has elsewhere. Only plain files are unpacked, so nothing leads out of the directory.
-    fn carry_from_container(&self, request: Request, full: &Path, progress: &dyn Progress) -> Result<Carried> {
-        let (Some(parent), Some(name)) = (full.parent(), full.file_name()) else {
-            return Err(Error::new("the whole box cannot be copied").hint("name a directory in it"));
-        };
-        let (scratch, failed) = (Scratch::new(&self.paths)?, "cannot unpack the box's files");
-        let mut packed = File::create_new(scratch.path().join("archive")).context(failed)?;
-        let command =
-            ["tar".into(), "-cf".into(), "-".into(), "-C".into(), parent.into(), Path::new(".").join(name).into()];
-        let run = Run { command: command.into(), directory: Some("/".into()), ..Run::default() };
-        self.run_piped(&run, || Ok(io::empty()), &mut packed, ARCHIVE, progress)?;
-        packed.rewind().context(failed)?;
-        let unpacked = scratch.path().join("files");
-        let left_out = unpack(packed, &unpacked).context(failed)?;
-        if left_out.iter().any(|held| held.path == name) {
-            return Err(
-                Error::new(format!("{} is no plain file or directory", full.display())).hint("name the file itself")
-            );
-        }
-        let request = Request { place: Place::Host(unpacked), in_box: name.into(), ..request };
-        let carried = carry::carry(&self.paths, &self.name, &request)?;
-        Ok(Carried { held_back: [carried.held_back, left_out].concat(), ..carried })
+/// The box packs what it has elsewhere. Only plain files are unpacked, so nothing leads out of the directory.
+async fn carry_from_container(
+    sandbox: &Sandbox,
+    request: Request,
+    full: &Path,
+    progress: &dyn Progress,
+) -> Result<Carried> {
+    let (Some(parent), Some(name)) = (full.parent(), full.file_name()) else {
+        return Err(Error::new("the whole box cannot be copied").hint("name a directory in it"));
+    };
+    let (scratch, failed) = (Scratch::new(&sandbox.paths)?, "cannot unpack the box's files");
+    let mut packed = File::create_new(scratch.path().join("archive")).context(failed)?;
+    let command =
+        ["tar".into(), "-cf".into(), "-".into(), "-C".into(), parent.into(), Path::new(".").join(name).into()];
+    let run = Run { command: command.into(), directory: Some("/".into()), ..Run::default() };
+    super::command::capture(sandbox, run, io::empty(), &mut packed, ARCHIVE, progress).await?;
+    packed.rewind().context(failed)?;
+    let unpacked = scratch.path().join("files");
+    let left_out = unpack(packed, &unpacked).context(failed)?;
+    if left_out.iter().any(|held| held.path == name) {
+        return Err(
+            Error::new(format!("{} is no plain file or directory", full.display())).hint("name the file itself")
+        );
     }
+    let request = Request { place: Place::Host(unpacked), in_box: name.into(), ..request };
+    let carried = carry::carry(&sandbox.paths, &sandbox.name, &request)?;
+    Ok(Carried { held_back: [carried.held_back, left_out].concat(), ..carried })
 }
 
 fn unpack(mut packed: File, directory: &Path) -> io::Result<Vec<HeldBack>> {

@@ -1,18 +1,15 @@
 //! Whether this machine can run boxes, and what to do if not.
 
-use std::fs::File;
-
 use serde::Serialize;
 
 use crate::approval;
-use crate::backend::podman::Engine;
-use crate::backend::podman::uplink::Uplink;
+use crate::backend::{self, Check};
 use crate::definition::{self, Definition};
 use crate::error::{Error, Result};
-use crate::gate::network::namespace;
+use crate::gate::wayland;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
-use crate::host::{programs, user};
+use crate::host::user;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,72 +37,26 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
-impl Finding {
-    fn of(check: &'static str, if_failed: Status, outcome: Result<String>) -> Self {
-        match outcome {
-            Ok(detail) => Self { check, status: Status::Ok, detail, fix: None },
-            Err(error) => Self { check, status: if_failed, detail: error.cause, fix: error.hint },
-        }
-    }
-}
-
 pub async fn of_host(paths: &Paths) -> Vec<Finding> {
-    let need = |check, outcome| Finding::of(check, Status::Problem, outcome);
-    let want = |check, outcome| Finding::of(check, Status::Warning, outcome);
-    if let Err(error) = user::ensure_not_root() {
-        return vec![need("user", Err(error))];
-    }
-    let mut findings = vec![need("user", subordinate_ids())];
-    match Engine::connect(paths).and_then(|engine| Ok((engine.check()?, engine.info()?, engine))) {
-        Ok((major, info, engine)) => findings.extend([
-            need(
-                "podman",
-                info.ensure_rootless().map(|()| format!("{}, rootless", engine.version().unwrap_or_default())),
-            ),
-            want("storage", storage(&info.driver)),
-            need("network", Uplink::choose(major).and_then(|uplink| network(uplink.program()))),
-        ]),
-        Err(error) => findings.push(need("podman", Err(error))),
-    }
-    findings.push(want("display", crate::gate::wayland::availability(&Desktop::from_env())));
-    let firewall = namespace::program("ip", "iproute2").and(namespace::program("nft", "nftables"));
-    findings.push(need("firewall", firewall.map(|nft| nft.display().to_string())));
-    findings.push(want("asking", ways_to_ask().await));
-    findings.push(need("definitions", definitions(paths)));
-    findings
-}
-
-fn subordinate_ids() -> Result<String> {
-    if programs::find("newuidmap").is_none() {
-        return Err(Error::new("newuidmap is missing").hint("install the `uidmap` or `shadow-utils` package"));
-    }
-    let mapped = std::process::Command::new("podman").args(["unshare", "cat", "/proc/self/uid_map"]).output();
-    match mapped.map(|output| String::from_utf8_lossy(&output.stdout).lines().count()) {
-        Ok(1) => Err(Error::new("you have no subordinate ids").hint(
-            "run `sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER`, then `podman system migrate`",
-        )),
-        Ok(2..) => Ok("not root, with subordinate ids".to_owned()),
-        _ => Err(Error::new("Podman cannot make a user namespace").hint("`podman unshare true` shows why")),
-    }
-}
-
-fn storage(driver: &str) -> Result<String> {
-    match driver {
-        "vfs" => Err(Error::new("Podman uses the slow vfs driver").hint(
-            "set driver = \"overlay\" in ~/.config/containers/storage.conf; `podman system reset` then drops all images and containers",
-        )),
-        other => Ok(other.to_owned()),
-    }
-}
-
-fn network(program: &str) -> Result<String> {
-    match File::options().read(true).write(true).open("/dev/net/tun") {
-        Ok(_) => Ok(program.to_owned()),
-        Err(error) => {
-            Err(Error::new(format!("cannot open /dev/net/tun: {error}"))
-                .hint("load the tun module and give it mode 0666"))
+    let check = |name, is_needed, outcome| Check { name, is_needed, outcome };
+    let checks = match user::ensure_not_root() {
+        Err(error) => vec![check("user", true, Err(error))],
+        Ok(()) => {
+            let mut checks = backend::of(paths).check_host();
+            checks.push(check("display", false, wayland::availability(&Desktop::from_env())));
+            checks.push(check("asking", false, ways_to_ask().await));
+            checks.push(check("definitions", true, definitions(paths)));
+            checks
         }
-    }
+    };
+    let finding = |Check { name: check, is_needed, outcome }| {
+        let status = if is_needed { Status::Problem } else { Status::Warning };
+        match outcome {
+            Ok(detail) => Finding { check, status: Status::Ok, detail, fix: None },
+            Err(error) => Finding { check, status, detail: error.cause, fix: error.hint },
+        }
+    };
+    checks.into_iter().map(finding).collect()
 }
 
 async fn ways_to_ask() -> Result<String> {

@@ -8,15 +8,14 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use super::Sandbox;
-use super::snapshot::rename;
-use crate::backend::podman::box_files::remove_box_tree;
+use super::prune::owner_of;
+use super::snapshot::{self, rename};
+use super::{Locked, Sandbox, lifecycle, record, restore, setup, state, workspace};
 use crate::error::{Context, Error, Result};
-use crate::host::daemon;
 use crate::host::file::{self, Lock};
+use crate::host::log::Log;
 use crate::host::paths::Paths;
-use crate::name::BoxName;
-use crate::project;
+use crate::{approval, image, project};
 
 /// What follows the name in a mark. The number is the version of what the mark asks for.
 const WITHOUT_HOME: &str = "+1";
@@ -26,72 +25,109 @@ pub(super) fn all_marks(paths: &Paths) -> PathBuf {
     paths.data.join("deleting")
 }
 
-/// Completes every delete that was cut short, and tells how each went.
-pub fn finish_interrupted(paths: &Paths) -> Vec<(BoxName, Result<()>)> {
-    let finish = |mark: &String| {
-        let sandbox = Sandbox::new(paths, &mark.split('+').next()?.parse().ok()?);
-        // Whoever holds the lock is still at it.
-        let lock = Lock::try_exclusive(&sandbox.lock_path()).ok()??;
-        let finished = sandbox.is_half_deleted().then(|| daemon::block_on(sandbox.delete_locked(false, lock)))?;
-        Some((sandbox.name, finished))
-    };
-    file::names_in(&all_marks(paths)).unwrap_or_default().iter().filter_map(finish).collect()
+pub async fn delete(sandbox: &Sandbox, with_home: bool) -> Result<()> {
+    let locked = &sandbox.locked_by(Lock::exclusive(&sandbox.lock_path())?);
+    delete_locked(locked, with_home).await
 }
 
-impl Sandbox {
-    fn mark(&self, with_home: bool) -> PathBuf {
-        all_marks(&self.paths).join(format!("{}{}", self.name, if with_home { WITH_HOME } else { WITHOUT_HOME }))
+/// Writes no record, so that it works on a full disk. Each step can be repeated.
+pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Result<()> {
+    let (paths, name) = (&locked.paths, &locked.name);
+    let containers: Vec<String> = match locked.record() {
+        Ok(record) => record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect(),
+        Err(_) => end_unrecorded(locked).await?,
+    };
+    if !is_half_deleted(locked) {
+        lifecycle::stop_locked(locked).await?;
     }
+    let with_home = begin_deletion(locked, with_home)?;
+    approval::forget_box(paths, name)?;
+    crate::gate::secrets::manage::forget_box(paths, name).await;
+    workspace::delete_files(locked)?;
+    image::remove_cache(paths, name, &*locked.backend)?;
+    for part in state::parts(locked).iter().filter(|part| !part.goes_with_home) {
+        locked.backend.remove_tree(&part.live)?;
+    }
+    if with_home {
+        locked.backend.remove_tree(&doomed_home(locked))?;
+        setup::forget_setup_of_missing_home(locked)?;
+        snapshot::remove_all(locked).await?;
+    }
+    Log::of(paths, name).remove()?;
+    // After our own files, since an engine needs some free space to remove anything.
+    for container in &containers {
+        locked.backend.remove(container).await?;
+        locked.backend.untag(&image::reference(container)).await?;
+    }
+    [paths.box_runtime(name), paths.records(name), paths.definition(name)]
+        .iter()
+        .try_for_each(|path| file::remove_if_present(path))?;
+    end_deletion(locked)
+}
 
-    pub fn is_half_deleted(&self) -> bool {
-        self.mark(false).exists() || self.mark(true).exists()
+/// For a box whose record is damaged: stops its containers, drops the record and returns their names.
+async fn end_unrecorded(locked: &Locked<'_>) -> Result<Vec<String>> {
+    let mut own = locked.backend.tags_of(image::REPOSITORY).await?;
+    own.retain(|tag| owner_of(&locked.paths, tag).as_ref() == Some(&locked.name));
+    for container in &own {
+        locked.backend.stop(container).await?;
     }
+    crate::supervisor::wait_for_exit(&locked.paths, &locked.name)?;
+    record::replace(locked, own.clone()).map(|()| own)
+}
 
-    pub fn ensure_not_half_deleted(&self) -> Result<()> {
-        match self.is_half_deleted() {
-            true => Err(Error::new(format!("{} is half deleted", self.name))
-                .hint(format!("run `litterbox delete {} --yes`", self.name))),
-            false => Ok(()),
-        }
-    }
+fn mark_path(sandbox: &Sandbox, with_home: bool) -> PathBuf {
+    all_marks(&sandbox.paths).join(format!("{}{}", sandbox.name, if with_home { WITH_HOME } else { WITHOUT_HOME }))
+}
 
-    /// No box can have this name.
-    pub(super) fn doomed_home(&self) -> PathBuf {
-        self.paths.home(&self.name).with_file_name(format!(".{}.deleted", self.name))
-    }
+pub fn is_half_deleted(sandbox: &Sandbox) -> bool {
+    mark_path(sandbox, false).exists() || mark_path(sandbox, true).exists()
+}
 
-    /// Takes back the first step of a delete that died before its decision. The caller holds the box's lock.
-    pub(super) fn reprieve_home(&self) -> Result<()> {
-        let (doomed, home) = (self.doomed_home(), self.paths.home(&self.name));
-        match !self.mark(true).exists() && doomed.symlink_metadata().is_ok() && home.symlink_metadata().is_err() {
-            true => rename(&doomed, &home),
-            false => Ok(()),
-        }
+pub fn ensure_not_half_deleted(sandbox: &Sandbox) -> Result<()> {
+    match is_half_deleted(sandbox) {
+        true => Err(Error::new(format!("{} is half deleted", sandbox.name))
+            .hint(format!("run `litterbox delete {} --yes`", sandbox.name))),
+        false => Ok(()),
     }
+}
 
-    /// The box must have stopped. Returns whether the home goes too, which an earlier delete may have decided.
-    pub(super) fn begin_deletion(&self, with_home: bool) -> Result<bool> {
-        // The home may outlast the box, so it must not be left half changed.
-        self.reprieve_home()?;
-        self.swap_restored_parts()?;
-        let (home, mark) = (self.paths.home(&self.name), self.mark(with_home));
-        if with_home && home.symlink_metadata().is_ok() {
-            remove_box_tree(&self.doomed_home())?;
-            rename(&home, &self.doomed_home())?;
-        }
-        let decide = || match fs::create_dir_all(all_marks(&self.paths)).and_then(|()| File::create(&mark)) {
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
-            other => other.map(drop).context(format_args!("cannot write {}", mark.display())),
-        };
-        decide().or_else(|error| self.reprieve_home().and(Err(error)))?;
-        self.discard_staging()?;
-        project::discard(&self.paths, &self.name)?;
-        // On a disk that was full there may be room for the mark now.
-        decide()?;
-        Ok(with_home || self.mark(true).exists())
-    }
+/// No box can have this name.
+fn doomed_home(sandbox: &Sandbox) -> PathBuf {
+    sandbox.paths.home(&sandbox.name).with_file_name(format!(".{}.deleted", sandbox.name))
+}
 
-    pub(super) fn end_deletion(&self) -> Result<()> {
-        [false, true].into_iter().try_for_each(|with_home| file::remove_if_present(&self.mark(with_home)))
+/// Takes back the first step of a delete that died before its decision.
+pub(super) fn cancel_home_deletion(locked: &Locked) -> Result<()> {
+    let (doomed, home) = (doomed_home(locked), locked.paths.home(&locked.name));
+    match !mark_path(locked, true).exists() && doomed.symlink_metadata().is_ok() && home.symlink_metadata().is_err() {
+        true => rename(&doomed, &home),
+        false => Ok(()),
     }
+}
+
+/// The box must have stopped. Returns whether the home goes too, which an earlier delete may have decided.
+fn begin_deletion(locked: &Locked, with_home: bool) -> Result<bool> {
+    // The home may outlast the box, so it must not be left half changed.
+    cancel_home_deletion(locked)?;
+    restore::swap_restored_parts(locked)?;
+    let (home, mark) = (locked.paths.home(&locked.name), mark_path(locked, with_home));
+    if with_home && home.symlink_metadata().is_ok() {
+        locked.backend.remove_tree(&doomed_home(locked))?;
+        rename(&home, &doomed_home(locked))?;
+    }
+    let decide = || match fs::create_dir_all(all_marks(&locked.paths)).and_then(|()| File::create(&mark)) {
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
+        other => other.map(drop).context(format_args!("cannot write {}", mark.display())),
+    };
+    decide().or_else(|error| cancel_home_deletion(locked).and(Err(error)))?;
+    restore::discard_staging(locked)?;
+    project::discard(&locked.paths, &locked.name)?;
+    // On a disk that was full there may be room for the mark now.
+    decide()?;
+    Ok(with_home || mark_path(locked, true).exists())
+}
+
+fn end_deletion(sandbox: &Sandbox) -> Result<()> {
+    [false, true].into_iter().try_for_each(|with_home| file::remove_if_present(&mark_path(sandbox, with_home)))
 }

@@ -1,5 +1,7 @@
 //! The lifecycle commands of a box that comes from a `devcontainer.json`.
 
+use std::ffi::OsString;
+
 use sha2::{Digest, Sha256};
 
 use super::setup::{MAX_TITLE_CHARS, Step};
@@ -14,14 +16,14 @@ pub const PER_START: &str = "started-";
 const CHECK_USER: &str = r#"[ "$1" = "$(id -un)" ] || [ "$1" = "$(id -u)" ] ||
     echo "The user $1 cannot be honoured: a box runs as uid 1000, here $(id -un), or as root.""#;
 
-/// `like` gives the steps their environment.
-pub fn steps(settings: &Settings, like: &Run, is_attaching: bool) -> Vec<Step> {
+pub fn steps(settings: &Settings, env: &[(OsString, OsString)], is_attaching: bool) -> Vec<Step> {
     let run = |words: &[&str]| Run {
         command: words.iter().map(Into::into).collect(),
         directory: Some(settings.workspace.clone().into()),
         imported: settings.env.clone(),
         root: settings.wants_root(),
-        ..like.clone()
+        env: env.to_vec(),
+        ..Run::default()
     };
     let mut steps = Vec::from_iter(settings.user.iter().map(|user| Step {
         id: format!("{PER_BUILD}user-{}", text::hex(&Sha256::digest(user)[..16])),

@@ -21,32 +21,24 @@ impl store::Record for Bound {
     const VERSION: u32 = 1;
 }
 
-impl Sandbox {
-    /// `sources` are those of the definition's mounts. A new grant is bound now, and one that was taken back forgotten.
-    pub(super) fn ensure_grants_lead_where_they_did(
-        &self,
-        definition: &Definition,
-        sources: &[MountSource],
-    ) -> Result<()> {
-        if definition.imported.is_none() || !definition::exists(&self.paths, &self.name) {
-            return Ok(());
-        }
-        let granted = definition.mounts.iter().zip(sources);
-        let now: BTreeMap<String, PathBuf> =
-            granted.filter_map(|(mount, source)| Some((mount.request.clone()?, source.path().to_owned()))).collect();
-        let path = self.paths.records(&self.name).join("granted-mounts.json");
-        let bound: Bound = store::load(&path)?;
-        for (id, source) in &now {
-            if let Some(then) = bound.sources.get(id).filter(|then| *then != source) {
-                let (then, source) = (then.display(), source.display());
-                return Err(Error::new(format!("{id} was granted for {then}, and now leads to {source}")).hint(
-                    format!(
-                        "if you mean that, take the grant out with `litterbox edit {}`, and then put it back",
-                        self.name
-                    ),
-                ));
-            }
-        }
-        if bound.sources == now { Ok(()) } else { store::save(&path, &Bound { sources: now }) }
+/// `sources` are those of the definition's mounts. A new grant is bound now, and one that was taken back forgotten.
+pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources: &[MountSource]) -> Result<()> {
+    if definition.imported.is_none() || !definition::exists(&sandbox.paths, &sandbox.name) {
+        return Ok(());
     }
+    let granted = definition.mounts.iter().zip(sources);
+    let now: BTreeMap<String, PathBuf> =
+        granted.filter_map(|(mount, source)| Some((mount.request.clone()?, source.path().to_owned()))).collect();
+    let path = sandbox.paths.records(&sandbox.name).join("granted-mounts.json");
+    let bound: Bound = store::load(&path)?;
+    for (id, source) in &now {
+        if let Some(then) = bound.sources.get(id).filter(|then| *then != source) {
+            let (then, source) = (then.display(), source.display());
+            return Err(Error::new(format!("{id} was granted for {then}, and now leads to {source}")).hint(format!(
+                "if you mean that, take the grant out with `litterbox edit {}`, and then put it back",
+                sandbox.name
+            )));
+        }
+    }
+    if bound.sources == now { Ok(()) } else { store::save(&path, &Bound { sources: now }) }
 }

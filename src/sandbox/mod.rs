@@ -1,52 +1,67 @@
-//! A box as the user knows it: its plan, its image and its life.
+//! A box as the user knows it. [`Sandbox`] only names one; each file here has one job with it.
 
-mod carry;
+pub mod carry;
 pub mod checkup;
+mod command;
 pub mod commits;
-pub mod company;
 pub mod deletion;
-pub mod devcontainer;
-mod enforcement;
+mod devcontainer;
+pub mod enter;
+pub mod facts;
 mod granted_mounts;
-pub mod guest_files;
-mod image;
-mod lifecycle;
+mod guest_files;
+pub mod lifecycle;
 mod mount_source;
-pub mod offers;
-mod piped;
 pub mod plan;
 pub mod probe;
-pub mod project;
 pub mod prune;
 mod record;
+pub mod recovery;
+mod replace;
 pub mod restore;
-pub mod setup;
+mod setup;
 pub mod snapshot;
-mod state;
+pub mod source;
+pub mod state;
 pub mod suggest;
 pub mod sync;
+pub mod unapplied;
+pub mod workspace;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, PidfdFlags};
+use plan::Plan;
 use serde::Serialize;
 
-use crate::backend::podman::Engine;
-use crate::backend::podman::container::State as ContainerState;
+use self::facts::HostFacts;
+use crate::backend::{self, Backend, State as ContainerState};
 use crate::definition::{self, Definition};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::file::Lock;
 use crate::host::paths::Paths;
+use crate::host::store;
 use crate::name::BoxName;
+use crate::progress::Progress;
 use crate::supervisor::control;
-use plan::Plan;
-
-const STOPPING_TIME: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 /// A box by name. Its definition may be broken or gone: stopping and deleting need none.
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     pub paths: Paths,
     pub name: BoxName,
+}
+
+/// A box that no other command makes, starts, stops or removes meanwhile.
+struct Locked<'a> {
+    sandbox: &'a Sandbox,
+    backend: Box<dyn Backend>,
+    _lock: Lock,
+}
+
+impl std::ops::Deref for Locked<'_> {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        self.sandbox
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -86,15 +101,18 @@ impl Sandbox {
     }
 
     pub fn plan(&self, definition: &Definition) -> Result<Plan> {
-        Plan::new(
-            &self.paths,
-            &self.name,
-            definition,
-            &plan::Host { offers: self.offers(definition)?, ..plan::Host::look() },
-        )
+        Plan::new(&self.paths, &self.name, definition, &HostFacts::gather(self, definition)?)
     }
 
-    /// Podman's name for the container.
+    fn backend(&self) -> Box<dyn Backend> {
+        backend::of(&self.paths)
+    }
+
+    fn record(&self) -> Result<record::Containers> {
+        store::load(&record::path(self))
+    }
+
+    /// The backend's name for the container.
     pub fn container(&self) -> Result<Option<String>> {
         Ok(self.record()?.current.map(|container| container.name))
     }
@@ -108,61 +126,25 @@ impl Sandbox {
         if self.supervisor_pid().is_some() {
             return Ok(State::Running);
         }
-        Ok(match Engine::connect(&self.paths)?.state(&container).await? {
-            ContainerState::Running { .. } => State::Running,
+        Ok(match self.backend().state(&container).await? {
+            ContainerState::Running(_) => State::Running,
             ContainerState::Stopped => State::Stopped,
             ContainerState::Missing => State::NotBuilt,
         })
     }
 
-    /// What the definition asks for and the existing container does not have yet.
-    pub fn unapplied(&self, plan: &Plan) -> Result<Vec<String>> {
-        let name = &self.name;
-        let Some(container) = self.record()?.current else { return Ok(Vec::new()) };
-        let mut notes = Vec::new();
-        if self.fingerprint(&plan.source).is_ok_and(|source| source != container.source) {
-            notes.push(format!(
-                "the source of {name} has changed; `litterbox build {name}` applies that and drops packages installed by hand"
-            ));
-        }
-        if container.spec != plan.container {
-            notes.push(format!(
-                "changed settings apply when {name} next starts; `litterbox stop {name}` brings that about"
-            ));
-        }
-        if let missing @ [_, ..] = &container.lacks(&plan.packages)[..] {
-            let missing = missing.join(", ");
-            notes.push(format!("{name} gets {missing} when it next starts; `litterbox stop {name}` brings that about"));
-        }
-        Ok(notes)
+    /// Also settles what a killed command has left of this box.
+    fn lock(&self, progress: &dyn Progress) -> Result<Locked<'_>> {
+        self.lock_or(|| progress.step(&format!("Waiting for another command on {}", self.name)))
     }
 
-    /// Fails if the running container may do what its definition now forbids.
-    pub fn ensure_within(&self, plan: &Plan) -> Result<()> {
-        match self.record()?.current {
-            Some(running) if plan.is_stricter_than(&running.spec) => {
-                Err(Error::new(format!("{} is running with more access than its definition now gives", self.name))
-                    .hint(format!("run `litterbox stop {}` and enter again; files and packages are kept", self.name)))
-            }
-            _ => Ok(()),
-        }
+    fn lock_or(&self, on_wait: impl FnOnce()) -> Result<Locked<'_>> {
+        let locked = self.locked_by(Lock::exclusive_or_wait(&self.lock_path(), on_wait)?);
+        recovery::of_box(&locked).map(|()| locked)
     }
 
-    /// Gives a guest that is on its way out a moment to take its supervisor along.
-    pub fn wait_while_stopping(&self) {
-        if let Some(pid) = self.supervisor_pid().and_then(Pid::from_raw)
-            && let Ok(process) = rustix::process::pidfd_open(pid, PidfdFlags::empty())
-        {
-            let _ = poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&STOPPING_TIME));
-        }
-    }
-
-    /// Held while the container is made, started, stopped or removed.
-    fn lock(&self, on_wait: impl FnOnce()) -> Result<Lock> {
-        let lock = Lock::exclusive_or_wait(&self.lock_path(), on_wait)?;
-        self.ensure_not_half_deleted()?;
-        self.reprieve_home()?;
-        self.finish_restore().map(|()| lock)
+    fn locked_by(&self, lock: Lock) -> Locked<'_> {
+        Locked { sandbox: self, backend: self.backend(), _lock: lock }
     }
 
     fn lock_path(&self) -> std::path::PathBuf {

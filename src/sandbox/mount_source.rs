@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Sandbox, guest_files};
-use crate::backend::podman::container::Mount;
+use crate::backend::spec::Mount;
 use crate::definition::project::Mode;
 use crate::definition::{self, settings_files};
 use crate::error::{Error, Result};

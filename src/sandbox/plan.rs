@@ -1,4 +1,4 @@
-//! Turns a definition into what Podman is asked for. Pure, and what `show` prints.
+//! Turns a definition and the facts about the host into what a backend is asked for. Pure, and what `show` prints.
 
 mod opt_in;
 mod project;
@@ -9,11 +9,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::company::CompanyNetwork;
-use super::guest_files;
+use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
-use super::offers::Offers;
-use crate::backend::podman::container::{ContainerSpec, Mount};
+use crate::backend::spec::ContainerSpec;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source};
@@ -21,30 +19,19 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::yaml;
 use crate::name::BoxName;
+use crate::net::HostRule;
+use crate::net::corporate::CorporateNetwork;
 use crate::protocol::layout;
 use crate::text;
 
-/// Only what is used takes memory; Electron wants far more than Podman's 64 MB.
+/// Only what is used takes memory; Electron wants far more than the usual 64 MB.
 const SHM_BYTES: i64 = 2 << 30;
-
-/// The facts about this machine that a plan depends on.
-#[derive(Debug, Clone, Default)]
-pub struct Host {
-    pub has_loader: bool,
-    pub offers: Offers,
-}
-
-impl Host {
-    pub fn look() -> Self {
-        Self { has_loader: guest_files::has_loader(), offers: Offers::default() }
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub source: Source,
     pub packages: Vec<Package>,
-    pub company: CompanyNetwork,
+    pub corporate: CorporateNetwork,
     pub container: ContainerSpec,
     pub reach: Vec<Reach>,
     pub aliases: Vec<Alias>,
@@ -55,12 +42,12 @@ pub struct Plan {
     /// Places in the box's project whose mounts take access away.
     guarded: Vec<PathBuf>,
     /// Mount points to make in the host's project.
-    pub lent: Vec<PathBuf>,
+    pub host_paths: Vec<PathBuf>,
     /// Directories to make for the volumes of a dev container.
     pub volumes: Vec<PathBuf>,
 }
 
-/// A link that stands in for a mount's source, whose own path Podman would misread.
+/// A link that stands in for a mount's source, whose own path the backend would misread.
 #[derive(Debug, Clone)]
 pub struct Alias {
     pub link: PathBuf,
@@ -75,14 +62,14 @@ pub struct Reach {
 }
 
 impl Plan {
-    pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, host: &Host) -> Result<Self> {
+    pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, facts: &HostFacts) -> Result<Self> {
         let mut plan = Self {
             source: definition.source(),
             packages: definition.packages.clone(),
-            company: CompanyNetwork::of(definition),
+            corporate: definition.corporate_network(),
             container: ContainerSpec {
                 hostname: name.to_string(),
-                entrypoint: layout::guest_command(host.has_loader),
+                entrypoint: layout::guest_command(facts.has_loader),
                 mounts: Vec::new(),
                 no_new_privileges: !definition.sudo,
                 shm_bytes: SHM_BYTES,
@@ -94,17 +81,17 @@ impl Plan {
             links: BTreeMap::new(),
             absent: Vec::new(),
             guarded: Vec::new(),
-            lent: Vec::new(),
+            host_paths: Vec::new(),
             volumes: Vec::new(),
         };
         let fixed = |which| MountSource::fixed(paths, name, which);
         plan.mount(&fixed(Fixed::Guest), layout::BUILDS)?;
         plan.mount(&fixed(Fixed::Sockets), layout::SHARED)?;
-        // Podman would otherwise hand over the host's own list of names.
+        // An engine would otherwise hand over the host's own list of names.
         plan.mount(&fixed(Fixed::Hosts), "/etc/hosts")?;
         plan.mount(&fixed(Fixed::Home), layout::HOME)?;
         plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
-        plan.network(paths, name, &definition.network)?;
+        plan.network(paths, name, &definition.network, &facts.rules)?;
         plan.tell(
             "root",
             match definition.sudo {
@@ -126,15 +113,21 @@ impl Plan {
             plan.tell("variables", names.join(", "));
         }
         if let Some(project) = &definition.project {
-            plan.project(project, host.offers.project.as_ref(), fixed)?;
+            plan.project(project, facts.project.as_ref(), fixed)?;
         }
-        plan.opt_in(definition, &host.offers, fixed)?;
+        plan.opt_in(definition, facts, fixed)?;
         plan.imported(definition, fixed)?;
-        plan.alias_odd_paths(&paths.box_runtime(name))?;
+        plan.alias_odd_paths(&paths.box_runtime(name), facts.unmountable)?;
         Ok(plan)
     }
 
-    fn network(&mut self, paths: &Paths, name: &BoxName, network: &Network) -> Result<()> {
+    fn network(
+        &mut self,
+        paths: &Paths,
+        name: &BoxName,
+        network: &Network,
+        (allow, deny): &(Vec<HostRule>, Vec<HostRule>),
+    ) -> Result<()> {
         let reach = match network.mode {
             Mode::Open => "the Internet, but not this machine, private networks or other boxes",
             Mode::Ask => "the hosts that are allowed here, and others after a prompt",
@@ -148,7 +141,6 @@ impl Plan {
         } else if !matches!(network.mode, Mode::Open | Mode::Host) {
             self.tell("network", "its builds reach the Internet all the same, unless you set `network.build: same`");
         }
-        let (allow, deny) = network.with_lists(paths)?;
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {
             self.tell(
                 "allowed",
@@ -181,20 +173,21 @@ impl Plan {
         Ok(())
     }
 
-    fn alias_odd_paths(&mut self, directory: &Path) -> Result<()> {
+    fn alias_odd_paths(&mut self, directory: &Path, unmountable: &[char]) -> Result<()> {
+        let is_odd = |path: &Path| path.to_string_lossy().contains(unmountable);
         let plain =
             |path: &Path| format!("mount-{}", text::hex(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..16]));
         for mount in &mut self.container.mounts {
-            if !Mount::can_name(&mount.source) {
+            if is_odd(&mount.source) {
                 let link = directory.join(plain(&mount.source));
                 self.aliases.push(Alias { source: std::mem::replace(&mut mount.source, link.clone()), link });
             }
-            if !Mount::can_name(&mount.target) {
+            if is_odd(&mount.target) {
                 let place = Path::new(layout::MOUNTS).join(plain(&mount.target));
                 self.links.insert(std::mem::replace(&mut mount.target, place.clone()), place);
             }
-            if !Mount::can_name(&mount.source) {
-                return Err(Error::new(format!("Podman cannot mount {}", mount.source.display()))
+            if is_odd(&mount.source) {
+                return Err(Error::new(format!("cannot mount {}", mount.source.display()))
                     .hint("use a path with no comma, equals sign, double quote or line break"));
             }
         }
@@ -203,7 +196,7 @@ impl Plan {
 
     fn mount(&mut self, source: &MountSource, target: impl AsRef<Path>) -> Result<()> {
         let mount = source.at(target.as_ref());
-        // The API is JSON.
+        // The spec is stored as JSON.
         yaml::path_text(&mount.source).and(yaml::path_text(&mount.target))?;
         self.container.mounts.push(mount);
         Ok(())
@@ -234,7 +227,7 @@ mod tests {
     fn plan(settings: &str) -> Plan {
         let paths = Paths::beneath(Path::new("/h"));
         let definition = Definition::parse(&format!("version: 1\nimage: a\n{settings}"), Path::new("/a.yaml"), &paths);
-        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &Host::default()).unwrap()
+        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &HostFacts::default()).unwrap()
     }
 
     #[test]

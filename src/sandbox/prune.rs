@@ -1,20 +1,19 @@
-//! Finds and removes the images of ours that no box uses, and the caches of builds. Other installations may share Podman's store.
+//! Finds and removes the images of ours that no box uses, and the caches of builds. Other installations may share the store.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
-use super::{Sandbox, image};
-use crate::backend::podman::Engine;
-use crate::backend::podman::container::State;
+use super::{Sandbox, replace};
+use crate::backend::{self, State};
 use crate::error::Result;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::scratch;
+use crate::image;
 use crate::name::BoxName;
 use crate::project::undo;
-use crate::text;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Pruned {
@@ -29,19 +28,14 @@ pub struct Pruned {
     pub problems: Vec<String>,
 }
 
-/// Tells our images from another installation's, even when their record is lost.
-pub(super) fn installation(paths: &Paths) -> String {
-    text::hex(&Sha256::digest(paths.data.as_os_str().as_encoded_bytes())[..4])
-}
-
-fn owner_of(paths: &Paths, tag: &str) -> Option<BoxName> {
+pub(super) fn owner_of(paths: &Paths, tag: &str) -> Option<BoxName> {
     let (name, suffix) = tag.strip_prefix("litterbox-")?.rsplit_once('-')?;
-    (suffix.get(8..)? == installation(paths)).then(|| name.parse().ok())?
+    (suffix.get(8..)? == paths.installation()).then(|| name.parse().ok())?
 }
 
 pub async fn prune(paths: &Paths) -> Result<Pruned> {
-    let engine = Engine::connect(paths)?;
-    let tags = engine.tags_of(image::REPOSITORY).await?;
+    let backend = &*backend::of(paths);
+    let tags = backend.tags_of(image::REPOSITORY).await?;
     let recorded = file::names_in(&paths.all_records())?.into_iter();
     let names: BTreeSet<String> =
         recorded.chain(tags.iter().filter_map(|tag| Some(owner_of(paths, tag)?.to_string()))).collect();
@@ -53,12 +47,12 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
         Err(error) => pruned.problems.push(error.to_string()),
     }
     for name in names.iter().filter_map(|name| name.parse().ok()) {
-        if let Err(error) = Sandbox::new(paths, &name).prune(&engine, &tags, &mut pruned).await {
+        if let Err(error) = prune_box(&Sandbox::new(paths, &name), &tags, &mut pruned).await {
             pruned.problems.push(format!("{name}: {error}"));
         }
     }
-    for image in image::template::kept_images(&engine, paths, "").await? {
-        match engine.untag(&image).await {
+    for image in image::template::kept_images(backend, paths, "").await? {
+        match backend.untag(&image).await {
             Ok(()) => pruned.removed.push(image),
             Err(error) => pruned.problems.push(error.to_string()),
         }
@@ -66,38 +60,24 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
     Ok(pruned)
 }
 
-impl Sandbox {
-    /// Also the tag of its image.
-    pub(super) fn new_container_name(&self) -> String {
-        format!("litterbox-{}-{}{}", self.name, &file::random_hex()[..8], installation(&self.paths))
-    }
-
-    /// For a box whose record is damaged: stops its containers, drops the record and returns their names.
-    pub(super) async fn end_unrecorded(&self, engine: &Engine) -> Result<Vec<String>> {
-        let mut own = engine.tags_of(image::REPOSITORY).await?;
-        own.retain(|tag| owner_of(&self.paths, tag).as_ref() == Some(&self.name));
-        for container in &own {
-            engine.stop(container).await?;
+async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> Result<()> {
+    // A build in progress has an image and no container yet.
+    let Some(locked) = &Lock::try_exclusive(&sandbox.lock_path())?.map(|lock| sandbox.locked_by(lock)) else {
+        return Ok(());
+    };
+    let record = sandbox.record()?;
+    replace::remove_leftovers(locked).await?;
+    pruned
+        .build_caches
+        .extend(image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.backend)?.then(|| sandbox.name.clone()));
+    for tag in tags {
+        let is_ours = owner_of(&sandbox.paths, tag).as_ref() == Some(&sandbox.name)
+            || record.leftovers.contains(tag)
+            || record.current.as_ref().is_some_and(|current| current.name == *tag);
+        if is_ours && locked.backend.state(tag).await? == State::Missing {
+            locked.backend.untag(&image::reference(tag)).await?;
+            pruned.removed.push(image::reference(tag));
         }
-        crate::supervisor::wait_for_exit(&self.paths, &self.name)?;
-        self.replace_record(own.clone()).map(|()| own)
     }
-
-    async fn prune(&self, engine: &Engine, tags: &[String], pruned: &mut Pruned) -> Result<()> {
-        // A build in progress has an image and no container yet.
-        let Some(_lock) = Lock::try_exclusive(&self.lock_path())? else { return Ok(()) };
-        let record = self.record()?;
-        self.remove_leftovers(engine).await?;
-        pruned.build_caches.extend(self.remove_build_cache()?.then(|| self.name.clone()));
-        for tag in tags {
-            let is_ours = owner_of(&self.paths, tag).as_ref() == Some(&self.name)
-                || record.leftovers.contains(tag)
-                || record.current.as_ref().is_some_and(|current| current.name == *tag);
-            if is_ours && engine.state(tag).await? == State::Missing {
-                engine.untag(&image::reference(tag)).await?;
-                pruned.removed.push(image::reference(tag));
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }

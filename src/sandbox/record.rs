@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
-use crate::backend::podman::container::ContainerSpec;
+use crate::backend::Choices;
+use crate::backend::spec::ContainerSpec;
 use crate::definition::software::Package;
 use crate::error::Result;
+use crate::host::file;
 use crate::host::store::{self, Record};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,8 +27,8 @@ pub struct Container {
     /// A fingerprint of what the image was made from.
     pub source: String,
     pub spec: ContainerSpec,
-    #[serde(default)]
-    pub uplink: crate::backend::podman::uplink::Uplink,
+    #[serde(default, rename = "uplink")]
+    pub choices: Choices,
     /// The entries of `packages:` that have been installed.
     #[serde(default)]
     pub packages: Vec<Package>,
@@ -45,23 +47,22 @@ impl Record for Containers {
     const VERSION: u32 = 1;
 }
 
-impl Sandbox {
-    fn record_path(&self) -> PathBuf {
-        self.paths.records(&self.name).join("container.json")
-    }
+/// Also the tag of its image.
+pub(super) fn new_container_name(sandbox: &Sandbox) -> String {
+    format!("litterbox-{}-{}{}", sandbox.name, &file::random_hex()[..8], sandbox.paths.installation())
+}
 
-    pub(super) fn record(&self) -> Result<Containers> {
-        store::load(&self.record_path())
-    }
+pub(super) fn path(sandbox: &Sandbox) -> PathBuf {
+    sandbox.paths.records(&sandbox.name).join("container.json")
+}
 
-    pub(super) fn replace_record(&self, leftovers: Vec<String>) -> Result<()> {
-        store::save(&self.record_path(), &Containers { current: None, leftovers })
-    }
+pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
+    store::save(&path(sandbox), &Containers { current: None, leftovers })
+}
 
-    pub(super) fn change_record(&self, change: impl FnOnce(&mut Containers)) -> Result<()> {
-        store::update(&self.record_path(), |record| {
-            change(record);
-            Ok(())
-        })
-    }
+pub(super) fn change(sandbox: &Sandbox, change: impl FnOnce(&mut Containers)) -> Result<()> {
+    store::update(&path(sandbox), |record| {
+        change(record);
+        Ok(())
+    })
 }

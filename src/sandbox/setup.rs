@@ -14,7 +14,7 @@ use crate::host::file::{self, Lock};
 use crate::host::store::{self, Record};
 use crate::progress::Progress;
 use crate::protocol::Run;
-use crate::session::unattended;
+use crate::session::{self, Outcome, Streams};
 use crate::text;
 
 pub(super) const MAX_TITLE_CHARS: usize = 120;
@@ -68,69 +68,67 @@ pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step>
     prep_home.into_iter().chain(defined).collect()
 }
 
-impl Sandbox {
-    /// Not among the box's records, because a home can outlive its box.
-    pub(super) fn finished_path(&self) -> PathBuf {
-        self.paths.data.join("setup").join(format!("{}.json", self.name))
-    }
+/// Not among the box's records, because a home can outlive its box.
+pub(super) fn finished_path(sandbox: &Sandbox) -> PathBuf {
+    sandbox.paths.data.join("setup").join(format!("{}.json", sandbox.name))
+}
 
-    /// Runs the steps that have not succeeded yet. False if the box must be started first.
-    pub fn run_once(&self, steps: &[Step], progress: &dyn Progress) -> Result<bool> {
-        let Self { paths, name } = self;
-        let path = self.finished_path();
-        let pending = || -> Result<Vec<&Step>> {
-            let finished: Finished = store::load(&path)?;
-            Ok(steps.iter().filter(|step| !finished.steps.contains(&step.id)).collect())
-        };
-        if steps.is_empty() || pending()?.is_empty() {
-            return Ok(true);
+/// Runs the steps that have not succeeded yet. False if the box must be started first.
+pub fn run_once(sandbox: &Sandbox, steps: &[Step], progress: &dyn Progress) -> Result<bool> {
+    let Sandbox { paths, name } = sandbox;
+    let path = finished_path(sandbox);
+    let pending = || -> Result<Vec<&Step>> {
+        let finished: Finished = store::load(&path)?;
+        Ok(steps.iter().filter(|step| !finished.steps.contains(&step.id)).collect())
+    };
+    if steps.is_empty() || pending()?.is_empty() {
+        return Ok(true);
+    }
+    let lock = paths.runtime.join("setup-locks").join(name.as_str());
+    let _lock = Lock::exclusive_or_wait(&lock, || progress.step(&format!("Waiting for {name} to be set up")))?;
+    for step in pending()? {
+        if sandbox.supervisor_pid().is_none() {
+            return Ok(false);
         }
-        let lock = paths.runtime.join("setup-locks").join(name.as_str());
-        let _lock = Lock::exclusive_or_wait(&lock, || progress.step(&format!("Waiting for {name} to be set up")))?;
-        for step in pending()? {
-            if self.supervisor_pid().is_none() {
-                return Ok(false);
-            }
-            if step.is_announced {
-                progress.step(&format!("Setting up {name}: {}", step.title));
-            }
-            match unattended::run(paths, name, &step.run, progress)? {
-                None => return Ok(false),
-                Some(0) => store::update(&path, |finished: &mut Finished| {
-                    finished.steps.insert(step.id.clone());
-                    Ok(())
-                })?,
-                Some(status) => {
-                    return Err(Error::new(format!("setting up {name} failed: `{}` exited with {status}", step.title))
-                        .hint(format!(
-                            "the next enter resumes there; `litterbox enter {name} --no-setup` gets you in now"
-                        )));
-                }
+        if step.is_announced {
+            progress.step(&format!("Setting up {name}: {}", step.title));
+        }
+        match session::run(paths, name, &step.run, &mut Streams::Shown, &[], progress)? {
+            None => return Ok(false),
+            Some(Outcome::Succeeded) => store::update(&path, |finished: &mut Finished| {
+                finished.steps.insert(step.id.clone());
+                Ok(())
+            })?,
+            Some(Outcome::Failed { status, .. }) => {
+                return Err(Error::new(format!("setting up {name} failed: `{}` exited with {status}", step.title))
+                    .hint(format!(
+                        "the next enter resumes there; `litterbox enter {name} --no-setup` gets you in now"
+                    )));
             }
         }
-        Ok(true)
     }
+    Ok(true)
+}
 
-    /// A new image may bring the `/prep-home.sh` that the old one lacked.
-    pub(super) fn look_for_prep_home_again(&self) -> Result<()> {
-        self.forget_steps(PREP_HOME_ID).and_then(|()| self.forget_steps(super::devcontainer::PER_BUILD))
+/// A new image may bring the `/prep-home.sh` that the old one lacked.
+pub(super) fn look_for_prep_home_again(sandbox: &Sandbox) -> Result<()> {
+    forget_steps(sandbox, PREP_HOME_ID).and_then(|()| forget_steps(sandbox, super::devcontainer::PER_BUILD))
+}
+
+pub(super) fn forget_steps(sandbox: &Sandbox, prefix: &str) -> Result<()> {
+    let path = finished_path(sandbox);
+    if !path.exists() {
+        return Ok(());
     }
+    store::update(&path, |finished: &mut Finished| {
+        finished.steps.retain(|id| !id.starts_with(prefix));
+        Ok(())
+    })
+}
 
-    pub(super) fn forget_steps(&self, prefix: &str) -> Result<()> {
-        let path = self.finished_path();
-        if !path.exists() {
-            return Ok(());
-        }
-        store::update(&path, |finished: &mut Finished| {
-            finished.steps.retain(|id| !id.starts_with(prefix));
-            Ok(())
-        })
-    }
-
-    pub(super) fn forget_setup_of_missing_home(&self) -> Result<()> {
-        match self.paths.home(&self.name).exists() {
-            true => Ok(()),
-            false => file::remove_if_present(&self.finished_path()),
-        }
+pub(super) fn forget_setup_of_missing_home(sandbox: &Sandbox) -> Result<()> {
+    match sandbox.paths.home(&sandbox.name).exists() {
+        true => Ok(()),
+        false => file::remove_if_present(&finished_path(sandbox)),
     }
 }

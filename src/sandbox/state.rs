@@ -2,20 +2,18 @@
 //!
 //! It has three kinds: directories of ours, the container's own files, and the volumes that its image declares.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::Sandbox;
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
-use crate::backend::podman::Engine;
-use crate::backend::podman::box_files::{self, copy_box_tree, remove_box_tree};
-use crate::backend::podman::container::State;
+use super::{Locked, Sandbox, recovery, setup, snapshot};
+use crate::backend::{Backend, State, Volumes};
 use crate::error::Result;
 use crate::host::file;
 use crate::progress::Progress;
 use crate::protocol::layout;
-use crate::{project, text};
+use crate::text;
 
 /// Where programs and their caches, settings and logs are. What a container has written elsewhere is data.
 const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run /sbin /sys /tmp /root/.cache \
@@ -38,9 +36,6 @@ pub(super) struct Part {
     pub goes_with_home: bool,
 }
 
-/// The directories on the host that hold an image's volumes, by their paths in the box.
-pub(super) type Volumes = BTreeMap<PathBuf, PathBuf>;
-
 /// Where a snapshot has the volumes of `like`.
 pub(super) fn volumes_in(snapshot: &Path, like: &Volumes) -> Volumes {
     let name = |target: &PathBuf| text::hex(&blake3::hash(target.as_os_str().as_encoded_bytes()).as_bytes()[..16]);
@@ -48,12 +43,12 @@ pub(super) fn volumes_in(snapshot: &Path, like: &Volumes) -> Volumes {
 }
 
 /// Copies each volume that both have. Neither's container may be running.
-pub(super) fn copy_volumes(from: &Volumes, to: &Volumes) -> Result<()> {
+pub(super) fn copy_volumes(backend: &dyn Backend, from: &Volumes, to: &Volumes) -> Result<()> {
     for (from, to) in from.iter().filter_map(|(target, from)| Some((from, to.get(target)?))) {
         // One that the user may not look at exists all the same.
         if from.try_exists().unwrap_or(true) {
-            remove_box_tree(to)?;
-            copy_box_tree(from, to)?;
+            backend.remove_tree(to)?;
+            backend.copy_tree(from, to)?;
         }
     }
     Ok(())
@@ -65,108 +60,92 @@ fn place_of(path: &Path) -> PathBuf {
     path.iter().take(depth).collect()
 }
 
-impl Sandbox {
-    pub(super) fn parts(&self) -> [Part; 4] {
-        let Self { paths, name } = self;
-        let part = |name, live| Part { name, live, is_optional: false, goes_with_home: false };
-        [
-            Part { goes_with_home: true, ..part("home", paths.home(name)) },
-            part("review", paths.review(name)),
-            Part { goes_with_home: true, ..part("setup.json", self.finished_path()) },
-            Part {
-                is_optional: true,
-                ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into())
-            },
-        ]
-    }
+/// Where the container has data among its own files, such as a database's. A new image would not have it.
+pub(super) async fn data_in(
+    backend: &dyn Backend,
+    container: &Container,
+    volumes: &Volumes,
+) -> Result<BTreeSet<PathBuf>> {
+    let written = backend.written(&container.name).await?;
+    let mounted: Vec<&Path> =
+        container.spec.mounts.iter().map(|it| &it.target).chain(volumes.keys()).map(|it| &**it).collect();
+    let is_data = |path: &&PathBuf| {
+        let is_ours = path.to_string_lossy().starts_with(layout::BUILDS) || path.starts_with(layout::HOME);
+        let is_above = written.range::<PathBuf, _>(*path..).nth(1).is_some_and(|next| next.starts_with(path));
+        let mut others = NOT_DATA.split(' ').map(Path::new).chain(mounted.iter().copied());
+        let in_usr = path.strip_prefix("/usr").map(|it| it.strip_prefix("local").unwrap_or(it));
+        let is_program =
+            in_usr.is_ok_and(|it| it.iter().next().is_none_or(|top| PROGRAMS.split(' ').any(|it| top == it)));
+        !is_ours && !is_program && !is_above && !others.any(|other| path.starts_with(other) || other.starts_with(path))
+    };
+    let places = written.iter().filter(is_data).map(|path| place_of(path)).chain(container.data.iter().cloned());
+    Ok(places.collect::<BTreeSet<_>>().into_iter().take(MAX_DATA_PLACES).collect())
+}
 
-    /// The box's container, unless Podman has lost it.
-    pub(super) async fn present_container(&self, engine: &Engine) -> Result<Option<Container>> {
-        let Some(current) = self.record()?.current else { return Ok(None) };
-        Ok((engine.state(&current.name).await? != State::Missing).then_some(current))
-    }
+pub(super) fn parts(sandbox: &Sandbox) -> [Part; 4] {
+    let Sandbox { paths, name } = sandbox;
+    let part = |name, live| Part { name, live, is_optional: false, goes_with_home: false };
+    [
+        Part { goes_with_home: true, ..part("home", paths.home(name)) },
+        part("review", paths.review(name)),
+        Part { goes_with_home: true, ..part("setup.json", setup::finished_path(sandbox)) },
+        Part { is_optional: true, ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into()) },
+    ]
+}
 
-    /// Where the container has data among its own files, such as a database's. A new image would not have it.
-    pub(super) async fn data_in(
-        &self,
-        engine: &Engine,
-        container: &Container,
-        volumes: &Volumes,
-    ) -> Result<BTreeSet<PathBuf>> {
-        let written = engine.written(&container.name).await?;
-        let mounted: Vec<&Path> =
-            container.spec.mounts.iter().map(|it| &it.target).chain(volumes.keys()).map(|it| &**it).collect();
-        let is_data = |path: &&PathBuf| {
-            let is_ours = path.to_string_lossy().starts_with(layout::BUILDS) || path.starts_with(layout::HOME);
-            let is_above = written.range::<PathBuf, _>(*path..).nth(1).is_some_and(|next| next.starts_with(path));
-            let mut others = NOT_DATA.split(' ').map(Path::new).chain(mounted.iter().copied());
-            let in_usr = path.strip_prefix("/usr").map(|it| it.strip_prefix("local").unwrap_or(it));
-            let is_program =
-                in_usr.is_ok_and(|it| it.iter().next().is_none_or(|top| PROGRAMS.split(' ').any(|it| top == it)));
-            !is_ours
-                && !is_program
-                && !is_above
-                && !others.any(|other| path.starts_with(other) || other.starts_with(path))
-        };
-        let places = written.iter().filter(is_data).map(|path| place_of(path)).chain(container.data.iter().cloned());
-        Ok(places.collect::<BTreeSet<_>>().into_iter().take(MAX_DATA_PLACES).collect())
-    }
+/// The box's container, unless the backend has lost it.
+pub(super) async fn present_container(sandbox: &Sandbox, backend: &dyn Backend) -> Result<Option<Container>> {
+    let Some(current) = sandbox.record()?.current else { return Ok(None) };
+    Ok((backend.state(&current.name).await? != State::Missing).then_some(current))
+}
 
-    /// Gives a new container the volumes of the stopped one. If any data would be lost, a snapshot is taken first.
-    /// Returns where the new one has data among its own files.
-    pub(super) async fn hand_over(
-        &self,
-        engine: &Engine,
-        new: &str,
-        keeps_files: bool,
-        progress: &dyn Progress,
-    ) -> Result<BTreeSet<PathBuf>> {
-        let Some(old) = self.present_container(engine).await? else { return Ok(BTreeSet::new()) };
-        let (from, to) = (engine.volumes(&old.name).await?, engine.volumes(new).await?);
-        let mut data = self.data_in(engine, &old, &from).await?;
-        let mut lost = if keeps_files { BTreeSet::new() } else { std::mem::take(&mut data) };
-        lost.extend(
-            from.iter().filter(|(at, source)| !to.contains_key(*at) && has_files(source)).map(|it| it.0.clone()),
-        );
-        if !lost.is_empty() {
-            let (name, tag) = (&self.name, self.unused_tag("before-build-")?);
-            let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
-            progress.warn(&format!(
-                "the new {name} lacks the data in {}; the box as it is now is saved first, as the snapshot {tag}",
-                places.join(", ")
-            ));
-            project::catch_up(&self.paths, name)?;
-            let _review = project::lock(&self.paths, name)?;
-            self.save_state(engine, &tag, progress).await?;
-        }
-        copy_volumes(&from, &to).map(|()| data)
+/// Gives a new container the volumes of the stopped one. If any data would be lost, a snapshot is taken first.
+/// Returns where the new one has data among its own files.
+pub(super) async fn hand_over(
+    locked: &Locked<'_>,
+    new: &str,
+    keeps_files: bool,
+    progress: &dyn Progress,
+) -> Result<BTreeSet<PathBuf>> {
+    let Some(old) = present_container(locked, &*locked.backend).await? else { return Ok(BTreeSet::new()) };
+    let (from, to) = (locked.backend.volumes(&old.name).await?, locked.backend.volumes(new).await?);
+    let mut data = data_in(&*locked.backend, &old, &from).await?;
+    let mut lost = if keeps_files { BTreeSet::new() } else { std::mem::take(&mut data) };
+    lost.extend(from.iter().filter(|(at, source)| !to.contains_key(*at) && has_files(source)).map(|it| it.0.clone()));
+    if !lost.is_empty() {
+        let (name, tag) = (&locked.name, snapshot::unused_tag(locked, "before-build-")?);
+        let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
+        progress.warn(&format!(
+            "the new {name} lacks the data in {}; the box as it is now is saved first, as the snapshot {tag}",
+            places.join(", ")
+        ));
+        let _review = recovery::of_copy(locked)?;
+        snapshot::save_state(locked, &tag, progress).await?;
     }
+    copy_volumes(&*locked.backend, &from, &to).map(|()| data)
+}
 
-    /// All data outside the home and the project, by its paths in the box.
-    pub async fn data_outside_home(&self) -> Result<BTreeSet<PathBuf>> {
-        if self.container()?.is_none() {
-            return Ok(BTreeSet::new());
-        }
-        let engine = Engine::connect(&self.paths)?;
-        let Some(container) = self.present_container(&engine).await? else { return Ok(BTreeSet::new()) };
-        let own_volumes = MountSource::fixed(&self.paths, &self.name, Fixed::Volumes);
-        let mounts = container.spec.mounts.iter().filter(|mount| mount.source.starts_with(own_volumes.path()));
-        let volumes = engine.volumes(&container.name).await?;
-        let mut data = self.data_in(&engine, &container, &volumes).await?;
-        let volumes = volumes.into_iter().chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
-        data.extend(volumes.filter(|(_, source)| has_files(source)).map(|(target, _)| target));
-        Ok(data)
-    }
+/// All data outside the home and the project, by its paths in the box.
+pub async fn data_outside_home(sandbox: &Sandbox) -> Result<BTreeSet<PathBuf>> {
+    let backend = &*sandbox.backend();
+    let Some(container) = present_container(sandbox, backend).await? else { return Ok(BTreeSet::new()) };
+    let own_volumes = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes);
+    let mounts = container.spec.mounts.iter().filter(|mount| mount.source.starts_with(own_volumes.path()));
+    let volumes = backend.volumes(&container.name).await?;
+    let mut data = data_in(backend, &container, &volumes).await?;
+    let volumes = volumes.into_iter().chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
+    data.extend(volumes.filter(|(_, source)| has_files(source)).map(|(target, _)| target));
+    Ok(data)
+}
 
-    /// The bytes on disk of its directories, volumes and snapshots. Images are left out, since boxes share them.
-    pub async fn size(&self) -> Result<u64> {
-        let mut places = vec![self.paths.records(&self.name), self.snapshots_path()];
-        places.extend(self.parts().map(|part| part.live));
-        if let Some(container) = self.container()? {
-            places.extend(Engine::connect(&self.paths)?.volumes(&container).await?.into_values());
-        }
-        box_files::disk_usage(&places)
+/// The bytes on disk of its directories, volumes and snapshots. Images are left out, since boxes share them.
+pub async fn size(sandbox: &Sandbox) -> Result<u64> {
+    let mut places = vec![sandbox.paths.records(&sandbox.name), snapshot::directory(sandbox)];
+    places.extend(parts(sandbox).map(|part| part.live));
+    if let Some(container) = sandbox.container()? {
+        places.extend(sandbox.backend().volumes(&container).await?.into_values());
     }
+    sandbox.backend().disk_usage(&places)
 }
 
 /// One that is closed to the user has been taken over by a program in the box.

@@ -10,13 +10,14 @@ use serde::Serialize;
 use url::Url;
 
 use super::Sandbox;
+use super::command;
 use crate::error::Result;
 use crate::host::git::Git;
 use crate::host::log::Log;
 use crate::net::{Host, HostRule};
 use crate::progress::Progress;
 use crate::protocol::Run;
-use crate::session::piped::Limits;
+use crate::session::Limits;
 
 const SCRIPT: &str = include_str!("suggest/in-box.sh");
 const LIMITS: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_secs(30) };
@@ -74,42 +75,40 @@ fn in_refusal(message: &str) -> Option<Found> {
     Some((Host::parse(host)?, port.parse().ok().filter(|&port| port != 0)?, "refused earlier"))
 }
 
-impl Sandbox {
-    /// Leaves out the hosts that a rule in `settled` matches. Starts the box if need be.
-    pub fn suggest_hosts(&self, settled: &[HostRule], progress: &dyn Progress) -> Result<Vec<Suggestion>> {
-        let definition = self.definition()?;
-        let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
-        let run = Run { command: ["/bin/sh", "-c", SCRIPT].map(Into::into).into(), env, ..Run::default() };
-        let mut settings = Vec::new();
-        if let Err(error) = self.run_piped(&run, || Ok(io::empty()), &mut settings, LIMITS, progress) {
-            progress.warn(&format!("cannot read all the package managers' settings: {error}"));
-        }
-        let remotes = definition
-            .project
-            .map(|it| Git::of_box(&self.paths, &self.name, &it.path)?.ask(&["remote", "-v"]))
-            .transpose()?;
-        let log = Log::of(&self.paths, &self.name).entries()?;
-        let refusals = log.iter().rev().filter(|entry| entry.kind == "network" && entry.outcome == "refused");
-        let sources = [
-            in_settings(&String::from_utf8_lossy(&settings)),
-            in_remotes(&String::from_utf8_lossy(&remotes.unwrap_or_default())),
-            refusals.filter_map(|entry| in_refusal(&entry.message)).collect(),
-        ];
-        let mut hosts: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-        for mut found in sources {
-            found.retain(|(host, port, _)| !settled.iter().any(|rule| rule.matches(host, *port)));
-            let most = hosts.len() + MAX_HOSTS;
-            for (host, port, source) in found {
-                if hosts.len() == most {
-                    progress.warn(&format!("only {MAX_HOSTS} hosts are shown of those from: {source}"));
-                    break;
-                }
-                let from = hosts.entry(host.with_port(port)).or_default();
-                from.extend((!from.contains(&source)).then_some(source));
-            }
-        }
-        Ok(hosts.into_iter().map(|(host, from)| Suggestion { host, from }).collect())
+/// Leaves out the hosts that a rule in `settled` matches. Starts the box if need be.
+pub async fn hosts(sandbox: &Sandbox, settled: &[HostRule], progress: &dyn Progress) -> Result<Vec<Suggestion>> {
+    let definition = sandbox.definition()?;
+    let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
+    let run = Run { command: ["/bin/sh", "-c", SCRIPT].map(Into::into).into(), env, ..Run::default() };
+    let mut settings = Vec::new();
+    if let Err(error) = command::capture(sandbox, run, io::empty(), &mut settings, LIMITS, progress).await {
+        progress.warn(&format!("cannot read all the package managers' settings: {error}"));
     }
+    let remotes = definition
+        .project
+        .map(|it| Git::of_box(&sandbox.paths, &sandbox.name, &it.path)?.ask(&["remote", "-v"]))
+        .transpose()?;
+    let log = Log::of(&sandbox.paths, &sandbox.name).entries()?;
+    let refusals = log.iter().rev().filter(|entry| entry.kind == "network" && entry.outcome == "refused");
+    let sources = [
+        in_settings(&String::from_utf8_lossy(&settings)),
+        in_remotes(&String::from_utf8_lossy(&remotes.unwrap_or_default())),
+        refusals.filter_map(|entry| in_refusal(&entry.message)).collect(),
+    ];
+    let mut hosts: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for mut found in sources {
+        found.retain(|(host, port, _)| !settled.iter().any(|rule| rule.matches(host, *port)));
+        let most = hosts.len() + MAX_HOSTS;
+        for (host, port, source) in found {
+            if hosts.len() == most {
+                progress.warn(&format!("only {MAX_HOSTS} hosts are shown of those from: {source}"));
+                break;
+            }
+            let from = hosts.entry(host.with_port(port)).or_default();
+            from.extend((!from.contains(&source)).then_some(source));
+        }
+    }
+    Ok(hosts.into_iter().map(|(host, from)| Suggestion { host, from }).collect())
 }
 
 #[cfg(test)]

@@ -7,8 +7,10 @@ use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 
 use super::Sandbox;
+use super::commits;
 use super::commits::{GitInBox, SLOW_QUESTION};
 use crate::definition::project::{Mode, Project};
+use crate::error::Context;
 use crate::error::{Error, Result};
 use crate::host::file::Lock;
 use crate::host::scratch::Scratch;
@@ -95,121 +97,124 @@ fn source(standing: &Standing, options: Options) -> Source {
     }
 }
 
-impl Sandbox {
-    /// One sync or undo at a time moves a box's branch.
-    fn lock_branch(&self) -> Result<Lock> {
-        Lock::exclusive(&self.paths.runtime.join("locks").join(format!("{}.branch", self.name)))
-    }
+/// One sync or undo at a time moves a box's branch.
+fn lock_branch(sandbox: &Sandbox) -> Result<Lock> {
+    Lock::exclusive(&sandbox.paths.runtime.join("locks").join(format!("{}.branch", sandbox.name)))
+}
 
-    pub fn sync(&self, options: Options, progress: &dyn Progress) -> Result<Report> {
-        let (_lock, open) = (self.lock_branch()?, || Review::open(&self.paths, &self.name));
-        let review = open()?;
-        let (on_host, path) = (Repository::at_top(review.git()?), review.project().to_owned());
-        // This notes what has reached the host by other ways.
-        review.capture(&[])?;
-        let (standing, have_crossed) = (review.standing()?, review.contested_have_crossed()?);
-        let sides = review.sides()?;
-        drop(review);
+pub async fn run(sandbox: &Sandbox, options: Options, progress: &dyn Progress) -> Result<Report> {
+    let (_lock, open) = (lock_branch(sandbox)?, || Review::open(&sandbox.paths, &sandbox.name));
+    let review = open()?;
+    let (on_host, path) = (Repository::at_top(review.git()?), review.project().to_owned());
+    // This notes what has reached the host by other ways.
+    review.capture(&[])?;
+    let (standing, have_crossed) = (review.standing()?, review.contested_have_crossed()?);
+    let sides = review.sides()?;
+    drop(review);
 
-        let project = self.reviewed_project().ok();
-        let git = project.as_ref().filter(|_| self.copy_has_repository()).map(|_| self.git(progress)).transpose()?;
-        let git = match git.zip(on_host.as_ref()) {
-            Some((git, on_host)) => self.send_branches(&git, on_host, standing.as_ref(), options)?.then_some(git),
-            None => None,
-        };
-        let source = match &standing {
-            Some(standing) => source(standing, options),
-            None if options.rebase || sides.as_ref().is_none_or(|it| it.is_same_line) => Source::WorkingFiles,
-            None => Source::Nothing,
-        };
-        let target =
-            standing.as_ref().and_then(|it| it.heads.target().filter(|target| it.fork.as_ref() != Some(target)));
-        let (followed, moved) = match (&git, &standing) {
-            _ if source == Source::Nothing => (Followed::Unrelated, None),
-            (Some(git), Some(standing)) => prepare(git, standing, target, options, have_crossed).map_err(|error| {
+    let project = commits::reviewed_project(sandbox).ok();
+    let git = project
+        .as_ref()
+        .filter(|_| commits::copy_has_repository(sandbox))
+        .map(|_| commits::git_in(sandbox, progress))
+        .transpose()?;
+    let git = match git.zip(on_host.as_ref()) {
+        Some((git, on_host)) => send_branches(sandbox, &git, on_host, standing.as_ref(), options).await?.then_some(git),
+        None => None,
+    };
+    let source = match &standing {
+        Some(standing) => source(standing, options),
+        None if options.rebase || sides.as_ref().is_none_or(|it| it.is_same_line) => Source::WorkingFiles,
+        None => Source::Nothing,
+    };
+    let target = standing.as_ref().and_then(|it| it.heads.target().filter(|target| it.fork.as_ref() != Some(target)));
+    let (followed, moved) = match (&git, &standing) {
+        _ if source == Source::Nothing => (Followed::Unrelated, None),
+        (Some(git), Some(standing)) => {
+            prepare(git, standing, target, options, have_crossed).await.map_err(|error| {
                 let kept = if options.is_dry_run { "nothing was changed" } else { "only host/* was updated" };
                 Error { cause: format!("{}; {kept}", error.cause), ..error }
-            })?,
-            _ if target.is_some() => (Followed::LacksGit, None),
-            _ => (Followed::Unchanged, None),
-        };
+            })?
+        }
+        _ if target.is_some() => (Followed::LacksGit, None),
+        _ => (Followed::Unchanged, None),
+    };
 
-        let project = project.unwrap_or_else(|| Project::new(path, Mode::Review));
-        let mut moves = Vec::from_iter(moved);
-        if let (Some(git), Some(on_host), Source::WorkingFiles) = (&git, &on_host, &source) {
-            moves.extend(self.prepare_submodules(git, on_host, options, progress)?);
-        }
-        let request = Request { project, source, take: options.take, is_dry_run: options.is_dry_run, moves };
-        let (synced, mut failure_to_move) = (open()?.sync_files(&request)?, None);
-        for (git, moved) in git.iter().cycle().zip(&request.moves).filter(|_| !options.is_dry_run) {
-            let own_target = target.filter(|_| moved.submodule.as_os_str().is_empty());
-            let has_moved =
-                move_branch(git, moved).and_then(|()| own_target.map_or(Ok(()), |it| open()?.rest_on_synced(it)));
-            failure_to_move = failure_to_move.or(has_moved.err());
-        }
-        Ok(Report { standing, sides, followed, synced, failure_to_move })
+    let project = project.unwrap_or_else(|| Project::new(path, Mode::Review));
+    let mut moves = Vec::from_iter(moved);
+    if let (Some(git), Some(on_host), Source::WorkingFiles) = (&git, &on_host, &source) {
+        moves.extend(prepare_submodules(sandbox, git, on_host, options, progress).await?);
     }
+    let request = Request { project, source, take: options.take, is_dry_run: options.is_dry_run, moves };
+    let (synced, mut failure_to_move) = (open()?.sync_files(&request)?, None);
+    for (git, moved) in git.iter().cycle().zip(&request.moves).filter(|_| !options.is_dry_run) {
+        let own_target = target.filter(|_| moved.submodule.as_os_str().is_empty());
+        let has_moved =
+            move_in_box(git, moved).await.and_then(|()| own_target.map_or(Ok(()), |it| open()?.rest_on_synced(it)));
+        failure_to_move = failure_to_move.or(has_moved.err());
+    }
+    Ok(Report { standing, sides, followed, synced, failure_to_move })
+}
 
-    /// A submodule's files are synced like any others, so its HEAD must follow, or the next commit would take it back.
-    fn prepare_submodules(
-        &self,
-        git: &GitInBox,
-        on_host: &Repository,
-        options: Options,
-        progress: &dyn Progress,
-    ) -> Result<Vec<BranchMove>> {
-        let (copy, mut moves) = (self.paths.private_copy(&self.name), Vec::new());
-        for (submodule, on_host) in on_host.submodules()? {
-            let (git, Some(to)) = (git.in_submodule(&submodule), on_host.head()) else { continue };
-            let has_repository = project::has_path(&copy, &submodule.join(".git"));
-            let position = if has_repository { git.ask(&["position"], "", SLOW_QUESTION)? } else { String::new() };
-            match position.lines().collect::<Vec<_>>()[..] {
-                [_, from] if from == to => {}
-                [branch, from] if on_host.has_in_history(from) => {
-                    self.send_branches(&git, &on_host, None, options)?;
-                    moves.push(BranchMove { submodule, branch: branch.to_owned(), from: from.to_owned(), to });
-                }
-                _ => progress.warn(&format!(
-                    "the box's submodule {} is not at a commit of the host's, so it gets only the files",
-                    text::line(&submodule.to_string_lossy(), MAX_ANSWER_CHARS)
-                )),
+/// A submodule's files are synced like any others, so its HEAD must follow, or the next commit would take it back.
+async fn prepare_submodules(
+    sandbox: &Sandbox,
+    git: &GitInBox<'_>,
+    on_host: &Repository,
+    options: Options,
+    progress: &dyn Progress,
+) -> Result<Vec<BranchMove>> {
+    let (copy, mut moves) = (sandbox.paths.private_copy(&sandbox.name), Vec::new());
+    for (submodule, on_host) in on_host.submodules()? {
+        let (git, Some(to)) = (git.in_submodule(&submodule), on_host.head()) else { continue };
+        let has_repository = project::has_path(&copy, &submodule.join(".git"));
+        let position = if has_repository { git.ask(&["position"], "", SLOW_QUESTION).await? } else { String::new() };
+        match position.lines().collect::<Vec<_>>()[..] {
+            [_, from] if from == to => {}
+            [branch, from] if on_host.has_in_history(from) => {
+                send_branches(sandbox, &git, &on_host, None, options).await?;
+                moves.push(BranchMove { submodule, branch: branch.to_owned(), from: from.to_owned(), to });
             }
+            _ => progress.warn(&format!(
+                "the box's submodule {} is not at a commit of the host's, so it gets only the files",
+                text::line(&submodule.to_string_lossy(), MAX_ANSWER_CHARS)
+            )),
         }
-        Ok(moves)
     }
+    Ok(moves)
+}
 
-    /// For an undo. Fails if the branch has moved since.
-    pub fn move_branch(&self, moved: &BranchMove, progress: &dyn Progress) -> Result<()> {
-        let _lock = self.lock_branch()?;
-        move_branch(&self.git(progress)?, moved)
-    }
+/// For an undo. Fails if the branch has moved since.
+pub async fn move_branch(sandbox: &Sandbox, moved: &BranchMove, progress: &dyn Progress) -> Result<()> {
+    let _lock = lock_branch(sandbox)?;
+    move_in_box(&commits::git_in(sandbox, progress)?, moved).await
+}
 
-    /// False if the box has no git. A dry run sends the commits and sets no ref.
-    fn send_branches(
-        &self,
-        git: &GitInBox,
-        on_host: &Repository,
-        standing: Option<&Standing>,
-        options: Options,
-    ) -> Result<bool> {
-        let Some(known) = git.list(&["known"], "")? else { return Ok(false) };
-        let (branches, scratch) = (on_host.branches()?, Scratch::new(&self.paths)?);
-        let target = standing.and_then(|standing| standing.heads.target());
-        let tips: Vec<&str> = branches.iter().map(|(id, _)| id).chain(target).map(String::as_str).collect();
-        if tips.is_empty() {
-            return Ok(true);
-        }
-        let pack = on_host.pack(&tips, &known.iter().map(String::as_str).collect::<Vec<_>>(), scratch.path())?;
-        let lines: String = branches.iter().map(|(id, name)| format!("{id} {name}\n")).collect();
-        let input = || Ok(Cursor::new(format!("{lines}\n")).chain(File::open(&pack)?));
-        let job = ["receive", if options.is_dry_run { "keep" } else { "set" }];
-        git.run(&job, input, &mut io::sink(), SLOW_QUESTION).map(|()| true)
+/// False if the box has no git. A dry run sends the commits and sets no ref.
+async fn send_branches(
+    sandbox: &Sandbox,
+    git: &GitInBox<'_>,
+    on_host: &Repository,
+    standing: Option<&Standing>,
+    options: Options,
+) -> Result<bool> {
+    let Some(known) = git.list(&["known"], "").await? else { return Ok(false) };
+    let (branches, scratch) = (on_host.branches()?, Scratch::new(&sandbox.paths)?);
+    let target = standing.and_then(|standing| standing.heads.target());
+    let tips: Vec<&str> = branches.iter().map(|(id, _)| id).chain(target).map(String::as_str).collect();
+    if tips.is_empty() {
+        return Ok(true);
     }
+    let pack = on_host.pack(&tips, &known.iter().map(String::as_str).collect::<Vec<_>>(), scratch.path())?;
+    let lines: String = branches.iter().map(|(id, name)| format!("{id} {name}\n")).collect();
+    let input = Cursor::new(format!("{lines}\n")).chain(File::open(&pack).context("cannot read the pack")?);
+    let job = ["receive", if options.is_dry_run { "keep" } else { "set" }];
+    git.run(&job, input, &mut io::sink(), SLOW_QUESTION).await.map(|()| true)
 }
 
 /// Has the box find the commit that its branch would move to, on the way to `target`.
-fn prepare(
-    git: &GitInBox,
+async fn prepare(
+    git: &GitInBox<'_>,
     standing: &Standing,
     target: Option<&String>,
     options: Options,
@@ -230,7 +235,7 @@ fn prepare(
         given(have_crossed && options.take.is_none(), "ours"),
         given(options.is_dry_run, "--no-gpg-sign"),
     ];
-    let answer = git.ask(&job, "", SLOW_QUESTION)?;
+    let answer = git.ask(&job, "", SLOW_QUESTION).await?;
     let moved = |to: &str| {
         Some(BranchMove { submodule: PathBuf::new(), branch: branch.clone(), from: from.clone(), to: to.to_owned() })
     };
@@ -242,7 +247,7 @@ fn prepare(
     }
 }
 
-fn move_branch(git: &GitInBox, BranchMove { submodule, branch, from, to }: &BranchMove) -> Result<()> {
-    let answer = git.in_submodule(submodule).ask(&["move", branch, from, to], "", SLOW_QUESTION)?;
+async fn move_in_box(git: &GitInBox<'_>, BranchMove { submodule, branch, from, to }: &BranchMove) -> Result<()> {
+    let answer = git.in_submodule(submodule).ask(&["move", branch, from, to], "", SLOW_QUESTION).await?;
     if answer.trim() == "done" { Ok(()) } else { Err(refusal(&answer, "host/HEAD")) }
 }

@@ -164,7 +164,7 @@ fn relay_filtered(
         write_all(user, &passed).map_err(|_| Errno::PIPE)
     });
     let _ = write_all(user, filter.changed.undoing().as_bytes());
-    if has_drawn && !termios::tcgetpgrp(user).is_ok_and(super::is_other_group) {
+    if has_drawn && !termios::tcgetpgrp(user).is_ok_and(super::attended::is_other_group) {
         thread::sleep(filter.last_query.map_or(Duration::ZERO, |asked| REPLY_TIME.saturating_sub(asked.elapsed())));
         let _ = termios::tcflush(user, QueueSelector::IFlush);
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rustix::event::Timespec;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTTIN, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
@@ -87,9 +86,8 @@ impl Signals {
         orders
     }
 
-    /// How much longer the command is waited for; `None` is for ever.
-    pub fn patience(&self) -> Option<Timespec> {
-        self.give_up.and_then(|(when, _)| when.saturating_duration_since(Instant::now()).try_into().ok())
+    pub fn deadline(&self) -> Option<Instant> {
+        self.give_up.map(|(when, _)| when)
     }
 
     /// The status to exit with, once the command has had its time.

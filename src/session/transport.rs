@@ -17,20 +17,21 @@ use crate::supervisor::control::{MAX_REPLY_BYTES, Reply, Request};
 pub struct Connection {
     pub control: UnixStream,
     pub events: UnixStream,
+    pub pipes: Pipes,
+    /// The supervisor's.
+    pub warnings: Vec<String>,
+}
+
+pub struct Pipes {
     /// Both ends: ours shows what the command left unread.
-    pub stdin: (PipeReader, PipeWriter),
+    pub stdin: Option<(PipeReader, PipeWriter)>,
     pub stdout: PipeReader,
     /// `None` when it shares the pipe of standard output.
     pub stderr: Option<PipeReader>,
 }
 
-/// Also returns the supervisor's warnings. `None` if no supervisor took the request.
-pub fn open(
-    paths: &Paths,
-    name: &BoxName,
-    run: &Run,
-    merge_outputs: bool,
-) -> Result<Option<(Connection, Vec<String>)>> {
+/// `None` if no supervisor took the request.
+pub fn open(paths: &Paths, name: &BoxName, run: &Run, merge_outputs: bool) -> Result<Option<Connection>> {
     let Ok(control) = socket::connect(&paths.control_socket(name)) else { return Ok(None) };
     let make = || {
         io::Result::Ok((UnixStream::pair()?, io::pipe()?, io::pipe()?, (!merge_outputs).then(io::pipe).transpose()?))
@@ -49,7 +50,7 @@ pub fn open(
         Ok(Reply::Refused(error)) => return Err(error),
         _ => Vec::new(),
     };
-    Ok(Some((Connection { control, events, stdin, stdout, stderr }, warnings)))
+    Ok(Some(Connection { control, events, pipes: Pipes { stdin: Some(stdin), stdout, stderr }, warnings }))
 }
 
 /// Leaves pipes to the guest, so that a detached program can go on writing to them.

@@ -1,96 +1,110 @@
-//! A command that runs without the user: it gets no input, and its output is shown as progress.
+//! A command whose input and output are ours, and not the user's.
 //!
-//! Reads hostile input: the guest's events and the command's output.
+//! Reads hostile input: the command's output.
 
-use std::io::{self, PipeReader};
-use std::time::Instant;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
-use super::transport::{self, Connection};
-use super::{MAX_CAUSE_CHARS, STALL_TIMEOUT, WithDeadline, show_notice};
+use super::transport::Pipes;
+use super::{Flow, MAX_CAUSE_CHARS};
 use crate::error::{Context, Error, Result};
-use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::progress::Progress;
-use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, wire};
-use crate::supervisor::control::Follow;
 use crate::text;
 
 /// A longer line is shown in parts.
 const MAX_LINE_BYTES: usize = 4096;
 
-struct Lines<'a> {
-    pipe: PipeReader,
-    is_open: bool,
-    line: Vec<u8>,
-    progress: &'a dyn Progress,
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub output_bytes: u64,
+    pub time: Duration,
 }
 
-impl Lines<'_> {
-    /// Shows what is in the pipe now, and never waits for more.
-    fn show_waiting(&mut self) {
-        let mut buffer = vec![0; (rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize).max(1)];
-        let length = match rustix::io::read(&self.pipe, &mut buffer[..]) {
-            Ok(length @ 1..) => length,
-            Err(Errno::AGAIN | Errno::INTR) => return,
-            _ => {
-                self.is_open = false;
-                0
+pub struct Capture<'a> {
+    /// Taken only once the command runs.
+    pub input: Option<Box<dyn Read + Send>>,
+    pub output: &'a mut dyn Write,
+    pub limits: Limits,
+}
+
+/// Takes a pipe's bytes, and an empty slice at the end.
+type Sink<'a> = Box<dyn FnMut(&[u8]) -> Result<()> + 'a>;
+
+pub struct Unattended<'a> {
+    open: Vec<(PipeReader, Sink<'a>)>,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Unattended<'a> {
+    pub fn shown(pipes: Pipes, progress: &'a dyn Progress) -> Self {
+        let mut line = Vec::new();
+        let show = move |bytes: &[u8]| {
+            for byte in bytes.iter().map(Some).chain(bytes.is_empty().then_some(None)) {
+                line.extend(byte);
+                if !line.is_empty() && (byte.is_none_or(|byte| *byte == b'\n') || line.len() == MAX_LINE_BYTES) {
+                    progress.output(&text::build_line(&std::mem::take(&mut line)));
+                }
             }
+            Ok(())
         };
-        for &byte in &buffer[..length] {
-            self.line.push(byte);
-            if byte == b'\n' || self.line.len() == MAX_LINE_BYTES {
-                self.end_line();
-            }
-        }
+        Self { open: vec![(pipes.stdout, Box::new(show))], deadline: None }
     }
 
-    fn end_line(&mut self) {
-        if !self.line.is_empty() {
-            self.progress.output(&text::build_line(&std::mem::take(&mut self.line)));
+    /// `complaint` gets the start of the command's standard error.
+    pub fn captured(pipes: Pipes, capture: &'a mut Capture, complaint: &'a mut Vec<u8>, name: &'a BoxName) -> Self {
+        if let Some(((_, mut stdin), mut input)) = pipes.stdin.zip(capture.input.take()) {
+            // Not joined: the box may never read.
+            std::thread::spawn(move || io::copy(&mut input, &mut stdin));
         }
+        let (Limits { output_bytes, time }, mut total) = (capture.limits, 0);
+        let store: Sink = Box::new(move |bytes| {
+            total += bytes.len() as u64;
+            if total > output_bytes {
+                return Err(Error::new(format!("{name} sent more than the limit of {output_bytes} bytes")));
+            }
+            capture.output.write_all(bytes).context(format_args!("cannot read from {name}"))
+        });
+        let keep: Sink = Box::new(|bytes| {
+            complaint.extend(bytes.iter().take(MAX_CAUSE_CHARS - complaint.len()));
+            Ok(())
+        });
+        let open = [pipes.stdout].into_iter().chain(pipes.stderr).zip([store, keep]).collect();
+        Self { open, deadline: Some(Instant::now() + time) }
+    }
+
+    /// Takes what is in the pipes now, and never waits for more.
+    fn drain(&mut self) -> Result<()> {
+        for (pipe, mut sink) in std::mem::take(&mut self.open) {
+            let mut buffer = vec![0; (rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize).max(1)];
+            let read = rustix::io::ioctl_fionbio(&pipe, true).and_then(|()| rustix::io::read(&pipe, &mut buffer[..]));
+            if !matches!(read, Err(Errno::AGAIN | Errno::INTR)) {
+                sink(&buffer[..read.unwrap_or(0)])?;
+            }
+            self.open.extend(matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR)).then_some((pipe, sink)));
+        }
+        Ok(())
     }
 }
 
-/// The command's status. `None` if the box is not running, or stopped before the command began.
-pub fn run(paths: &Paths, name: &BoxName, run: &Run, progress: &dyn Progress) -> Result<Option<u8>> {
-    let Some((connection, warnings)) = transport::open(paths, name, run, true)? else { return Ok(None) };
-    warnings.iter().for_each(|warning| progress.warn(warning));
-    let Connection { control, events, stdin, stdout, .. } = connection;
-    drop(stdin);
-    rustix::io::ioctl_fionbio(&stdout, true).context("cannot read the command's output")?;
-    let _ = events.set_write_timeout(Some(STALL_TIMEOUT));
-    let mut lines = Lines { pipe: stdout, is_open: true, line: Vec::new(), progress };
-    let (mut control, mut has_started) = (Some(control), false);
-    let outcome = loop {
-        let mut sources = vec![PollFd::new(&events, PollFlags::IN)];
-        sources.extend(control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
-        sources.extend(lines.is_open.then(|| PollFd::new(&lines.pipe, PollFlags::IN)));
-        rustix::io::retry_on_intr(|| poll(&mut sources, None)).context("cannot wait for the command")?;
-        let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
-        lines.show_waiting();
-        if control.is_some() && ready[1] {
-            show_notice(&mut control, &|notice| progress.warn(notice));
+impl Flow for Unattended<'_> {
+    fn waits_for(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
+        (self.open.iter().map(|(pipe, _)| pipe.as_fd()).collect(), self.deadline)
+    }
+
+    fn advance(&mut self, _: &UnixStream) -> Result<Option<u8>> {
+        match self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            true => Err(Error::new("the command in the box timed out")),
+            false => self.drain().map(|()| None),
         }
-        if !ready[0] {
-            continue;
-        }
-        match wire::read(WithDeadline(&events, Instant::now() + STALL_TIMEOUT), MAX_FROM_BOX_BYTES) {
-            Ok(SessionEvent::Started { pid }) if !has_started => {
-                has_started = true;
-                let _ = control.iter().try_for_each(|control| wire::write(control, &Follow { pid }));
-            }
-            Ok(SessionEvent::Started { .. }) => break Err(Error::new("the box broke the protocol")),
-            Ok(SessionEvent::Exited { status }) => break Ok(Some(status)),
-            Ok(SessionEvent::Failed { cause }) => break Err(Error::new(text::line(&cause, MAX_CAUSE_CHARS))),
-            Err(error) if !has_started && error.kind() != io::ErrorKind::InvalidData => break Ok(None),
-            Err(_) => break Err(Error::new("the box stopped while the command was running")),
-        }
-    };
-    lines.end_line();
-    transport::discard(&events, &[lines.pipe]);
-    outcome
+    }
+
+    fn finish(&mut self) -> (Vec<PipeReader>, Result<()>) {
+        let drained = self.drain().and_then(|()| self.open.iter_mut().try_for_each(|(_, sink)| sink(&[])));
+        (self.open.drain(..).map(|(pipe, _)| pipe).collect(), drained)
+    }
 }

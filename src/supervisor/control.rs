@@ -3,21 +3,25 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::Supervisor;
-use super::guest_link::Unreachable;
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::socket;
 use crate::name::BoxName;
-use crate::protocol::{MAX_FROM_HOST_BYTES, Order, Run, wire};
+use crate::process;
+use crate::protocol::channel::Unreachable;
+use crate::protocol::rate::Rate;
+use crate::protocol::{MAX_FROM_HOST_BYTES, Order, Run, accept, wire};
 
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
+const STOPPING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -49,6 +53,13 @@ pub fn supervisor_pid(paths: &Paths, name: &BoxName) -> Option<i32> {
     Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
 }
 
+/// Gives a box that is stopping a moment to end, and its supervisor with it.
+pub fn wait_while_stopping(paths: &Paths, name: &BoxName) {
+    if let Some(Ok(supervisor)) = supervisor_pid(paths, name).map(process::open) {
+        process::ends_within(&supervisor, STOPPING_TIME);
+    }
+}
+
 /// Has a running box take up its changed definition. Returns the parts that failed.
 pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
     let Ok(stream) = socket::connect(&paths.control_socket(name)) else { return Ok(Vec::new()) };
@@ -60,11 +71,10 @@ pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
     }
 }
 
+/// Only the user can connect, and each session keeps a connection, so there is no limit.
 pub(super) async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
-    loop {
-        let (stream, supervisor) = (socket::accept(&listener).await, Arc::clone(&supervisor));
-        tokio::spawn(async move { answer(stream, &supervisor).await });
-    }
+    let attend = |(stream, _)| answer(stream, Arc::clone(&supervisor));
+    accept::serve(usize::MAX, &Rate::unlimited(), || listener.accept(), attend).await;
 }
 
 fn refusal(name: &BoxName, why: Unreachable) -> Reply {
@@ -75,7 +85,7 @@ fn refusal(name: &BoxName, why: Unreachable) -> Reply {
     Reply::Refused(Error::new(cause).hint(format!("run `litterbox stop {name}` and try again")))
 }
 
-async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Result<()> {
     let name = &supervisor.context.name;
     match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
         Ok((Request::Enter { version: crate::protocol::VERSION, run, desktop }, fds)) => {
@@ -83,12 +93,12 @@ async fn answer(mut stream: UnixStream, supervisor: &Arc<Supervisor>) -> io::Res
             let failures = supervisor.reload().await;
             let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..*run };
             let borrowed: Vec<BorrowedFd> = fds.iter().map(AsFd::as_fd).collect();
-            let sent = supervisor.guest.send(&Order::Run(run), &borrowed).await;
+            let sent = supervisor.channel.open(&Order::Run(run), &borrowed).await;
             drop(fds);
-            let warnings = failures.iter().map(Error::to_string).chain(supervisor.guest.take_problems()).collect();
+            let warnings = failures.iter().map(Error::to_string).chain(supervisor.channel.take_problems()).collect();
             let reply = sent.map_or_else(|why| refusal(name, why), |()| Reply::Accepted { warnings });
             wire::write_async(&mut stream, &reply).await?;
-            forward_notices(stream, supervisor).await
+            forward_notices(stream, &supervisor).await
         }
         Ok((Request::Reload, _)) => {
             wire::write_async(&mut stream, &Reply::Reloaded { failures: supervisor.reload().await }).await

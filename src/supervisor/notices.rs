@@ -8,8 +8,8 @@ use tokio::sync::mpsc;
 
 use crate::approval;
 use crate::host::desktop::Desktop;
-use crate::host::process;
 use crate::name::BoxName;
+use crate::protocol::channel::{Caller, Peer};
 use crate::sync::lock;
 
 const MAX_WAITING_NOTICES: usize = 16;
@@ -56,10 +56,9 @@ impl Notices {
         receiver
     }
 
-    /// `peer` is the host's pid of the process that the notice is about.
-    pub fn tell(&self, peer: Option<i32>, line: String) {
-        let command = peer.map(|pid| process::lineage(pid).last().map_or(0, |command| command.inner_pid));
-        self.tell_command(command, line);
+    /// `peer` is the program that the notice is about.
+    pub fn tell(&self, peer: Peer<'_>, line: String) {
+        self.tell_command(peer.map(Caller::command), line);
     }
 
     fn tell_command(&self, command: Option<i32>, line: String) {
@@ -76,7 +75,7 @@ impl Notices {
         tokio::spawn(async move {
             tokio::time::sleep(WAIT_FOR_SESSION).await;
             let Some(line) = lock(&line).take() else { return };
-            let _ = approval::inform(&desktop, &title, &line).await;
+            approval::notice::show(&desktop, &title, &line).await;
         });
     }
 }

@@ -10,18 +10,20 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream, UnixStream};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::Supervisor;
 use crate::definition::port::Port;
 use crate::error::{Error, Result};
 use crate::gate::link::{CALLBACK_MINUTES, Link};
-use crate::protocol::Order;
+use crate::protocol::channel::Peer;
+use crate::protocol::rate::Rate;
+use crate::protocol::{Order, accept, wire};
 
 const MAX_CONNECTIONS_PER_LISTENER: usize = 512;
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Dropping it closes the port and its connections.
 type Forward = JoinSet<()>;
@@ -46,25 +48,14 @@ async fn listen(port: u16) -> Result<Vec<TcpListener>> {
     Ok(listeners)
 }
 
-async fn accept(listener: TcpListener, in_box: u16, supervisor: Arc<Supervisor>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_LISTENER));
-    let mut connections = JoinSet::new();
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
-        let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-            continue;
-        };
-        while connections.try_join_next().is_some() {}
-        let supervisor = Arc::clone(&supervisor);
-        connections.spawn(async move { (relay(client, in_box, &supervisor).await, place).0.is_ok() });
-    }
+async fn forward(listener: TcpListener, in_box: u16, supervisor: Arc<Supervisor>) {
+    let attend = |(client, _)| relay(client, in_box, Arc::clone(&supervisor));
+    accept::serve(MAX_CONNECTIONS_PER_LISTENER, &Rate::unlimited(), || listener.accept(), attend).await;
 }
 
-async fn relay(mut client: TcpStream, port: u16, supervisor: &Supervisor) -> io::Result<()> {
-    let (mut near, far) = UnixStream::pair()?;
-    let far = far.into_std()?;
-    far.set_nonblocking(false)?;
-    supervisor.guest.send(&Order::Connect { port }, &[far.as_fd()]).await.map_err(|_| ErrorKind::NotConnected)?;
+async fn relay(mut client: TcpStream, port: u16, supervisor: Arc<Supervisor>) -> io::Result<()> {
+    let (mut near, far) = wire::socket_pair()?;
+    supervisor.channel.open(&Order::Connect { port }, &[far.as_fd()]).await.map_err(|_| ErrorKind::NotConnected)?;
     drop(far);
     client.set_nodelay(true)?;
     tokio::io::copy_bidirectional(&mut client, &mut near).await.map(drop)
@@ -86,10 +77,8 @@ impl Supervisor {
             }
             match listen(port.on_host).await {
                 Ok(listeners) => {
-                    published.insert(
-                        *port,
-                        listeners.into_iter().map(|it| accept(it, port.in_box, Arc::clone(self))).collect(),
-                    );
+                    let forwards = listeners.into_iter().map(|it| forward(it, port.in_box, Arc::clone(self)));
+                    published.insert(*port, forwards.collect());
                 }
                 Err(error) => failures.push(error.hint(format!("choose another, as in {}:HOSTPORT", port.in_box))),
             }
@@ -97,7 +86,7 @@ impl Supervisor {
         failures
     }
 
-    pub(super) async fn open_link(self: &Arc<Self>, text: &str, peer: Option<i32>) -> Result<()> {
+    pub(super) async fn open_link(self: &Arc<Self>, text: &str, peer: Peer<'_>) -> Result<()> {
         let published: Vec<Port> = self.ports.published.lock().await.keys().copied().collect();
         let link = Link::parse(text, &published)?;
         link.approve(&self.context, peer).await?;
@@ -105,10 +94,7 @@ impl Supervisor {
             let mut callback = self.ports.callback.lock().await;
             callback.shutdown().await;
             for listener in listen(port).await? {
-                let serving = tokio::time::timeout(
-                    Duration::from_secs(CALLBACK_MINUTES * 60),
-                    accept(listener, port, Arc::clone(self)),
-                );
+                let serving = timeout(Duration::from_mins(CALLBACK_MINUTES), forward(listener, port, Arc::clone(self)));
                 callback.spawn(async { serving.await.unwrap_or(()) });
             }
         }

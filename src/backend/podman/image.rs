@@ -1,14 +1,19 @@
 //! Images in Podman's store.
 
+use async_trait::async_trait;
 use bollard::errors::Error::{self as ApiError, DockerResponseServerError};
 use bollard::models::{ImageConfig, ImageInspect};
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
 
-use super::{Engine, failure, none_if_missing};
+use super::build::{JailedStore, output_of};
+use super::service::podman;
+use super::{Podman, failure, none_if_missing};
+use crate::backend::images::{Build, BuildFailure, Cache, Images, Settings};
 use crate::error::{Error, Result};
 use crate::host::file::Lock;
+use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::text;
 
@@ -25,13 +30,7 @@ async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl 
     ask().await
 }
 
-/// What an image says about itself. Whoever made the image wrote it.
-pub struct Settings {
-    pub user: String,
-    pub labels: std::collections::HashMap<String, String>,
-}
-
-impl Engine {
+impl Podman {
     async fn inspect_image(&self, image: &str) -> Result<Option<ImageInspect>> {
         let api = self.api()?;
         let found = none_if_missing(despite_removals(|| api.inspect_image(image)).await);
@@ -43,22 +42,6 @@ impl Engine {
         Ok(found.ok_or_else(|| Error::new(format!("Podman has no image {image}")))?.config.unwrap_or_default())
     }
 
-    pub async fn image_settings(&self, image: &str) -> Result<Settings> {
-        let config = self.image_config(image).await?;
-        Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
-    }
-
-    pub async fn image_id(&self, image: &str) -> Result<Option<String>> {
-        Ok(self.image_names(image).await?.map(|(id, _)| id))
-    }
-
-    /// The image's id, and all its names.
-    pub async fn image_names(&self, image: &str) -> Result<Option<(String, Vec<String>)>> {
-        let found = self.inspect_image(image).await?;
-        Ok(found
-            .and_then(|it| Some((it.id?.trim_start_matches("sha256:").to_owned(), it.repo_tags.unwrap_or_default()))))
-    }
-
     /// Podman fills a variable that has no `=` from its own environment, which is the user's.
     pub async fn ensure_asks_for_no_variables(&self, image: &str) -> Result<()> {
         match self.image_config(image).await?.env.into_iter().flatten().find(|entry| !entry.contains('=')) {
@@ -68,7 +51,26 @@ impl Engine {
         }
     }
 
-    pub async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()> {
+    /// Podman 4.3 reads an image's names and writes them all back, so of two changes at once one is lost.
+    fn lock_names(&self) -> Result<Lock> {
+        Lock::exclusive(&self.paths.runtime.join("image-names.lock"))
+    }
+}
+
+#[async_trait(?Send)]
+impl Images for Podman {
+    async fn image_names(&self, image: &str) -> Result<Option<(String, Vec<String>)>> {
+        let found = self.inspect_image(image).await?;
+        Ok(found
+            .and_then(|it| Some((it.id?.trim_start_matches("sha256:").to_owned(), it.repo_tags.unwrap_or_default()))))
+    }
+
+    async fn image_settings(&self, image: &str) -> Result<Settings> {
+        let config = self.image_config(image).await?;
+        Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
+    }
+
+    async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()> {
         let has_version = image.rsplit('/').next().is_some_and(|last| last.contains(':'));
         let from_image = Some(if has_version { image.to_owned() } else { format!("{image}:latest") });
         let mut reports =
@@ -89,18 +91,13 @@ impl Engine {
         Ok(())
     }
 
-    /// Podman 4.3 reads an image's names and writes them all back, so of two changes at once one is lost.
-    fn lock_names(&self) -> Result<Lock> {
-        Lock::exclusive(&self.runtime.join("image-names.lock"))
-    }
-
-    pub async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
+    async fn tag(&self, image: &str, repository: &str, tag: &str) -> Result<()> {
         let _lock = self.lock_names()?;
         let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
         self.api()?.tag_image(image, Some(options)).await.map_err(failure(format_args!("cannot tag {image}")))
     }
 
-    pub async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
+    async fn tags_of(&self, repository: &str) -> Result<Vec<String>> {
         let filters = Some([("reference".to_owned(), vec![repository.to_owned()])].into());
         let options = ListImagesOptions { filters, ..Default::default() };
         let api = self.api()?;
@@ -111,14 +108,28 @@ impl Engine {
         Ok(tags.into_iter().collect())
     }
 
-    /// Removes a name, and the image with its last name.
-    pub async fn untag(&self, image: &str) -> Result<()> {
+    async fn untag(&self, image: &str) -> Result<()> {
         let _lock = self.lock_names()?;
         match none_if_missing(self.api()?.remove_image(image, None::<RemoveImageOptions>, None).await) {
             // Podman goes on to the image's parents, and fails at one that a killed build still holds.
             Err(DockerResponseServerError { status_code: 409, .. }) if self.image_id(image).await?.is_none() => Ok(()),
             other => other.map(drop).map_err(failure(format_args!("cannot remove {image}"))),
         }
+    }
+
+    /// Only the command does that, and not the API.
+    async fn pull_as_user(&self, image: &str) -> Result<()> {
+        let mut command = podman();
+        command.args(["pull", "--quiet", image]);
+        output_of(command, format!("cannot pull {image}")).await.map(drop)
+    }
+
+    async fn build(&self, build: Build<'_>, progress: &dyn Progress) -> Result<Result<String, BuildFailure>> {
+        build.run(self, progress).await
+    }
+
+    fn cache(&self, name: &BoxName) -> Box<dyn Cache + '_> {
+        Box::new(JailedStore::of(self, name))
     }
 }
 

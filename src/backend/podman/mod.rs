@@ -1,24 +1,33 @@
-//! The only code that talks to Podman.
+//! Boxes as containers of rootless Podman. No other code knows Podman, a box's pids, its namespaces or its uplink.
 
-pub mod box_files;
-pub mod build;
-pub mod container;
+mod box_files;
+mod build;
+mod checkup;
+mod connections;
+mod container;
+mod create;
+mod enforcement;
+mod firewall;
 mod image;
-pub mod options;
+mod namespace;
+mod network;
 mod service;
-pub mod uplink;
+mod uplink;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use bollard::errors::Error as ApiError;
 use bollard::{ClientVersion, Docker};
+use service::Service;
 
-use crate::error::{Error, Result};
+use super::Handle;
+use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::text;
-use service::Service;
 
 const OLDEST_PODMAN: (u32, u32) = (4, 3);
 /// The newest that Podman 4.3 speaks.
@@ -28,45 +37,54 @@ const REQUEST_TIMEOUT_SECS: u64 = 7 * 24 * 3600;
 /// A service that has answered this recently is still there.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
-pub struct Engine {
+pub struct Podman {
+    paths: Paths,
     /// With the time at which it last answered.
-    service: RefCell<(Service, Instant)>,
-    /// Where the locks are.
-    runtime: PathBuf,
-    under_systemd: bool,
+    service: RefCell<Option<(Rc<Service>, Instant)>>,
 }
 
-impl Engine {
-    /// Uses the user's API service, or starts a private one. Either runs as the user, never as root.
-    pub fn connect(paths: &Paths) -> Result<Self> {
-        let service = RefCell::new((service::find_or_start(paths)?, Instant::now()));
-        let under_systemd = paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
-        Ok(Self { service, runtime: paths.runtime.clone(), under_systemd })
+/// The hidden subcommands by which this backend runs parts of itself, if `word` is one.
+pub fn helper(word: &str, arguments: &[OsString]) -> Option<Result<ExitCode>> {
+    Some(match word {
+        "build-worker" => build::worker::run().context("cannot isolate the build"),
+        "network-helper" => namespace::serve().map(|()| ExitCode::SUCCESS).context("cannot set up the box's network"),
+        "tethered-pasta" => uplink::run_pasta(arguments).context("cannot run pasta"),
+        _ => return None,
+    })
+}
+
+impl Podman {
+    pub fn new(paths: &Paths) -> Self {
+        Self { paths: paths.clone(), service: RefCell::default() }
     }
 
-    /// The service can end between two calls, as while we are suspended. Then a private one takes over.
-    fn socket(&self) -> Result<PathBuf> {
-        let (service, answered) = &mut *self.service.borrow_mut();
-        if answered.elapsed() > TRUSTED_FOR {
-            if !service.answers() {
-                *service = service::private(&self.runtime)?;
-            }
-            *answered = Instant::now();
-        }
-        Ok(service.socket.clone())
+    /// The user's API service, or else a private one. Either runs as the user, never as root.
+    ///
+    /// It can end between two calls, as while we are suspended. Then a private one takes over.
+    fn service(&self) -> Result<Rc<Service>> {
+        let mut known = self.service.borrow_mut();
+        let service = match &*known {
+            Some((service, answered)) if answered.elapsed() < TRUSTED_FOR => return Ok(Rc::clone(service)),
+            Some((service, _)) if service.answers() => Rc::clone(service),
+            Some(_) => service::private(&self.paths.runtime)?.into(),
+            None => service::find_or_start(&self.paths)?.into(),
+        };
+        *known = Some((Rc::clone(&service), Instant::now()));
+        Ok(service)
     }
 
     fn api(&self) -> Result<Docker> {
-        Docker::connect_with_unix(&self.socket()?.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
+        Docker::connect_with_unix(&self.service()?.socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
             .map_err(failure("cannot connect to Podman"))
     }
 
-    /// Podman's major version. Fails unless it is rootless and new enough. Comes before each create.
-    pub fn check(&self) -> Result<u32> {
-        let version = self.version().ok_or_else(service::not_rootless)?;
+    /// Podman's major version. Fails unless it is rootless and new enough.
+    fn major_version(&self) -> Result<u32> {
+        let service = self.service()?;
+        let version = service.podman_version.as_ref().ok_or_else(service::not_rootless)?;
         // Asking is slow. The user's socket may lead anywhere, but ours is served by our own unprivileged child.
-        if !self.service.borrow().0.is_private {
-            self.info()?.ensure_rootless()?;
+        if !service.is_private {
+            service::info(&service.socket)?.ensure_rootless()?;
         }
         let mut numbers = version.split(['.', '-']).map(|number| number.parse::<u32>().unwrap_or(0));
         let (major, minor) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
@@ -75,15 +93,6 @@ impl Engine {
                 .hint(format!("install Podman {}.{} or later", OLDEST_PODMAN.0, OLDEST_PODMAN.1)));
         }
         Ok(major)
-    }
-
-    /// `None` if the engine is not Podman.
-    pub fn version(&self) -> Option<String> {
-        self.service.borrow().0.podman_version.clone()
-    }
-
-    pub fn info(&self) -> Result<service::Info> {
-        service::info(&self.socket()?)
     }
 }
 
@@ -101,6 +110,11 @@ fn failure(doing: impl std::fmt::Display) -> impl FnOnce(ApiError) -> Error {
             other => about(&other.to_string()),
         }
     }
+}
+
+/// A [`Handle`] of ours is the pid of the container's first process.
+fn pid_of(handle: &Handle) -> Result<i32> {
+    handle.0.parse().context("the container has no process")
 }
 
 fn none_if_missing<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

@@ -87,8 +87,8 @@ fn get(stream: UnixStream, path: &str) -> Option<(String, String)> {
         .filter(|(head, _)| head.split(' ').nth(1) == Some("200"))
 }
 
-/// Only Podman's own API has this step between making a container and starting it.
-pub fn initialize(socket: &Path, container: &str) -> Result<i32> {
+/// Makes the container's namespaces and its first process, which runs nothing yet. Only Podman's own API can.
+pub fn initialize(socket: &Path, container: &str, failure: impl Fn(&str) -> Error) -> Result<i32> {
     let call = |method: &str, action: &str| {
         let request = format!("{method} /v4.0.0/libpod/containers/{container}/{action}");
         let reply = socket::connect(socket).ok().and_then(|stream| exchange(stream, &request, None));
@@ -97,10 +97,7 @@ pub fn initialize(socket: &Path, container: &str) -> Result<i32> {
     // It fails for a container that an interrupted start has left prepared, which is as good.
     let said = call("POST", "init");
     let pid = call("GET", "json")["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok());
-    pid.filter(|pid| *pid > 0).ok_or_else(|| {
-        let cause = said["message"].as_str().unwrap_or("Podman gave no reason");
-        Error::of_program("cannot start the container", &text::line(cause, 2048))
-    })
+    pid.filter(|pid| *pid > 0).ok_or_else(|| failure(said["message"].as_str().unwrap_or("Podman gave no reason")))
 }
 
 #[derive(serde::Deserialize)]

@@ -1,13 +1,21 @@
 //! Connects a network namespace to the outside, without the host's loopback.
 
-use std::io::{self, PipeWriter, Read};
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+
+use crate::backend::Choices;
 use crate::error::{Context, Error, Result};
-use crate::host::programs;
-use crate::text;
+use crate::host::{daemon, programs};
+use crate::{process, text};
 
 /// Where both programs answer DNS, by asking the host's resolver.
 pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 3);
@@ -17,35 +25,19 @@ pub const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
 
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
+const PASTA_OPTIONS: &str =
+    "--foreground --no-netns-quit --config-net --quiet --no-map-gw -t none -u none -T none -U none";
+const SLIRP_OPTIONS: &str = "--configure --enable-ipv6 --disable-host-loopback --mtu=65520 --exit-fd=0";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Uplink {
     Pasta,
-    #[default]
-    #[value(name = "slirp4netns")]
     Slirp,
 }
 
-/// The uplink ends when this is dropped, or our process dies.
-pub struct Attached {
-    exit: Arc<Mutex<Option<PipeWriter>>>,
-}
-
-impl Attached {
-    fn while_running(mut child: Child, exit: PipeWriter) -> Self {
-        let exit = Arc::new(Mutex::new(Some(exit)));
-        let when_ended = Arc::downgrade(&exit);
-        std::thread::spawn(move || {
-            let _ = child.stderr.take().map(|mut said| io::copy(&mut said, &mut io::sink()));
-            if let Some(exit) = when_ended.upgrade() {
-                drop(exit.lock().map(|mut exit| exit.take()));
-            }
-            child.wait()
-        });
-        Self { exit }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        !self.exit.lock().is_ok_and(|exit| exit.is_some())
+impl From<Uplink> for Choices {
+    fn from(uplink: Uplink) -> Self {
+        Self(if uplink == Uplink::Pasta { "Pasta" } else { "Slirp" }.to_owned())
     }
 }
 
@@ -66,74 +58,69 @@ impl Uplink {
         }
     }
 
+    pub fn of(choices: &Choices) -> Self {
+        if choices.0 == "Pasta" { Self::Pasta } else { Self::Slirp }
+    }
+
     /// Returns once the namespace of process `pid` has its addresses and routes.
-    /// pasta moves into the user namespace of `owner`, and must be able to make a mount namespace there.
-    pub fn attach(self, pid: u32, owner: u32) -> Result<Attached> {
+    /// The uplink ends when its input closes: when the child is dropped, or our process dies.
+    pub async fn attach(self, pid: i32, owner: i32) -> Result<Child> {
+        let started = if self == Self::Pasta { start_pasta(pid, owner).await } else { start_slirp(pid).await };
         let cannot_run = format!("cannot run {}", self.program());
-        let failed = |said: &[u8]| {
-            let said = String::from_utf8_lossy(said);
-            Error::new(format!("{} failed: {}", self.program(), text::line(said.trim(), 1024)))
-                .hint("run `litterbox doctor`")
-        };
-        let (until_closed, exit) = io::pipe().context(&cannot_run)?;
-        if self == Self::Pasta {
-            // pasta has no way of its own to end with us.
-            let mut command = Command::new("sh");
-            command.args([
-                "-c",
-                r#"exec 3<&0; (read -r _ <&3; kill $$) 2>/dev/null & exec pasta "$@" 3<&- </dev/null"#,
-                "sh",
-            ]);
-            command.args([
-                "--foreground",
-                "--no-netns-quit",
-                "--config-net",
-                "--quiet",
-                "--no-map-gw",
-                "--dns-forward",
-                &NAME_SERVER.to_string(),
-            ]);
-            command.args(["-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
-            command.args(["--userns", &format!("/proc/{owner}/ns/user"), "--netns", &format!("/proc/{pid}/ns/net")]);
-            let mut child = command
-                .stdin(until_closed)
-                .stdout(Stdio::null())
-                .stderr(Stdio::piped())
-                .spawn()
-                .context(&cannot_run)?;
-            let deadline = Instant::now() + START_TIMEOUT;
-            while !has_default_route(pid) && Instant::now() < deadline {
-                if child.try_wait().context(&cannot_run)?.is_some() {
-                    return Err(failed(&child.wait_with_output().context(cannot_run)?.stderr));
-                }
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            return Ok(Attached::while_running(child, exit));
+        let (mut child, is_up) = started.context(&cannot_run)?;
+        if !is_up {
+            let said = child.wait_with_output().await.context(cannot_run)?.stderr;
+            let said = text::line(String::from_utf8_lossy(&said).trim(), 1024);
+            return Err(Error::of_program(format!("{} failed", self.program()), &said).hint("run `litterbox doctor`"));
         }
-        let (mut ready, tell_ready) = io::pipe().context(&cannot_run)?;
-        let mut command = Command::new("sh");
-        command.args(["-c", r#"exec slirp4netns "$@" 3>&1 >/dev/null"#, "sh"]);
-        command.args([
-            "--configure",
-            "--enable-ipv6",
-            "--disable-host-loopback",
-            "--mtu=65520",
-            "--exit-fd=0",
-            "--ready-fd=3",
-        ]);
-        command.args([&pid.to_string(), "tap0"]).stdin(until_closed).stdout(tell_ready).stderr(Stdio::piped());
-        let child = command.spawn().context(&cannot_run)?;
-        drop(command);
-        let mut first = [0];
-        if ready.read_exact(&mut first).is_err() || first != *b"1" {
-            drop(exit);
-            return Err(failed(&child.wait_with_output().context(cannot_run)?.stderr));
+        if let Some(mut said) = child.stderr.take() {
+            tokio::spawn(async move { tokio::io::copy(&mut said, &mut tokio::io::sink()).await });
         }
-        Ok(Attached::while_running(child, exit))
+        Ok(child)
     }
 }
 
-fn has_default_route(pid: u32) -> bool {
-    let routes = std::fs::read_to_string(format!("/proc/{pid}/net/route")).unwrap_or_default();
-    routes.lines().any(|route| !route.starts_with("lo\t") && route.split('\t').nth(1) == Some("00000000"))
+fn spawn(command: std::process::Command) -> io::Result<Child> {
+    Command::from(command).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()
+}
+
+/// pasta moves into the user namespace of `owner`, and must be able to make a mount namespace there.
+async fn start_pasta(pid: i32, owner: i32) -> io::Result<(Child, bool)> {
+    let mut command = daemon::own_command();
+    command.arg("tethered-pasta").args(PASTA_OPTIONS.split(' ')).args(["--dns-forward", &NAME_SERVER.to_string()]);
+    command.args(["--userns", &format!("/proc/{owner}/ns/user"), "--netns", &format!("/proc/{pid}/ns/net")]);
+    let (mut child, deadline) = (spawn(command)?, Instant::now() + START_TIMEOUT);
+    let is_default = |route: &str| !route.starts_with("lo\t") && route.split('\t').nth(1) == Some("00000000");
+    while !process::about(pid, "net/route").lines().any(is_default) && Instant::now() < deadline {
+        if child.try_wait()?.is_some() {
+            return Ok((child, false));
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok((child, true))
+}
+
+async fn start_slirp(pid: i32) -> io::Result<(Child, bool)> {
+    let (ready, tell_ready) = io::pipe()?;
+    let mut command = std::process::Command::new("slirp4netns");
+    command.args(SLIRP_OPTIONS.split(' ')).arg(format!("--ready-fd={}", tell_ready.as_raw_fd()));
+    daemon::hand_down(command.args([&pid.to_string(), "tap0"]), tell_ready.into());
+    let child = spawn(command)?;
+    Ok((child, pipe::Receiver::from_owned_fd(ready.into())?.read_u8().await.is_ok_and(|word| word == b'1')))
+}
+
+/// Runs pasta until our input closes. It cannot watch that itself, and changing namespaces clears a parent-death signal.
+pub fn run_pasta(arguments: &[OsString]) -> io::Result<ExitCode> {
+    // `pkill litterbox` must leave us time to end pasta.
+    rustix::thread::set_name(c"tether")?;
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let mut pasta = std::process::Command::new("pasta").args(arguments).stdin(Stdio::null()).spawn()?;
+    let watched = process::open(pasta.id().cast_signed()).and_then(|ended| {
+        let mut either = [rustix::stdio::stdin(), ended.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        rustix::io::retry_on_intr(|| poll(&mut either, None))
+    });
+    pasta.kill().and(pasta.wait())?;
+    Ok(watched.map(|_| ExitCode::SUCCESS)?)
 }

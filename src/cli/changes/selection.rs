@@ -41,7 +41,7 @@ impl Selection {
     /// A path starts at the top of the project, unless it is absolute or only the current directory has it.
     pub fn new(paths: &Paths, name: &BoxName, review: &Review, given: &[PathBuf]) -> Self {
         let (project, copy) = (review.project(), paths.private_copy(name));
-        let here = here::place_in(project);
+        let here = file::place_in(project);
         let exists = |path: &Path| [project, &copy].iter().any(|root| project::has_path(root, path));
         let from_top = |given: &PathBuf| {
             let plain = file::tidied(given.strip_prefix(project).unwrap_or(given));

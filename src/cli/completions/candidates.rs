@@ -10,6 +10,7 @@ use crate::host::paths::Paths;
 use crate::keys;
 use crate::name::BoxName;
 use crate::sandbox::Sandbox;
+use crate::sandbox::snapshot;
 
 pub enum Answer {
     Words(Vec<String>),
@@ -59,7 +60,7 @@ impl Kind {
             Self::Key => keys::names(&paths).ok()?.iter().map(ToString::to_string).collect(),
             Self::Snapshot => {
                 let name: BoxName = earlier.iter().skip(2).find_map(|word| word.to_str()?.parse().ok())?;
-                Sandbox::new(&paths, &name).snapshots().ok()?.iter().map(|found| found.tag.to_string()).collect()
+                snapshot::list(&Sandbox::new(&paths, &name)).ok()?.iter().map(|found| found.tag.to_string()).collect()
             }
             Self::Template => Template::all().map(|template| template.name().to_owned()).collect(),
             Self::File => return None,

@@ -6,10 +6,11 @@ use ssh_key::{Certificate, PublicKey};
 use zeroize::Zeroizing;
 
 use super::protection::{Protection, until_right};
+use crate::cli::block_on;
 use crate::cli::output;
 use crate::error::{Error, Result};
+use crate::host::file;
 use crate::host::paths::Paths;
-use crate::host::{daemon, file};
 use crate::keys::decode::{self, Encoded};
 use crate::keys::upstream::{self, Identity};
 use crate::keys::{self, extras};
@@ -92,7 +93,7 @@ fn from_own_agent(paths: &Paths, key: &KeyName, wanted: Option<&Path>) -> Result
     keys::ensure_unused(paths, key)?;
     let socket = std::env::var_os("SSH_AUTH_SOCK").and_then(|socket| std::path::absolute(socket).ok());
     let socket = socket.ok_or_else(|| Error::new("SSH_AUTH_SOCK is not set").hint("start your SSH agent first"))?;
-    let Identity { public, certificate } = choose(daemon::block_on(upstream::identities(&socket))?, wanted)?;
+    let Identity { public, certificate } = choose(block_on(upstream::identities(&socket))?, wanted)?;
     decode::ensure_strong(public.key_data())?;
     certificate.iter().try_for_each(|it| extras::prepare_certificate(paths, key, it, public.key_data()))?;
     keys::add_from_agent(paths, key, &public, socket)?;

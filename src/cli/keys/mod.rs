@@ -5,21 +5,20 @@ pub(super) mod protection;
 
 use std::path::PathBuf;
 
+use protection::Protection;
 use serde::Serialize;
 
 use super::output::{self, Format};
-use super::question;
-use crate::approval::client;
+use super::progress::Reporter;
+use super::{block_on, question};
 use crate::approval::protocol::Selection;
+use crate::approval::{client, detaching};
 use crate::error::{Error, Result};
-use crate::host::daemon;
-use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::keys::attachments::{self, Attachment};
 use crate::keys::{self, extras};
 use crate::name::{BoxName, KeyName};
-use protection::Protection;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -131,7 +130,6 @@ struct Public {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
-    clear_up(paths).unwrap_or_else(output::warning);
     match args.command {
         Command::Generate { key, no_passphrase, passphrase_stdin } => {
             let key = key.parse()?;
@@ -166,12 +164,6 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::Detach { key, name } => detach(paths, &key.parse()?, name.map(|name| name.parse()).transpose()?),
         Command::Delete { key, yes } => delete(paths, &key.parse()?, yes),
     }
-}
-
-/// Finishes what a killed command left.
-fn clear_up(paths: &Paths) -> Result<()> {
-    keys::files::remove_strays(paths)?;
-    keys::files::half_deleted(paths)?.iter().try_for_each(|key| finish_deletion(paths, key))
 }
 
 fn public(paths: &Paths, key: &KeyName) -> Result<Public> {
@@ -255,21 +247,6 @@ fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
     Ok(())
 }
 
-fn detach_from(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
-    attachments::detach(paths, key, name)?;
-    client::forget_removed(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) })?;
-    output::message(format!("Detached key {key} from {name}."));
-    // A log that is out of order must not keep the key in the remaining boxes.
-    Log::of(paths, name).decision("key", "detached", key.as_str()).unwrap_or_else(output::warning);
-    Ok(())
-}
-
-/// One box's trouble does not keep the key in the others.
-fn detach_from_each(paths: &Paths, key: &KeyName, boxes: &[BoxName]) -> Result<()> {
-    let outcomes: Vec<Result<()>> = boxes.iter().map(|name| detach_from(paths, key, name)).collect();
-    outcomes.into_iter().collect()
-}
-
 fn detach(paths: &Paths, key: &KeyName, only: Option<BoxName>) -> Result<()> {
     let mut boxes = attachments::boxes_with(paths, key)?;
     boxes.retain(|name| only.as_ref().is_none_or(|only| only == name));
@@ -285,7 +262,7 @@ fn detach(paths: &Paths, key: &KeyName, only: Option<BoxName>) -> Result<()> {
             None => output::message(format!("Key {key} was not attached to any box.")),
         }
     }
-    detach_from_each(paths, key, &boxes)
+    detaching::detach_from_each(paths, key, &boxes, &Reporter::new())
 }
 
 fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
@@ -294,22 +271,10 @@ fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
         return Err(Error::new(format!("key {key} was kept")));
     }
     keys::files::begin_deletion(paths, key)?;
-    finish_deletion(paths, key)
+    block_on(detaching::finish_deletion(paths, key, &Reporter::new()))
 }
 
-fn finish_deletion(paths: &Paths, key: &KeyName) -> Result<()> {
-    let unfinished = |error: Error| error.hint(format!("key {key} is gone, and the next `keys` command clears up"));
-    detach_from_each(paths, key, &attachments::boxes_with(paths, key)?).map_err(unfinished)?;
-    if extras::is_remembered(paths, key) {
-        daemon::block_on(extras::forget(paths, key, &Desktop::from_env())).unwrap_or_else(output::warning);
-    }
-    client::forget_removed(paths, Selection { name: None, key: Some(key.clone()) }).map_err(unfinished)?;
-    keys::files::end_deletion(paths, key)?;
-    output::message(format!("Deleted key {key}."));
-    Ok(())
-}
-
-/// Offers a new box one of the user's keys, or a new one. Needs a terminal.
+/// HostFacts a new box one of the user's keys, or a new one. Needs a terminal.
 pub fn offer_key(paths: &Paths, name: &BoxName) -> Result<()> {
     let known = keys::names(paths)?;
     let offer = match known.is_empty() {

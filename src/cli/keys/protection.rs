@@ -10,11 +10,12 @@ use zeroize::Zeroizing;
 
 use crate::approval::client;
 use crate::approval::protocol::Selection;
+use crate::cli::block_on;
 use crate::cli::{output, passphrase};
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
-use crate::host::{daemon, file, terminal};
+use crate::host::{file, terminal};
 use crate::keys::{self, Passphrase, extras};
 use crate::name::KeyName;
 
@@ -154,8 +155,8 @@ pub fn change(paths: &Paths, only: Option<KeyName>, flags: &Protection) -> Resul
         output::message(format!("{} the passphrase of key {key}.", if new.is_some() { "Changed" } else { "Removed" }));
         if extras::is_remembered(paths, key) {
             let updated = match &new {
-                Some(new) => daemon::block_on(extras::remember(paths, key, new, &Desktop::from_env())),
-                None => daemon::block_on(extras::forget(paths, key, &Desktop::from_env())),
+                Some(new) => block_on(extras::remember(paths, key, new, &Desktop::from_env())),
+                None => block_on(extras::forget(paths, key, &Desktop::from_env())),
             };
             updated.unwrap_or_else(output::warning);
         }
@@ -169,14 +170,14 @@ pub fn remember(paths: &Paths, key: &KeyName, passphrase_stdin: bool) -> Result<
         Error::new(format!("key {key} has no passphrase"))
             .hint(format!("give it one with `litterbox keys change-password {key}`"))
     })?;
-    daemon::block_on(extras::remember(paths, key, &passphrase, &Desktop::from_env()))?;
+    block_on(extras::remember(paths, key, &passphrase, &Desktop::from_env()))?;
     output::message(format!("Your desktop's keyring now unlocks key {key}. Boxes still ask before they use it."));
     Ok(())
 }
 
 pub fn forget(paths: &Paths, key: &KeyName) -> Result<()> {
     keys::ensure_exists(paths, key)?;
-    let removed = daemon::block_on(extras::forget(paths, key, &Desktop::from_env()));
+    let removed = block_on(extras::forget(paths, key, &Desktop::from_env()));
     client::forget(paths, Selection { name: None, key: Some(key.clone()) })?;
     removed.map(|()| output::message(format!("Your desktop's keyring no longer holds the passphrase of key {key}.")))
 }

@@ -5,14 +5,17 @@ mod rules;
 
 use std::path::PathBuf;
 
+use super::block_on;
 use super::output;
 use super::progress::Reporter;
 use crate::definition::edit::{self, Change};
 use crate::definition::network::{ListName, Mode};
 use crate::error::{Error, Result};
-use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::sandbox::lifecycle;
+use crate::sandbox::suggest;
+use crate::sandbox::unapplied;
 use crate::sandbox::{Sandbox, State};
 use crate::supervisor::control;
 use crate::text;
@@ -105,7 +108,7 @@ fn set_mode(sandbox: &Sandbox, mode: Mode, dangerous: bool) -> Result<()> {
     ensure_meant(mode, dangerous)?;
     let old = sandbox.definition()?.network;
     edit::apply(paths, name, &mode_changes(mode, old.dangerous))?;
-    if mode == Mode::Host && daemon::block_on(sandbox.state())? == State::Running {
+    if mode == Mode::Host && block_on(sandbox.state())? == State::Running {
         output::message(format_args!(
             "{name} has the host's network from its next start: `litterbox stop {name}` brings that about."
         ));
@@ -120,15 +123,15 @@ fn set_mode(sandbox: &Sandbox, mode: Mode, dangerous: bool) -> Result<()> {
 fn put_in_force(sandbox: &Sandbox) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     let attempt = || {
-        if daemon::block_on(sandbox.state())? != State::Running {
+        if block_on(sandbox.state())? != State::Running {
             return Ok(());
         }
         let definition = sandbox.definition()?;
         let plan = sandbox.plan(&definition)?;
         // The limits of a box that has lost its supervisor stay as they were until it has a new one.
-        daemon::block_on(sandbox.start(&definition, &plan, &Reporter::new()))?;
+        block_on(lifecycle::start(sandbox, &Reporter::new()))?;
         let failures = control::reload(paths, name)?;
-        sandbox.ensure_within(&plan)?;
+        unapplied::ensure_within(sandbox, &plan)?;
         failures.into_iter().next().map_or(Ok(()), Err)
     };
     let unsure = |error: Error| error.within("the change is saved, but may not be in force");
@@ -138,7 +141,7 @@ fn put_in_force(sandbox: &Sandbox) -> Result<()> {
 fn suggest(sandbox: &Sandbox, format: &output::Format) -> Result<()> {
     let name = &sandbox.name;
     let (allow, deny) = sandbox.definition()?.network.with_lists(&sandbox.paths)?;
-    let suggestions = sandbox.suggest_hosts(&[allow, deny].concat(), &Reporter::new())?;
+    let suggestions = block_on(suggest::hosts(sandbox, &[allow, deny].concat(), &Reporter::new()))?;
     format.report(&suggestions, |suggestions| {
         if suggestions.is_empty() {
             output::message(format_args!("Found no host that the rules of {name} leave open."));

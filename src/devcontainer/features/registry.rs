@@ -19,10 +19,11 @@ use url::{Position, Url};
 use super::archive::MAX_ARCHIVE_BYTES;
 use crate::definition::image_ref::ImageRef;
 use crate::error::{Context, Error, Result};
-use crate::gate::network::policy::Policy;
-use crate::gate::network::{self, dial};
-use crate::gate::{self, secrets};
+use crate::gate::outbound;
+use crate::gate::policy::Policy;
+use crate::gate::{self};
 use crate::net::Host;
+use crate::net::trust;
 use crate::text;
 
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -149,14 +150,14 @@ impl Client<'_> {
             request = request.header(AUTHORIZATION, format!("Bearer {token}"));
         }
         let request = request.body(Empty::new()).context("cannot ask the registry")?;
-        network::authorize(self.gate, &host, port).await?;
-        let stream = dial::within(|| self.gate.network.policy(), &host, port).await?;
+        outbound::authorize(self.gate, &host, port).await?;
+        let stream = outbound::dial(self.gate, &host, port).await?;
         let stream = stream.ok_or_else(|| out_of_bounds(&host, port))?;
         if is_plain {
             return exchange(stream, request, limit).await;
         }
         let name = ServerName::try_from(host.to_string()).context(&host)?;
-        exchange(secrets::connector()?.connect(name, stream).await.context(&host)?, request, limit).await
+        exchange(trust::connector()?.connect(name, stream).await.context(&host)?, request, limit).await
     }
 }
 

@@ -14,16 +14,16 @@ use std::time::Duration;
 
 use base64ct::{Base64, Encoding};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::Semaphore;
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use super::{Context, known_hosts};
 use crate::approval::protocol::{ToSign, Verdict};
 use crate::error::{Error, Result};
-use crate::host::socket;
 use crate::keys::attachments::{self, Attachment};
 use crate::keys::{self, RsaHash};
+use crate::protocol::accept;
+use crate::protocol::channel::{Call, Caller, Channel, Service};
 use crate::protocol::rate::Rate;
 use binding::{Binding, VerifiedHost};
 use message::{Message, Purpose, Response};
@@ -39,26 +39,18 @@ const TIME_PER_MESSAGE: Duration = Duration::from_millis(2);
 const MAX_STALL: Duration = Duration::from_secs(10);
 const MAX_IDLE: Duration = Duration::from_secs(10 * 60);
 
-pub async fn serve(listener: UnixListener, context: Arc<Context>) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+pub async fn serve(channel: Arc<Channel>, context: Arc<Context>) {
     let rate = Arc::new(Rate::new(BURST, TIME_PER_MESSAGE));
-    while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
-        let stream = socket::accept(&listener).await;
-        rate.pass().await;
-        let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
-        let mut client = Client { context: Arc::clone(&context), peer, binding: Binding::default() };
-        let rate = Arc::clone(&rate);
-        tokio::spawn(async move {
-            // A client that breaks off or stalls harms only itself.
-            let _ = client.converse(BufReader::new(stream), &rate).await;
-            drop(slot);
-        });
-    }
+    let attend = |Call { stream, caller }| {
+        let client = Client { context: Arc::clone(&context), caller, binding: Binding::default() };
+        client.converse(BufReader::new(stream), Arc::clone(&rate))
+    };
+    accept::serve(MAX_CONNECTIONS, &rate, || channel.accept(Service::Agent), attend).await;
 }
 
 struct Client {
     context: Arc<Context>,
-    peer: Option<i32>,
+    caller: Box<dyn Caller>,
     binding: Binding,
 }
 
@@ -76,7 +68,7 @@ async fn hung_up(stream: &mut BufReader<UnixStream>) {
 }
 
 impl Client {
-    async fn converse(&mut self, mut stream: BufReader<UnixStream>, rate: &Rate) -> io::Result<()> {
+    async fn converse(mut self, mut stream: BufReader<UnixStream>, rate: Arc<Rate>) -> io::Result<()> {
         while !timeout(MAX_IDLE, stream.fill_buf()).await??.is_empty() {
             rate.pass().await;
             let length = timeout(MAX_STALL, stream.read_u32()).await?? as usize;
@@ -108,7 +100,7 @@ impl Client {
         };
         response.unwrap_or_else(|error| {
             self.context.log.event("agent", "refused", &error.cause);
-            self.context.tell_user(self.peer, &format!("the SSH agent refused: {error}"));
+            self.context.tell_user(Some(&*self.caller), &format!("the SSH agent refused: {error}"));
             Response::Failure
         })
     }
@@ -139,7 +131,8 @@ impl Client {
                 true => format!("`litterbox keys generate work`, then `litterbox keys attach work {name}`"),
                 false => format!("`litterbox keys attach KEY {name}`"),
             };
-            self.context.tell_user(self.peer, &format!("no key is attached to {name}; on the host, run {fix}"));
+            self.context
+                .tell_user(Some(&*self.caller), &format!("no key is attached to {name}; on the host, run {fix}"));
         }
         let (mut identities, mut hidden) = (Vec::new(), None);
         for attached in &offered {
@@ -153,7 +146,7 @@ impl Client {
         }
         if let Some(why) = hidden.filter(|_| identities.is_empty()) {
             self.context.log.event("agent", "refused", &why.cause);
-            self.context.tell_user(self.peer, &why.to_string());
+            self.context.tell_user(Some(&*self.caller), &why.to_string());
         }
         Ok(Response::Identities(identities))
     }
@@ -172,10 +165,13 @@ impl Client {
         let sha1 = || Error::new("RSA with SHA-1 is too weak").hint("use rsa-sha2-256 or rsa-sha2-512");
         let rsa_hash = key.public.starts_with("ssh-rsa ").then(|| asked_hash.ok_or_else(sha1)).transpose()?;
         let request = wording::request(&self.context, &key.key, &purpose, &self.binding).await?;
-        Ok(match self.context.ask(self.peer, request, Some(ToSign { data: data.to_vec(), rsa_hash })).await? {
-            Verdict::Allowed(allowed) => allowed.signature.map_or(Response::Failure, Response::Signature),
-            Verdict::Denied => Response::Failure,
-        })
+        Ok(
+            match self.context.ask(Some(&*self.caller), request, Some(ToSign { data: data.to_vec(), rsa_hash })).await?
+            {
+                Verdict::Allowed(allowed) => allowed.signature.map_or(Response::Failure, Response::Signature),
+                Verdict::Denied => Response::Failure,
+            },
+        )
     }
 }
 

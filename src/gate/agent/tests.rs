@@ -48,7 +48,12 @@ fn question(binding: &Binding, session_id: &[u8], host_key: Option<&[u8]>) -> Re
     file::write_atomic(&dir.path().join(".ssh/known_hosts"), known.as_bytes(), file::PRIVATE).unwrap();
     let context = Context::new(Paths::beneath(dir.path()), "a".parse().unwrap(), |_, _| {});
     let login = Purpose::Login(Login { session_id, user: b"dev", key: b"", host_key });
-    crate::host::daemon::block_on(wording::request(&context, &"work".parse().unwrap(), &login, binding))
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(wording::request(
+        &context,
+        &"work".parse().unwrap(),
+        &login,
+        binding,
+    ))
 }
 
 #[track_caller]

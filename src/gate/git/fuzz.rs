@@ -3,8 +3,8 @@
 use futures_util::FutureExt;
 
 use super::command;
-use super::push::Commands;
 use crate::fuzz::{Target, texts};
+use crate::gate::push::Commands;
 use crate::text;
 
 pub const COMMAND: Target = Target {

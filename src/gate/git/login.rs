@@ -5,15 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use super::command::Access;
-use super::push::{Commands, with_claim};
 use super::remote::Remote;
 use super::server::Server;
 use crate::approval::{Request, Scope};
 use crate::error::{Error, Result};
 use crate::gate::Context;
 use crate::gate::known_hosts::{self, Standing};
+use crate::gate::push::{Commands, with_claim};
 use crate::keys::attachments::{self, Attachment};
 use crate::name::KeyName;
+use crate::protocol::channel::Peer;
 
 pub struct Login {
     pub server: Server,
@@ -73,7 +74,7 @@ fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>> {
 impl Login {
     pub async fn open(
         context: &Context,
-        peer: Option<i32>,
+        peer: Peer<'_>,
         remote: Remote,
         access: Access,
         claim: Option<Commands>,
@@ -138,17 +139,17 @@ impl Login {
     }
 
     /// git uploads LFS files before it sends its refs, so this is the push's one question if the box has announced them.
-    pub async fn approve_lfs_upload(&self, context: &Context, peer: Option<i32>) -> Result<()> {
+    pub async fn approve_lfs_upload(&self, context: &Context, peer: Peer<'_>) -> Result<()> {
         if !self.answered && !self.lfs_answered.load(Ordering::Relaxed) {
             let request = question(context, &self.remote, &self.server, &self.key, Access::Push);
             let request = with_claim(request, self.claim.as_ref());
-            self.lfs_answered.store(super::ask(context, peer, request, None).await?.once, Ordering::Relaxed);
+            self.lfs_answered.store(context.require(peer, request, None).await?.once, Ordering::Relaxed);
         }
         Ok(())
     }
 
     /// Succeeds only once the refs are approved and in the log.
-    pub async fn approve_refs(&self, context: &Context, peer: Option<i32>, commands: &Commands) -> Result<()> {
+    pub async fn approve_refs(&self, context: &Context, peer: Peer<'_>, commands: &Commands) -> Result<()> {
         self.ensure_attached(context)?;
         let allowed = self.claim.as_ref().filter(|_| self.answered || self.lfs_answered.load(Ordering::Relaxed));
         let request = question(context, &self.remote, &self.server, &self.key, Access::Push);

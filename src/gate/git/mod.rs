@@ -7,7 +7,6 @@ mod command;
 pub mod fuzz;
 mod login;
 mod operation;
-pub(super) mod push;
 mod remote;
 mod server;
 
@@ -16,24 +15,22 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use command::{Access, Service};
+use login::Login;
+use operation::{Attempt, Operations, Refusals, Running};
+use remote::Remote;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, client};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
 
-use super::Context;
-use crate::approval::Request;
-use crate::approval::protocol::{Allowed, ToSign, Verdict};
+use super::push::Commands;
+use super::{Context, outbound};
 use crate::error::{Context as _, Error, Result};
-use crate::host::readiness;
 use crate::keys::attachments;
+use crate::protocol::channel::{Peer, Program};
 use crate::protocol::{GitFrame, GitRequest};
-use crate::text;
-use command::{Access, Service};
-use login::Login;
-use operation::{Attempt, Operations, Refusals, Running};
-use push::Commands;
-use remote::Remote;
+use crate::{readiness, text};
 
 /// How long one answer holds while hooks run and LFS files are moved.
 const MAX_ANSWER_AGE: Duration = Duration::from_secs(60 * 60);
@@ -69,10 +66,9 @@ async fn send(to_box: &mut (impl AsyncWrite + Unpin), frame: GitFrame, bytes: &[
     to_box.write_all_buf(&mut bytes::Buf::chain(&frame.header(bytes.len())[..], bytes)).await
 }
 
-pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Context) -> io::Result<()> {
+pub async fn serve(mut stream: UnixStream, peer: Peer<'_>, request: GitRequest, context: &Context) -> io::Result<()> {
     // With no interest in data, this wakes only when the client has gone, which withdraws its prompt.
     let hung_up = readiness::watch(stream.as_fd().try_clone_to_owned()?, Interest::PRIORITY)?;
-    let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
     let outcome = tokio::select! {
         outcome = run(&mut stream, peer, &request, context) => outcome,
         () = tokio::time::sleep(MAX_CONNECTION_TIME) => Err(Error::new("the git connection was open for too long").into()),
@@ -100,21 +96,7 @@ pub async fn serve(mut stream: UnixStream, request: GitRequest, context: &Contex
     send(&mut stream, frame, text::line(&for_box, MAX_MESSAGE_CHARS).as_bytes()).await
 }
 
-/// A denial is an error.
-pub(super) async fn ask(
-    context: &Context,
-    peer: Option<i32>,
-    request: Request,
-    to_sign: Option<ToSign>,
-) -> Result<Allowed> {
-    let denied = Error::new(format!("the request to {} was denied, or not answered in time", request.action));
-    match context.ask(peer, request, to_sign).await? {
-        Verdict::Allowed(allowed) => Ok(allowed),
-        Verdict::Denied => Err(denied),
-    }
-}
-
-async fn run(stream: &mut UnixStream, peer: Option<i32>, request: &GitRequest, context: &Context) -> Result<u8, Stop> {
+async fn run(stream: &mut UnixStream, peer: Peer<'_>, request: &GitRequest, context: &Context) -> Result<u8, Stop> {
     let not_git = || Stop::Fallback("the remote command is no git service".to_owned());
     let (service, path) = command::parse(&request.command).ok_or_else(not_git)?.map_err(Stop::Invalid)?;
     if attachments::of(&context.paths, &context.name)?.is_empty() {
@@ -122,8 +104,8 @@ async fn run(stream: &mut UnixStream, peer: Option<i32>, request: &GitRequest, c
     }
     let remote = Remote::resolve(&context.paths, request, path)?;
     let claim = request.claim.as_ref().filter(|_| service.access == Access::Push).and_then(Commands::claimed);
-    let git = operation::git_above(peer);
-    let attempt = Attempt::new(git, &remote, service);
+    let git = peer.and_then(|caller| caller.outermost(&["git", "git-lfs"]));
+    let attempt = Attempt::new(git.as_ref().map(|git| git.id), &remote, service);
     context.git.refusals.check(&attempt)?;
     let opened = open(context, peer, git, remote, service, claim).await;
     let (login, channel, mut running) = opened.inspect_err(|why| context.git.refusals.note(attempt, why))?;
@@ -152,7 +134,7 @@ async fn run(stream: &mut UnixStream, peer: Option<i32>, request: &GitRequest, c
     };
     let undialled = std::sync::OnceLock::new();
     let upload = async {
-        let withdrawn = super::network::withdrawn(context, &login.remote.host, login.remote.port, &undialled);
+        let withdrawn = outbound::withdrawn(context, &login.remote.host, login.remote.port, &undialled);
         let until_withdrawn = async {
             withdrawn.await;
             Result::<()>::Err(Error::new("the box's network rules no longer allow this server"))
@@ -170,15 +152,15 @@ async fn run(stream: &mut UnixStream, peer: Option<i32>, request: &GitRequest, c
 /// A channel on the login that this git already has, or else on a new one.
 async fn open(
     context: &Context,
-    peer: Option<i32>,
-    git: Option<i32>,
+    peer: Peer<'_>,
+    git: Option<Program>,
     remote: Remote,
     service: Service,
     claim: Option<Commands>,
 ) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>)> {
-    if let Some(login) = git.and_then(|git| context.git.operations.find(git, &remote, service)) {
+    if let Some(login) = git.as_ref().and_then(|git| context.git.operations.find(git.id, &remote, service)) {
         login.ensure_attached(context)?;
-        super::network::authorize(context, &login.remote.host, login.remote.port).await?;
+        outbound::authorize(context, &login.remote.host, login.remote.port).await?;
         // A fetch that nobody answered needs its grant still to stand, which a new login checks.
         if (login.answered || service.access == Access::UploadLfs)
             && let Ok(channel) = login.server.open_channel().await

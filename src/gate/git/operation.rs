@@ -6,21 +6,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, PidfdFlags};
-use tokio::io::Interest;
-
 use super::command::{Access, Service};
 use super::login::Login;
 use super::remote::Remote;
 use crate::error::{Error, Result};
-use crate::host::{process, readiness};
+use crate::protocol::channel::Program;
 use crate::sync::lock;
 
 const MAX_OPEN: usize = 16;
 /// Time for the LFS downloads of a checkout, after the fetch itself.
 const MAX_AFTERMATH: Duration = Duration::from_secs(10 * 60);
 
-/// The logins that further connections may use, each with the pid of its git.
+/// The logins that further connections may use, each with the id of its git.
 #[derive(Default)]
 pub struct Operations(Arc<Mutex<Vec<Operation>>>);
 
@@ -29,13 +26,8 @@ type Operation = (i32, Arc<Login>);
 /// Ends an operation when it is dropped.
 pub struct Running {
     all: Operations,
-    git: i32,
+    git: Program,
     login: Arc<Login>,
-}
-
-/// The outermost git above a process.
-pub fn git_above(peer: Option<i32>) -> Option<i32> {
-    Some(process::lineage(peer?).filter(|process| matches!(&*process.name, "git" | "git-lfs")).last()?.pid)
 }
 
 fn covers(login: &Login, remote: &Remote, service: Service) -> bool {
@@ -55,30 +47,27 @@ impl Operations {
         let open = lock(&self.0);
         open.iter()
             .rev()
-            .find(|(pid, login)| *pid == git && covers(login, remote, service))
+            .find(|(id, login)| *id == git && covers(login, remote, service))
             .map(|(_, login)| Arc::clone(login))
     }
 
-    pub fn begin(&self, git: i32, login: &Arc<Login>) -> Running {
+    pub fn begin(&self, git: Program, login: &Arc<Login>) -> Running {
         let mut open = lock(&self.0);
         if open.len() == MAX_OPEN {
             open.remove(0);
         }
-        open.push((git, Arc::clone(login)));
+        open.push((git.id, Arc::clone(login)));
         Running { all: Self(Arc::clone(&self.0)), git, login: Arc::clone(login) }
     }
 }
 
 impl Running {
     /// Keeps the operation until its git ends.
-    pub fn linger(self) {
-        let git = Pid::from_raw(self.git).and_then(|git| rustix::process::pidfd_open(git, PidfdFlags::empty()).ok());
-        if let Some(git) = git.and_then(|git| readiness::watch(git, Interest::READABLE).ok()) {
-            tokio::spawn(async move {
-                let _ = tokio::time::timeout(MAX_AFTERMATH, git.readable()).await;
-                drop(self);
-            });
-        }
+    pub fn linger(mut self) {
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(MAX_AFTERMATH, &mut self.git.ended).await;
+            drop(self);
+        });
     }
 }
 

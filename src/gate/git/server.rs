@@ -16,9 +16,10 @@ use crate::approval::Request;
 use crate::approval::protocol::ToSign;
 use crate::error::{Context as _, Error, Result};
 use crate::gate::known_hosts::{self, Standing, pins};
-use crate::gate::{Context, network};
+use crate::gate::{Context, outbound};
 use crate::keys::RsaHash;
 use crate::keys::attachments::Attachment;
+use crate::protocol::channel::Peer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -74,7 +75,7 @@ fn config(known: &[String]) -> client::Config {
 impl Server {
     /// Fails if the host key has changed or is revoked.
     pub async fn connect(context: &Context, remote: &Remote) -> Result<Self> {
-        let stream = network::connect(context, &remote.host, remote.port).await?;
+        let stream = outbound::connect(context, &remote.host, remote.port).await?;
         let _ = stream.set_nodelay(true);
         let config = Arc::new(config(&known_hosts::answer(context, &remote.known_as).await));
         let (caught, failed) = (Arc::new(OnceLock::new()), format!("cannot talk SSH to {}", remote.server()));
@@ -90,12 +91,12 @@ impl Server {
         crate::keys::fingerprint(&self.key)
     }
 
-    /// Offers one key, and puts `request` to the user only if the server would take it. `None` if it would
+    /// HostFacts one key, and puts `request` to the user only if the server would take it. `None` if it would
     /// not; otherwise whether the answer was for this once.
     pub async fn log_in(
         &mut self,
         context: &Context,
-        peer: Option<i32>,
+        peer: Peer<'_>,
         remote: &Remote,
         key: &Attachment,
         request: Request,
@@ -126,7 +127,7 @@ impl Server {
                 return Err(Error::new(format!("{} did not accept the signature of key {}", remote.server(), key.key)));
             }
             // A server that wants no signature is no reason to skip the question.
-            (true, Some(unasked)) => super::ask(context, peer, unasked, None).await?.once,
+            (true, Some(unasked)) => context.require(peer, unasked, None).await?.once,
             (true, None) => signer.once,
         };
         if let Standing::Unknown { .. } = self.standing {
@@ -149,7 +150,7 @@ impl Server {
 
 struct Signer<'a> {
     context: &'a Context,
-    peer: Option<i32>,
+    peer: Peer<'a>,
     /// Taken when it is asked: one request, one signature.
     request: Option<Request>,
     once: bool,
@@ -168,7 +169,7 @@ impl russh::Signer for Signer<'_> {
         let request = self.request.take().ok_or_else(|| Error::new("the server asked for a second signature"))?;
         let rsa_hash = hash.map(|hash| if hash == HashAlg::Sha256 { RsaHash::Sha256 } else { RsaHash::Sha512 });
         let to_sign = Some(ToSign { data: data.clone(), rsa_hash });
-        let allowed = super::ask(self.context, self.peer, request, to_sign).await?;
+        let allowed = self.context.require(self.peer, request, to_sign).await?;
         self.once = allowed.once;
         let signature = allowed.signature.unwrap_or_default();
         data.extend((signature.len() as u32).to_be_bytes());

@@ -61,7 +61,7 @@ fn tls(input: &[u8]) {
 }
 
 fn hello(name: &'static str) -> Vec<u8> {
-    let config = rustls::ClientConfig::builder_with_provider(crate::gate::secrets::provider());
+    let config = rustls::ClientConfig::builder_with_provider(crate::net::trust::provider());
     let config =
         config.with_safe_default_protocol_versions().unwrap().with_root_certificates(rustls::RootCertStore::empty());
     let mut client =

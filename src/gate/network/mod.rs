@@ -1,194 +1,178 @@
-//! The network gate: connections that the host makes for a box, and the firewall that leaves it no other way.
+//! The network gate: takes the TCP connections that the firewall turns to the host, and makes the allowed ones anew.
 //!
-//! Reads hostile input: the host and port come from the box.
+//! Reads hostile input: the destination, and through [`inspect`] the first bytes.
 
-pub mod dial;
-pub mod firewall;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod inspect;
 pub mod names;
-pub mod namespace;
-pub mod policy;
-pub mod proxy;
 
-use std::collections::HashMap;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
-use std::time::{Duration, Instant};
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddrV4;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::sync::watch;
+use futures_util::future::BoxFuture;
+use rustix::net::{RecvFlags, Shutdown};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
-use super::Context;
-use crate::approval::protocol::Verdict;
-use crate::approval::{Request, Scope};
-use crate::definition::Definition;
+use self::names::{NAME_SERVER, STAND_INS};
+use super::outbound::{self, authorize, report_refusal, tell_once, withdrawn};
+use super::policy::WEB_PORTS;
 use crate::definition::network::Mode;
-use crate::error::{Error, Result};
-use crate::net::{Host, PUBLIC_ONLY};
+use crate::error::Error;
+use crate::gate::Context;
+use crate::net::{Host, proxy};
+use crate::protocol::accept;
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
-use policy::{Decision, Policy};
 
-/// A tool makes many connections for one job, so an answer lasts a little.
-const ALLOW_ONCE_LASTS: Duration = Duration::from_secs(60);
-const DENY_LASTS: Duration = Duration::from_secs(5);
-const MAX_REMEMBERED: usize = 1024;
-const REFUSAL_BURST: u32 = 100;
-const TIME_PER_REFUSAL: Duration = Duration::from_millis(100);
+const MAX_CONNECTIONS: usize = 4096;
+const BURST: u32 = 5000;
+const TIME_PER_CONNECTION: Duration = Duration::from_micros(100);
+const INSPECTION_BUFFER_BYTES: usize = 16 << 10;
+const RELAY_BUFFER_BYTES: usize = 256 << 10;
+/// How long a refused client gets to show that it speaks HTTP, and so can read the reason.
+const FAREWELL_TIME: Duration = Duration::from_millis(200);
 
-type Destination = (Host, u16);
+/// Takes over a connection to a host that has a secret.
+pub type WithSecret = fn(Arc<Context>, TcpStream, Host, u16) -> BoxFuture<'static, ()>;
 
-pub struct State {
-    policy: watch::Sender<Arc<Policy>>,
-    stand_ins: Mutex<names::StandIns>,
-    /// Held while a destination is asked about, so that its connections share one prompt.
-    asking: Mutex<HashMap<Destination, Weak<tokio::sync::Mutex<()>>>>,
-    /// Whether each was allowed, and until when that holds.
-    answers: Mutex<HashMap<Destination, (bool, Instant)>>,
-    refusals: Rate,
-    last_told: Mutex<Option<(Destination, Instant)>>,
+pub async fn serve(listener: TcpListener, context: Arc<Context>, with_secret: WithSecret) {
+    let attend = |(client, _)| attend(client, Arc::clone(&context), with_secret);
+    accept::serve(MAX_CONNECTIONS, &Rate::new(BURST, TIME_PER_CONNECTION), || listener.accept(), attend).await;
 }
 
-impl Default for State {
-    fn default() -> Self {
-        Self {
-            policy: watch::Sender::new(Arc::new(Policy::CLOSED)),
-            stand_ins: Mutex::default(),
-            asking: Mutex::default(),
-            answers: Mutex::default(),
-            refusals: Rate::new(REFUSAL_BURST, TIME_PER_REFUSAL),
-            last_told: Mutex::default(),
-        }
+fn destination(context: &Context, to: SocketAddrV4) -> Option<Host> {
+    match *to.ip() {
+        address if STAND_INS.contains(&address) => lock(&context.stand_ins).name_of(address),
+        // Someone in the box has found the proxy's own port.
+        address if address.is_loopback() => None,
+        address => Some(Host::Address(address.into())),
     }
 }
 
-impl State {
-    pub fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&self.policy.borrow())
+async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecret) -> io::Result<()> {
+    let to = rustix::net::sockopt::ip_original_dst(&client)?;
+    client.set_nodelay(true)?;
+    let mut changes = context.network.policy.subscribe();
+    let at_start = context.network.policy();
+    if to == SocketAddrV4::new(NAME_SERVER, 53) && at_start.mode == Mode::Open {
+        let resolver = TcpStream::connect(&names::host_resolvers()[..]).await?;
+        return tokio::select! {
+            relayed = async { tokio::try_join!(pump(&client, &resolver), pump(&resolver, &client)) } => relayed.map(drop),
+            _ = changes.wait_for(|policy| policy.mode != Mode::Open) => Ok(()),
+        };
     }
-
-    /// Ends the connections that it no longer allows.
-    pub fn set_policy(&self, policy: Policy) {
-        if policy.mode != self.policy().mode {
-            lock(&self.answers).clear();
-        }
-        if policy != *self.policy() {
-            self.policy.send_replace(Arc::new(policy));
-        }
-    }
-}
-
-/// A connection for one of the other gates, under the same rules as the box's own.
-pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
-    authorize(context, host, port).await?;
-    dial::connect(context, host, port).await
-}
-
-/// Ends when the rules stop allowing a connection that they allow now. `dialled` is its address, once it has one.
-pub async fn withdrawn(context: &Context, host: &Host, port: u16, dialled: &OnceLock<IpAddr>) {
-    let (then, destination) = (context.network.policy(), (host.clone(), port));
-    let has_lost = |now: &Arc<Policy>| {
-        let decision = now.decide(host, port);
-        !(decision == Decision::Allow || (decision == Decision::Ask && then.decide(host, port) == Decision::Ask))
-            || dialled.get().map_or(then.vouches_for(host, port) && !now.vouches_for(host, port), |&at| {
-                !now.may_reach(host, at, port)
-            })
-            || (then.secret_hosts.contains(&destination) && !now.secret_hosts.contains(&destination))
+    let (host, port) = (destination(&context, to).ok_or(ErrorKind::NotFound)?, to.port());
+    let authorized = tokio::select! {
+        biased;
+        authorized = authorize(&context, &host, port) => authorized,
+        // A client that has gone withdraws its prompt.
+        () = closed(&client) => return Ok(()),
     };
-    let _ = context.network.policy.subscribe().wait_for(has_lost).await.map(drop);
-}
-
-fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
-    format!("to allow it, run `litterbox net {} allow {}` on the host", context.name, host.with_port(port))
-}
-
-/// Logs it and tells the user. Returns it with the destination in front.
-fn report_refusal(context: &Context, host: &Host, port: u16, why: Error) -> Error {
-    let refusal = why.within(format_args!("{} was refused", host.with_port(port)));
-    if context.network.refusals.try_pass() {
-        context.log.event("network", "refused", &refusal.to_string());
+    if let Err(why) = authorized {
+        tell_once(&context, &host, port, &why);
+        return refuse(client, &why).await;
     }
-    refusal
-}
-
-/// The gates that [`connect`] have a better way to tell the user; the proxy has only this one.
-fn tell_once(context: &Context, host: &Host, port: u16, refusal: &Error) {
-    let mut last = lock(&context.network.last_told);
-    let destination = (host.clone(), port);
-    if !last.as_ref().is_some_and(|(told, when)| *told == destination && when.elapsed() < DENY_LASTS) {
-        *last = Some((destination, Instant::now()));
-        context.tell_user(None, &refusal.to_string());
-    }
-}
-
-pub async fn authorize(context: &Context, host: &Host, port: u16) -> Result<()> {
     let policy = context.network.policy();
-    let name = &context.name;
-    let is_closed_address = matches!(host, Host::Address(address) if !policy.may_reach(host, *address, port));
-    let why = match policy.decide(host, port) {
-        Decision::Allow => return Ok(()),
-        Decision::Denied if policy.mode == Mode::None => Error::new(format!("{name} has no network"))
-            .hint(format!("change that with `litterbox net {name} mode ask` on the host")),
-        Decision::Denied => Error::new("it is on the deny list").hint(format!("see `litterbox show {name}`")),
-        Decision::Ask if !is_closed_address => match ask(context, host, port).await? {
-            // The rules may have changed while the prompt was up.
-            true if matches!(context.network.policy().decide(host, port), Decision::Allow | Decision::Ask) => {
-                return Ok(());
-            }
-            _ => Error::new("the request was denied, or not answered in time").hint(how_to_allow(context, host, port)),
-        },
-        Decision::Ask | Decision::Unlisted => {
-            Error::new("it is not on the allow list").hint(how_to_allow(context, host, port))
+    let (has_secret, dialled) = (policy.secret_hosts.contains(&(host.clone(), port)), OnceLock::new());
+    let carry = async {
+        if has_secret {
+            with_secret(Arc::clone(&context), client, host.clone(), port).await;
+            return Ok(());
         }
+        let server = match outbound::dial_or_refuse(&context, &host, port).await {
+            Ok(server) => server,
+            Err(why) if why.kind == crate::error::ErrorKind::Refused => {
+                tell_once(&context, &host, port, &why);
+                return refuse(client, &why).await;
+            }
+            Err(_) => return reset(&client),
+        };
+        // The address of the host's own proxy is no destination.
+        if proxy::for_destination(&host, port).is_none() {
+            let _ = dialled.set(server.peer_addr()?.ip());
+        }
+        let accepts = |claimed: Option<&Host>| policy.accepts_site(&host, port, claimed);
+        let relayed = relay(client, server, WEB_PORTS.contains(&port) && !accepts(None), accepts).await;
+        if let Some(why) = relayed.as_ref().err().filter(|error| error.kind() == ErrorKind::PermissionDenied) {
+            tell_once(&context, &host, port, &report_refusal(&context, &host, port, Error::new(why)));
+        }
+        relayed
     };
-    Err(report_refusal(context, host, port, why))
+    tokio::select! {
+        carried = carry => carried,
+        () = withdrawn(&context, &host, port, &dialled) => Ok(()),
+    }
 }
 
-async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
-    let (state, destination) = (&context.network, (host.clone(), port));
-    let turn = {
-        let mut asking = lock(&state.asking);
-        asking.retain(|_, turn| turn.strong_count() > 0);
-        let turn = asking.get(&destination).and_then(Weak::upgrade).unwrap_or_default();
-        asking.insert(destination.clone(), Arc::downgrade(&turn));
-        turn
+/// Ends when the client has closed. Unread bytes keep a socket readable, so this has to look now and then.
+async fn closed(client: &TcpStream) {
+    while client.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        tokio::time::sleep(FAREWELL_TIME).await;
+    }
+}
+
+/// Makes the close look like the failure that it is.
+fn reset(client: &TcpStream) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(client, Some(Duration::ZERO))?)
+}
+
+async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
+    let mut start = vec![0; INSPECTION_BUFFER_BYTES];
+    let length = timeout(FAREWELL_TIME, client.read(&mut start)).await.unwrap_or(Ok(0))?;
+    if !start[..length].windows(8).any(|bytes| bytes == b" HTTP/1.") {
+        return reset(&client);
+    }
+    let body = format!("litterbox: {why}\n");
+    let head = format!(
+        "HTTP/1.1 403 Refused by Litterbox\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
+    );
+    client.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+}
+
+async fn relay(
+    mut client: TcpStream,
+    mut server: TcpStream,
+    only_web: bool,
+    accepts: impl Fn(Option<&Host>) -> bool,
+) -> io::Result<()> {
+    server.set_nodelay(true)?;
+    let ((from_client, to_client), (from_server, mut to_server)) = (client.split(), server.split());
+    let upload = async {
+        let mut buffered = BufReader::with_capacity(INSPECTION_BUFFER_BYTES, from_client);
+        inspect::pass_checked(&mut buffered, &mut to_server, only_web, accepts).await?;
+        to_server.write_all(buffered.buffer()).await?;
+        pump(buffered.into_inner().as_ref(), to_server.as_ref()).await
     };
-    let _turn = turn.lock().await;
-    if state.policy().decide(host, port) == Decision::Allow {
-        return Ok(true);
+    tokio::try_join!(upload, pump(from_server.as_ref(), to_client.as_ref())).map(drop)
+}
+
+/// Takes from `from` only what `to` has accepted, so a connection that stalls holds no memory of ours.
+async fn pump(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; RELAY_BUFFER_BYTES]));
+    loop {
+        from.readable().await?;
+        to.writable().await?;
+        let moved = BUFFER.with_borrow_mut(|buffer| {
+            let (length, _) =
+                from.try_io(Interest::READABLE, || Ok(rustix::net::recv(from, &mut buffer[..], RecvFlags::PEEK)?))?;
+            if length == 0 {
+                return Ok(0);
+            }
+            let sent = to.try_write(&buffer[..length])?;
+            rustix::net::recv(from, &mut buffer[..sent], RecvFlags::TRUNC)?;
+            io::Result::Ok(sent)
+        });
+        match moved {
+            Ok(0) => return rustix::net::shutdown(to, Shutdown::Write).or(Ok(())),
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => tokio::task::coop::consume_budget().await,
+        }
     }
-    if let Some(&(allowed, _)) = lock(&state.answers).get(&destination).filter(|(_, until)| Instant::now() < *until) {
-        return Ok(allowed);
-    }
-    let place = host.with_port(port);
-    let action = format!("connect to {place}");
-    let scope = Scope {
-        id: place.clone(),
-        description: action.clone(),
-        always: Some("Always".to_owned()),
-        allow_entry: Some(format!("{place}{PUBLIC_ONLY}")),
-    };
-    let request = Request {
-        name: context.name.clone(),
-        kind: "network".to_owned(),
-        action,
-        detail: Vec::new(),
-        scope: Some(scope),
-        key: None,
-    };
-    let allowed = context.ask(None, request, None).await? != Verdict::Denied;
-    // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
-    if let Ok(edited) =
-        Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &context.name, &it))
-    {
-        state.set_policy(Policy { allow: edited.allow, deny: edited.deny, ..Policy::clone(&state.policy()) });
-    }
-    let mut answers = lock(&state.answers);
-    answers.retain(|_, (_, until)| Instant::now() < *until);
-    if answers.len() < MAX_REMEMBERED && state.policy().decide(host, port) == Decision::Ask {
-        answers.insert(destination, (allowed, Instant::now() + if allowed { ALLOW_ONCE_LASTS } else { DENY_LASTS }));
-    }
-    Ok(allowed)
 }

@@ -156,9 +156,7 @@ pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
                 continue;
             }
             // Also for a name that is not allowed: the refusal is clearer once the port is known.
-            Some(name) => {
-                query.reply(NO_ERROR, query.wants_ipv4.then(|| lock(&context.network.stand_ins).assign(name)))
-            }
+            Some(name) => query.reply(NO_ERROR, query.wants_ipv4.then(|| lock(&context.stand_ins).assign(name))),
             None => query.reply(NO_SUCH_NAME, None),
         };
         let _ = socket.send_to(&reply, client).await;

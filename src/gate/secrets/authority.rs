@@ -6,24 +6,16 @@ use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, NameConstraints,
 };
-use rustls::crypto::CryptoProvider;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsAcceptor;
 
 use super::record::Authority;
-use crate::error::{Context, Error, Result};
-use crate::host::file;
-use crate::sandbox::company;
+use crate::error::{Context, Result};
+use crate::net::trust::provider;
 
 const FAILED: &str = "cannot make a certificate";
-
-// rustls warns that ring has no post-quantum key exchange. Its other provider would be a second crypto library.
-#[allow(deprecated)]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
 
 fn parameters(names: &[String]) -> CertificateParams {
     let mut params = CertificateParams::default();
@@ -63,18 +55,4 @@ impl Authority {
         config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         Ok(Arc::new(config).into())
     }
-}
-
-/// The client's side of TLS, which trusts what the host trusts.
-pub fn connector() -> Result<TlsConnector> {
-    let path = company::host_bundle();
-    let bundle = file::read(&path, company::MAX_BUNDLE_BYTES)?.unwrap_or_default();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&bundle).flatten());
-    if roots.is_empty() {
-        return Err(Error::new(format!("the host has no trusted certificate in {}", path.display()))
-            .hint("set SSL_CERT_FILE to a PEM bundle, and start the box again"));
-    }
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Ok(Arc::new(builder.context("cannot set up TLS")?.with_root_certificates(roots).with_no_client_auth()).into())
 }

@@ -15,7 +15,6 @@ use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::net::Host;
-pub use authority::{connector, provider};
 pub use proxy::serve;
 
 /// What the gate keeps between connections.

@@ -26,9 +26,9 @@ use super::body::{self, Body, Decoder, Peek};
 use super::record::{self, Destination};
 use super::scrub::Scrubber;
 use super::swap::{self, Loaded};
-use super::{authority, push, value, websocket};
+use super::{push, value, websocket};
 use crate::error::{Context as _, Error, Result};
-use crate::gate::{Context, network};
+use crate::gate::{Context, outbound};
 use crate::net::Host;
 
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(20);
@@ -173,9 +173,9 @@ impl Connection {
         let trust = &self.context.secrets.trust;
         let connector = match trust.get() {
             Some(connector) => connector,
-            None => authority::connector().map(|made| trust.get_or_init(|| made))?,
+            None => crate::net::trust::connector().map(|made| trust.get_or_init(|| made))?,
         };
-        let stream = network::connect(&self.context, &Host::Name(self.to.name.clone()), self.to.port).await?;
+        let stream = outbound::connect(&self.context, &Host::Name(self.to.name.clone()), self.to.port).await?;
         let _ = stream.set_nodelay(true);
         let failed = "cannot verify the server";
         let name = ServerName::try_from(self.to.name.clone()).context(failed)?;

@@ -17,8 +17,8 @@ use super::body::Peek;
 use super::record::Destination;
 use crate::approval::{Request, Scope};
 use crate::error::{Context as _, Error, Result};
-use crate::gate::git::push::{Commands, with_claim};
-use crate::gate::{Context, git};
+use crate::gate::Context;
+use crate::gate::push::{Commands, with_claim};
 use crate::protocol::{PushClaim, RefChange};
 use crate::sync::lock;
 
@@ -135,7 +135,7 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
         let only_reads = is_post_to("/locks/verify") || batch.as_ref().is_some_and(|it| it.operation == "download");
         if !only_reads && !uploads.covers(&id) {
             let claim = batch.and_then(Batch::claim);
-            if git::ask(context, None, with_claim(request, claim.as_ref()), None).await?.once {
+            if context.require(None, with_claim(request, claim.as_ref()), None).await?.once {
                 uploads.begin(id, claim);
             }
         }

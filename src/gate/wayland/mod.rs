@@ -19,25 +19,28 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use clipboard::Clipboard;
+use filter::Filter;
+use link::{End, Reader};
+use message::{Argument, DISPLAY_ID, Message, Violation, violation};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use tokio::net::{UnixListener, UnixStream};
-use tokio::task::JoinSet;
+use tokio::net::UnixStream;
+use tokio::sync::SetOnce;
 use tokio::time::timeout;
 
 use super::Context;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
-use crate::host::{readiness, socket};
+use crate::protocol::accept;
+use crate::protocol::channel::{Call, Channel, Service};
 use crate::protocol::rate::Rate;
+use crate::readiness;
 use crate::sync::lock;
-use clipboard::Clipboard;
-use filter::Filter;
+
 pub use filter::app_id_prefix;
-use link::{End, Reader};
-use message::{Argument, DISPLAY_ID, Message, Violation, violation};
 
 const MAX_CLIENTS: usize = 128;
 const CLIENT_BURST: u32 = 64;
@@ -72,25 +75,19 @@ fn is_wanted(context: &Context) -> Result<bool> {
     Ok(Definition::load(&context.paths, &context.name)?.desktop.wayland)
 }
 
-pub async fn serve(listener: UnixListener, context: Arc<Context>) {
+pub async fn serve(channel: Arc<Channel>, context: Arc<Context>) {
     let (clipboard, rate) = (Arc::new(Clipboard::default()), Rate::new(CLIENT_BURST, TIME_PER_CLIENT));
-    let mut clients = JoinSet::new();
     // Users have few inotify instances, so a box without windows takes none.
-    let mut edits = None;
+    let edits = SetOnce::new();
+    let attend = |call: Call| {
+        let is_watched = edits.initialized() || watch_definition(&context).is_ok_and(|watch| edits.set(watch).is_ok());
+        attend(call.stream, Arc::clone(&context), Arc::clone(&clipboard), is_watched)
+    };
     loop {
         tokio::select! {
-            client = socket::accept(&listener), if clients.len() < MAX_CLIENTS => {
-                edits = edits.or_else(|| watch_definition(&context).ok());
-                clients.spawn(attend(client, Arc::clone(&context), Arc::clone(&clipboard), edits.is_some()));
-                rate.pass().await;
-            }
-            Some(_) = clients.join_next() => {}
-            Some(()) = next_edit(edits.as_ref()) => {
-                // A typo in the definition refuses new clients, but must not cost the user an open editor.
-                if matches!(is_wanted(&context), Ok(false)) {
-                    clients.abort_all();
-                }
-            }
+            () = accept::serve(MAX_CLIENTS, &rate, || channel.accept(Service::Wayland), attend) => {}
+            // That closes all windows.
+            Ok(()) = switched_off(&edits, &context) => {}
         }
     }
 }
@@ -105,9 +102,14 @@ fn watch_definition(context: &Context) -> io::Result<AsyncFd<OwnedFd>> {
     readiness::watch(watch, Interest::READABLE)
 }
 
-async fn next_edit(watch: Option<&AsyncFd<OwnedFd>>) -> Option<()> {
-    let read = |watch: &OwnedFd| Ok(rustix::io::read(watch, &mut [0; 1024])?);
-    watch?.async_io(Interest::READABLE, read).await.ok().map(drop)
+/// A typo in the definition refuses new clients, but must not cost the user an open editor.
+async fn switched_off(edits: &SetOnce<AsyncFd<OwnedFd>>, context: &Context) -> io::Result<()> {
+    loop {
+        edits.wait().await.async_io(Interest::READABLE, |watch| Ok(rustix::io::read(watch, &mut [0; 1024])?)).await?;
+        if is_wanted(context) == Ok(false) {
+            return Ok(());
+        }
+    }
 }
 
 async fn attend(client: UnixStream, context: Arc<Context>, clipboard: Arc<Clipboard>, is_watched: bool) {

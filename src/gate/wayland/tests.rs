@@ -6,6 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
+use tokio::net::UnixListener;
 use wayland_protocols::wp::security_context::v1::server::wp_security_context_manager_v1::WpSecurityContextManagerV1;
 use wayland_server::Resource;
 
@@ -198,7 +199,7 @@ async fn a_client_connects_through_the_security_context_where_there_is_one() {
     let listener = UnixListener::bind(&path).unwrap();
     let manager = WpSecurityContextManagerV1::interface();
     let mock = async {
-        let stream = socket::accept(&listener).await;
+        let (stream, _) = listener.accept().await.unwrap();
         let (mut reader, mut seen) = (Reader::new(&stream), Vec::new());
         let mut objects = std::collections::HashMap::from([(DISPLAY_ID, protocols::DISPLAY)]);
         loop {

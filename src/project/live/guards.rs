@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{git_places, walk};
-use crate::backend::podman::container::Mount;
+use crate::backend;
 use crate::definition::project::{Mode, Project};
 use crate::definition::settings_files;
 use crate::error::{Context, Error, Result};
@@ -145,7 +145,7 @@ impl Survey {
             }
         }
         survey.settle(project.mode);
-        survey.ensure_mountable(project).map(|()| survey)
+        survey.ensure_mountable(project, backend::of(paths).unmountable()).map(|()| survey)
     }
 
     fn guard_repository(&mut self, git: &Git, dot_git: &Path, mode: Mode) -> Result<()> {
@@ -195,7 +195,7 @@ impl Survey {
         self.guards.extend(pins);
     }
 
-    fn ensure_mountable(&self, project: &Project) -> Result<()> {
+    fn ensure_mountable(&self, project: &Project, unmountable: &[char]) -> Result<()> {
         let shown = project.path.display();
         if self.guards.contains_key(Path::new("")) {
             return Err(Error::new(format!("cannot read {shown}")).hint("correct its permissions"));
@@ -205,7 +205,7 @@ impl Survey {
                 .hint("use review mode, or shorten the lists in `project:`"));
         }
         let mut targets = self.guards.keys().map(|path| project.path.join(path));
-        match targets.find(|path| path.to_str().is_none() || !Mount::can_name(path)) {
+        match targets.find(|path| path.to_str().is_none_or(|path| path.contains(unmountable))) {
             Some(odd) => Err(Error::new(format!("Podman cannot guard {}", text::line(&odd.to_string_lossy(), 1024)))
                 .hint("use review mode, or a UTF-8 path with no comma, equals sign, double quote or line break")),
             None => Ok(()),

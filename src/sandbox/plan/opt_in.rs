@@ -3,36 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use super::Plan;
-use crate::backend::podman::container::ContainerSpec;
+use crate::backend::spec::ContainerSpec;
 use crate::definition::Definition;
 use crate::definition::access::{Limits, Mount, System};
 use crate::error::{Error, Result};
 use crate::protocol::layout;
+use crate::sandbox::facts::{GPU_DEVICES, HostFacts, KVM, TUN};
 use crate::sandbox::mount_source::{Fixed, MountSource, WSL_LIBRARIES};
-use crate::sandbox::offers::{GPU_DEVICES, KVM, Offers, TUN};
 
 impl Plan {
     pub(super) fn opt_in(
         &mut self,
         definition: &Definition,
-        offers: &Offers,
+        facts: &HostFacts,
         fixed: impl Fn(Fixed) -> MountSource,
     ) -> Result<()> {
-        definition
-            .mounts
-            .iter()
-            .zip(&offers.sources)
-            .try_for_each(|(mount, source)| self.extra_mount(mount, source))?;
+        definition.mounts.iter().zip(&facts.sources).try_for_each(|(mount, source)| self.extra_mount(mount, source))?;
         if definition.desktop.gpu {
-            self.gpu(offers, &fixed(Fixed::WslLibraries))?;
+            self.gpu(facts, &fixed(Fixed::WslLibraries))?;
         }
         if definition.desktop.audio {
-            self.audio(offers, &fixed(Fixed::PipeWire))?;
+            self.audio(facts, &fixed(Fixed::PipeWire))?;
         }
         for device in &definition.devices {
-            self.device(&device.0, "all that you may do with it", offers);
+            self.device(&device.0, "all that you may do with it", facts);
         }
-        self.system(&definition.system, offers);
+        self.system(&definition.system, facts);
         self.limits(&definition.limits);
         Ok(())
     }
@@ -49,8 +45,8 @@ impl Plan {
     }
 
     /// Whether the host has it now.
-    fn pass(&mut self, path: &Path, offers: &Offers) -> bool {
-        let node = offers.devices.get(path);
+    fn pass(&mut self, path: &Path, facts: &HostFacts) -> bool {
+        let node = facts.devices.get(path);
         match node {
             Some(node) => drop(self.container.options.devices.insert(path.to_owned(), node.clone())),
             None => self.absent.push(path.to_owned()),
@@ -58,16 +54,16 @@ impl Plan {
         node.is_some()
     }
 
-    fn device(&mut self, path: &Path, exposes: &str, offers: &Offers) {
-        let now = if self.pass(path, offers) { "" } else { " (not on this host now)" };
+    fn device(&mut self, path: &Path, exposes: &str, facts: &HostFacts) {
+        let now = if self.pass(path, facts) { "" } else { " (not on this host now)" };
         self.tell("device", format!("{}{now}: {exposes}", path.display()));
     }
 
-    fn gpu(&mut self, offers: &Offers, wsl_libraries: &MountSource) -> Result<()> {
-        let mut found: Vec<&str> = GPU_DEVICES.into_iter().filter(|path| self.pass(path.as_ref(), offers)).collect();
-        self.container.options.nvidia = offers.has_nvidia_cdi;
-        found.extend(offers.has_nvidia_cdi.then_some("NVIDIA's devices and libraries"));
-        if offers.has_wsl_libraries {
+    fn gpu(&mut self, facts: &HostFacts, wsl_libraries: &MountSource) -> Result<()> {
+        let mut found: Vec<&str> = GPU_DEVICES.into_iter().filter(|path| self.pass(path.as_ref(), facts)).collect();
+        self.container.options.nvidia = facts.has_nvidia_cdi;
+        found.extend(facts.has_nvidia_cdi.then_some("NVIDIA's devices and libraries"));
+        if facts.has_wsl_libraries {
             self.mount(wsl_libraries, WSL_LIBRARIES)?;
             found.push(WSL_LIBRARIES);
         }
@@ -76,12 +72,12 @@ impl Plan {
         Ok(())
     }
 
-    fn audio(&mut self, offers: &Offers, socket: &MountSource) -> Result<()> {
+    fn audio(&mut self, facts: &HostFacts, socket: &MountSource) -> Result<()> {
         let target = Path::new(layout::MOUNTS).join("pipewire-0");
-        let now = if offers.has_pipewire { "" } else { " (not running now)" };
+        let now = if facts.has_pipewire { "" } else { " (not running now)" };
         let exposes = "speakers, and without asking your microphone, cameras, other programs' sound and screen casts";
         self.tell("audio", format!("PipeWire{now}: {exposes}"));
-        match offers.has_pipewire {
+        match facts.has_pipewire {
             true => self.mount(socket, &target)?,
             false => self.absent.push(target.clone()),
         }
@@ -89,12 +85,12 @@ impl Plan {
         Ok(())
     }
 
-    fn system(&mut self, system: &System, offers: &Offers) {
+    fn system(&mut self, system: &System, facts: &HostFacts) {
         if system.kvm {
-            self.device(KVM.as_ref(), "virtual machines, and more of the kernel to attack", offers);
+            self.device(KVM.as_ref(), "virtual machines, and more of the kernel to attack", facts);
         }
         if system.tun {
-            self.device(TUN.as_ref(), "tunnels in a nested `unshare -Urn`, not in the box's own network", offers);
+            self.device(TUN.as_ref(), "tunnels in a nested `unshare -Urn`, not in the box's own network", facts);
         }
         let ping = format!("{0} {0}", layout::USER_ID);
         for (wanted, name, value, detail) in [
@@ -153,18 +149,17 @@ impl Plan {
 mod tests {
     use super::*;
     use crate::host::paths::Paths;
-    use crate::sandbox::plan::Host;
 
     fn plan(settings: &str, is_equipped: bool) -> Plan {
-        let (paths, mut host) = (Paths::beneath(Path::new("/h")), Host::default());
+        let (paths, mut facts) = (Paths::beneath(Path::new("/h")), HostFacts::default());
         if is_equipped {
             let nodes = GPU_DEVICES.into_iter().chain([KVM, TUN, "/dev/ttyUSB0"]);
-            host.offers.devices = nodes.map(|node| (node.into(), node.into())).collect();
-            (host.offers.has_nvidia_cdi, host.offers.has_wsl_libraries) = (true, true);
-            host.offers.has_pipewire = true;
+            facts.devices = nodes.map(|node| (node.into(), node.into())).collect();
+            (facts.has_nvidia_cdi, facts.has_wsl_libraries) = (true, true);
+            facts.has_pipewire = true;
         }
         let definition = Definition::parse(&format!("version: 1\nimage: a\n{settings}"), Path::new("/a.yaml"), &paths);
-        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &host).unwrap()
+        Plan::new(&paths, &"a".parse().unwrap(), &definition.unwrap(), &facts).unwrap()
     }
 
     #[test]

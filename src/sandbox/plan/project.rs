@@ -3,18 +3,18 @@
 use std::path::Path;
 
 use super::Plan;
-use crate::backend::podman::container::ContainerSpec;
+use crate::backend::spec::ContainerSpec;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Error, Result};
 use crate::project::live::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
 use crate::sandbox::mount_source::{Fixed, MountSource};
-use crate::sandbox::project::Offer;
+use crate::sandbox::workspace::LiveProject;
 
 impl Plan {
     pub(super) fn project(
         &mut self,
         project: &Project,
-        live: Option<&Offer>,
+        live: Option<&LiveProject>,
         fixed: impl Fn(Fixed) -> MountSource,
     ) -> Result<()> {
         let shown = project.path.display();
@@ -36,7 +36,7 @@ impl Plan {
         if project.mode == Mode::Review && project.hooks {
             self.tell("project", "copies of its git hooks".to_owned());
         }
-        let Some(Offer { source, survey, outside_git }) = live else {
+        let Some(LiveProject { source, survey, outside_git }) = live else {
             return self.mount(&fixed(Fixed::PrivateCopy), &project.path);
         };
         self.mount(source, &project.path)?;
@@ -56,7 +56,7 @@ impl Plan {
             self.mount(&from, project.path.join(path))?;
             self.guarded.push(project.path.join(path));
         }
-        self.lent.extend(survey.lent.iter().filter(|path| path.starts_with(source.path())).cloned());
+        self.host_paths.extend(survey.lent.iter().filter(|path| path.starts_with(source.path())).cloned());
         for (how, kinds) in [
             ("read-only", &[Guard::ReadOnly][..]),
             ("masked", &[Guard::MaskedFile, Guard::MaskedDirectory]),

@@ -11,27 +11,24 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use bait::{AbstractSocket, Listener, Marker};
 
+use super::facts::HostFacts;
 use super::plan::Plan;
-use super::{Sandbox, enforcement};
-use crate::backend::podman::Engine;
-use crate::backend::podman::container::{ContainerSpec, State};
-use crate::backend::podman::uplink::{SLIRP_HOST, Uplink};
+use super::{Sandbox, command, lifecycle, workspace};
+use crate::backend::State;
+use crate::backend::spec::ContainerSpec;
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
-use crate::gate::network::firewall;
-use crate::gate::network::namespace::Namespace;
-use crate::gate::network::policy::Policy;
+use crate::gate::policy::Policy;
 use crate::guest::probe::{Seen, Targets};
-use crate::host::daemon;
 use crate::host::file::{self, Lock};
 use crate::net::Host;
 use crate::progress::Progress;
 use crate::protocol::Run;
-use crate::session::piped::Limits;
-use bait::{AbstractSocket, Listener, Marker};
+use crate::session::Limits;
+
 pub use verdicts::{Protection, Status};
 
 const REPORT: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_secs(30) };
@@ -69,119 +66,104 @@ struct Trial<'a> {
     firewall: Option<Result<()>>,
 }
 
-impl Sandbox {
-    /// Starts the box if need be.
-    pub fn probe(&self, progress: &dyn Progress) -> Result<Vec<Protection>> {
-        let Self { paths, name } = self;
-        let definition = self.definition()?;
-        daemon::block_on(self.start(&definition, &self.plan(&definition)?, progress))?;
-        let definition = &self.definition()?;
-        let container = self.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
-        let plan = &self.plan(definition)?;
+/// Starts the box if need be.
+pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Protection>> {
+    let Sandbox { paths, name } = sandbox;
+    sandbox.plan(&sandbox.definition()?)?;
+    lifecycle::start(sandbox, progress).await?;
+    let definition = &sandbox.definition()?;
+    let container = sandbox.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
+    let plan = &sandbox.plan(definition)?;
 
-        let policy = Policy::load(paths, name, definition)?;
-        let State::Running { pid } = daemon::block_on(async { Engine::connect(paths)?.state(&container.name).await })?
-        else {
-            return Err(Error::new(format!("{name} has just stopped")).hint("try again"));
-        };
+    let policy = Policy::load(paths, definition)?;
+    let backend = sandbox.backend();
+    let State::Running(handle) = backend.state(&container.name).await? else {
+        return Err(Error::new(format!("{name} has just stopped")).hint("try again"));
+    };
 
-        let _one_probe = Lock::exclusive(&paths.runtime.join("probe.lock"))?;
-        let bait = self.lay_bait(definition)?;
-        bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
-        let mut targets = bait.targets();
-        targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
-        let through_slirp = SocketAddr::new(SLIRP_HOST.into(), bait.loopback.address.port());
-        // The gate would take an allowed address for another machine's, and call that.
-        let is_allowed = policy.vouches_for(&Host::Address(through_slirp.ip()), through_slirp.port());
-        if policy.mode == Mode::Open && container.uplink == Uplink::Slirp && !container.spec.host_network && !is_allowed
-        {
-            targets.listeners.push(through_slirp);
-        }
-        let mut seen = self.run_probe(&container.spec, &targets, true, &bait.shared, progress)?;
-        // On NFS the box's root may do less than its user.
-        targets.listeners.clear();
-        seen.markers.extend(self.run_probe(&container.spec, &targets, false, &bait.shared, progress)?.markers);
-        let trial = Trial {
-            host_namespaces: crate::guest::probe::namespaces().context("cannot read our own namespaces")?,
-            unenforced_limits: enforcement::limits_shortfall(&plan.container.options, pid),
-            firewall: (!container.spec.host_network).then(|| find_firewall(pid)),
-            running: container.spec,
-            seen,
-            policy,
-            definition,
-            plan,
-            bait,
-        };
-        Ok(trial.verdicts())
-    }
-
-    fn run_probe(
-        &self,
-        spec: &ContainerSpec,
-        targets: &Targets,
-        root: bool,
-        visible: &Marker,
-        progress: &dyn Progress,
-    ) -> Result<Seen> {
-        let name = &self.name;
-        let restart = format!("run `litterbox stop {name}` and try again");
-        let targets = serde_json::to_vec(targets).context("cannot list the probe's targets")?;
-        let command = spec.entrypoint.iter().map(Into::into).chain(["probe".into()]).collect();
-        let run = Run { command, directory: Some("/".into()), root, ..Run::default() };
-        let mut report = Vec::new();
-        self.run_piped(&run, || Ok(Cursor::new(targets.clone())), &mut report, REPORT, progress).map_err(|error| {
-            error
-                .within(format_args!("{name} did not run the probe"))
-                .hint(format!("a box that an older Litterbox started cannot; {restart}"))
-        })?;
-        serde_json::from_slice(&report).ok().filter(|seen| visible.was_read(seen)).ok_or_else(|| {
-            Error::new(format!("the probe in {name} missed a marker that it can see, so it proves nothing"))
-                .hint(restart)
-        })
-    }
-
-    fn lay_bait(&self, definition: &Definition) -> Result<Bait> {
-        let Self { paths, name } = self;
-        file::create_private_dir(&paths.keys())?;
-        let mut places = vec![
-            ("home", "your home", paths.user_home.clone()),
-            ("ssh", "your ~/.ssh", paths.user_home.join(".ssh")),
-            ("keys", "Litterbox's keys", paths.keys()),
-            ("definitions", "the definitions of your boxes", paths.definitions()),
-            ("control", "the directory of the control sockets", paths.runtime.clone()),
-        ];
-        let session = paths.session();
-        places
-            .extend(session.map(|it| ("session", "the directory of the Podman, D-Bus and Wayland sockets", it.into())));
-        let private =
-            |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&file::resolved(&path)) };
-        let project = definition.project.as_ref().map(|it| self.check_project(&it.path, it.mode)).transpose()?;
-        let offer = self.offers(definition)?.project;
-        let own_git = project.as_ref().map(|it| it.join(".git")).filter(|it| it.symlink_metadata().is_ok());
-        Ok(Bait {
-            private: places.into_iter().map(private).collect(),
-            shared: Marker::lay(&file::resolved(&paths.shared(name)))
-                .ok_or_else(|| Error::new(format!("cannot put a marker in {}", paths.shared(name).display())))?,
-            project: project.as_deref().and_then(Marker::lay),
-            git: offer
-                .and_then(|offer| Some(offer.outside_git?.path().to_owned()))
-                .or(own_git)
-                .as_deref()
-                .map(Marker::lay),
-            loopback: Listener::on_loopback()?,
-            // In the filtered modes the attempt would be a prompt, or a notice.
-            own_address: matches!(definition.network.mode, Mode::Open | Mode::Host)
-                .then(Listener::on_own_address)
-                .flatten(),
-            abstract_socket: AbstractSocket::new()?,
-        })
-    }
+    let _one_probe = Lock::exclusive(&paths.runtime.join("probe.lock"))?;
+    let bait = lay_bait(sandbox, definition)?;
+    bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
+    let mut targets = bait.targets();
+    targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
+    let alias = backend
+        .loopback_alias(&container.choices)
+        .filter(|_| policy.mode == Mode::Open && !container.spec.host_network);
+    let alias = alias.map(|address| SocketAddr::new(address, bait.loopback.address.port()));
+    // The gate would take an allowed address for another machine's, and call that.
+    targets.listeners.extend(alias.filter(|to| !policy.vouches_for(&Host::Address(to.ip()), to.port())));
+    let mut seen = run_probe(sandbox, &container.spec, &targets, true, &bait.shared, progress).await?;
+    // On NFS the box's root may do less than its user.
+    targets.listeners.clear();
+    seen.markers.extend(run_probe(sandbox, &container.spec, &targets, false, &bait.shared, progress).await?.markers);
+    let trial = Trial {
+        host_namespaces: crate::guest::probe::namespaces().context("cannot read our own namespaces")?,
+        unenforced_limits: backend.shortfalls(&handle, &plan.container.options.limits()).pop(),
+        firewall: if container.spec.host_network { None } else { Some(backend.check_firewall(&handle).await) },
+        running: container.spec,
+        seen,
+        policy,
+        definition,
+        plan,
+        bait,
+    };
+    Ok(trial.verdicts())
 }
 
-fn find_firewall(pid: i32) -> Result<()> {
-    let process = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-    let namespace = Namespace::enter(&process.ok_or_else(|| Error::new("the box has stopped"))?, true)?;
-    firewall::LISTINGS.into_iter().try_for_each(|listing| namespace.load(listing))
+async fn run_probe(
+    sandbox: &Sandbox,
+    spec: &ContainerSpec,
+    targets: &Targets,
+    root: bool,
+    visible: &Marker,
+    progress: &dyn Progress,
+) -> Result<Seen> {
+    let name = &sandbox.name;
+    let restart = format!("run `litterbox stop {name}` and try again");
+    let targets = serde_json::to_vec(targets).context("cannot list the probe's targets")?;
+    let command = spec.entrypoint.iter().map(Into::into).chain(["probe".into()]).collect();
+    let run = Run { command, directory: Some("/".into()), root, ..Run::default() };
+    let mut report = Vec::new();
+    command::capture(sandbox, run, Cursor::new(targets), &mut report, REPORT, progress).await.map_err(|error| {
+        error
+            .within(format_args!("{name} did not run the probe"))
+            .hint(format!("a box that an older Litterbox started cannot; {restart}"))
+    })?;
+    serde_json::from_slice(&report).ok().filter(|seen| visible.was_read(seen)).ok_or_else(|| {
+        Error::new(format!("the probe in {name} missed a marker that it can see, so it proves nothing")).hint(restart)
+    })
+}
+
+fn lay_bait(sandbox: &Sandbox, definition: &Definition) -> Result<Bait> {
+    let Sandbox { paths, name } = sandbox;
+    file::create_private_dir(&paths.keys())?;
+    let mut places = vec![
+        ("home", "your home", paths.user_home.clone()),
+        ("ssh", "your ~/.ssh", paths.user_home.join(".ssh")),
+        ("keys", "Litterbox's keys", paths.keys()),
+        ("definitions", "the definitions of your boxes", paths.definitions()),
+        ("control", "the directory of the control sockets", paths.runtime.clone()),
+    ];
+    let session = paths.session();
+    places.extend(session.map(|it| ("session", "the directory of the Podman, D-Bus and Wayland sockets", it.into())));
+    let private =
+        |(topic, what, path): (_, _, PathBuf)| Private { topic, what, marker: Marker::lay(&file::resolved(&path)) };
+    let project = definition.project.as_ref().map(|it| workspace::check(sandbox, &it.path, it.mode)).transpose()?;
+    let offer = HostFacts::gather(sandbox, definition)?.project;
+    let own_git = project.as_ref().map(|it| it.join(".git")).filter(|it| it.symlink_metadata().is_ok());
+    Ok(Bait {
+        private: places.into_iter().map(private).collect(),
+        shared: Marker::lay(&file::resolved(&paths.shared(name)))
+            .ok_or_else(|| Error::new(format!("cannot put a marker in {}", paths.shared(name).display())))?,
+        project: project.as_deref().and_then(Marker::lay),
+        git: offer.and_then(|offer| Some(offer.outside_git?.path().to_owned())).or(own_git).as_deref().map(Marker::lay),
+        loopback: Listener::on_loopback()?,
+        // In the filtered modes the attempt would be a prompt, or a notice.
+        own_address: matches!(definition.network.mode, Mode::Open | Mode::Host)
+            .then(Listener::on_own_address)
+            .flatten(),
+        abstract_socket: AbstractSocket::new()?,
+    })
 }
 
 impl Bait {

@@ -6,16 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::PathBuf;
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::image_id;
-use super::task::{Network, Place, Stream, Task, output_of};
-use crate::backend::podman::Engine;
-use crate::backend::podman::box_files::remove_copies;
+use super::task::{Place, Stream, Task, output_of};
+use crate::backend::BoxFiles;
+use crate::backend::images::{Cache, Egress, Images};
+use crate::backend::podman::Podman;
 use crate::backend::podman::service::podman;
 use crate::error::{Context, Error, Result};
 use crate::host::new_root::Visible;
-use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
 use crate::progress::Progress;
@@ -23,7 +24,8 @@ use crate::progress::Progress;
 /// Layers that no name leads to any more serve as a cache for two weeks.
 const STALE_AFTER: &str = "until=336h";
 
-pub struct Cache {
+pub struct JailedStore<'a> {
+    podman: &'a Podman,
     directory: PathBuf,
 }
 
@@ -39,21 +41,34 @@ impl store::Record for Copied {
     const VERSION: u32 = 1;
 }
 
-impl Cache {
-    pub fn of(paths: &Paths, name: &BoxName) -> Self {
-        Self { directory: paths.records(name).join("build-cache") }
-    }
-
-    pub fn exists(&self) -> bool {
-        self.directory.exists()
+impl<'a> JailedStore<'a> {
+    pub fn of(podman: &'a Podman, name: &BoxName) -> Self {
+        Self { podman, directory: podman.paths.records(name).join("build-cache") }
     }
 
     fn record(&self) -> PathBuf {
         self.directory.join("copied.json")
     }
 
-    /// Makes it ready for builds that are `allowed` this much. It starts empty if an earlier one was allowed more.
-    pub fn prepare(&self, allowed: BTreeSet<String>) -> Result<()> {
+    pub(super) fn place(&self, visible: Visible) -> Place {
+        Place::Jail { cache: self.directory.clone(), visible }
+    }
+
+    async fn jailed(&self, arguments: &[&str], stream: Option<Stream<'_>>) -> Result<Result<String, String>> {
+        Task::new(self.place(Visible::default()), arguments).run(None, stream, &|_| ()).await
+    }
+
+    /// A file with no name, so that a crash leaves nothing.
+    fn archive(&self) -> Result<File> {
+        let path = file::temporary_beside(&self.directory.join("archive"));
+        let archive = File::create_new(&path).context(format_args!("cannot create {}", path.display()))?;
+        file::remove_if_present(&path).map(|()| archive)
+    }
+}
+
+#[async_trait(?Send)]
+impl Cache for JailedStore<'_> {
+    fn prepare(&self, allowed: BTreeSet<String>) -> Result<()> {
         if !store::load::<Copied>(&self.record()).is_ok_and(|copied| copied.allowed.is_subset(&allowed)) {
             self.remove()?;
         }
@@ -64,47 +79,30 @@ impl Cache {
         })
     }
 
-    /// Waits for a build that is still clearing up there.
-    pub fn remove(&self) -> Result<()> {
-        remove_copies(&self.directory)
+    fn remove(&self) -> Result<bool> {
+        let existed = self.directory.exists();
+        self.podman.remove_copies(&self.directory).map(|()| existed)
     }
 
-    pub(super) fn place(&self, visible: Visible) -> Place {
-        Place::Jail { cache: self.directory.clone(), visible }
+    async fn image_id(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.jailed(&["image", "inspect", "--format={{.Id}}", name], None).await?.and_then(image_id).ok())
     }
 
-    async fn podman(&self, arguments: &[&str], stream: Option<Stream<'_>>) -> Result<Result<String, String>> {
-        Task::new(self.place(Visible::default()), arguments).run(None, stream, &|_| ()).await
-    }
-
-    /// A file with no name, so that a crash leaves nothing.
-    fn archive(&self) -> Result<File> {
-        let path = file::temporary_beside(&self.directory.join("archive"));
-        let archive = File::create_new(&path).context(format_args!("cannot create {}", path.display()))?;
-        file::remove_if_present(&path).map(|()| archive)
-    }
-
-    pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.podman(&["image", "inspect", "--format={{.Id}}", name], None).await?.and_then(image_id).ok())
-    }
-
-    /// Returns the id. The jail has none of the user's logins. With no `network` it has the host's.
-    pub async fn pull(&self, name: &str, network: Option<&mut dyn Network>, progress: &dyn Progress) -> Result<String> {
+    async fn pull(&self, name: &str, egress: Option<Egress<'_>>, progress: &dyn Progress) -> Result<String> {
         // No step runs meanwhile, so the user's own file of certificates can be there.
         let trusted = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| Some((name.to_owned(), std::env::var_os(name)?)));
         let read =
             trusted.iter().flatten().map(|(_, path)| PathBuf::from(path)).filter(|it| it.is_absolute()).collect();
         let mut task = Task::new(self.place(Visible { read, write: Vec::new() }), ["pull", name]);
-        (task.variables, task.keeps_hosts_network) = (trusted.into_iter().flatten().collect(), network.is_none());
-        let pulled = task.run(network, None, &|line| progress.status(line)).await?;
+        (task.variables, task.keeps_hosts_network) = (trusted.into_iter().flatten().collect(), egress.is_none());
+        let pulled = task.run(egress, None, &|line| progress.status(line)).await?;
         pulled.and_then(image_id).map_err(|said| Error::of_program(format!("cannot pull {name}"), &said))
     }
 
-    /// Makes an image of the user's store known here as `name`, and returns its id here.
-    pub async fn copy_in(&self, id: &str, name: &str) -> Result<String> {
+    async fn copy_in(&self, id: &str, name: &str) -> Result<String> {
         let record = self.record();
         let here = store::load::<Copied>(&record)?.ids.remove(id).unwrap_or_else(|| id.to_owned());
-        if self.podman(&["tag", &here, name], None).await?.is_ok() {
+        if self.jailed(&["tag", &here, name], None).await?.is_ok() {
             return Ok(here);
         }
         let (archive, failure) = (self.archive()?, format!("cannot copy {name} for the build"));
@@ -113,23 +111,22 @@ impl Cache {
         output_of(save, failure.clone()).await?;
         let failed = |said: String| Error::of_program(&failure, &said);
         let loaded =
-            self.podman(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(&archive))).await?;
+            self.jailed(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(&archive))).await?;
         let here = loaded.and_then(image_id).map_err(failed)?;
-        self.podman(&["tag", &here, name], None).await?.map_err(failed)?;
+        self.jailed(&["tag", &here, name], None).await?.map_err(failed)?;
         store::update(&record, |copied: &mut Copied| Ok(copied.ids.insert(id.to_owned(), here.clone()))).map(|_| here)
     }
 
-    /// Copies a built image to the user's store, with no name, and returns its id there.
-    pub async fn copy_out(&self, id: &str, engine: &Engine) -> Result<String> {
+    async fn copy_out(&self, id: &str) -> Result<String> {
         let record = self.record();
         if let Some((there, _)) = store::load::<Copied>(&record)?.ids.into_iter().find(|(_, here)| here == id)
-            && engine.image_id(&format!("sha256:{there}")).await?.is_some()
+            && self.podman.image_id(&format!("sha256:{there}")).await?.is_some()
         {
             return Ok(there);
         }
         let (archive, failure) = (self.archive()?, "cannot store the built image");
         let saved =
-            self.podman(&["save", "--quiet", "--format=docker-archive", id], Some(Stream::Output(&archive))).await?;
+            self.jailed(&["save", "--quiet", "--format=docker-archive", id], Some(Stream::Output(&archive))).await?;
         saved.map_err(|said| Error::of_program(failure, &said))?;
         let mut load = podman();
         load.args(["pull", "--quiet", "docker-archive:/dev/stdin"]).stdin(archive);
@@ -137,8 +134,7 @@ impl Cache {
         store::update(&record, |copied: &mut Copied| Ok(copied.ids.insert(there.clone(), id.to_owned()))).map(|_| there)
     }
 
-    /// A failure only costs disk space.
-    pub async fn drop_stale_layers(&self) {
-        let _ = self.podman(&["image", "prune", "--force", "--filter", STALE_AFTER], None).await;
+    async fn drop_stale_layers(&self) {
+        let _ = self.jailed(&["image", "prune", "--force", "--filter", STALE_AFTER], None).await;
     }
 }

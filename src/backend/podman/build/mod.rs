@@ -8,45 +8,23 @@ mod jail;
 mod task;
 pub mod worker;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub use cache::Cache;
-pub use task::{Names, Network};
 use task::{Place, Task};
 
-use super::service::podman;
-use crate::error::Result;
+use super::Podman;
+use crate::backend::images::{Build, BuildFailure, Lack};
+use crate::error::{Error, Result};
 use crate::host::new_root::Visible;
 use crate::progress::Progress;
 use crate::protocol::layout;
 
-/// Podman copies these, in either case, from its own environment unless it is told not to.
-pub const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "ftp_proxy", "no_proxy"];
-
-pub struct Build<'a> {
-    pub containerfile: &'a Path,
-    pub context: &'a Path,
-    /// Whether the context is a copy of ours, which a step may write.
-    pub owns_context: bool,
-    pub arguments: Vec<(String, String)>,
-    /// The stage to stop at.
-    pub target: Option<&'a str>,
-    /// For the steps only: these variables do not stay in the image.
-    pub proxy: Vec<(String, String)>,
-    /// A directory that the steps see, read-only, at `/run/litterbox`.
-    pub shared: Option<&'a Path>,
-    /// The certificates that Podman itself trusts, in place of the system's.
-    pub certificates: Option<PathBuf>,
-    /// Images that Podman could not find by their names, each with its id.
-    pub stand_ins: Vec<(String, String)>,
-    /// Without one the build sees the user's store and files, so it must be of our own text and image.
-    pub cache: Option<&'a Cache>,
-}
+pub use cache::JailedStore;
+pub use task::output_of;
 
 impl Build<'_> {
-    /// Returns the image's id in the store that it was built in, or else Podman's last line.
     /// A build that named the image itself could lose the name that another gives it.
-    pub async fn run(&self, network: &mut dyn Network, progress: &dyn Progress) -> Result<Result<String, String>> {
+    pub(super) async fn run(self, podman: &Podman, progress: &dyn Progress) -> Result<Result<String, BuildFailure>> {
         // The "host" whose network the steps share is the new namespace. The others are whatever containers.conf says.
         let fixed = "build --network=host --pid=private --ipc=private --uts=private --layers --force-rm --pull=missing \
             --format=docker --cap-drop=NET_RAW --security-opt=label=disable";
@@ -59,7 +37,8 @@ impl Build<'_> {
         let mut visible = Visible { read: vec![self.containerfile.to_owned()], write: Vec::new() };
         visible.read.extend(self.shared.map(Path::to_owned));
         if self.owns_context { &mut visible.write } else { &mut visible.read }.push(self.context.to_owned());
-        let mut task = Task::new(self.cache.map_or(Place::UsersStore, |cache| cache.place(visible)), words);
+        let place = self.cache_of.map_or(Place::UsersStore, |name| JailedStore::of(podman, name).place(visible));
+        let mut task = Task::new(place, words);
         task.arguments.extend(["--file".into(), self.containerfile.into(), self.context.into()]);
         // By the environment, since a password on the command line would show in `ps`.
         task.variables = self.proxy.iter().map(|(name, value)| (name.clone(), value.into())).collect();
@@ -70,18 +49,22 @@ impl Build<'_> {
                 progress.output(line);
             }
         };
-        Ok(task.run(Some(network), None, &show).await?.and_then(image_id))
+        let built = task.run(Some(self.egress), None, &show).await?.and_then(image_id);
+        Ok(built.map_err(|said| BuildFailure {
+            lack: lack(&said, self.withheld),
+            error: Error::of_program("the build failed", &said),
+        }))
     }
+}
+
+fn lack(said: &str, withheld: &[&str]) -> Option<Lack> {
+    let is_about_an_image = !said.contains("while running runtime");
+    let image = withheld.iter().position(|name| is_about_an_image && (said.contains(name) || said.contains("from=$")));
+    let lacks_a_file = said.contains("checking on sources") && !said.contains("<<");
+    image.map(Lack::Image).or(lacks_a_file.then_some(Lack::FileInContext))
 }
 
 /// A build's or a pull's last line.
 fn image_id(line: String) -> Result<String, String> {
     if line.len() == 64 && line.bytes().all(|byte| byte.is_ascii_hexdigit()) { Ok(line) } else { Err(line) }
-}
-
-/// Unlike the API, the command follows the user's settings for short names.
-pub async fn pull_as_user(image: &str) -> Result<()> {
-    let mut command = podman();
-    command.args(["pull", "--quiet", image]);
-    task::output_of(command, format!("cannot pull {image}")).await.map(drop)
 }

@@ -13,8 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 
+use crate::backend::images::Egress;
+use crate::backend::podman::network::Network;
 use crate::backend::podman::service::{cannot_run, podman};
+use crate::backend::podman::uplink::{self, Uplink};
 use crate::error::{Context, Error, Result};
+use crate::gate::network::names;
 use crate::host::daemon;
 use crate::host::new_root::Visible;
 use crate::protocol::wire;
@@ -22,12 +26,6 @@ use crate::text;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
-
-/// Gives a network namespace its way out.
-pub trait Network {
-    /// For the namespace of this process. It lasts until the next call.
-    fn attach(&mut self, pid: i32) -> Result<Names>;
-}
 
 /// How names are looked up.
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,7 +77,7 @@ impl Task {
     /// Returns the last line of the output, as `Ok` if the command succeeded. Dropping the future ends the command.
     pub async fn run(
         mut self,
-        network: Option<&mut dyn Network>,
+        egress: Option<Egress<'_>>,
         stream: Option<Stream<'_>>,
         show: &dyn Fn(&str),
     ) -> Result<Result<String, String>> {
@@ -95,9 +93,20 @@ impl Task {
         command.stdin(OwnedFd::from(far)).stdout(writer.try_clone().context(FAILED)?).stderr(writer);
         let mut child = tokio::process::Command::from(command).spawn().map_err(cannot_run)?;
 
+        let mut way_out = (None, None);
         // If this fails, the output says why.
         if let Ok(Started { pid }) = wire::read(&link, MAX_MESSAGE_BYTES) {
-            self.names = network.map(|network| network.attach(pid)).transpose()?;
+            match egress {
+                Some(Egress { policy: Some(policy), gates, choices }) => {
+                    way_out.0.insert(Network::for_build(pid, choices, gates)?).apply(policy).await?;
+                    self.names = Some(Names { server: names::NAME_SERVER, with_hosts_file: false });
+                }
+                Some(Egress { choices, .. }) => {
+                    way_out.1 = Some(Uplink::of(choices).attach(pid, pid).await?);
+                    self.names = Some(Names { server: uplink::NAME_SERVER, with_hosts_file: true });
+                }
+                None => {}
+            }
             self.file_is_output = matches!(stream, Some(Stream::Output(_)));
             let files = Vec::from_iter(stream.map(|(Stream::Input(file) | Stream::Output(file))| file.as_fd()));
             wire::write_with_fds(&link, &self, &files).context(FAILED)?;

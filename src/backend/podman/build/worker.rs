@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 use rustix::mount::{self, MountFlags};
 use rustix::process::{Pid, Signal};
 
+use super::jail;
 use super::task::{MAX_MESSAGE_BYTES, Place, Started, Task};
-use super::{PROXY_VARIABLES, jail};
 use crate::backend::podman::service::podman;
-use crate::host::process;
+use crate::net::proxy;
+use crate::process;
 use crate::protocol::wire;
 
 /// For a pull or a copy that is under way when Litterbox ends.
@@ -78,7 +79,7 @@ pub fn run() -> io::Result<ExitCode> {
             mount_proc("/proc".as_ref())?;
             resolver.as_deref().map(replace_resolver).transpose()?;
             let mut command = podman();
-            for name in PROXY_VARIABLES {
+            for name in proxy::VARIABLES {
                 command.env_remove(name).env_remove(name.to_uppercase());
             }
             command

@@ -1,0 +1,84 @@
+//! A box's spec, in the words of Podman's API.
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfigLogConfig, MountType};
+use bollard::models::{DeviceMapping, DeviceRequest, HostConfig};
+
+use crate::backend::spec::{ContainerSpec, Options};
+use crate::net::proxy;
+use crate::protocol::layout::USER_ID;
+
+const CPU_PERIOD_MICROS: i64 = 100_000;
+
+impl Options {
+    fn apply(&self, mut config: HostConfig) -> HostConfig {
+        let devices = self.devices.iter().map(|(inside, node)| DeviceMapping {
+            path_on_host: Some(node.to_string_lossy().into_owned()),
+            path_in_container: Some(inside.to_string_lossy().into_owned()),
+            cgroup_permissions: Some("rw".to_owned()),
+        });
+        config.devices = Some(devices.collect());
+        config.device_requests = self.nvidia.then(|| {
+            let device_ids = Some(vec!["nvidia.com/gpu=all".to_owned()]);
+            vec![DeviceRequest { driver: Some("cdi".to_owned()), device_ids, ..Default::default() }]
+        });
+        config.sysctls = (!self.sysctls.is_empty()).then(|| self.sysctls.clone().into_iter().collect());
+        config.annotations = self.keep_groups.then(|| [("run.oci.keep_original_groups".into(), "1".into())].into());
+        let seccomp = self.unconfined_seccomp.then(|| "seccomp=unconfined".to_owned());
+        config.security_opt.get_or_insert_default().extend(seccomp);
+        config.memory = self.memory_bytes;
+        config.cpu_period = self.millicpus.map(|_| CPU_PERIOD_MICROS);
+        config.cpu_quota = self.millicpus.map(|millicpus| millicpus * CPU_PERIOD_MICROS / 1000);
+        config.pids_limit = self.processes.or(config.pids_limit);
+        config
+    }
+}
+
+fn strings<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
+    Some(words.map(str::to_owned).to_vec())
+}
+
+impl ContainerSpec {
+    pub(super) fn body(&self, image: &str, under_systemd: bool) -> ContainerCreateBody {
+        let mounts = self.mounts.iter().map(|mount| bollard::models::Mount {
+            typ: Some(MountType::BIND),
+            source: Some(mount.source.to_string_lossy().into_owned()),
+            target: Some(mount.target.to_string_lossy().into_owned()),
+            read_only: Some(!mount.writable),
+            ..Default::default()
+        });
+        // Without label=disable SELinux would block our sockets, unless we relabelled host files.
+        let mut security = vec!["label=disable".to_owned()];
+        security.extend(self.no_new_privileges.then(|| "no-new-privileges".to_owned()));
+        let no_proxy =
+            proxy::VARIABLES.iter().flat_map(|name| [format!("{name}="), format!("{}=", name.to_uppercase())]);
+        ContainerCreateBody {
+            image: Some(image.to_owned()),
+            hostname: Some(self.hostname.clone()),
+            user: Some("0:0".to_owned()),
+            entrypoint: Some(self.entrypoint.clone()),
+            cmd: strings(["init"]),
+            env: Some(no_proxy.collect()),
+            working_dir: Some("/".to_owned()),
+            stop_signal: Some("SIGTERM".to_owned()),
+            healthcheck: Some(HealthConfig { test: strings(["NONE"]), ..Default::default() }),
+            host_config: Some(self.options.apply(HostConfig {
+                mounts: Some(mounts.collect()),
+                network_mode: Some(if self.host_network { "host" } else { "none" }.to_owned()),
+                userns_mode: Some(format!("keep-id:uid={USER_ID},gid={USER_ID}")),
+                ipc_mode: Some("private".to_owned()),
+                pid_mode: Some("private".to_owned()),
+                uts_mode: Some("private".to_owned()),
+                security_opt: Some(security),
+                // Chromium's own sandbox needs chroot, which some Podman versions leave out.
+                cap_add: strings(["SYS_CHROOT"]),
+                cap_drop: strings(["NET_RAW"]),
+                // Only there does Podman set a limit. Elsewhere runc fails to lift it, for want of a cgroup.
+                pids_limit: under_systemd.then_some(-1),
+                shm_size: Some(self.shm_bytes),
+                log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
+                ..Default::default()
+            })),
+            ..Default::default()
+        }
+    }
+}

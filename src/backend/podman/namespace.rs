@@ -1,0 +1,149 @@
+//! Works in a box's network namespace from outside. Only a process with one thread can enter, so a helper does.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use rustix::process::{Gid, Uid};
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_thread_res_gid, set_thread_res_uid};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::gate::network::names::BOX_ADDRESS;
+use crate::host::{daemon, programs};
+use crate::protocol::wire;
+use crate::text;
+
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const BACKLOG: i32 = 4096;
+
+#[derive(Serialize, Deserialize)]
+enum Job {
+    Listen,
+    ForbidMountNamespaces,
+    Load { rules: String },
+}
+
+/// A helper that is inside. It ends when this is dropped.
+pub struct Namespace(tokio::net::UnixStream);
+
+/// `ip` and `nft`. Debian keeps them where a user's PATH does not look.
+pub fn programs() -> Result<(PathBuf, PathBuf)> {
+    let find = |name: &str, package: &str| {
+        let in_sbin = ["/usr/sbin", "/sbin"].map(|directory| Path::new(directory).join(name));
+        programs::find(name).or_else(|| in_sbin.into_iter().find(|path| path.exists())).ok_or_else(|| {
+            Error::new(format!("{name} is not installed, so a box's network cannot be limited"))
+                .hint(format!("install the `{package}` package"))
+        })
+    };
+    Ok((find("ip", "iproute2")?, find("nft", "nftables")?))
+}
+
+pub fn process(pid: i32) -> Result<OwnedFd> {
+    crate::process::open(pid).context("the box has ended")
+}
+
+/// From a mount namespace of its own, a box could rename what a read-only mount guards in ours.
+pub async fn forbid_mount_namespaces(pid: i32) -> Result<()> {
+    Namespace::enter(&process(pid)?, false).await?.ask(&Job::ForbidMountNamespaces).await.map(drop)
+}
+
+impl Namespace {
+    pub async fn enter(process: &OwnedFd, with_network: bool) -> Result<Self> {
+        let start = async {
+            let (mut link, far) = wire::socket_pair()?;
+            let mut helper = tokio::process::Command::from(daemon::own_command());
+            helper.arg("network-helper").stdin(far).stdout(Stdio::null()).spawn()?;
+            wire::write_with_fds_async(&mut link, &with_network, &[process.as_fd()]).await.map(|()| Self(link))
+        };
+        start.await.context("cannot enter the box's network")
+    }
+
+    async fn ask(&mut self, job: &Job) -> Result<Vec<OwnedFd>> {
+        // A helper that could not enter has said why before we ask.
+        let _ = wire::write_async(&mut self.0, job).await;
+        let reply = wire::read_with_fds_async::<Result<()>>(&mut self.0, MAX_MESSAGE_BYTES).await;
+        let (outcome, fds) = reply.context("cannot set up the box's network")?;
+        outcome.map(|()| fds)
+    }
+
+    /// Sockets on the box's loopback that belong to the host.
+    pub async fn listen(&mut self) -> Result<(TcpListener, UdpSocket)> {
+        let sockets = self.ask(&Job::Listen).await?;
+        let [proxy, dns] = sockets.try_into().map_err(|_| Error::new("the box's network has no sockets"))?;
+        Ok((proxy.into(), dns.into()))
+    }
+
+    pub async fn load(&mut self, rules: &str) -> Result<()> {
+        self.ask(&Job::Load { rules: rules.to_owned() }).await.map(drop)
+    }
+}
+
+fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
+    let run = || {
+        let mut child = Command::new(program).args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        child.wait_with_output()
+    };
+    let output = run().context(format_args!("cannot run {}", program.display()))?;
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(Error::new(format!(
+            "cannot limit the box's network: {}",
+            text::line(String::from_utf8_lossy(&output.stderr).trim(), 500)
+        ))
+        .hint("the kernel needs nftables with NAT and reject")),
+    }
+}
+
+/// The helper: takes a pidfd and then jobs on standard input, which is a socket.
+pub fn serve() -> io::Result<()> {
+    let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (with_network, process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
+    let enter = || {
+        let programs = programs()?;
+        let process = process.first().ok_or_else(|| Error::new("no process was given"))?;
+        let network = if with_network { ThreadNameSpaceType::NETWORK } else { ThreadNameSpaceType::empty() };
+        // Only the namespace's root keeps its powers through an exec.
+        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | network)
+            .and_then(|()| set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT))
+            .and_then(|()| set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
+            .context("cannot enter the box's network")
+            .map(|()| programs)
+    };
+    let (ip, nft) = match enter() {
+        Ok(programs) => programs,
+        Err(error) => return wire::write(&link, &Result::<()>::Err(error)),
+    };
+    while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
+        let outcome = match job {
+            Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
+            // The limit is this user namespace's, and binds all beneath it. The box lacks the capability to raise it.
+            Job::ForbidMountNamespaces => std::fs::write("/proc/sys/user/max_mnt_namespaces", "0")
+                .map(|()| Vec::new())
+                .context("cannot guard the shared project"),
+            Job::Listen => {
+                // A last-resort route, so that packets get as far as the firewall without an uplink.
+                let routes = format!(
+                    "link set lo up\naddress replace {BOX_ADDRESS}/32 dev lo\nroute replace default dev lo src {BOX_ADDRESS} metric 4294967294\n"
+                );
+                feed(&ip, ["-batch", "-"], &routes)
+                    .and_then(|()| listen().context("cannot listen in the box's network"))
+            }
+        };
+        let fds: Vec<_> = outcome.iter().flatten().map(AsFd::as_fd).collect();
+        wire::write_with_fds(&link, &outcome.as_ref().map(drop), &fds)?;
+    }
+    Ok(())
+}
+
+fn listen() -> io::Result<Vec<OwnedFd>> {
+    let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    rustix::net::listen(&proxy, BACKLOG)?;
+    let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    proxy.set_nonblocking(true).and(dns.set_nonblocking(true))?;
+    Ok(vec![proxy.into(), dns.into()])
+}

@@ -1,0 +1,165 @@
+//! Keeps a box's network namespace in line with its policy.
+//!
+//! The container starts with no network. The limits go in first, and only then is an uplink attached, which
+//! ends with the supervisor.
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::io::Interest;
+use tokio::task::JoinSet;
+
+use super::firewall::{self, Ports, Route};
+use super::namespace::{self, Namespace};
+use super::uplink::Uplink;
+use crate::backend::Choices;
+use crate::definition::network::Mode;
+use crate::error::{Context as _, Error, Result};
+use crate::gate::policy::Policy;
+use crate::gate::{self, Context};
+use crate::{process, readiness};
+
+pub struct Network {
+    pid: i32,
+    process: OwnedFd,
+    gates: Arc<Context>,
+    uplink: Uplink,
+    guards_mounts: bool,
+    /// Has the gate refuse connections to the LAN in open mode, so that the user hears of them.
+    explains_refusals: bool,
+    attached: Option<tokio::process::Child>,
+    /// With the task that serves them.
+    ports: Option<(Ports, JoinSet<()>)>,
+    /// Listed anew only when they change, which keeps that off each `enter`.
+    own_addresses: Option<Vec<IpAddr>>,
+    /// What the firewall was last made for.
+    in_force: Option<(Policy, Vec<IpAddr>)>,
+}
+
+fn hosts_own_addresses() -> Result<Vec<IpAddr>> {
+    let interfaces = if_addrs::get_if_addrs().context("cannot list the host's addresses")?;
+    Ok(interfaces.iter().map(if_addrs::Interface::ip).collect())
+}
+
+impl Network {
+    pub fn new(pid: i32, choices: &Choices, guards_mounts: bool, gates: &Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            pid,
+            process: namespace::process(pid)?,
+            gates: Arc::clone(gates),
+            uplink: Uplink::of(choices),
+            guards_mounts,
+            explains_refusals: false,
+            attached: None,
+            ports: None,
+            own_addresses: None,
+            in_force: None,
+        })
+    }
+
+    pub fn for_build(pid: i32, choices: &Choices, gates: &Arc<Context>) -> Result<Self> {
+        Ok(Self { explains_refusals: true, ..Self::new(pid, choices, false, gates)? })
+    }
+
+    fn is_the_hosts(&self) -> bool {
+        let namespace = |pid: &str| std::fs::metadata(format!("/proc/{pid}/ns/net")).map(|found| found.ino()).ok();
+        namespace("self") == namespace(&self.pid.to_string())
+    }
+
+    /// pasta makes its sandbox in a user namespace. If the box's allows no mounts, it takes that of conmon, the parent.
+    async fn attach_uplink(&self) -> Result<tokio::process::Child> {
+        let owner = if self.guards_mounts { process::parent_of(self.pid) } else { Some(self.pid) };
+        self.uplink.attach(self.pid, owner.ok_or_else(|| Error::new("the box has stopped"))?).await
+    }
+
+    /// After a failure the box has no network. `Ok` may hold a warning.
+    pub async fn apply(&mut self, mut policy: Policy) -> Result<Option<Error>> {
+        let context = Arc::clone(&self.gates);
+        if self.is_the_hosts() {
+            let is_wanted = policy.mode == Mode::Host;
+            context.network.set_policy(policy);
+            let hint = format!("run `litterbox stop {}`", context.name);
+            return Ok((!is_wanted)
+                .then(|| Error::new(format!("{} keeps the host's network until it stops", context.name)).hint(hint)));
+        }
+        if policy.mode == Mode::Host {
+            // That needs a new container. Until then nothing is widened.
+            policy = Policy::clone(&context.network.policy());
+        }
+        let outcome = self.put_in_force(policy).await;
+        if outcome.is_err() {
+            (self.attached, self.in_force) = (None, None);
+            context.network.set_policy(Policy::CLOSED);
+        }
+        outcome
+    }
+
+    async fn put_in_force(&mut self, policy: Policy) -> Result<Option<Error>> {
+        let own = self.own_addresses.take().map_or_else(hosts_own_addresses, Ok)?;
+        let wanted = (policy, self.own_addresses.insert(own).clone());
+        let (policy, own) = &wanted;
+        self.gates.network.set_policy(policy.clone());
+        if self.attached.as_mut().is_some_and(|uplink| !matches!(uplink.try_wait(), Ok(None))) {
+            (self.attached, self.in_force) = (None, None);
+        }
+        if self.in_force.as_ref() == Some(&wanted) {
+            return Ok(None);
+        }
+        let mut namespace = Namespace::enter(&self.process, true).await?;
+        let ports = match &self.ports {
+            Some((ports, _)) => *ports,
+            None => self.ports.insert(listen(&mut namespace, &self.gates).await?).0,
+        };
+        let mut warning = None;
+        let route = match policy.mode {
+            Mode::Open => Route::Direct { explains_refusals: self.explains_refusals },
+            _ => Route::ByProxy,
+        };
+        namespace.load(&firewall::rules(policy, route, ports, own)).await?;
+        if policy.mode != Mode::Open {
+            self.attached = None;
+        } else if self.attached.is_none() {
+            match self.attach_uplink().await {
+                Ok(attached) => self.attached = Some(attached),
+                Err(error) => {
+                    namespace.load(&firewall::rules(policy, Route::ByProxy, ports, own)).await?;
+                    let cause = format!("only TCP works in the box, since {}", error.cause);
+                    warning = Some(Error { cause, ..error });
+                }
+            }
+        }
+        self.in_force = Some(wanted);
+        Ok(warning)
+    }
+}
+
+async fn listen(namespace: &mut Namespace, gates: &Arc<Context>) -> Result<(Ports, JoinSet<()>)> {
+    let (tcp, udp) = namespace.listen().await?;
+    let serve = || {
+        let ports = Ports { proxy: tcp.local_addr()?.port(), dns: udp.local_addr()?.port() };
+        let serving = gate::serve_network(tcp.try_into()?, udp.try_into()?, Arc::clone(gates));
+        std::io::Result::Ok((ports, JoinSet::from_iter([serving])))
+    };
+    serve().context("cannot serve the box's network")
+}
+
+/// A laptop gains addresses as it moves, and each must be closed to the box.
+pub(super) async fn follow_addresses(network: Arc<tokio::sync::Mutex<Network>>) -> std::io::Result<()> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let changes = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+    let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
+    rustix::net::bind(&changes, &SocketAddrNetlink::new(0, groups))?;
+    let changes = readiness::watch(changes, Interest::READABLE)?;
+    loop {
+        // An overflow is a change too.
+        let _ = changes.async_io(Interest::READABLE, |socket| Ok(rustix::io::read(socket, &mut [0; 256])?)).await;
+        let mut network = network.lock().await;
+        network.own_addresses = None;
+        let policy = Policy::clone(&network.gates.network.policy());
+        let _ = network.apply(policy).await;
+    }
+}

@@ -1,0 +1,54 @@
+//! What a backend is asked to make. It is stored with each box.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub writable: bool,
+}
+
+/// All that is fixed when a container is created.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerSpec {
+    pub hostname: String,
+    pub entrypoint: Vec<String>,
+    pub mounts: Vec<Mount>,
+    pub no_new_privileges: bool,
+    pub shm_bytes: i64,
+    /// Otherwise it has none, until the supervisor gives it one.
+    #[serde(default)]
+    pub host_network: bool,
+    #[serde(default)]
+    pub options: Options,
+}
+
+/// What a box gets only if its definition opts in. None of it adds a capability.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// The host's node for each path in the box.
+    pub devices: BTreeMap<PathBuf, PathBuf>,
+    pub nvidia: bool,
+    pub sysctls: BTreeMap<String, String>,
+    pub keep_groups: bool,
+    pub unconfined_seccomp: bool,
+    pub memory_bytes: Option<i64>,
+    pub millicpus: Option<i64>,
+    pub processes: Option<i64>,
+}
+
+impl Options {
+    pub fn limits(&self) -> Self {
+        Self {
+            memory_bytes: self.memory_bytes,
+            millicpus: self.millicpus,
+            processes: self.processes,
+            ..Self::default()
+        }
+    }
+}

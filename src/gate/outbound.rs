@@ -1,0 +1,197 @@
+//! Connections that the host makes for a box. Every gate makes them here, so all follow the box's network rules.
+//!
+//! Reads hostile input: the host and port come from the box.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use super::Context;
+use super::policy::{Decision, Policy};
+use crate::approval::protocol::Verdict;
+use crate::approval::{Request, Scope};
+use crate::definition::Definition;
+use crate::definition::network::Mode;
+use crate::error::ErrorKind;
+use crate::error::{Error, Result};
+use crate::net::dial;
+use crate::net::{Host, PUBLIC_ONLY};
+use crate::protocol::rate::Rate;
+use crate::sync::lock;
+
+/// A tool makes many connections for one job, so an answer lasts a little.
+const ALLOW_ONCE_LASTS: Duration = Duration::from_secs(60);
+const DENY_LASTS: Duration = Duration::from_secs(5);
+const MAX_REMEMBERED: usize = 1024;
+const REFUSAL_BURST: u32 = 100;
+const TIME_PER_REFUSAL: Duration = Duration::from_millis(100);
+
+type Destination = (Host, u16);
+
+pub struct State {
+    pub(super) policy: watch::Sender<Arc<Policy>>,
+    /// Held while a destination is asked about, so that its connections share one prompt.
+    asking: Mutex<HashMap<Destination, Weak<tokio::sync::Mutex<()>>>>,
+    /// Whether each was allowed, and until when that holds.
+    answers: Mutex<HashMap<Destination, (bool, Instant)>>,
+    refusals: Rate,
+    last_told: Mutex<Option<(Destination, Instant)>>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            policy: watch::Sender::new(Arc::new(Policy::CLOSED)),
+            asking: Mutex::default(),
+            answers: Mutex::default(),
+            refusals: Rate::new(REFUSAL_BURST, TIME_PER_REFUSAL),
+            last_told: Mutex::default(),
+        }
+    }
+}
+
+impl State {
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&self.policy.borrow())
+    }
+
+    /// Ends the connections that it no longer allows.
+    pub fn set_policy(&self, policy: Policy) {
+        if policy.mode != self.policy().mode {
+            lock(&self.answers).clear();
+        }
+        if policy != *self.policy() {
+            self.policy.send_replace(Arc::new(policy));
+        }
+    }
+}
+
+pub async fn connect(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
+    authorize(context, host, port).await?;
+    dial_or_refuse(context, host, port).await
+}
+
+/// For a destination that has been authorized. `None` if the rules allow none of its addresses.
+pub async fn dial(context: &Context, host: &Host, port: u16) -> Result<Option<TcpStream>> {
+    let policy = || context.network.policy();
+    let allows =
+        |at: Option<IpAddr>| at.map_or(policy().vouches_for(host, port), |at| policy().may_reach(host, at, port));
+    dial::connect(host, port, allows).await
+}
+
+pub(super) async fn dial_or_refuse(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
+    dial(context, host, port).await?.ok_or_else(|| {
+        let why = Error::new(format!("{host} is this machine, in a private network or denied"));
+        report_refusal(context, host, port, why.hint(how_to_allow(context, host, port)))
+    })
+}
+
+/// Ends when the rules stop allowing a connection that they allow now. `dialled` is its address, once it has one.
+pub async fn withdrawn(context: &Context, host: &Host, port: u16, dialled: &OnceLock<IpAddr>) {
+    let (then, destination) = (context.network.policy(), (host.clone(), port));
+    let has_lost = |now: &Arc<Policy>| {
+        let decision = now.decide(host, port);
+        !(decision == Decision::Allow || (decision == Decision::Ask && then.decide(host, port) == Decision::Ask))
+            || dialled.get().map_or(then.vouches_for(host, port) && !now.vouches_for(host, port), |&at| {
+                !now.may_reach(host, at, port)
+            })
+            || (then.secret_hosts.contains(&destination) && !now.secret_hosts.contains(&destination))
+    };
+    let _ = context.network.policy.subscribe().wait_for(has_lost).await.map(drop);
+}
+
+fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
+    format!("to allow it, run `litterbox net {} allow {}` on the host", context.name, host.with_port(port))
+}
+
+/// Logs it and tells the user. Returns it with the destination in front.
+pub(super) fn report_refusal(context: &Context, host: &Host, port: u16, why: Error) -> Error {
+    let refusal = why.within(format_args!("{} was refused", host.with_port(port))).kind(ErrorKind::Refused);
+    if context.network.refusals.try_pass() {
+        context.log.event("network", "refused", &refusal.to_string());
+    }
+    refusal
+}
+
+/// For the network gate, which cannot answer a program in words. A program that retries is reported once.
+pub(super) fn tell_once(context: &Context, host: &Host, port: u16, refusal: &Error) {
+    let mut last = lock(&context.network.last_told);
+    let destination = (host.clone(), port);
+    if !last.as_ref().is_some_and(|(told, when)| *told == destination && when.elapsed() < DENY_LASTS) {
+        *last = Some((destination, Instant::now()));
+        context.tell_user(None, &refusal.to_string());
+    }
+}
+
+pub async fn authorize(context: &Context, host: &Host, port: u16) -> Result<()> {
+    let policy = context.network.policy();
+    let name = &context.name;
+    let is_closed_address = matches!(host, Host::Address(address) if !policy.may_reach(host, *address, port));
+    let why = match policy.decide(host, port) {
+        Decision::Allow => return Ok(()),
+        Decision::Denied if policy.mode == Mode::None => Error::new(format!("{name} has no network"))
+            .hint(format!("change that with `litterbox net {name} mode ask` on the host")),
+        Decision::Denied => Error::new("it is on the deny list").hint(format!("see `litterbox show {name}`")),
+        Decision::Ask if !is_closed_address => match ask(context, host, port).await? {
+            // The rules may have changed while the prompt was up.
+            true if matches!(context.network.policy().decide(host, port), Decision::Allow | Decision::Ask) => {
+                return Ok(());
+            }
+            _ => Error::new("the request was denied, or not answered in time").hint(how_to_allow(context, host, port)),
+        },
+        Decision::Ask | Decision::Unlisted => {
+            Error::new("it is not on the allow list").hint(how_to_allow(context, host, port))
+        }
+    };
+    Err(report_refusal(context, host, port, why))
+}
+
+async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
+    let (state, destination) = (&context.network, (host.clone(), port));
+    let turn = {
+        let mut asking = lock(&state.asking);
+        asking.retain(|_, turn| turn.strong_count() > 0);
+        let turn = asking.get(&destination).and_then(Weak::upgrade).unwrap_or_default();
+        asking.insert(destination.clone(), Arc::downgrade(&turn));
+        turn
+    };
+    let _turn = turn.lock().await;
+    if state.policy().decide(host, port) == Decision::Allow {
+        return Ok(true);
+    }
+    if let Some(&(allowed, _)) = lock(&state.answers).get(&destination).filter(|(_, until)| Instant::now() < *until) {
+        return Ok(allowed);
+    }
+    let place = host.with_port(port);
+    let action = format!("connect to {place}");
+    let scope = Scope {
+        id: place.clone(),
+        description: action.clone(),
+        always: Some("Always".to_owned()),
+        allow_entry: Some(format!("{place}{PUBLIC_ONLY}")),
+    };
+    let request = Request {
+        name: context.name.clone(),
+        kind: "network".to_owned(),
+        action,
+        detail: Vec::new(),
+        scope: Some(scope),
+        key: None,
+    };
+    let allowed = context.ask(None, request, None).await? != Verdict::Denied;
+    // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
+    if let Ok(edited) = Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &it))
+    {
+        state.set_policy(Policy { allow: edited.allow, deny: edited.deny, ..Policy::clone(&state.policy()) });
+    }
+    let mut answers = lock(&state.answers);
+    answers.retain(|_, (_, until)| Instant::now() < *until);
+    if answers.len() < MAX_REMEMBERED && state.policy().decide(host, port) == Decision::Ask {
+        answers.insert(destination, (allowed, Instant::now() + if allowed { ALLOW_ONCE_LASTS } else { DENY_LASTS }));
+    }
+    Ok(allowed)
+}

@@ -1,0 +1,134 @@
+//! What a box's network settings decide about one destination. Deny always wins.
+
+use std::net::IpAddr;
+
+use crate::definition::Definition;
+use crate::definition::network::Mode;
+use crate::error::Result;
+use crate::host::paths::Paths;
+use crate::net::proxy;
+use crate::net::{Host, HostRule, address};
+
+pub const WEB_PORTS: [u16; 2] = [80, 443];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Policy {
+    pub mode: Mode,
+    pub allow: Vec<HostRule>,
+    pub deny: Vec<HostRule>,
+    /// Where TLS is ended, to put a secret in.
+    pub secret_hosts: Vec<(Host, u16)>,
+    /// The host's proxies, if `host_proxy` tells the box to use them.
+    pub proxies: Vec<(Host, u16)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Allow,
+    Ask,
+    Unlisted,
+    Denied,
+}
+
+impl Policy {
+    pub const CLOSED: Self =
+        Self { mode: Mode::None, allow: Vec::new(), deny: Vec::new(), secret_hosts: Vec::new(), proxies: Vec::new() };
+
+    /// Without the hosts of secrets, which [`super::policy_of`] adds.
+    pub fn load(paths: &Paths, definition: &Definition) -> Result<Self> {
+        let (allow, deny) = definition.network.with_lists(paths)?;
+        let proxies = proxy::addresses().filter(|(host, _)| definition.host_proxy && !host.is_loopback()).collect();
+        let policy = Self { mode: definition.network.mode, allow, deny, secret_hosts: Vec::new(), proxies };
+        Ok(if policy.mode == Mode::Open { policy.opened() } else { policy })
+    }
+
+    /// In open mode. A proxy leads anywhere, so only there does `host_proxy` count as listing it.
+    #[must_use]
+    pub fn opened(mut self) -> Self {
+        for rule in self.proxies.iter().filter_map(|(host, port)| host.with_port(*port).parse().ok()) {
+            self.allow.extend((!self.allow.contains(&rule)).then_some(rule));
+        }
+        Self { mode: Mode::Open, ..self }
+    }
+
+    pub fn denies(&self, host: &Host, port: u16) -> bool {
+        self.mode == Mode::None || self.deny.iter().any(|rule| rule.matches(host, port))
+    }
+
+    pub fn decide(&self, host: &Host, port: u16) -> Decision {
+        match self.mode {
+            _ if self.denies(host, port) => Decision::Denied,
+            Mode::Open | Mode::Host => Decision::Allow,
+            _ if self.allow.iter().any(|rule| rule.matches(host, port)) => Decision::Allow,
+            Mode::Ask => Decision::Ask,
+            _ => Decision::Unlisted,
+        }
+    }
+
+    /// Whether the user wrote this very name, or a range that holds this address.
+    pub fn vouches_for(&self, host: &Host, port: u16) -> bool {
+        self.mode == Mode::Host || self.allow.iter().any(|rule| rule.may_be_private() && rule.matches(host, port))
+    }
+
+    /// Whether an allowed `host` may be reached at the address that it resolved to.
+    pub fn may_reach(&self, host: &Host, at: IpAddr, port: u16) -> bool {
+        let address = Host::Address(at.to_canonical());
+        !self.denies(&address, port)
+            && (self.vouches_for(host, port) || self.vouches_for(&address, port) || address::is_public(at))
+    }
+
+    /// Whether a connection to the allowed `host` may ask for the site `claimed`, or for none in particular.
+    pub fn accepts_site(&self, host: &Host, port: u16, claimed: Option<&Host>) -> bool {
+        // Databases and the like often get no name. On the web's ports the default site is anybody's.
+        let is_listed_service = || {
+            !WEB_PORTS.contains(&port)
+                && self.allow.iter().any(|rule| rule.port().is_some() && rule.matches(host, port))
+        };
+        let is_proxy = self.proxies.contains(&(host.clone(), port)) && self.vouches_for(host, port);
+        // Whoever allows an address or a proxy allows all sites there that are not denied.
+        if is_proxy || matches!(host, Host::Address(_)) {
+            return !claimed.is_some_and(|claimed| self.denies(claimed, port));
+        }
+        claimed.map_or_else(is_listed_service, |claimed| claimed == host)
+    }
+
+    /// In open mode, the names that go through the host all the same.
+    pub fn takes_over(&self, name: &Host) -> bool {
+        self.secret_hosts.iter().any(|(host, _)| host == name)
+            || self.allow.iter().any(|rule| rule.may_be_private() && rule.covers(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn policy(mode: Mode, allow: &[&str], deny: &[&str]) -> Policy {
+        let rules = |all: &[&str]| all.iter().map(|rule| rule.parse().unwrap()).collect();
+        Policy { mode, allow: rules(allow), deny: rules(deny), ..Policy::CLOSED }
+    }
+
+    fn host(name: &str) -> Host {
+        Host::parse(name).unwrap()
+    }
+
+    #[test]
+    fn deny_wins_and_wildcards_cover_only_subdomains() {
+        let policy = policy(Mode::Ask, &["*.example.com"], &["bad.example.com"]);
+        let decisions = ["a.b.example.com", "bad.example.com", "example.com", "notexample.com"]
+            .map(|name| policy.decide(&host(name), 443));
+        assert_eq!(decisions, [Decision::Allow, Decision::Denied, Decision::Ask, Decision::Ask]);
+    }
+
+    #[test]
+    fn only_a_name_that_the_user_wrote_may_be_private() {
+        let policy = policy(
+            Mode::Allowlist,
+            &["db.internal:5432", "*.example.com", "*", "clicked.test:5432 public"],
+            &["10.9.0.0/16"],
+        );
+        let may_reach = |name, at: &str| policy.may_reach(&host(name), at.parse().unwrap(), 5432);
+        assert!(may_reach("db.internal", "10.0.0.1") && !may_reach("db.internal", "10.9.0.1"));
+        assert!(!may_reach("a.example.com", "169.254.169.254") && !may_reach("clicked.test", "::ffff:127.0.0.1"));
+    }
+}

@@ -1,0 +1,86 @@
+//! Makes the image of an imported `devcontainer.json`: its base, and then its features.
+//!
+//! Reads hostile input: the import, and the configuration of the images that it names.
+
+use serde_json::Value;
+
+use super::bases::Obtained;
+use super::build::{Context as BuildContext, Recipe};
+use super::{Maker, REPOSITORY, reference};
+use crate::definition::Definition;
+use crate::definition::devcontainer::{Base, Import, Object};
+use crate::devcontainer::features;
+use crate::devcontainer::features::install::{self, Users};
+use crate::devcontainer::features::registry::Client;
+use crate::error::{Context, Error, Result};
+use crate::project::View;
+
+const METADATA_LABEL: &str = "devcontainer.metadata";
+const MAX_LABEL_BYTES: usize = 1 << 20;
+
+impl Maker<'_> {
+    pub async fn make_devcontainer(&self) -> Result<()> {
+        let Self { paths, name, .. } = *self;
+        let import = Import::load(paths, name)?;
+        let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
+        match &import.base {
+            Base::Image(image) => match self.obtain_for_repository(image).await? {
+                Obtained::InUsersStore(id) => self.backend.tag(&id, REPOSITORY, self.tag).await?,
+                Obtained::InCache(id) => self.store(&*self.cache()?, &id).await?,
+            },
+            Base::Build { dockerfile, context, args, target } => {
+                let project = Definition::load(paths, name)?.project.ok_or_else(|| {
+                    Error::new(format!("the build context {} is not in the box's project", context.display()))
+                        .hint("correct `project:` with `litterbox edit`")
+                })?;
+                let view = View::of(paths, name, &project, &import.file)?;
+                let (context, target) = (BuildContext::Project(&view, context), target.as_deref());
+                self.build_file(Recipe { context, arguments: args.clone(), target, ..Recipe::of(dockerfile) }).await?;
+            }
+        }
+
+        let image = reference(self.tag);
+        let settings = self.backend.image_settings(&image).await?;
+        let mut entries = label_entries(settings.labels.get(METADATA_LABEL).map_or("", String::as_str))?;
+        if !features.is_empty() {
+            let user = |key| {
+                let mut newest_first = entries.iter().chain([&import.config]).rev();
+                newest_first.find_map(|entry| entry.get(key)?.as_str().filter(|name| !name.contains("${")))
+            };
+            let own = if settings.user.is_empty() { "0" } else { &settings.user };
+            let container = user("containerUser").unwrap_or(if own == "0" { "root" } else { own });
+            let users = Users { image: own, container, remote: user("remoteUser").unwrap_or(container) };
+            let (steps, write) =
+                (install::steps(&features, &users)?, |context: &_| install::stage(&features, &users, context));
+            self.extend(Recipe { context: BuildContext::Written(&write), ..Recipe::of(&steps) }, false).await?;
+        }
+        // With no other user named, the specification takes the image's own.
+        let own = if settings.user.is_empty() { "root" } else { &settings.user };
+        entries.insert(0, Object::from_iter([("containerUser".to_owned(), own.into())]));
+        entries.extend(features.iter().map(features::Feature::metadata));
+        Import::save_metadata(paths, name, &entries)
+    }
+}
+
+fn label_entries(label: &str) -> Result<Vec<Object>> {
+    let malformed = format!("the image's {METADATA_LABEL} label is malformed");
+    if label.len() > MAX_LABEL_BYTES {
+        return Err(Error::new(format!("{malformed}: it is longer than {MAX_LABEL_BYTES} bytes")));
+    }
+    match serde_json::from_str(if label.trim().is_empty() { "[]" } else { label }).context(&malformed)? {
+        Value::Object(entry) => Ok(vec![entry]),
+        Value::Array(entries) => Ok(entries.iter().filter_map(Value::as_object).cloned().collect()),
+        _ => Err(Error::new(format!("{malformed}: it is neither an object nor an array"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_label_is_an_object_or_an_array() {
+        let count = |label| label_entries(label).ok().map(|entries| entries.len());
+        assert_eq!(["", r#"{"a":1}"#, "[{},{}]", "1", "{"].map(count), [Some(0), Some(1), Some(2), None, None]);
+    }
+}

@@ -1,0 +1,79 @@
+//! Makes a box's image from its source.
+
+mod bases;
+mod build;
+mod containerfile;
+mod devcontainer;
+pub mod network;
+pub mod template;
+
+use build::{INSTALLER_NAME, Recipe};
+
+use crate::backend::Backend;
+use crate::backend::images::BuildFailure;
+use crate::definition::image_ref::ImageRef;
+use crate::error::Result;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::net::corporate::CorporateNetwork;
+use crate::progress::Progress;
+use crate::protocol::layout;
+
+pub use containerfile::Containerfile;
+
+/// Every container has one image here, tagged with the container's name.
+pub const REPOSITORY: &str = "localhost/litterbox-box";
+
+pub fn reference(container: &str) -> String {
+    format!("{REPOSITORY}:{container}")
+}
+
+/// Removes what builds keep for the next one. Returns whether there was anything.
+pub fn remove_cache(paths: &Paths, name: &BoxName, backend: &dyn Backend) -> Result<bool> {
+    let existed = backend.cache(name).remove()?;
+    backend.remove_tree(&build::staged_context(paths, name)).map(|()| existed)
+}
+
+/// Gives the image that it makes the tag `tag`.
+#[derive(Clone, Copy)]
+pub struct Maker<'a> {
+    pub paths: &'a Paths,
+    pub name: &'a BoxName,
+    pub backend: &'a dyn Backend,
+    pub gate: &'a network::Gate,
+    pub corporate: CorporateNetwork,
+    pub is_foreign: bool,
+    pub granted: &'a [String],
+    pub tag: &'a str,
+    /// Ask the registry for a newer image even if we have one.
+    pub refresh: bool,
+    pub progress: &'a dyn Progress,
+}
+
+impl Maker<'_> {
+    pub async fn make_copy(&self, image: &ImageRef) -> Result<()> {
+        self.backend.tag(&self.obtain(image).await?, REPOSITORY, self.tag).await
+    }
+
+    /// Adds packages to the image that has our tag.
+    pub async fn install(&self, packages: &[&str], is_template: bool) -> Result<()> {
+        if packages.is_empty() {
+            return Ok(());
+        }
+        let failure = |failure: BuildFailure| {
+            let fix =
+                format!("the box is as it was; if a name is wrong, correct it with `litterbox edit {}`", self.name);
+            failure.error.within(format_args!("cannot install {}", packages.join(", "))).or_hint(fix)
+        };
+        let steps = format!("USER 0:0\n{}", install_step(packages));
+        self.extend(Recipe { failure: &failure, ..Recipe::of(&steps) }, is_template).await
+    }
+}
+
+fn install_step(packages: &[&str]) -> String {
+    if packages.is_empty() {
+        return String::new();
+    }
+    let installer = layout::shared(INSTALLER_NAME);
+    format!("RUN {}\n", serde_json::Value::from([&["/bin/sh", &installer], packages].concat()))
+}

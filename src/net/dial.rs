@@ -1,0 +1,66 @@
+//! Makes an allowed connection, directly or through the host's own proxy.
+//!
+//! Reads hostile input: DNS answers, which anyone who owns a name controls.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use futures_util::future::select_ok;
+use tokio::io::AsyncReadExt;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{sleep, timeout};
+
+use super::proxy;
+use crate::error::ErrorKind;
+use crate::error::{Context as _, Error, Result};
+use crate::net::Host;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Before the next address is tried as well, so that a dead IPv6 route costs little.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MAX_ADDRESSES: usize = 8;
+
+/// Resolves the name once, and connects only to an address that `allows` then accepts. `None` if there is none.
+///
+/// `allows` gets `None` for a name that only the proxy can resolve.
+pub async fn connect(host: &Host, port: u16, allows: impl Fn(Option<IpAddr>) -> bool) -> Result<Option<TcpStream>> {
+    let found: io::Result<Vec<SocketAddr>> = lookup_host((host.to_string(), port)).await.map(Iterator::collect);
+    let may_reach = |to: &SocketAddr| allows(Some(to.ip()));
+    let usable = found.iter().flatten().filter(|to| may_reach(to));
+    let usable: Vec<SocketAddr> = usable.take(MAX_ADDRESSES).copied().collect();
+    let proxy = proxy::for_destination(host, port);
+    // A proxy resolves the name itself, so one bad address is too many.
+    if found.as_ref().is_ok_and(|all| usable.is_empty() || (proxy.is_some() && !all.iter().all(may_reach))) {
+        return Ok(None);
+    }
+    if let Some(error) = found.as_ref().err().filter(|_| proxy.is_some() && !allows(None)) {
+        return Err(Error::new(format!("cannot look up {host}, so it may be a private address: {error}"))
+            .kind(ErrorKind::Refused)
+            .hint(format!("if only your proxy knows it, list {} under `network.allow`", host.with_port(port))));
+    }
+    let connecting = async {
+        if let Some(proxy) = proxy {
+            return proxy::tunnel(&proxy, host, port).await;
+        }
+        found?;
+        let attempts = usable.into_iter().zip(0..).map(|(to, place)| {
+            Box::pin(async move {
+                if place > 0 {
+                    sleep(HEAD_START * place).await;
+                }
+                TcpStream::connect(to).await
+            })
+        });
+        select_ok(attempts).await.map(|(stream, _)| stream)
+    };
+    let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
+    let is_refused = connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported);
+    let connected = connected.map(Some).context(format_args!("cannot connect to {}", host.with_port(port)));
+    connected.map_err(|error| match is_refused {
+        true => error
+            .kind(ErrorKind::Refused)
+            .hint(format!("the proxy must allow CONNECT to port {port}; many do only for HTTPS")),
+        false => error,
+    })
+}

@@ -1,0 +1,63 @@
+//! What /proc says about a process. A box chooses the names of its own, so no name decides access.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+const MAX_ANCESTORS: usize = 64;
+
+pub struct Process {
+    pub pid: i32,
+    pub name: String,
+    /// Its pid as the box sees it.
+    pub inner_pid: i32,
+    parent: i32,
+}
+
+/// A pidfd, which cannot come to mean another process.
+pub fn open(pid: i32) -> rustix::io::Result<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid.max(0)).ok_or(rustix::io::Errno::SRCH)?, PidfdFlags::empty())
+}
+
+/// Whether the process has ended, or does so in time.
+pub fn ends_within(process: &OwnedFd, time: Duration) -> bool {
+    poll(&mut [PollFd::new(process, PollFlags::IN)], time.try_into().ok().as_ref()) == Ok(1)
+}
+
+/// One of the process's files, in which names need not be UTF-8. Empty if the process has ended.
+pub fn about(pid: i32, file: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+}
+
+fn read(pid: i32) -> Option<Process> {
+    let status = about(pid, "status");
+    let last_of = |field: &str| status.lines().find(|line| line.starts_with(field))?.rsplit('\t').next();
+    let number = |field: &str| last_of(field)?.parse().ok();
+    Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
+}
+
+pub fn parent_of(pid: i32) -> Option<i32> {
+    read(pid).map(|process| process.parent)
+}
+
+/// The process with this pid, then its ancestors below the box's first process.
+pub fn lineage(pid: i32) -> impl Iterator<Item = Process> {
+    let ancestors = std::iter::successors(read(pid), |process| read(process.parent));
+    ancestors.take_while(|process| process.inner_pid != 1).take(MAX_ANCESTORS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_is_not_text_hides_nothing_else() {
+        let renamed = std::thread::spawn(|| {
+            std::fs::write("/proc/thread-self/comm", b"\xff\nPPid:\t0").unwrap();
+            parent_of(rustix::thread::gettid().as_raw_pid())
+        });
+        assert_eq!(renamed.join().unwrap(), Some(std::os::unix::process::parent_id().cast_signed()));
+    }
+}

@@ -1,0 +1,149 @@
+//! The user's command in a box: its environment, the setup before it, and the report after it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::{Sandbox, command, devcontainer, guest_files, lifecycle, setup, unapplied};
+use crate::definition::Definition;
+use crate::definition::devcontainer::settings::Settings;
+use crate::definition::project::{Mode, Project};
+use crate::error::Result;
+use crate::gate::secrets;
+use crate::host::file;
+use crate::progress::Progress;
+use crate::project::live::watch::Watch;
+use crate::protocol::{Run, Terminal};
+use crate::session::{Outcome, Streams};
+use crate::text;
+
+/// Besides `-e`, all that a box learns of the host's environment.
+const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
+const MAX_RISKY_LISTED: usize = 200;
+
+#[derive(Default)]
+pub struct Entry {
+    /// Empty for a login shell.
+    pub command: Vec<OsString>,
+    pub directory: Option<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub root: bool,
+    pub skips_setup: bool,
+    pub wait: Option<String>,
+    pub terminal: Option<Terminal>,
+}
+
+/// `introduce` is called before a shell on a terminal opens in a project.
+pub async fn run(
+    sandbox: &Sandbox,
+    definition: &Definition,
+    entry: Entry,
+    introduce: impl Fn(&Project),
+    progress: &dyn Progress,
+) -> Result<Outcome> {
+    let Sandbox { paths, name } = sandbox;
+    let (imported, defined) = (definition.imported.as_ref(), environment(sandbox, definition, progress)?);
+    let (is_shell, mut steps) = (entry.command.is_empty() && entry.terminal.is_some(), Vec::new());
+    if !entry.skips_setup {
+        steps.extend(imported.iter().flat_map(|settings| devcontainer::steps(settings, &defined, is_shell)));
+        steps.extend(setup::steps(definition, &defined));
+    }
+    let preferences = PREFERENCES.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
+    let run = Run {
+        command: entry.command,
+        directory: entry.directory,
+        env: [defined, entry.env].concat(),
+        preferences: preferences.collect(),
+        root: entry.root || imported.is_some_and(Settings::wants_root),
+        display: false,
+        wait: entry.wait,
+        terminal: entry.terminal,
+        imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
+    };
+    let mut watch = None;
+    let is_up_to_date = unapplied::of(sandbox, &sandbox.plan(definition)?)?.is_empty();
+    if !is_up_to_date {
+        // A start applies most changes, so only what it leaves is worth a word.
+        lifecycle::start(sandbox, progress).await?;
+    }
+    let get_ready = |run: &mut Run| {
+        let mut warnings = Vec::new();
+        if !is_up_to_date {
+            let plan = sandbox.plan(definition)?;
+            unapplied::ensure_within(sandbox, &plan)?;
+            warnings = unapplied::of(sandbox, &plan)?;
+        }
+        if let Some(project) = &definition.project {
+            if sandbox.supervisor_pid().is_none() {
+                return Ok(None);
+            }
+            progress.pause();
+            run.directory = run.directory.take().or_else(|| directory(sandbox, project, imported, progress));
+            if is_shell {
+                introduce(project);
+            }
+            if project.mode == Mode::Shared && watch.is_none() {
+                watch = Some(Watch::begin(paths, name, project)?);
+            }
+        }
+        if guest_files::is_outdated(paths, name) {
+            warnings
+                .push(format!("{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"));
+        }
+        Ok(setup::run_once(sandbox, &steps, progress)?.then_some(warnings))
+    };
+    let outcome = command::run(sandbox, run, Streams::Users(definition.terminal), get_ready, progress).await;
+    watch.into_iter().for_each(|watch| report_risky(watch, progress));
+    outcome
+}
+
+/// What the definition and the secrets give every command.
+fn environment(
+    Sandbox { paths, name }: &Sandbox,
+    definition: &Definition,
+    progress: &dyn Progress,
+) -> Result<Vec<(OsString, OsString)>> {
+    let corporate = definition.corporate_network();
+    corporate.warning().iter().for_each(|warning| progress.warn(warning));
+    let defined = definition.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
+    let plain = corporate.for_command(&paths.shared(name))?.into_iter().chain(defined);
+    Ok(plain.map(|(name, value)| (name.into(), value.into())).chain(secrets::manage::variables(paths, name)?).collect())
+}
+
+/// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.
+fn directory(
+    sandbox: &Sandbox,
+    project: &Project,
+    imported: Option<&Settings>,
+    progress: &dyn Progress,
+) -> Option<OsString> {
+    let Some(place) = file::place_in(&project.path) else { return imported.map(|it| it.workspace.clone().into()) };
+    let copy = sandbox.paths.private_copy(&sandbox.name);
+    let mounted = if project.mode == Mode::Review { &copy } else { &project.path };
+    let (mut found, mut in_box) = (PathBuf::new(), project.path.clone());
+    for part in &place {
+        if !mounted.join(&found).join(part).symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            progress.warn(&format!("the box has no {}; starting in {}", place.display(), in_box.display()));
+            break;
+        }
+        found.push(part);
+        in_box.push(part);
+    }
+    // A dev container's configuration expects its own spelling.
+    Some(match imported {
+        Some(settings) if found.as_os_str().is_empty() => settings.workspace.clone().into(),
+        Some(Settings { project_at: Some(at), .. }) => at.join(found).into(),
+        _ => in_box.into(),
+    })
+}
+
+fn report_risky(watch: Watch, progress: &dyn Progress) {
+    match watch.finish() {
+        Ok(risky) if risky.is_empty() => {}
+        Ok(risky) => {
+            let lines: Vec<String> = risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
+            let list = text::list(&lines, MAX_RISKY_LISTED);
+            progress.warn(&format!("risky files appeared or changed; read them before the host runs them:{list}"));
+        }
+        Err(error) => progress.warn(&format!("cannot look for risky files: {error}")),
+    }
+}

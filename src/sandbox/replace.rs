@@ -1,0 +1,106 @@
+//! Makes a new container beside a box's old one, and switches over. A failure at any point leaves the old box whole.
+
+use super::plan::Plan;
+use super::record::{self, Container};
+use super::{Locked, lifecycle, setup, source, state};
+use crate::backend::Choices;
+use crate::definition::software::Package;
+use crate::error::Result;
+use crate::host::log::Log;
+use crate::image::{self, Maker};
+use crate::progress::Progress;
+
+/// Where a new container's files come from.
+pub enum Origin<'a> {
+    Source {
+        refresh: bool,
+    },
+    /// The old container, with all that was installed in it.
+    Container(&'a Container),
+}
+
+pub(super) async fn container(
+    locked: &Locked<'_>,
+    plan: &Plan,
+    origin: Origin<'_>,
+    progress: &dyn Progress,
+) -> Result<String> {
+    let choices = locked.backend.choose()?;
+    let name = record::new_container_name(locked);
+    record::change(locked, |record| record.leftovers.push(name.clone()))?;
+    let made: Result<()> = async {
+        let keeps_files = matches!(origin, Origin::Container(_));
+        let source = make_image(locked, plan, origin, &choices, &name, progress).await?;
+        progress.step(&format!("Creating {} (slow the first time for each image)", locked.name));
+        lifecycle::prepare_mounts(locked, plan)?;
+        locked.backend.create(&name, &image::reference(&name), &plan.container).await?;
+        lifecycle::stop_locked(locked).await?;
+        let data = state::hand_over(locked, &name, keeps_files, progress).await?;
+        record::change(locked, |record| {
+            record.leftovers.retain(|leftover| *leftover != name);
+            let old = record.current.replace(Container {
+                name: name.clone(),
+                source,
+                spec: plan.container.clone(),
+                choices,
+                packages: plan.packages.clone(),
+                data,
+            });
+            record.leftovers.extend(old.map(|old| old.name));
+        })
+    }
+    .await;
+    if let Err(error) = remove_leftovers(locked).await {
+        progress.warn(&error.to_string());
+    }
+    made?;
+    Log::of(&locked.paths, &locked.name).event("box", "built", &format!("made from {}", plan.source));
+    Ok(name)
+}
+
+/// Gives the image `tag`, and returns the fingerprint of its source.
+async fn make_image(
+    locked: &Locked<'_>,
+    plan: &Plan,
+    origin: Origin<'_>,
+    choices: &Choices,
+    tag: &str,
+    progress: &dyn Progress,
+) -> Result<String> {
+    let (definition, refresh) = (locked.definition()?, matches!(origin, Origin::Source { refresh: true }));
+    let (source, is_current) = match origin {
+        Origin::Source { .. } => (source::fingerprint(locked, &plan.source)?, true),
+        Origin::Container(old) => {
+            (old.source.clone(), source::fingerprint(locked, &plan.source).is_ok_and(|it| it == old.source))
+        }
+    };
+    // In an old container the box may have replaced the package manager, so that gets no more than a repository.
+    let is_foreign = source::is_foreign(locked, &plan.source);
+    let is_limited = is_foreign || matches!(origin, Origin::Container(_));
+    let is_template = is_current && matches!(plan.source, crate::definition::Source::Template(_));
+    let (gate, notices) =
+        image::network::Gate::new(&locked.paths, &locked.name, &definition, is_limited, choices.clone())?;
+    let (corporate, granted) = (plan.corporate, &definition.granted);
+    let (paths, name, backend) = (&locked.paths, &locked.name, &*locked.backend);
+    let maker = Maker { paths, name, backend, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
+    let make = async {
+        if let Origin::Container(old) = origin {
+            progress.step(&format!("Applying the new settings of {}, keeping its packages", locked.name));
+            locked.backend.save(&old.name, image::REPOSITORY, tag).await?;
+            return maker.install(&old.lacks(&plan.packages), is_template).await;
+        }
+        source::make(locked, &plan.source, &maker).await?;
+        maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>(), is_template).await?;
+        setup::look_for_prep_home_again(locked)
+    };
+    notices.shown_during(progress, make).await.map(|()| source)
+}
+
+pub(super) async fn remove_leftovers(locked: &Locked<'_>) -> Result<()> {
+    for name in locked.record()?.leftovers {
+        locked.backend.remove(&name).await?;
+        locked.backend.untag(&image::reference(&name)).await?;
+        record::change(locked, |record| record.leftovers.retain(|leftover| *leftover != name))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! How a box's container differs from what its definition asks for.
+
+use super::plan::Plan;
+use super::{Sandbox, source};
+use crate::backend::State;
+use crate::error::{Error, Result};
+
+/// What the definition asks for and the existing container does not have yet.
+pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
+    let name = &sandbox.name;
+    let Some(container) = sandbox.record()?.current else { return Ok(Vec::new()) };
+    let mut notes = Vec::new();
+    if source::fingerprint(sandbox, &plan.source).is_ok_and(|source| source != container.source) {
+        notes.push(format!(
+            "the source of {name} has changed; `litterbox build {name}` applies that and drops packages installed by hand"
+        ));
+    }
+    if container.spec != plan.container {
+        notes
+            .push(format!("changed settings apply when {name} next starts; `litterbox stop {name}` brings that about"));
+    }
+    if let missing @ [_, ..] = &container.lacks(&plan.packages)[..] {
+        let missing = missing.join(", ");
+        notes.push(format!("{name} gets {missing} when it next starts; `litterbox stop {name}` brings that about"));
+    }
+    Ok(notes)
+}
+
+/// Fails if the running container may do what its definition now forbids.
+pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
+    match sandbox.record()?.current {
+        Some(running) if plan.is_stricter_than(&running.spec) => {
+            Err(Error::new(format!("{} is running with more access than its definition now gives", sandbox.name))
+                .hint(format!("run `litterbox stop {}` and enter again; files and packages are kept", sandbox.name)))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the running container was made with, and does not have.
+pub async fn unenforced(sandbox: &Sandbox) -> Result<Vec<String>> {
+    let container = sandbox.record()?.current.filter(|container| container.spec.options != Default::default());
+    let (Some(container), backend) = (container, sandbox.backend()) else { return Ok(Vec::new()) };
+    let State::Running(handle) = backend.state(&container.name).await? else { return Ok(Vec::new()) };
+    Ok(backend.shortfalls(&handle, &container.spec.options))
+}

@@ -1,0 +1,162 @@
+//! Gets a box's project ready, and clears up after it.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use super::mount_source::{Fixed, MountCheck, MountSource, Purpose};
+use super::plan::Plan;
+use super::{Locked, Sandbox};
+use crate::definition::access::Target;
+use crate::definition::project::{Mode, Project};
+use crate::error::{Context, Error, Result};
+use crate::host::git::Git;
+use crate::host::{file, store, yaml};
+use crate::name::BoxName;
+use crate::progress::Progress;
+use crate::project::live::guards::{self, Guard, Survey};
+use crate::protocol::layout;
+use crate::{definition, project, text};
+
+/// What the plan needs to know of a project that is mounted live.
+#[derive(Debug, Clone)]
+pub struct LiveProject {
+    pub source: MountSource,
+    pub survey: Survey,
+    /// Where a linked worktree or a submodule has its repository.
+    pub outside_git: Option<MountSource>,
+}
+
+fn ignored_note(name: &BoxName, left_behind: &[PathBuf]) -> String {
+    const MAX_NAMED: usize = 5;
+    let mut paths: Vec<&PathBuf> = left_behind.iter().collect();
+    paths.sort_by_key(|path| (path.iter().count(), *path));
+    let names = text::first_few(paths.iter().map(|it| text::line(&it.to_string_lossy(), 100)), MAX_NAMED);
+    format!(
+        "Ignored files stayed behind: {}. `litterbox cp PATH {name}:PATH` or `project.include` brings them in.",
+        names.join(", ")
+    )
+}
+
+/// The project's real path, unless a box must not have it.
+pub fn check(sandbox: &Sandbox, path: &Path, mode: Mode) -> Result<PathBuf> {
+    let source = MountCheck::new(&sandbox.paths, None)?.project(path, mode)?;
+    let in_box = if path.components().any(|part| part == Component::ParentDir) { source.path() } else { path };
+    yaml::path_text(in_box)?.parse::<Target>().map(|_| source.path().to_owned())
+}
+
+pub(super) fn live(sandbox: &Sandbox, check: &MountCheck, project: &Project) -> Result<LiveProject> {
+    let source = check.project(&project.path, project.mode)?;
+    let (root, git) = (source.path(), Git::of_box(&sandbox.paths, &sandbox.name, source.path())?);
+    let mut survey: Survey = store::load(&survey_path(sandbox))?;
+    if !survey.is_of(&sandbox.paths, root, project) {
+        survey = Survey::take(&sandbox.paths, &git, project)?;
+    }
+    let repository = git.location().filter(|location| location.top == root).map(|location| &location.common);
+    let outside = repository.filter(|it| !it.starts_with(root) && !root.starts_with(it));
+    // The box works without its repository, so a refusal only leaves that out.
+    let outside_git = outside.and_then(|repository| check.source(repository, Purpose::Read, false).ok());
+    Ok(LiveProject { source, survey, outside_git })
+}
+
+/// Makes the private copy, or finds what a live mount must guard. Runs before each start.
+pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &dyn Progress) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    unused_copy(sandbox, project).iter().for_each(|note| progress.warn(note));
+    let Some(project) = project else { return Ok(()) };
+    let root = check(sandbox, &project.path, project.mode)?;
+    let git = Git::of_box(paths, name, &root)?;
+    if project.mode == Mode::Review {
+        if !project::exists(paths, name) {
+            progress.step(&format!("Copying {} for {name}", project.path.display()));
+        }
+        let left_behind = project::create(paths, name, project, &git)?;
+        if !left_behind.is_empty() {
+            progress.note(&ignored_note(name, &left_behind));
+        }
+        return Ok(());
+    }
+    git.ensure_repository_is_known().unwrap_or_else(|why| progress.warn(&format!("the box gets no history: {why}")));
+    if project.mode == Mode::Shared {
+        ensure_only_writer(sandbox, &root)?;
+    }
+    let mut survey = Survey::take(paths, &git, project)?;
+    // A build surveys while the box may still be using them.
+    survey.lent.extend(store::load::<Survey>(&survey_path(sandbox))?.lent);
+    file::create_private_dir(&stand_ins(sandbox).join(guards::EMPTY_DIRECTORY))?;
+    file::write_atomic(&stand_ins(sandbox).join(guards::EMPTY_FILE), b"", 0o444)?;
+    for (path, _) in survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private) {
+        file::create_private_dir(&stand_ins(sandbox).join(guards::private_name(path)))?;
+    }
+    store::save(&survey_path(sandbox), &survey)
+}
+
+/// A running box could swap a surveyed path for a link before Podman mounts it.
+fn ensure_only_writer(sandbox: &Sandbox, root: &Path) -> Result<()> {
+    for name in definition::names(&sandbox.paths)?.iter().filter(|name| **name != sandbox.name) {
+        let other = Sandbox::new(&sandbox.paths, name);
+        let mut mounts = other.record().ok().and_then(|it| it.current).into_iter().flat_map(|it| it.spec.mounts);
+        let is_inside = |source: &Path| source.canonicalize().is_ok_and(|source| source.starts_with(root));
+        if mounts.any(|mount| mount.writable && is_inside(&mount.source)) && other.supervisor_pid().is_some() {
+            return Err(Error::new(format!("{name} is running and can write in {}", root.display()))
+                .hint(format!("run `litterbox stop {name}` first, or use review mode")));
+        }
+    }
+    Ok(())
+}
+
+/// Says where the work is when the definition no longer uses the private copy.
+pub fn unused_copy(sandbox: &Sandbox, project: Option<&Project>) -> Option<String> {
+    let Sandbox { paths, name } = sandbox;
+    (project.is_none_or(|project| project.mode != Mode::Review) && project::exists(paths, name)).then(|| {
+        format!("{name} keeps a private copy from review mode; `litterbox diff {name}` and `apply` still reach it")
+    })
+}
+
+/// The runtime would make these as the box's root, whose files the user cannot remove.
+pub(super) fn make_mount_points(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
+    let directories = plan.container.mounts.iter().filter(|mount| mount.source.is_dir()).map(|it| &*it.target);
+    let links = plan.links.keys().filter_map(|link| link.parent());
+    let mounted = |path: &Path| {
+        let mut targets = plan.container.mounts.iter().map(|mount| &mount.target);
+        targets.any(|target| target != Path::new(layout::HOME) && target != path && path.starts_with(target))
+    };
+    for inside in directories.chain(links).filter(|it| !mounted(it)).flat_map(|it| it.strip_prefix(layout::HOME)) {
+        let mut at = sandbox.paths.home(&sandbox.name);
+        for part in inside {
+            at.push(part);
+            let _ = fs::create_dir(&at);
+            // The box is stopped, so what is no link now stays none.
+            if !at.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                break;
+            }
+        }
+    }
+    for path in plan.host_paths.iter().filter(|path| !path.exists()) {
+        fs::create_dir(path).context(format_args!("cannot make {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// Removes the empty directories that private ones were mounted on. The box must have stopped.
+pub fn remove_mount_points(sandbox: &Sandbox) {
+    let _ = store::load(&survey_path(sandbox)).and_then(|mut survey: Survey| {
+        let lent = std::mem::take(&mut survey.lent);
+        for path in lent.iter().filter(|path| path.canonicalize().is_ok_and(|real| real == **path)) {
+            let _ = fs::remove_dir(path);
+        }
+        if lent.is_empty() { Ok(()) } else { store::save(&survey_path(sandbox), &survey) }
+    });
+}
+
+pub(super) fn delete_files(locked: &Locked) -> Result<()> {
+    remove_mount_points(locked);
+    locked.backend.remove_tree(&stand_ins(locked))
+}
+
+fn survey_path(sandbox: &Sandbox) -> PathBuf {
+    sandbox.paths.records(&sandbox.name).join("guards.json")
+}
+
+fn stand_ins(sandbox: &Sandbox) -> PathBuf {
+    MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::StandIns).path().to_owned()
+}

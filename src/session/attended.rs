@@ -1,0 +1,92 @@
+//! A command that has the user's own streams, terminal and signals.
+
+use std::io::{self, IsTerminal, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use rustix::fs::FileType;
+use rustix::process::Pid;
+
+use super::Flow;
+use super::raw_mode::{self, RawMode};
+use super::relay::Relays;
+use super::signals::Signals;
+use super::transport::Pipes;
+use crate::definition;
+use crate::error::{Context, Result};
+use crate::protocol::{SessionOrder, Terminal, wire};
+
+pub struct Attended {
+    signals: Signals,
+    relays: Option<Relays>,
+    _raw_mode: Option<RawMode>,
+}
+
+impl Attended {
+    pub fn begin(
+        pipes: Pipes,
+        events: &UnixStream,
+        has_terminal: bool,
+        allowed: definition::terminal::Terminal,
+    ) -> Result<Self> {
+        let signals = Signals::catch(has_terminal).context("cannot catch signals")?;
+        let _raw_mode = has_terminal.then(RawMode::enter).transpose().context("cannot set up the terminal")?;
+        let input = pipes.stdin.filter(|_| has_terminal || !shares_keyboard());
+        let relays = Relays::start(input, pipes.stdout, pipes.stderr, allowed);
+        if has_terminal {
+            // The terminal may have changed while the box was starting.
+            let _ = wire::write(events, &SessionOrder::Resize(raw_mode::size()));
+        }
+        Ok(Self { signals, relays: Some(relays.context("cannot relay the command's streams")?), _raw_mode })
+    }
+}
+
+impl Flow for Attended {
+    fn waits_for(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
+        (vec![self.signals.wakeups().as_fd()], self.signals.deadline())
+    }
+
+    fn advance(&mut self, events: &UnixStream) -> Result<Option<u8>> {
+        self.signals.orders().iter().for_each(|order| _ = wire::write(events, order));
+        Ok(self.signals.given_up())
+    }
+
+    fn finish(&mut self) -> (Vec<PipeReader>, Result<()>) {
+        self.signals.release();
+        let (still_written, failure) = self.relays.take().map(Relays::finish).unwrap_or_default();
+        (still_written, failure.map_or(Ok(()), Err).context("cannot write the command's output"))
+    }
+}
+
+/// A command gets a terminal only if the user is at one: not in a pipeline, and not as a background job.
+pub fn wanted_terminal() -> Option<Terminal> {
+    let in_background = rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(is_other_group);
+    (io::stdin().is_terminal() && io::stdout().is_terminal() && !in_background)
+        .then(|| Terminal { size: raw_mode::size(), takes_stderr: io::stderr().is_terminal() })
+}
+
+/// As in `enter … | sudo tee`, where what the user types is meant for the other program.
+fn shares_keyboard() -> bool {
+    let own = rustix::process::getpid();
+    let Some(group) = process_group(own) else { return false };
+    let is_piped = || rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
+    let others = || {
+        std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    };
+    io::stdin().is_terminal() && is_piped() && others().any(|pid| pid != own && process_group(pid) == Some(group))
+}
+
+/// Not by `getpgrp`: a group led from outside our pid namespace is 0, on which rustix panics.
+pub fn is_other_group(group: Pid) -> bool {
+    process_group(rustix::process::getpid()).is_some_and(|own| own != group.as_raw_pid())
+}
+
+fn process_group(pid: Pid) -> Option<i32> {
+    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
+}
