@@ -68,7 +68,7 @@ fn main() -> io::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [directory, date] = &arguments[..] else { return Err(io::Error::other("usage: man-pages DIRECTORY DATE")) };
     fs::create_dir_all(directory)?;
-    let mut parser = litterbox::cli::parser().disable_help_subcommand(true);
+    let mut parser = litterbox::parser().disable_help_subcommand(true);
     parser.build();
     write_pages(&parser, "litterbox", None, Path::new(directory), date)
 }

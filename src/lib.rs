@@ -1,32 +1,39 @@
 //! Litterbox: rootless dev containers behind gates that the user can see.
 //!
-//! This library exists for the `litterbox` binary and its tests; it is no stable API.
-//! docs/architecture.md maps the modules.
+//! This library is no API. It exports only what the binary, the man pages, the fuzzer and the benchmark call, so that
+//! the compiler reports all other code that is unused. docs/architecture.md maps the modules.
 
-pub mod approval;
-pub mod backend;
-pub mod cli;
-pub mod definition;
-pub mod devcontainer;
-pub mod error;
+mod approval;
+mod backend;
+mod cli;
+mod definition;
+mod devcontainer;
+mod error;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
-pub mod gate;
-pub mod guest;
-pub mod host;
-pub mod image;
-pub mod keeper;
-pub mod keys;
-pub mod migration;
-pub mod name;
-pub mod net;
-pub mod process;
-pub mod progress;
-pub mod project;
-pub mod protocol;
-pub mod readiness;
-pub mod sandbox;
-pub mod session;
-pub mod supervisor;
-pub mod sync;
-pub mod text;
+mod gate;
+mod guest;
+mod host;
+mod image;
+mod keeper;
+mod keys;
+mod migration;
+mod name;
+mod net;
+mod process;
+mod progress;
+mod project;
+mod protocol;
+mod readiness;
+mod sandbox;
+mod session;
+mod supervisor;
+mod sync;
+mod text;
+
+pub use cli::{main, parser};
+
+/// For the benchmark, which times a private copy without the start of its box.
+pub mod for_benchmark {
+    pub use crate::{definition::Definition, host::git::Git, host::paths::Paths, project::create};
+}

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    litterbox::cli::main()
+    litterbox::main()
 }

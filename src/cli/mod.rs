@@ -253,7 +253,7 @@ pub fn main() -> ExitCode {
     let mut args: Vec<OsString> = std::env::args_os().collect();
     let first = args.get(1).and_then(|word| word.to_str());
     if first == Some("guest") {
-        return crate::guest::main(&args[2..]);
+        return crate::guest::main(&args[2..], runtime);
     }
     if first == Some("confined") {
         crate::host::confine::become_confined(&args[2..]).unwrap_or_else(|error| output::error(&error));

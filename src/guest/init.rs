@@ -2,7 +2,8 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::unix::net::UnixStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
@@ -10,14 +11,14 @@ use std::thread;
 use rustix::fs::inotify;
 
 use super::reaper::Reaper;
-use super::{forward, prepare, scope, session};
-use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, wire};
+use super::{NewRuntime, forward, prepare, scope, session};
+use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, multiplexer, wire};
 
 fn settings() -> io::Result<Settings> {
     Ok(serde_json::from_slice(&std::fs::read(layout::shared(layout::SETTINGS))?)?)
 }
 
-pub fn run() -> io::Result<ExitCode> {
+pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest runs only as a box's first process"));
     }
@@ -26,13 +27,13 @@ pub fn run() -> io::Result<ExitCode> {
     let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start) };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     let for_sessions = Arc::clone(&reaper);
-    thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions))?;
+    thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions, new_runtime))?;
     reaper.run_until_idle(signals, || settings().unwrap_or_else(|_| at_start.clone()).stop_after)?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// Serves one supervisor after another. Commands that are running need none.
-fn follow_supervisors(hello: &Hello, reaper: &Arc<Reaper>) {
+fn follow_supervisors(hello: &Hello, reaper: &Arc<Reaper>, new_runtime: NewRuntime) {
     loop {
         // Watching comes first, so that no new socket is missed.
         let watch = inotify::init(inotify::CreateFlags::CLOEXEC)
@@ -49,30 +50,45 @@ fn follow_supervisors(hello: &Hello, reaper: &Arc<Reaper>) {
         };
         // Closing a watch takes the kernel some milliseconds, which the first command should not wait for.
         let _ = thread::Builder::new().spawn(move || drop(watch));
-        if take_orders(&link, hello, reaper).is_err() {
+        if take_orders(link, hello, reaper, new_runtime).is_err() {
             thread::sleep(std::time::Duration::from_millis(10));
         }
     }
 }
 
-fn take_orders(link: &UnixStream, hello: &Hello, reaper: &Arc<Reaper>) -> io::Result<()> {
-    wire::write(link, hello)?;
-    loop {
-        match wire::read_with_fds(link, MAX_FROM_HOST_BYTES)? {
-            (Order::Connect { port }, fds) => {
-                for socket in fds {
-                    let _ = thread::Builder::new().spawn(move || forward::connect(port, &socket.into()));
-                }
-            }
-            (Order::Run(run), fds) => {
-                if run.display {
-                    // The command then finds no DISPLAY, and X11 programs say so.
-                    let _ = super::display::offer_x11(reaper);
-                }
-                let reaper = Arc::clone(reaper);
-                // Without a thread the session's socket closes, which the CLI reports.
-                let _ = thread::Builder::new().spawn(move || session::serve(&run, fds, &reaper));
+fn take_orders(link: UnixStream, hello: &Hello, reaper: &Arc<Reaper>, new_runtime: NewRuntime) -> io::Result<()> {
+    wire::write(&link, hello)?;
+    let listeners = loop {
+        match wire::read_with_fds(&link, MAX_FROM_HOST_BYTES)? {
+            (Order::Multiplex, listeners) => break listeners,
+            (order, fds) => obey(order, fds, reaper),
+        }
+    };
+    let reaper = Arc::clone(reaper);
+    new_runtime()?.block_on(async {
+        let listeners = listeners.into_iter().map(|it| UnixListener::from(it).try_into()).collect::<Result<_, _>>()?;
+        let obey = move |order, fds| (reaper.keep_awake(), obey(order, fds, &reaper));
+        multiplexer::guest::serve(wire::into_async(link)?, listeners, obey).await;
+        Err(io::ErrorKind::NotConnected.into())
+    })
+}
+
+fn obey(order: Order, fds: Vec<OwnedFd>, reaper: &Arc<Reaper>) {
+    match order {
+        Order::Connect { port } => {
+            for socket in fds {
+                let _ = thread::Builder::new().spawn(move || forward::connect(port, &socket.into()));
             }
         }
+        Order::Run(run) => {
+            if run.display {
+                // The command then finds no DISPLAY, and X11 programs say so.
+                let _ = super::display::offer_x11(reaper);
+            }
+            let reaper = Arc::clone(reaper);
+            // Without a thread the session's socket closes, which the CLI reports.
+            let _ = thread::Builder::new().spawn(move || session::serve(&run, fds, &reaper));
+        }
+        Order::Multiplex => {}
     }
 }

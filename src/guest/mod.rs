@@ -26,10 +26,13 @@ use std::process::ExitCode;
 /// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
 pub const TOOLS: &[&str] = &["git-ssh", "known-hosts", "xdg-open"];
 
+/// Makes an event loop, which only a multiplexed link needs.
+type NewRuntime = fn() -> io::Result<tokio::runtime::Runtime>;
+
 /// Runs `litterbox guest ARGS`.
-pub fn main(args: &[OsString]) -> ExitCode {
+pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
     let outcome = match args.split_first().map(|(tool, rest)| (tool.to_str(), rest)) {
-        Some((Some("init"), [])) => init::run(),
+        Some((Some("init"), [])) => init::run(new_runtime),
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("xdg-open"), [target])) => link::open(target),

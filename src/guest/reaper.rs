@@ -53,7 +53,12 @@ impl Reaper {
         let mut waiting = self.waiting();
         let pid = Pid::from_child(&command.spawn()?);
         waiting.insert(pid, report);
-        Ok(Child { pid, exit, _session: Arc::clone(&self.sessions) })
+        Ok(Child { pid, exit, _session: self.keep_awake() })
+    }
+
+    /// The box does not stop by itself while this is held.
+    pub fn keep_awake(&self) -> Arc<()> {
+        Arc::clone(&self.sessions)
     }
 
     /// Whether any child is left.

@@ -61,14 +61,14 @@ fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Rea
             };
             let line_end = if pty.is_some() { "\r\n" } else { "\n" };
             let _ = write!(complaints, "litterbox: {}: {cause}{line_end}", command.get_program().display());
-            return Ok(SessionEvent::Exited { status });
+            return Ok(SessionEvent::Exited { status, unread_input: 0 });
         }
     };
     // Our copies would keep the pipes from ever reaching their end.
     drop((command, complaints));
     let _ = wire::write(socket, &SessionEvent::Started { pid: child.pid.as_raw_pid() });
     let status = attend(&child, socket, pty)?;
-    Ok(SessionEvent::Exited { status })
+    Ok(SessionEvent::Exited { status, unread_input: 0 })
 }
 
 #[allow(unsafe_code)]

@@ -27,9 +27,7 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 }
 
 pub fn connect_async(path: &Path) -> io::Result<tokio::net::UnixStream> {
-    let stream = connect(path)?;
-    stream.set_nonblocking(true)?;
-    tokio::net::UnixStream::from_std(stream)
+    crate::protocol::wire::into_async(connect(path)?)
 }
 
 /// Replaces any old socket at `path`. The new one appears only once it is listening.

@@ -45,7 +45,6 @@ use serde::{Deserialize, Serialize};
 
 pub use copy::create;
 pub use ignores::Ignores;
-pub use losses::Losses;
 pub use merge::Party;
 pub use origin::moved_to;
 pub use renames::Taken;

@@ -64,6 +64,7 @@ pub struct Call {
 pub enum Link {
     /// Descriptors are passed, so their bytes never come through here.
     Local(UnixStream),
+    Multiplexed(super::multiplexer::host::Orders),
     OtherVersion,
 }
 
@@ -121,6 +122,7 @@ impl Channel {
                 let mut link = slot.take();
                 let is_sent = match &mut link {
                     Some(Link::Local(socket)) => wire::write_with_fds_async(socket, order, streams).await.is_ok(),
+                    Some(Link::Multiplexed(orders)) => orders.send(order, streams).await.is_ok(),
                     Some(Link::OtherVersion) | None => false,
                 };
                 if is_sent {

@@ -5,6 +5,7 @@
 pub mod accept;
 pub mod channel;
 pub mod layout;
+pub mod multiplexer;
 pub mod rate;
 pub mod wire;
 
@@ -43,6 +44,8 @@ pub enum Order {
     Run(Run),
     /// Comes with a socket, to be joined to this port on the box's loopback.
     Connect { port: u16 },
+    /// Comes with the listeners of [`multiplexer::SERVICES`]. From here on the link is multiplexed.
+    Multiplex,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -100,9 +103,18 @@ pub enum SessionOrder {
 /// From the guest, on a session's socket.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SessionEvent {
-    Started { pid: i32 },
-    Exited { status: u8 },
-    Failed { cause: String },
+    Started {
+        pid: i32,
+    },
+    Exited {
+        status: u8,
+        /// Input that left the CLI's pipe, but that the command did not read.
+        #[serde(default)]
+        unread_input: u64,
+    },
+    Failed {
+        cause: String,
+    },
 }
 
 /// From any program in the box, on the gate socket.
@@ -188,7 +200,7 @@ mod tests {
     fn valid_frames() -> Vec<Vec<u8>> {
         vec![
             wire::encode(&Hello { version: 1, problems: vec!["a".into()] }).unwrap(),
-            wire::encode(&SessionEvent::Exited { status: 3 }).unwrap(),
+            wire::encode(&SessionEvent::Exited { status: 3, unread_input: 0 }).unwrap(),
             wire::encode(&GateRequest::KnownHosts { host: "example.com".into() }).unwrap(),
         ]
     }

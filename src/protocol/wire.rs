@@ -68,8 +68,12 @@ pub async fn read_async<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpi
 /// One end for the event loop, and one to hand to a process that expects it to block.
 pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     let (near, far) = UnixStream::pair()?;
-    near.set_nonblocking(true)?;
-    Ok((near.try_into()?, far.into()))
+    Ok((into_async(near)?, far.into()))
+}
+
+pub fn into_async(socket: impl Into<UnixStream>) -> io::Result<tokio::net::UnixStream> {
+    let socket = socket.into();
+    socket.set_nonblocking(true).and_then(|()| socket.try_into())
 }
 
 fn send_start(socket: impl AsFd, frame: &[u8], fds: &[BorrowedFd]) -> io::Result<usize> {

@@ -52,9 +52,9 @@ impl Flow for Attended {
         Ok(self.signals.given_up())
     }
 
-    fn finish(&mut self) -> (Vec<PipeReader>, Result<()>) {
+    fn finish(&mut self, unread_input: u64) -> (Vec<PipeReader>, Result<()>) {
         self.signals.release();
-        let (still_written, failure) = self.relays.take().map(Relays::finish).unwrap_or_default();
+        let (still_written, failure) = self.relays.take().map(|it| it.finish(unread_input)).unwrap_or_default();
         (still_written, failure.map_or(Ok(()), Err).context("cannot write the command's output"))
     }
 }

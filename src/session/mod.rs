@@ -61,7 +61,7 @@ trait Flow {
     /// A status gives up on the command.
     fn advance(&mut self, events: &UnixStream) -> Result<Option<u8>>;
     /// Passes on the last output. Returns the pipes that some other process may still write to.
-    fn finish(&mut self) -> (Vec<PipeReader>, Result<()>);
+    fn finish(&mut self, unread_input: u64) -> (Vec<PipeReader>, Result<()>);
 }
 
 /// `None` if the box is not running, or stopped before the command began. `warnings` are shown only if it answers.
@@ -107,7 +107,8 @@ pub fn run(
         }
         last => Ok(last),
     };
-    let (still_written, written) = flow.finish();
+    let (still_written, written) =
+        flow.finish(if let Ok(SessionEvent::Exited { unread_input, .. }) = last { unread_input } else { 0 });
     transport::discard(&events, &still_written);
     // The supervisor closes its end once it has sent what it has.
     let _ = control.iter().try_for_each(|control| control.shutdown(std::net::Shutdown::Write));
@@ -117,8 +118,8 @@ pub fn run(
     drop(flow);
     let complaint = text::line(&String::from_utf8_lossy(said.trim_ascii()).replace('\n', "; "), MAX_CAUSE_CHARS);
     match last.and_then(|last| written.map(|()| last))? {
-        SessionEvent::Exited { status: 0 } => Ok(Some(Outcome::Succeeded)),
-        SessionEvent::Exited { status } => Ok(Some(Outcome::Failed { status, complaint })),
+        SessionEvent::Exited { status: 0, .. } => Ok(Some(Outcome::Succeeded)),
+        SessionEvent::Exited { status, .. } => Ok(Some(Outcome::Failed { status, complaint })),
         SessionEvent::Failed { cause } => Err(Error::new(text::line(&cause, MAX_CAUSE_CHARS))),
         SessionEvent::Started { .. } => Err(Error::new("the box broke the protocol")),
     }
@@ -170,7 +171,7 @@ fn wait_for_end(
         }
         if let Some(status) = flow.advance(events)? {
             let _ = events.shutdown(std::net::Shutdown::Both);
-            return Ok(SessionEvent::Exited { status });
+            return Ok(SessionEvent::Exited { status, unread_input: 0 });
         }
         if control.is_some() && ready[1] {
             show_notice(control, notify);

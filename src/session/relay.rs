@@ -35,7 +35,7 @@ pub struct Relays {
     running: PipeWriter,
     outputs: Vec<Output>,
     /// Only input from a file is waited for; a read from anything else may never return.
-    file_input: Option<JoinHandle<()>>,
+    file_input: Option<JoinHandle<(PipeReader, u64, u64)>>,
 }
 
 /// As after `2>&1`, when one pipe for both keeps their lines in order.
@@ -63,16 +63,19 @@ impl Relays {
         }
         let is_file =
             rustix::fs::fstat(stdio::stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-        let input =
-            stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, is_file, &ended))).transpose()?;
+        let input = stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, &ended))).transpose()?;
         Ok(Self { running, outputs, file_input: input.filter(|_| is_file) })
     }
 
     /// Passes on what the command wrote before it ended. Returns the pipes that some other process
     /// still holds, and any failure to write, such as a full disk.
-    pub fn finish(self) -> (Vec<PipeReader>, Option<io::Error>) {
+    pub fn finish(self, unread_input: u64) -> (Vec<PipeReader>, Option<io::Error>) {
         drop(self.running);
-        let _ = self.file_input.map(JoinHandle::join);
+        if let Some(Ok((far_end, taken, unsent))) = self.file_input.map(JoinHandle::join) {
+            // What the command left of a file stays for the script's next command, as in `while read … done < list`.
+            let unread = unread_input.saturating_add(unsent + rustix::io::ioctl_fionread(far_end).unwrap_or(0));
+            let _ = rustix::fs::seek(stdio::stdin(), SeekFrom::Current(-(unread.min(taken) as i64)));
+        }
         let (mut still_written, mut failure) = (Vec::new(), None);
         for outcome in self.outputs.into_iter().flat_map(JoinHandle::join) {
             match outcome {
@@ -100,7 +103,8 @@ fn grow_if_full(buffer: &mut Vec<u8>, used: usize, streams: [BorrowedFd; 2]) {
     }
 }
 
-fn relay_input((far_end, pipe): (PipeReader, PipeWriter), is_file: bool, ended: &PipeReader) {
+/// Returns the pipe, how much was taken from the user, and how much of that never entered the pipe.
+fn relay_input((far_end, pipe): (PipeReader, PipeWriter), ended: &PipeReader) -> (PipeReader, u64, u64) {
     let user = stdio::stdin();
     let _ = rustix::io::ioctl_fionbio(&pipe, true);
     let mut buffer = vec![0; SMALL_BUFFER];
@@ -125,13 +129,7 @@ fn relay_input((far_end, pipe): (PipeReader, PipeWriter), is_file: bool, ended: 
         }
         grow_if_full(&mut buffer, length, [pipe.as_fd(), user]);
     }
-    drop(pipe);
-    if is_file {
-        // What the command left of a file stays for the script's next command, as in `while read … done < list`.
-        let _ = io::copy(&mut { ended }, &mut io::sink());
-        let unread = (unsent + rustix::io::ioctl_fionread(&far_end).unwrap_or(0) as usize).min(taken);
-        let _ = rustix::fs::seek(user, SeekFrom::Current(-(unread as i64)));
-    }
+    (far_end, taken as u64, unsent as u64)
 }
 
 fn write_all(user: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {

@@ -1,6 +1,4 @@
 //! How a session's streams reach the guest: as descriptors, by way of the supervisor.
-//!
-//! An engine that offers only a byte stream would replace this file.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};

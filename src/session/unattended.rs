@@ -103,7 +103,7 @@ impl Flow for Unattended<'_> {
         }
     }
 
-    fn finish(&mut self) -> (Vec<PipeReader>, Result<()>) {
+    fn finish(&mut self, _: u64) -> (Vec<PipeReader>, Result<()>) {
         let drained = self.drain().and_then(|()| self.open.iter_mut().try_for_each(|(_, sink)| sink(&[])));
         (self.open.drain(..).map(|(pipe, _)| pipe).collect(), drained)
     }

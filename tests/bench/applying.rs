@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use litterbox::host::paths::Paths;
+use litterbox::for_benchmark::Paths;
 
 use crate::measure::{Figure, command, compare, output};
 

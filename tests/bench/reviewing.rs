@@ -3,9 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use litterbox::definition::Definition;
-use litterbox::host::paths::Paths;
-use litterbox::project as review;
+use litterbox::for_benchmark::{Definition, Git, Paths, create};
 
 use crate::measure::{Figure, command, compare, output};
 
@@ -16,8 +14,7 @@ const BOX: &str = "review";
 pub fn make_copy() {
     let (paths, name) = (Paths::from_env().unwrap(), BOX.parse().unwrap());
     let project = Definition::load(&paths, &name).unwrap().project.unwrap();
-    review::create(&paths, &name, &project, &litterbox::host::git::Git::of_box(&paths, &name, &project.path).unwrap())
-        .unwrap();
+    create(&paths, &name, &project, &Git::of_box(&paths, &name, &project.path).unwrap()).unwrap();
 }
 
 pub fn usual() -> Vec<Figure> {

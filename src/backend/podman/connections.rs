@@ -2,7 +2,7 @@
 //!
 //! The box connects out, so the host never connects to a socket that a box could have planted.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,9 +21,11 @@ use crate::gate::policy::Policy;
 use crate::host::socket;
 use crate::protocol::channel::{Call, Caller, Channel, Link, Program, Service};
 use crate::protocol::rate::Rate;
-use crate::protocol::{accept, layout};
+use crate::protocol::{Order, accept, layout, multiplexer, wire};
 use crate::{process, readiness};
 
+/// With the value `multiplexed`, a box is served over one byte stream, as one on another machine would be.
+const CHANNEL_VARIABLE: &str = "LITTERBOX_CHANNEL";
 const TIME_PER_GUEST: Duration = Duration::from_millis(2);
 
 struct Container {
@@ -48,10 +50,17 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
     let (network, mut tasks) = (Arc::new(Mutex::new(network)), JoinSet::new());
     tasks.spawn(network::follow_addresses(Arc::clone(&network)).map(drop));
     let shared = gates.paths.shared(&gates.name);
+    let is_multiplexed = std::env::var_os(CHANNEL_VARIABLE).is_some_and(|value| value == "multiplexed");
+    let mut for_guest = Vec::new();
     for service in Service::ALL {
-        tasks.spawn(take_calls(socket::listen(&shared.join(service.socket()), 0o666)?, service, Arc::clone(channel)));
+        let listener = socket::listen(&shared.join(service.socket()), 0o666)?;
+        match is_multiplexed && multiplexer::SERVICES.contains(&service) {
+            true => for_guest.push(listener.into_std().context("cannot hand a socket to the box")?),
+            false => _ = tasks.spawn(take_calls(listener, service, Arc::clone(channel))),
+        }
     }
-    tasks.spawn(take_guests(socket::listen(&shared.join(layout::GUEST_SOCKET), 0o666)?, pid, Arc::clone(channel)));
+    let guests = socket::listen(&shared.join(layout::GUEST_SOCKET), 0o666)?;
+    tasks.spawn(take_guests(guests, pid, for_guest.into(), Arc::clone(channel)));
     Ok(Box::new(Container { first_process, network, _tasks: tasks }))
 }
 
@@ -66,16 +75,29 @@ async fn take_calls(listener: UnixListener, service: Service, channel: Arc<Chann
     }
 }
 
-async fn take_guests(listener: UnixListener, first_pid: i32, channel: Arc<Channel>) {
+/// With `for_guest`, the guest takes the calls on those listeners, and sends them over its link.
+async fn take_guests(
+    listener: UnixListener,
+    first_pid: i32,
+    for_guest: Arc<[std::os::unix::net::UnixListener]>,
+    channel: Arc<Channel>,
+) {
     let attend = |(mut stream, _)| {
-        let channel = Arc::clone(&channel);
+        let (channel, for_guest) = (Arc::clone(&channel), Arc::clone(&for_guest));
         async move {
             // Only the container's first process is taken for the guest.
-            if pid_at(&stream) == first_pid
-                && let Ok(is_ours) = channel.greet(&mut stream).await
-            {
-                channel.connect(if is_ours { Link::Local(stream) } else { Link::OtherVersion }).await;
+            if pid_at(&stream) != first_pid {
+                return std::io::Result::Ok(());
+            } else if !channel.greet(&mut stream).await? {
+                channel.connect(Link::OtherVersion).await;
+            } else if for_guest.is_empty() {
+                channel.connect(Link::Local(stream)).await;
+            } else {
+                let listeners: Vec<_> = for_guest.iter().map(AsFd::as_fd).collect();
+                wire::write_with_fds_async(&mut stream, &Order::Multiplex, &listeners).await?;
+                multiplexer::host::serve(stream, &channel).await;
             }
+            Ok(())
         }
     };
     accept::serve(1, &Rate::new(1, TIME_PER_GUEST), || listener.accept(), attend).await;

@@ -40,8 +40,6 @@ use crate::protocol::rate::Rate;
 use crate::readiness;
 use crate::sync::lock;
 
-pub use filter::app_id_prefix;
-
 const MAX_CLIENTS: usize = 128;
 const CLIENT_BURST: u32 = 64;
 const TIME_PER_CLIENT: Duration = Duration::from_millis(2);

@@ -29,7 +29,7 @@ use crate::progress::Progress;
 use crate::protocol::Run;
 use crate::session::Limits;
 
-pub use verdicts::{Protection, Status};
+pub use verdicts::Protection;
 
 const REPORT: Limits = Limits { output_bytes: 1 << 20, time: Duration::from_secs(30) };
 
