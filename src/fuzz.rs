@@ -37,7 +37,7 @@ pub fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
 }
 
 /// What is accepted was within the limit, and means the same when it is sent again.
-fn message<T: serde::Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug>(frame: &[u8]) {
+pub fn message<T: serde::Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug>(frame: &[u8]) {
     let mut rest = frame;
     let outcome = wire::read::<T>(&mut rest, MAX_FROM_BOX_BYTES);
     assert!(frame.len() - rest.len() <= MAX_FROM_BOX_BYTES + 4);

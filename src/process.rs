@@ -38,6 +38,10 @@ fn read(pid: i32) -> Option<Process> {
     Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
 }
 
+pub fn all() -> impl Iterator<Item = i32> {
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
 pub fn parent_of(pid: i32) -> Option<i32> {
     read(pid).map(|process| process.parent)
 }

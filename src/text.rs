@@ -2,6 +2,7 @@
 
 use icu_properties::props::{DefaultIgnorableCodePoint, GeneralCategory, GeneralCategoryGroup as Group};
 use icu_properties::{CodePointMapData, CodePointSetData};
+use sha2::{Digest, Sha256};
 
 /// Characters that move the cursor, reorder text, draw nothing or pass for a space, by Unicode's properties.
 pub fn is_deceptive(c: char) -> bool {
@@ -72,8 +73,18 @@ pub fn list(items: &[String], limit: usize) -> String {
     shown.iter().map(|item| format!("\n  {item}")).collect()
 }
 
+/// How JSON and definitions spell a variant of an enum.
+pub fn word_for(variant: &impl serde::Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// 32 hexadecimal digits that stand for `bytes`. They are part of stored names, so they never change.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex(&Sha256::digest(bytes)[..16])
 }
 
 /// `word` as one word of a POSIX shell.

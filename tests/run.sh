@@ -10,6 +10,7 @@ Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
        tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
        tests/run.sh --fuzz [SECONDS [TARGET...]]  the fuzz targets, five minutes each
 
+With --multiplexed first, each box is served over one byte stream.
 With --binary FILE first, the tests run that `litterbox` instead of the checkout's.
 END
 }
@@ -25,6 +26,7 @@ binary=
 while (($#)) && [[ $mode == tests ]]; do
     case $1 in
     --podman5) engine=podman5 ;;
+    --multiplexed) export LITTERBOX_CHANNEL=multiplexed ;;
     --binary)
         [[ ${2:-} == ?(*/)litterbox ]] || fail "--binary takes a file named litterbox"
         binary=$(cd "$caller_directory" && realpath --canonicalize-existing --no-symlinks "$2")

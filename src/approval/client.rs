@@ -91,16 +91,16 @@ pub fn answer(paths: &Paths, id: RequestId, answer: Answer, passphrase: Option<P
 pub fn revoke(paths: &Paths, selection: Selection, id: Option<RequestId>) -> Result<usize> {
     // Both are tried, so that a full disk keeps no timed grant alive.
     let standing = standing::revoke(paths, &selection, id);
-    Ok(count_ended(call(paths, &Call::Revoke { selection, id })?)? + standing?)
+    Ok(end(paths, &Call::Revoke { selection, id })? + standing?)
 }
 
 /// Returns how many requests were denied.
 pub fn deny_all(paths: &Paths, selection: Selection) -> Result<usize> {
-    count_ended(call(paths, &Call::DenyAll(selection))?)
+    end(paths, &Call::DenyAll(selection))
 }
 
-fn count_ended(reply: Option<Reply>) -> Result<usize> {
-    match reply {
+fn end(paths: &Paths, what: &Call) -> Result<usize> {
+    match call(paths, what)? {
         None => Ok(0),
         Some(Reply::Ended(count)) => Ok(count),
         Some(other) => Err(unexpected(other)),
@@ -155,21 +155,21 @@ impl Client {
         Err(Error::new(UNREACHABLE).hint("end the `litterbox keeper` process, and try again"))
     }
 
-    async fn connect_and_hold(&self) -> Result<UnixStream> {
+    async fn call(&self, call: &Call) -> Result<UnixStream> {
         let mut hold = self.hold.lock().await;
-        let stream = self.connect_or_start().await?;
+        let mut stream = self.connect_or_start().await?;
         let is_open = |held: &UnixStream| held.try_read(&mut [0]).is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
         if !hold.as_ref().is_some_and(is_open) {
             let mut held = self.connect_or_start().await?;
             wire::write_async(&mut held, &Call::Hold).await.context(UNREACHABLE)?;
             *hold = Some(held);
         }
-        Ok(stream)
+        drop(hold);
+        wire::write_async(&mut stream, call).await.map(|()| stream).context(UNREACHABLE)
     }
 
     pub async fn is_granted(&self, request: Request) -> Result<bool> {
-        let mut stream = self.connect_and_hold().await?;
-        wire::write_async(&mut stream, &Call::IsGranted(request)).await.context(UNREACHABLE)?;
+        let mut stream = self.call(&Call::IsGranted(request)).await?;
         match wire::read_async(&mut stream, MAX_MESSAGE_BYTES).await.context(UNREACHABLE)? {
             Reply::Granted(granted) => Ok(granted),
             other => Err(unexpected(other)),
@@ -178,8 +178,7 @@ impl Client {
 
     /// Waits for the verdict. Dropping the future withdraws the request.
     pub async fn ask(&self, question: Question, tell_user: impl Fn(String)) -> Result<Verdict> {
-        let mut stream = self.connect_and_hold().await?;
-        wire::write_async(&mut stream, &Call::Ask(question)).await.context(UNREACHABLE)?;
+        let mut stream = self.call(&Call::Ask(question)).await?;
         loop {
             match wire::read_async(&mut stream, MAX_MESSAGE_BYTES).await.context("the keeper gave no answer")? {
                 Reply::Notice(line) => tell_user(line),

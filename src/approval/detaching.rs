@@ -15,9 +15,8 @@ fn detach_from(paths: &Paths, key: &KeyName, name: &BoxName, progress: &dyn Prog
     client::forget_removed(paths, Selection { name: Some(name.clone()), key: Some(key.clone()) })?;
     progress.note(&format!("Detached key {key} from {name}."));
     // A log that is out of order must not keep the key in the remaining boxes.
-    Log::of(paths, name)
-        .decision("key", "detached", key.as_str())
-        .unwrap_or_else(|error| progress.warn(&error.to_string()));
+    let logged = Log::of(paths, name).decision("key", "detached", key.as_str());
+    logged.unwrap_or_else(|error| progress.warn(&error.to_string()));
     Ok(())
 }
 
@@ -31,9 +30,8 @@ pub async fn finish_deletion(paths: &Paths, key: &KeyName, progress: &dyn Progre
     let unfinished = |error: Error| error.hint(format!("key {key} is gone, and the next `keys` command clears up"));
     detach_from_each(paths, key, &attachments::boxes_with(paths, key)?, progress).map_err(unfinished)?;
     if extras::is_remembered(paths, key) {
-        extras::forget(paths, key, &Desktop::from_env())
-            .await
-            .unwrap_or_else(|error| progress.warn(&error.to_string()));
+        let forgotten = extras::forget(paths, key, &Desktop::from_env()).await;
+        forgotten.unwrap_or_else(|error| progress.warn(&error.to_string()));
     }
     client::forget_removed(paths, Selection { name: None, key: Some(key.clone()) }).map_err(unfinished)?;
     keys::files::end_deletion(paths, key)?;

@@ -18,9 +18,7 @@ struct Reserved {
     last: RequestId,
 }
 
-impl Record for Reserved {
-    const VERSION: u32 = 1;
-}
+impl Record for Reserved {}
 
 pub struct Ids {
     path: PathBuf,

@@ -2,6 +2,7 @@
 //!
 //! A gate describes what a box wants as a [`Request`] and sends it through [`client`] to the keeper,
 //! which holds the [`queue`] and shows each request with [`prompt`].
+#![forbid(unsafe_code)]
 
 pub mod client;
 pub mod detaching;

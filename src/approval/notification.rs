@@ -104,13 +104,6 @@ impl Server {
         self.draws_buttons() || SERVERS_WITH_MENUS.contains(&self.name.to_lowercase().as_str())
     }
 
-    async fn notify(&self, title: &str, body: &str, actions: Vec<&str>) -> Result<u32> {
-        let body = if self.can("body-markup") { escape_markup(body) } else { body.to_owned() };
-        let hints = HashMap::from([("urgency", Variant::from(CRITICAL_URGENCY))]);
-        let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, NO_EXPIRY);
-        call(&self.bus, &self.unique_name, "Notify", &arguments).await?.body().deserialize().context(FAILED)
-    }
-
     /// Shows a new notification with actions, each a key and a label.
     pub async fn ask(&self, title: String, body: String, actions: Vec<[String; 2]>) -> Result<Shown> {
         let server = self.clone();
@@ -119,9 +112,12 @@ impl Server {
             let rule = MatchRule::builder().msg_type(Type::Signal).sender(server.unique_name.as_str());
             let rule = rule.interface(INTERFACE).build().context(FAILED)?;
             let signals = in_time(MessageStream::for_match_rule(rule, &server.bus, None)).await?;
-            let actions = actions.iter().flatten().map(String::as_str).filter(|_| server.can("actions")).collect();
-            let id = server.notify(&title, &body, actions).await?;
-            Ok(Shown { server, id, signals })
+            let actions: Vec<&String> = actions.iter().flatten().filter(|_| server.can("actions")).collect();
+            let body = if server.can("body-markup") { escape_markup(&body) } else { body };
+            let hints = HashMap::from([("urgency", Variant::from(CRITICAL_URGENCY))]);
+            let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, NO_EXPIRY);
+            let reply = call(&server.bus, &server.unique_name, "Notify", &arguments).await?;
+            Ok(Shown { id: reply.body().deserialize().context(FAILED)?, server, signals })
         });
         showing.await.context(FAILED)?
     }

@@ -1,5 +1,6 @@
 //! One request on the desktop: a notification, and a dialog where that has no buttons.
 
+use futures_util::TryFutureExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -55,14 +56,7 @@ impl Prompt<'_> {
         let mut ways = Vec::new();
         ways.extend(server.as_ref().map(|server| self.by_notification(server, Some(how_to_answer)).left_future()));
         match dialog {
-            Some(dialog) => {
-                let asking = self.by_dialog(dialog).inspect(|answer| {
-                    if answer.is_err() {
-                        needs_terminal();
-                    }
-                });
-                ways.push(asking.right_future());
-            }
+            Some(dialog) => ways.push(self.by_dialog(dialog).inspect_err(|_| needs_terminal()).right_future()),
             None => needs_terminal(),
         }
         if ways.is_empty() {
@@ -101,10 +95,9 @@ impl Prompt<'_> {
         let mut lines = vec![self.request.summary()];
         lines.extend(detail.iter().take(max_detail_lines).cloned());
         if detail.len() > max_detail_lines {
+            let (more, id) = (detail.len() - max_detail_lines, self.id);
             lines.push(format!(
-                "`litterbox pending` shows {} more lines, and `litterbox approve {}` allows it once.",
-                detail.len() - max_detail_lines,
-                self.id
+                "`litterbox pending` shows {more} more lines, and `litterbox approve {id}` allows it once."
             ));
         }
         lines.extend(last_line.map(str::to_owned));

@@ -232,14 +232,8 @@ mod tests {
     const AN_HOUR: Answer = Answer::AllowFor(Duration::from_secs(3600));
 
     fn request(name: &str, key: &str, kind: &str, scope: Option<&str>) -> Request {
-        Request {
-            name: name.parse().unwrap(),
-            kind: kind.into(),
-            action: "act".into(),
-            detail: Vec::new(),
-            scope: scope.map(|id| Scope { id: id.into(), description: "act".into(), always: None, allow_entry: None }),
-            key: key.parse().ok(),
-        }
+        let scope = scope.map(|id| Scope::new(id.into(), "act"));
+        Request { key: key.parse().ok(), ..Request::new(&name.parse().unwrap(), kind, "act".into(), scope) }
     }
 
     fn login() -> Request {

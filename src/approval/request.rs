@@ -39,7 +39,18 @@ pub struct Scope {
     pub allow_entry: Option<String>,
 }
 
+impl Scope {
+    /// One that can be granted only for a while.
+    pub fn new(id: String, description: &str) -> Self {
+        Self { id, description: description.to_owned(), always: None, allow_entry: None }
+    }
+}
+
 impl Request {
+    pub fn new(name: &BoxName, kind: &str, action: String, scope: Option<Scope>) -> Self {
+        Self { name: name.clone(), kind: kind.to_owned(), action, detail: Vec::new(), scope, key: None }
+    }
+
     pub fn summary(&self) -> String {
         format!("{} wants to {}", self.name, self.action)
     }

@@ -28,9 +28,7 @@ struct Standing {
     covers: String,
 }
 
-impl Record for Grants {
-    const VERSION: u32 = 1;
-}
+impl Record for Grants {}
 
 fn path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("grants.json")
@@ -45,15 +43,14 @@ pub fn add(paths: &Paths, id: RequestId, request: &Request) -> Result<()> {
     if let Some(entry) = request.scope.as_ref().and_then(|scope| scope.allow_entry.as_ref()) {
         return edit::add_to_list(paths, &request.name, &["network", "allow"], entry);
     }
-    store::update(&path(paths, &request.name), |all: &mut Grants| {
+    store::change(&path(paths, &request.name), |all: &mut Grants| {
         all.grants.extend(request.scope.iter().map(|scope| Standing {
             id,
             kind: request.kind.clone(),
             key: request.key.clone(),
             scope: scope.id.clone(),
             covers: scope.description.clone(),
-        }));
-        Ok(())
+        }))
     })
 }
 
@@ -69,14 +66,9 @@ pub fn list(paths: &Paths) -> Result<Vec<Grant>> {
     let mut listed = Vec::new();
     for name in boxes_with_grants(paths)? {
         let grants = store::load::<Grants>(&path(paths, &name)).unwrap_or_default().grants;
-        listed.extend(grants.into_iter().map(|Standing { id, kind, key, covers, .. }| Grant {
-            id,
-            name: name.clone(),
-            kind,
-            key,
-            covers,
-            seconds_left: None,
-        }));
+        for Standing { id, kind, key, covers, .. } in grants {
+            listed.push(Grant { id, name: name.clone(), kind, key, covers, seconds_left: None });
+        }
     }
     Ok(listed)
 }
@@ -92,9 +84,8 @@ pub fn revoke(paths: &Paths, selection: &Selection, only: Option<RequestId>) -> 
 
 /// In one change, since ending all of a box's grants then needs no free space.
 fn end(paths: &Paths, name: &BoxName, ended: &[Grant]) -> Result<usize> {
-    store::update(&path(paths, name), |all: &mut Grants| {
-        all.grants.retain(|grant| ended.iter().all(|gone| gone.id != grant.id));
-        Ok(())
+    store::change(&path(paths, name), |all: &mut Grants| {
+        all.grants.retain(|grant| ended.iter().all(|gone| gone.id != grant.id))
     })?;
     for Grant { id, kind, covers, .. } in ended {
         let _ = Log::of(paths, name).decision(kind, "revoked", &format!("grant {id}: {covers}"));

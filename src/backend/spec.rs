@@ -44,11 +44,7 @@ pub struct Options {
 
 impl Options {
     pub fn limits(&self) -> Self {
-        Self {
-            memory_bytes: self.memory_bytes,
-            millicpus: self.millicpus,
-            processes: self.processes,
-            ..Self::default()
-        }
+        let Self { memory_bytes, millicpus, processes, .. } = *self;
+        Self { memory_bytes, millicpus, processes, ..Self::default() }
     }
 }

@@ -66,11 +66,8 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     }
     let Presented { items, taken, has_more, is_own_record } = present(paths, name, &only, &args)?;
     if items.is_empty() {
-        output::message(if has_more {
-            "Nothing was applied.".to_owned()
-        } else {
-            format!("{name} has no pending changes.")
-        });
+        let none = format!("{name} has no pending changes.");
+        output::message(if has_more { "Nothing was applied." } else { &none });
         return Ok(());
     }
     let chooser = Chooser { paths, name, items: &items, risky_allowed: args.risky };
@@ -150,11 +147,9 @@ fn present(paths: &Paths, name: &BoxName, only: &[PathBuf], args: &Args) -> Resu
     let mut since = if saved.is_some() { changes::differences(&recorded, &now.changes) } else { Vec::new() };
     since.retain(|path| !now.held_back.iter().any(|held| held.why == Held::Generated && path.starts_with(&held.path)));
     if let Some(unknown) = selection.0.iter().find(|it| !recorded.iter().any(|change| Selection::names(it, change))) {
-        return Err(Error::new(format!(
-            "no change to {} is recorded",
-            shown(&std::path::Path::new(".").join(unknown)).trim_start_matches("./")
-        ))
-        .hint(format!("run `litterbox diff {name}`, and give paths from the top of the project")));
+        let unknown = shown(&std::path::Path::new(".").join(unknown));
+        return Err(Error::new(format!("no change to {} is recorded", unknown.trim_start_matches("./")))
+            .hint(format!("run `litterbox diff {name}`, and give paths from the top of the project")));
     }
     if recorded.is_empty() && saved.is_some() {
         // It has served this apply, as any record does.
@@ -252,10 +247,8 @@ fn bring_over(
         // The host may have switched while a question waited.
         is_whole.then(|| ensure_same_line(&review, name)).transpose()?;
         let done = review.apply(&changes, taken)?;
-        output::message(format_args!(
-            "Applied {}.",
-            count(with(true).count().saturating_sub(done.skipped.len()), "change")
-        ));
+        let applied = with(true).count().saturating_sub(done.skipped.len());
+        output::message(format_args!("Applied {}.", count(applied, "change")));
         changes::offer_undo(&done);
         outcome = changes::ensure_none_skipped(&done, &format!("run `litterbox apply {name}` again"));
     }

@@ -1,9 +1,8 @@
 //! `litterbox apply --commits`
 
-use super::block_on;
 use super::changes::{Page, report};
 use super::progress::Reporter;
-use super::{output, question};
+use super::{block_on, output, question};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::terminal;

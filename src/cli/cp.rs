@@ -4,17 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::block_on;
 use super::changes::{self, count, report};
 use super::progress::Reporter;
-use super::{here, output};
+use super::{block_on, here, output};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::carry::Request;
 use crate::project::undo::Place;
-use crate::sandbox::Sandbox;
-use crate::sandbox::carry;
+use crate::sandbox::{Sandbox, carry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,25 +42,12 @@ pub fn run(paths: &Paths, Args { source, destination }: Args) -> Result<()> {
         }
     };
     let (name, started_in) = (here::chosen_box(paths, name)?, here::current_directory()?);
-    let on_host = started_in.join(on_host);
-    let request = Request {
-        is_outward,
-        place: Place::Copy,
-        in_box,
-        on_host,
-        given_name: PathBuf::new(),
-        is_into_directory,
-        project: None,
-        started_in,
-    };
+    let (on_host, place, given_name) = (started_in.join(on_host), Place::Copy, PathBuf::new());
+    let request =
+        Request { is_outward, place, in_box, on_host, given_name, is_into_directory, project: None, started_in };
     let carried = block_on(carry::run(&Sandbox::existing(paths, &name)?, request, &Reporter::new()))?;
-    let (changed, direction) = (&carried.done.changed, if is_outward { "out of" } else { "into" });
-    output::message(format_args!(
-        "Copied {} {direction} {name}{}",
-        count(changed.len(), "file"),
-        if changed.is_empty() { "." } else { ":" }
-    ));
-    changes::list_paths(changed);
+    let direction = if is_outward { "out of" } else { "into" };
+    changes::tell_files("Copied", &carried.done.changed, format_args!("{direction} {name}"));
     report::held_back_lines(&carried.held_back).iter().for_each(output::message);
     if !carried.risks.is_empty() {
         output::warning(format_args!("{}, which the host may run:", count(carried.risks.len(), "risky file")));

@@ -20,12 +20,8 @@ use crate::sandbox::{Sandbox, deletion, source, workspace};
 #[command(group = clap::ArgGroup::new("with_project").multiple(true))]
 pub struct Args {
     name: BoxName,
-    /// Start from a built-in template [default: base]
-    #[arg(long, value_name = "T", group = "source")]
-    template: Option<Template>,
-    /// Use an OCI image as it is
-    #[arg(long, value_name = "REF", group = "source")]
-    image: Option<ImageRef>,
+    #[command(flatten)]
+    base: Base,
     /// Build this file, with its directory as the context
     #[arg(long, value_name = "F", group = "source")]
     containerfile: Option<PathBuf>,
@@ -45,19 +41,33 @@ pub struct Args {
     network: super::net::Choice,
 }
 
+#[derive(clap::Args)]
+pub struct Base {
+    /// Start from a built-in template [default: base]
+    #[arg(long, value_name = "T", group = "source")]
+    template: Option<Template>,
+    /// Use an OCI image as it is
+    #[arg(long, value_name = "REF", group = "source")]
+    image: Option<ImageRef>,
+}
+
+impl Base {
+    pub fn source(self) -> Source {
+        self.image.map_or(Source::Template(self.template.unwrap_or_default()), Source::Image)
+    }
+}
+
 pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     if let Some(file) = args.devcontainer.take() {
         return import(paths, file, args);
     }
-    let source = match (args.image, args.containerfile) {
-        (Some(image), _) => Source::Image(image),
-        (_, Some(path)) if path.is_file() => Source::Containerfile(std::path::absolute(&path).context(path.display())?),
-        (_, Some(path)) => {
-            return Err(
-                Error::new(format!("there is no file {}", path.display())).hint("give the Containerfile's path")
-            );
+    let source = match args.containerfile {
+        Some(path) if path.is_file() => Source::Containerfile(std::path::absolute(&path).context(path.display())?),
+        Some(path) => {
+            let missing = Error::new(format!("there is no file {}", path.display()));
+            return Err(missing.hint("give the Containerfile's path"));
         }
-        _ => Source::Template(args.template.unwrap_or_default()),
+        None => args.base.source(),
     };
     let check = |path: PathBuf| {
         let path = std::path::absolute(paths.expand(&path)).context("cannot find the project")?;
@@ -119,14 +129,11 @@ fn write(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));
     }
-    let path = paths.definition(name);
+    let (path, home) = (paths.definition(name), paths.home(name));
     file::create_atomic(&path, text.as_bytes(), file::PRIVATE)?;
     output::message(format_args!("Defined {name} in {}.", path.display()));
-    if paths.home(name).exists() {
-        output::message(format_args!(
-            "It takes over the home that an earlier {name} left in {}.",
-            paths.home(name).display()
-        ));
+    if home.exists() {
+        output::message(format_args!("It takes over the home that an earlier {name} left in {}.", home.display()));
     }
     Ok(())
 }

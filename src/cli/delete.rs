@@ -1,13 +1,12 @@
 //! `litterbox delete`
 
-use super::block_on;
 use super::losses::Losses;
-use super::{output, question};
+use super::{block_on, output, question};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, undo};
-use crate::sandbox::{Sandbox, deletion};
+use crate::sandbox::{Sandbox, commits, deletion};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,14 +40,8 @@ fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     // With the answer given, the box is not started just to be asked.
     let can_ask_git = project::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
-    let losses = Losses::of(
-        sandbox,
-        if can_ask_git {
-            block_on(crate::sandbox::commits::unpushed(sandbox))
-        } else {
-            crate::sandbox::commits::ahead(sandbox)
-        },
-    );
+    let unpushed = if can_ask_git { block_on(commits::unpushed(sandbox)) } else { commits::ahead(sandbox) };
+    let losses = Losses::of(sandbox, unpushed);
     if yes || losses.work.is_empty() {
         output::message(losses.all());
         return Ok(());
@@ -81,10 +74,8 @@ pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
     block_on(deletion::delete(&sandbox, home))?;
     output::message(format_args!("Deleted {name}."));
     if home_path.exists() {
-        output::message(format_args!(
-            "Its home stays in {}; `litterbox delete {name} --home` removes it.",
-            home_path.display()
-        ));
+        let home = home_path.display();
+        output::message(format_args!("Its home stays in {home}; `litterbox delete {name} --home` removes it."));
     }
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! `litterbox doctor`
 
 use super::block_on;
+use super::changes::count;
 use super::output::{self, Format};
 use super::progress::Reporter;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::user;
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
-use crate::sandbox::checkup::{self, Status};
-use crate::sandbox::probe;
+use crate::sandbox::checkup::{self, Finding, Status};
+use crate::sandbox::{Sandbox, probe};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ fn probe_box(sandbox: &Sandbox, format: &Format) -> Result<()> {
     user::ensure_not_root()?;
     let protections = block_on(probe::run(sandbox, &Reporter::new()))?;
     format.report(&protections, |all| {
-        let rows = all.iter().map(|it| [it.status.as_str(), it.check, &it.detail].map(str::to_owned));
+        let rows = all.iter().map(|it| [text::word_for(&it.status), it.check.to_owned(), it.detail.clone()]);
         output::table(["STATUS", "PROTECTION", "FINDING"], rows)
     })?;
     let unexpected: Vec<&str> = protections.iter().filter(|it| it.unexpected).map(|it| it.check).collect();
@@ -47,20 +47,13 @@ fn probe_box(sandbox: &Sandbox, format: &Format) -> Result<()> {
 fn check_machine(paths: &Paths, format: &Format) -> Result<()> {
     let findings = block_on(async { Ok(checkup::of_host(paths).await) })?;
     format.report(&findings, |findings| {
-        findings.iter().try_for_each(|finding| {
-            output::result(text::line(
-                &format!("{:8} {:12} {}", finding.status.as_str(), finding.check, finding.detail),
-                4096,
-            ))?;
-            finding
-                .fix
-                .iter()
-                .try_for_each(|fix| output::result(format_args!("{:21} fix: {}", "", text::line(fix, 4096))))
+        findings.iter().try_for_each(|Finding { check, status, detail, fix }| {
+            output::result(text::line(&format!("{:8} {check:12} {detail}", text::word_for(status)), 4096))?;
+            fix.iter().try_for_each(|fix| output::result(format_args!("{:21} fix: {}", "", text::line(fix, 4096))))
         })
     })?;
     match findings.iter().filter(|finding| finding.status == Status::Problem).count() {
         0 => Ok(()),
-        1 => Err(Error::new("found 1 problem")),
-        count => Err(Error::new(format!("found {count} problems"))),
+        problems => Err(Error::new(format!("found {}", count(problems, "problem")))),
     }
 }

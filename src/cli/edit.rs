@@ -9,17 +9,11 @@ use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{file, git, programs, terminal};
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
-use crate::sandbox::unapplied;
+use crate::sandbox::{Sandbox, unapplied};
 use crate::supervisor::control;
 
-#[derive(clap::Args)]
-pub struct Args {
-    name: BoxName,
-}
-
 /// The editor works on a draft, so a mistake never reaches the definition.
-pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
+pub fn run(paths: &Paths, name: BoxName) -> Result<()> {
     let original = definition::read(paths, &name)?;
     let draft = paths.state.join("drafts").join(format!("{name}-{}.yaml", &file::random_hex()[..6]));
     let editor = editor()?;
@@ -35,7 +29,7 @@ pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
         }
         let Err(error) = definition::replace(paths, &name, &edited) else { break };
         if !terminal::is_interactive() {
-            return Err(Error::new(error).hint(kept));
+            return Err(Error::new(&error).kind(error.kind).hint(kept));
         }
         output::error(&error);
         if !question::confirm(paths, "Edit again?", true, "a valid definition")? {

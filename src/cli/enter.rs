@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use super::block_on;
 use super::progress::Reporter;
-use super::{define, here, old_spellings, output, question};
+use super::{block_on, define, here, old_spellings, output, question};
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::project::Project;
 use crate::definition::template::Template;
@@ -14,9 +13,8 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
 use crate::sandbox::enter::{self, Entry};
-use crate::sandbox::lifecycle;
+use crate::sandbox::{Sandbox, lifecycle};
 use crate::session::{self, Outcome};
 
 #[derive(clap::Args)]

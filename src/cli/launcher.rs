@@ -1,12 +1,10 @@
 //! `litterbox launcher`, and what its entries run.
 
-use std::ffi::OsString;
 use std::process::Stdio;
 
 use futures_util::FutureExt;
 
-use super::block_on;
-use super::output;
+use super::{block_on, output};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
@@ -64,11 +62,7 @@ fn exec_word(word: &str) -> String {
 /// Runs `enter` with nobody watching, and shows the end of its errors on the desktop if it fails.
 pub fn launch(Args { name, app }: Args) -> Result<()> {
     let mut enter = daemon::own_command();
-    enter
-        .args(["enter", name.as_str(), "--"])
-        .args(app.iter().map(OsString::from))
-        .stdin(Stdio::null())
-        .stderr(Stdio::piped());
+    enter.args(["enter", name.as_str(), "--"]).args(&app).stdin(Stdio::null()).stderr(Stdio::piped());
     let mut enter = enter.spawn().context("cannot run `litterbox enter`")?;
     let (mut tail, mut chunk) = (Vec::new(), [0; 4096]);
     while let Some(Ok(length @ 1..)) = enter.stderr.as_mut().map(|errors| std::io::Read::read(errors, &mut chunk)) {

@@ -1,5 +1,6 @@
 //! `litterbox list`
 
+use crate::{definition, keys, text};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
@@ -10,9 +11,7 @@ use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, Review, undo};
-use crate::sandbox::state;
-use crate::sandbox::{Sandbox, State};
-use crate::{definition, keys};
+use crate::sandbox::{Sandbox, state};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +25,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Row {
     name: BoxName,
-    state: &'static str,
+    state: String,
     source: Option<String>,
     keys: Vec<String>,
     /// Of its private copy.
@@ -56,19 +55,14 @@ pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {
         let (state, definition, attached) =
             (block_on(sandbox.state()), sandbox.definition(), keys::attachments::of(paths, &name));
         let (copy, bytes) = (status(paths, &name), size.then(|| block_on(state::size(&sandbox))).transpose());
-        let problems = [
-            state.as_ref().err(),
-            definition.as_ref().err(),
-            attached.as_ref().err(),
-            copy.as_ref().err(),
-            bytes.as_ref().err(),
-        ];
+        let problems = [state.as_ref().err(), definition.as_ref().err(), attached.as_ref().err()];
+        let problems = problems.into_iter().chain([copy.as_ref().err(), bytes.as_ref().err()]);
         let own = operations.iter().filter(|operation| operation.summary.name == name);
         rows.push(Row {
             undo_bytes: size.then(|| own.map(undo::Operation::bytes).sum()),
             name,
-            problems: problems.into_iter().flatten().map(ToString::to_string).collect(),
-            state: state.map_or("unknown", State::as_str),
+            problems: problems.flatten().map(ToString::to_string).collect(),
+            state: state.map_or("unknown".to_owned(), |state| text::word_for(&state)),
             source: definition.ok().map(|definition| definition.source().to_string()),
             keys: attached.iter().flatten().map(|attachment| attachment.key.to_string()).collect(),
             copy: copy.ok().flatten(),
@@ -78,27 +72,21 @@ pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {
     rows.iter().flat_map(|row| &row.problems).for_each(output::warning);
     format.report(&rows, |rows| print(rows, size))?;
     if size {
-        let (all, limit) = (operations.iter().map(undo::Operation::bytes).sum(), HumanBytes(undo::MAX_BYTES));
-        output::message(format_args!(
-            "The undo history takes {} of at most {limit}, deleted boxes' included.",
-            HumanBytes(all)
-        ));
+        let (all, limit) =
+            (HumanBytes(operations.iter().map(undo::Operation::bytes).sum()), HumanBytes(undo::MAX_BYTES));
+        output::message(format_args!("The undo history takes {all} of at most {limit}, deleted boxes' included."));
     }
     Ok(())
 }
 
 fn print(rows: &[Row], with_size: bool) -> Result<()> {
-    if rows.is_empty() {
-        output::message("There are no boxes yet. Make one with `litterbox enter NAME`.");
-        return Ok(());
-    }
     let heading = |is_shown: bool, text| if is_shown { text } else { "" };
     let has_copies = rows.iter().any(|row| row.copy.is_some());
     let bytes = |bytes: Option<u64>| bytes.map(|bytes| HumanBytes(bytes).to_string()).unwrap_or_default();
     let cells = |row: &Row| {
         [
             row.name.to_string(),
-            row.state.to_owned(),
+            row.state.clone(),
             row.source.clone().unwrap_or("(invalid)".into()),
             row.keys.join(", "),
             row.copy.as_ref().map(Status::cell).unwrap_or_default(),
@@ -107,5 +95,6 @@ fn print(rows: &[Row], with_size: bool) -> Result<()> {
         ]
     };
     let (copy, size, undo) = (heading(has_copies, "COPY"), heading(with_size, "SIZE"), heading(with_size, "UNDO"));
-    output::table(["NAME", "STATE", "SOURCE", "KEYS", copy, size, undo], rows.iter().map(cells))
+    let if_none = "There are no boxes yet. Make one with `litterbox enter NAME`.";
+    output::table_or(if_none, ["NAME", "STATE", "SOURCE", "KEYS", copy, size, undo], rows.iter().map(cells))
 }

@@ -9,8 +9,7 @@ use crate::host::file;
 use crate::project::git::Repository;
 use crate::project::{self, Review};
 use crate::protocol::layout::HOME;
-use crate::sandbox::Sandbox;
-use crate::sandbox::state;
+use crate::sandbox::{Sandbox, state};
 use crate::text;
 
 const MAX_LISTED: usize = 20;
@@ -50,13 +49,10 @@ impl Losses {
             Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
             Some(Ok((left, record))) => {
                 losses.work.extend(sentence("unapplied changes", Ok(names(record.changes.iter().map(|it| &it.path)))));
-                losses
-                    .work
-                    .extend(sentence("files that cannot be applied", Ok(names(record.stranded().map(|it| &it.path)))));
-                losses.work.extend(
-                    (left.stashes > 0)
-                        .then(|| format!("{name} has {} in git's stash", count(left.stashes, "set") + " of changes")),
-                );
+                let stranded = names(record.stranded().map(|it| &it.path));
+                losses.work.extend(sentence("files that cannot be applied", Ok(stranded)));
+                let stashes = format!("{name} has {} of changes in git's stash", count(left.stashes, "set"));
+                losses.work.extend((left.stashes > 0).then_some(stashes));
                 losses.work.extend(sentence("further git worktrees", Ok(left.worktrees)));
                 losses.other.extend(sentence("ignored files that differ from the host's", Ok(names(&left.ignored))));
                 losses.other.extend(sentence("repositories of its own", Ok(names(&left.repositories))));

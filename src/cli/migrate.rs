@@ -30,10 +30,8 @@ pub fn run(paths: &Paths, Args { from, passphrase_stdin, format }: Args) -> Resu
     let mut unlock = |key: &[u8]| {
         let open = |given: &str| decrypt_pkcs8(key, given.as_bytes());
         if let Some(known) = answer.clone().transpose()? {
-            return Ok((
-                open(&known)?.ok_or_else(|| Error::new("the password of the others does not open it"))?,
-                known,
-            ));
+            let private = open(&known)?.ok_or_else(|| Error::new("the password of the others does not open it"))?;
+            return Ok((private, known));
         }
         // A damaged key says nothing about the password.
         open("")?;

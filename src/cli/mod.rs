@@ -1,25 +1,23 @@
-//! The command line: one file per command, and the only code that prints.
+//! The command line: one file for each command or family of commands, and the only code that prints.
 
 pub mod apply;
-mod approve;
-mod build;
 mod changes;
 mod commits;
 mod completions;
 mod cp;
 mod define;
 mod delete;
-mod deny;
 mod devcontainer;
 mod device;
 mod diff;
 mod doctor;
 mod edit;
 mod enter;
-mod grants;
+mod helpers;
 mod here;
 pub mod keys;
 mod launcher;
+mod lifecycle;
 mod list;
 mod log;
 mod losses;
@@ -28,34 +26,31 @@ mod net;
 mod old_spellings;
 pub mod output;
 mod passphrase;
-mod pending;
 mod port;
 mod progress;
 mod prune;
 pub mod question;
-mod review_job;
-mod revoke;
+mod requests;
 mod run;
 mod secret;
 mod show;
 mod snapshot;
-mod stop;
-mod supervisor;
 mod sync;
 mod undo;
 mod unpin;
 
+use crate::name::BoxName;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::helpers::Helper;
 use self::progress::Reporter;
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
 use crate::host::user;
 use crate::sandbox::recovery::{self, Scope};
-use crate::session::raw_mode;
 
 /// Apart from any status that a command in a box usually has.
 const OWN_FAILURE_OF_ENTER: u8 = 125;
@@ -87,16 +82,16 @@ enum Command {
     #[command(alias = "def")]
     Define(define::Args),
     /// Make a box anew from its source; keeps its home, drops packages installed by hand
-    Build(build::Args),
+    Build { name: BoxName },
     /// List your boxes
     #[command(alias = "ls")]
     List(list::Args),
     /// Say all that a box can reach
     Show(show::Args),
     /// End every process in a box
-    Stop(stop::Args),
+    Stop { name: BoxName },
     /// Change a box's definition in your editor
-    Edit(edit::Args),
+    Edit { name: BoxName },
     /// Delete a box
     #[command(aliases = ["rm", "del"])]
     Delete(delete::Args),
@@ -142,38 +137,30 @@ enum Command {
     /// Let a box use a token that it never sees
     Secret(secret::Args),
     /// List the requests that wait for your answer
-    Pending(pending::Args),
+    Pending(output::Format),
     /// Allow a waiting request
-    Approve(approve::Args),
+    Approve(requests::Approve),
     /// Deny waiting requests
-    Deny(deny::Args),
+    Deny(requests::Deny),
     /// List what is allowed for a while without asking
-    Grants(grants::Args),
+    Grants(output::Format),
     /// End grants early
-    Revoke(revoke::Args),
+    Revoke(requests::Revoke),
     /// Forget a host key that you accepted for a box
     Unpin(unpin::Args),
-    #[command(hide = true)]
-    Keeper,
-    #[command(hide = true)]
-    Supervisor(supervisor::Args),
-    #[command(hide = true)]
-    TerminalGuard,
-    #[command(hide = true)]
-    Notify,
-    #[command(hide = true)]
-    ReviewJob(review_job::Args),
+    #[command(flatten)]
+    Helper(Helper),
 }
 
 impl Command {
     fn run(self, paths: &Paths) -> Result<u8> {
-        if !matches!(self, Self::Doctor(_) | Self::ReviewJob(_)) {
+        if !matches!(self, Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. })) {
             user::ensure_not_root()?;
         }
         let scope = match self {
             // Helpers are started by commands that may hold a box's lock.
-            Self::Keeper | Self::Supervisor(_) | Self::Notify | Self::TerminalGuard | Self::ReviewJob(_) => None,
-            Self::Deny(_) | Self::Revoke(_) | Self::Stop(_) | Self::Delete(_) => Some(Scope::Urgent),
+            Self::Helper(_) => None,
+            Self::Deny(_) | Self::Revoke(_) | Self::Stop { .. } | Self::Delete(_) => Some(Scope::Urgent),
             Self::Keys(_) => Some(Scope::Keys),
             _ => Some(Scope::Boxes),
         };
@@ -182,11 +169,11 @@ impl Command {
             Self::Enter(args) => return enter::run(paths, args),
             Self::Run(args) => return run::run(paths, args),
             Self::Define(args) => define::run(paths, args),
-            Self::Build(args) => build::run(paths, args),
+            Self::Build { name } => lifecycle::build(paths, name),
             Self::List(args) => list::run(paths, args),
             Self::Show(args) => show::run(paths, args),
-            Self::Stop(args) => stop::run(paths, args),
-            Self::Edit(args) => edit::run(paths, args),
+            Self::Stop { name } => lifecycle::stop(paths, name),
+            Self::Edit { name } => edit::run(paths, name),
             Self::Delete(args) => delete::run(paths, args),
             Self::Diff(args) => diff::run(paths, args),
             Self::Apply(args) => apply::run(paths, args),
@@ -208,17 +195,13 @@ impl Command {
             Self::Doctor(args) => doctor::run(paths, args),
             Self::Keys(args) => keys::run(paths, args),
             Self::Secret(args) => secret::run(paths, args),
-            Self::Pending(args) => pending::run(paths, args),
-            Self::Approve(args) => approve::run(paths, args),
-            Self::Deny(args) => deny::run(paths, args),
-            Self::Grants(args) => grants::run(paths, args),
-            Self::Revoke(args) => revoke::run(paths, args),
+            Self::Pending(format) => requests::pending(paths, &format),
+            Self::Approve(args) => requests::approve(paths, args),
+            Self::Deny(args) => requests::deny(paths, args),
+            Self::Grants(format) => requests::grants(paths, &format),
+            Self::Revoke(args) => requests::revoke(paths, args),
             Self::Unpin(args) => unpin::run(paths, args),
-            Self::ReviewJob(args) => review_job::run(args),
-            Self::Notify => crate::approval::notice::run_helper(),
-            Self::Keeper => block_on(crate::keeper::run(paths.clone())),
-            Self::Supervisor(args) => supervisor::run(paths, args),
-            Self::TerminalGuard => raw_mode::guard().context("cannot guard the terminal"),
+            Self::Helper(helper) => helpers::run(paths, helper),
         }
         .map(|()| 0)
     }

@@ -50,6 +50,20 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     })
 }
 
+/// As [`table`], but says `if_none` in place of an empty one.
+pub fn table_or<const N: usize>(
+    if_none: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        return table(header, rows);
+    }
+    message(if_none);
+    Ok(())
+}
+
 pub fn message(message: impl Display) {
     for line in message.to_string().lines() {
         // With standard error gone there is nobody left to tell.

@@ -2,33 +2,22 @@
 
 use std::ffi::OsString;
 
-use super::block_on;
 use super::losses::Losses;
-use super::{apply, enter, here, output, question};
-use crate::definition::image_ref::ImageRef;
+use super::{apply, block_on, enter, here, output, question};
 use crate::definition::project::Mode;
-use crate::definition::template::Template;
-use crate::definition::{self, Source};
+use crate::definition::{self};
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal};
 use crate::name::BoxName;
-use crate::project;
-use crate::sandbox::Sandbox;
-use crate::sandbox::deletion;
 use crate::sandbox::enter::Entry;
-use crate::sandbox::lifecycle;
-use crate::sandbox::workspace;
-use crate::session;
+use crate::sandbox::{Sandbox, deletion, lifecycle, workspace};
+use crate::{project, session};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Start from a built-in template [default: base]
-    #[arg(long, value_name = "T", group = "source")]
-    template: Option<Template>,
-    /// Use an OCI image as it is
-    #[arg(long, value_name = "REF", group = "source")]
-    image: Option<ImageRef>,
+    #[command(flatten)]
+    base: super::define::Base,
     /// How the box gets the current directory
     #[arg(long, value_name = "M", default_value = "review")]
     mode: Mode,
@@ -43,7 +32,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
     let directory = workspace::check(&sandbox, &here::current_directory()?, args.mode)?;
-    let source = args.image.map_or(Source::Template(args.template.unwrap_or_default()), Source::Image);
+    let source = args.base.source();
     let text = definition::starter(&source)? + &definition::project_keys(Some((&directory, args.mode)))?;
     let text = args.network.applied_to(text)?;
     file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;

@@ -5,14 +5,13 @@ use std::io::{self, IsTerminal, Read};
 use hyper::header::{self, HeaderName};
 use zeroize::Zeroizing;
 
-use super::block_on;
 use super::output::{self, Format};
-use super::passphrase;
+use super::{block_on, passphrase};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
 use crate::gate::policy::{Decision, Policy};
-use crate::gate::secrets::manage::{self, MAX_VALUE_BYTES, Value};
+use crate::gate::secrets::manage::{self, Listed, MAX_VALUE_BYTES, Value};
 use crate::gate::secrets::record::{Destination, Secret, Source};
 use crate::host::paths::Paths;
 use crate::host::terminal;
@@ -94,14 +93,10 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::List { name, format } => {
             Sandbox::existing(paths, &name)?;
             format.report(&manage::list(paths, &name)?, |all| {
-                if all.is_empty() {
-                    output::message(format_args!("{name} has no secrets; `litterbox secret set` adds one."));
-                    return Ok(());
-                }
-                let rows = all
-                    .iter()
-                    .map(|it| [it.variable.clone(), it.hosts.join(","), it.headers.join(","), it.store.into()]);
-                output::table(["VARIABLE", "HOSTS", "HEADERS", "STORE"], rows)
+                let row =
+                    |it: &Listed| [it.variable.clone(), it.hosts.join(","), it.headers.join(","), it.store.into()];
+                let if_none = format!("{name} has no secrets; `litterbox secret set` adds one.");
+                output::table_or(&if_none, ["VARIABLE", "HOSTS", "HEADERS", "STORE"], all.iter().map(row))
             })
         }
         Command::Remove { name, variable } => {

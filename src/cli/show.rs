@@ -13,9 +13,7 @@ use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::plan::Reach;
-use crate::sandbox::unapplied;
-use crate::sandbox::workspace;
-use crate::sandbox::{Sandbox, State};
+use crate::sandbox::{Sandbox, State, unapplied, workspace};
 use crate::{approval, keys, text};
 
 #[derive(clap::Args)]
@@ -50,35 +48,30 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
     let changed = Vec::from_iter(super::devcontainer::change(paths, &name, &definition));
     let mut reach = plan.reach.clone();
-    reach.extend(
-        workspace::unused_copy(&sandbox, definition.project.as_ref()).map(|detail| Reach { topic: "project", detail }),
-    );
-    reach.extend(plan.corporate.reach().into_iter().map(|(topic, detail)| Reach { topic, detail }));
+    let mut tell = |topic, detail| reach.push(Reach { topic, detail });
+    workspace::unused_copy(&sandbox, definition.project.as_ref()).into_iter().for_each(|it| tell("project", it));
+    plan.corporate.reach().into_iter().for_each(|(topic, detail)| tell(topic, detail));
     if definition.desktop.wayland {
         let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));
         let detail = "windows of its own, marked with its name; it can set the clipboard, and read it just after you press a key or button in one";
-        reach.push(Reach { topic: "display", detail: format!("{detail}{}", here.unwrap_or_default()) });
+        tell("display", format!("{detail}{}", here.unwrap_or_default()));
     }
-    reach.push(Reach {
-        topic: "keys",
-        detail: match keys.is_empty() {
-            true => format!("none; `litterbox keys attach KEY {name}` adds one"),
-            false => format!("{}: it may ask for signatures, and never sees a private key", labels.join(", ")),
-        },
-    });
-    reach.extend(definition.sign_commits.map(|key| Reach {
-        topic: "commits",
-        detail: match keys.contains(&key.to_string()) {
-            true => format!("git asks to sign each with key {key}"),
-            false => format!("signing fails until you run `litterbox keys attach {key} {name}`"),
-        },
-    }));
-    reach
-        .extend(secrets::manage::list(paths, &name)?.iter().map(|it| Reach { topic: "secret", detail: it.describe() }));
-    reach.extend(approval::describe_grants(paths, &name)?.into_iter().map(|detail| Reach { topic: "granted", detail }));
+    match keys.is_empty() {
+        true => tell("keys", format!("none; `litterbox keys attach KEY {name}` adds one")),
+        false => {
+            tell("keys", format!("{}: it may ask for signatures, and never sees a private key", labels.join(", ")))
+        }
+    }
+    match definition.sign_commits.map(|key| key.to_string()) {
+        Some(key) if keys.contains(&key) => tell("commits", format!("git asks to sign each with key {key}")),
+        Some(key) => tell("commits", format!("signing fails until you run `litterbox keys attach {key} {name}`")),
+        None => {}
+    }
+    secrets::manage::list(paths, &name)?.iter().for_each(|secret| tell("secret", secret.describe()));
+    approval::describe_grants(paths, &name)?.into_iter().for_each(|grant| tell("granted", grant));
     for (host, key) in pins::of(paths, &name)? {
         let fingerprint = ssh_key::PublicKey::from_openssh(&key).map(|key| keys::fingerprint(&key)).unwrap_or(key);
-        reach.push(Reach { topic: "pinned", detail: format!("{host}, with host key {fingerprint}") });
+        tell("pinned", format!("{host}, with host key {fingerprint}"));
     }
     let report = Report {
         state: block_on(sandbox.state())?,
@@ -98,7 +91,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
 
 fn print(report: &Report) -> Result<()> {
     let line = |line: String| output::result(text::line(&line, 4096));
-    line(format!("{} is {}. It is made from {}.", report.name, report.state.as_str(), report.source))?;
+    line(format!("{} is {}. It is made from {}.", report.name, text::word_for(&report.state), report.source))?;
     line(format!("Its definition is {}.", report.definition.display()))?;
     output::result("\nIt can reach:")?;
     report.reach.iter().try_for_each(|reach| line(format!("  {:10} {}", reach.topic, reach.detail)))?;
@@ -107,8 +100,6 @@ fn print(report: &Report) -> Result<()> {
         output::result("\nFrom its devcontainer.json:")?;
     }
     report.devcontainer.iter().try_for_each(|item| line(format!("  {item}")))?;
-    report
-        .unapplied
-        .iter()
-        .try_for_each(|note| output::result("").and_then(|()| line(format!("Not applied yet: {note}."))))
+    let unapplied = |note| output::result("").and_then(|()| line(format!("Not applied yet: {note}.")));
+    report.unapplied.iter().try_for_each(unapplied)
 }

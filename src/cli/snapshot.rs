@@ -6,9 +6,7 @@ use super::progress::Reporter;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::{BoxName, SnapshotTag};
-use crate::sandbox::Sandbox;
-use crate::sandbox::restore;
-use crate::sandbox::snapshot;
+use crate::sandbox::{Sandbox, restore, snapshot};
 
 #[derive(clap::Args)]
 pub struct Take {

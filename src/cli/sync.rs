@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::block_on;
-use super::changes::{self, count, report, shown, status};
+use super::changes::{self, report, shown, status};
 use super::progress::Reporter;
-use super::{here, output};
+use super::{block_on, here, output};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -68,11 +67,8 @@ fn without_records(changed: &[PathBuf]) -> Vec<PathBuf> {
     changed.iter().filter(|path| !path.ancestors().any(|above| above.ends_with(".git/litterbox"))).cloned().collect()
 }
 
-fn tell(
-    name: &BoxName,
-    Report { standing, sides, followed, synced, failure_to_move }: &Report,
-    is_dry_run: bool,
-) -> Result<()> {
+fn tell(name: &BoxName, report: &Report, is_dry_run: bool) -> Result<()> {
+    let Report { standing, sides, followed, synced, failure_to_move } = report;
     let (is, updated) = if is_dry_run { ("would be", "Would update") } else { ("was", "Updated") };
     if let (None, Some(sides), Followed::Unrelated) = (standing, sides, followed) {
         let branches = status::branches(name, sides);
@@ -94,13 +90,7 @@ fn tell(
             Followed::LacksGit => output::warning(format_args!("{name} has no git, so only files are synced")),
         }
     }
-    let changed = &without_records(&synced.done.changed);
-    output::message(format_args!(
-        "{updated} {} in {name}{}",
-        count(changed.len(), "file"),
-        if changed.is_empty() { "." } else { ":" }
-    ));
-    changes::list_paths(changed);
+    changes::tell_files(updated, &without_records(&synced.done.changed), format_args!("in {name}"));
     for (paths, what) in [
         (&synced.marked, "With conflict markers:"),
         (&synced.conflicts, "Skipped, since both sides changed them and their lines cannot be merged:"),

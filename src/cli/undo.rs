@@ -2,10 +2,9 @@
 
 use serde::Serialize;
 
-use super::block_on;
 use super::changes::{self, count, shown};
 use super::progress::Reporter;
-use super::{here, output, question};
+use super::{block_on, here, output, question};
 use crate::definition;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
@@ -84,16 +83,13 @@ pub fn run(paths: &Paths, Args { id, list, yes, format }: Args) -> Result<()> {
 }
 
 fn print(rows: &[Row]) -> Result<()> {
-    if rows.is_empty() {
-        output::message(format_args!("Nothing was applied, synced or copied in the last {} days.", undo::KEPT_DAYS));
-        return Ok(());
-    }
+    let if_none = format!("Nothing was applied, synced or copied in the last {} days.", undo::KEPT_DAYS);
     let cells = |row: &Row| {
         let command = [Some(row.command), row.reverses.as_deref(), row.undone.then_some("(undone)")];
         let command = command.into_iter().flatten().collect::<Vec<_>>().join(" ");
         [row.id.clone(), row.time.clone(), command, row.name.to_string(), row.files.to_string(), row.project.clone()]
     };
-    output::table(["ID", "TIME", "COMMAND", "BOX", "FILES", "PROJECT"], rows.iter().map(cells))
+    output::table_or(&if_none, ["ID", "TIME", "COMMAND", "BOX", "FILES", "PROJECT"], rows.iter().map(cells))
 }
 
 /// For `apply --undo`.
@@ -126,21 +122,16 @@ fn reverse(paths: &Paths, operation: &Operation) -> Result<()> {
     let done = match undo::reverse(paths, operation)? {
         Reversed::InPlace(done) => done,
         Reversed::Aside(directory) => {
-            output::message(format_args!(
-                "That place is gone. The files that it had before are now in {}.",
-                shown(&directory)
-            ));
+            let aside = shown(&directory);
+            output::message(format_args!("That place is gone. The files that it had before are now in {aside}."));
             return Ok(());
         }
     };
     output::message(format_args!("Undid {}.", count(done.changed.len(), "change")));
     for moved in operation.summary.moves.iter().filter(|moved| !moved.from.is_empty()).cloned() {
         let back = BranchMove { from: moved.to, to: moved.from, ..moved };
-        match block_on(crate::sandbox::sync::move_branch(
-            &Sandbox::new(paths, &operation.summary.name),
-            &back,
-            &Reporter::new(),
-        )) {
+        let sandbox = Sandbox::new(paths, &operation.summary.name);
+        match block_on(crate::sandbox::sync::move_branch(&sandbox, &back, &Reporter::new())) {
             Ok(()) => output::message(format_args!("The box's branch is back at {:.10}.", back.to)),
             Err(error) => output::warning(format_args!(
                 "the box's branch stays where it is, since {}. It was at {:.10} before; \

@@ -37,11 +37,8 @@ impl BuildInputs {
                 Ok(Source::Devcontainer(_)) => {
                     let Some(copy) = Stored::load(paths, &name)? else { continue };
                     if let Some(Base::Build { dockerfile, context, args, target }) = &copy.base {
-                        inputs.add_context(
-                            project,
-                            context,
-                            &containerfile::inputs(dockerfile, args, target.as_deref()),
-                        );
+                        let named = containerfile::inputs(dockerfile, args, target.as_deref());
+                        inputs.add_context(project, context, &named);
                     }
                     copy.sources().for_each(|source| inputs.add(project, &source));
                 }

@@ -168,11 +168,7 @@ fn stages(text: &str, arguments: &[(String, String)]) -> Vec<Stage> {
                     stage.run_words.extend(words.take(MAX_RUN_WORDS).map(|word| expand(word, &locals)));
                 }
                 let mounted = flags.iter().filter(|flag| !flag.contains("from=")).flat_map(|flag| {
-                    flag.split([',', '='])
-                        .collect::<Vec<_>>()
-                        .windows(2)
-                        .find(|it| ["source", "src"].contains(&it[0]))
-                        .map(|it| it[1])
+                    flag.split([',', '=']).skip_while(|word| !["source", "src"].contains(word)).nth(1)
                 });
                 stage.copies.extend(mounted.map(|source| expand(source, &locals)));
                 stage.needs.extend(origins.iter().map(|written| origin(written, &locals)));

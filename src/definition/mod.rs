@@ -34,49 +34,35 @@ pub const VERSION: u32 = 1;
 pub const MAX_DEFINITION_BYTES: usize = 256 << 10;
 const DEFAULT_STOP_AFTER: Duration = Duration::from_secs(180);
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "keys such as `version` and `image`")]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "keys such as `version` and `image`")]
 pub struct Definition {
     version: u32,
     image: Option<ImageRef>,
     containerfile: Option<PathBuf>,
     template: Option<Template>,
     devcontainer: Option<PathBuf>,
-    #[serde(default)]
     pub granted: Vec<String>,
     /// What the stored copy of the `devcontainer.json` says.
     #[serde(skip)]
     pub imported: Option<devcontainer::settings::Settings>,
-    #[serde(default)]
     pub packages: Vec<software::Package>,
-    #[serde(default)]
     pub setup: Vec<software::Script>,
-    #[serde(default)]
     pub host_proxy: bool,
-    #[serde(default)]
     pub host_certificates: bool,
-    #[serde(default)]
     pub env: BTreeMap<VariableName, VariableValue>,
     #[serde(default = "yes")]
     pub sudo: bool,
     stop_after: Option<Span>,
     pub project: Option<project::Project>,
     pub sign_commits: Option<name::KeyName>,
-    #[serde(default)]
     pub network: network::Network,
-    #[serde(default)]
     pub ports: Vec<port::Port>,
-    #[serde(default)]
     pub terminal: terminal::Terminal,
-    #[serde(default)]
     pub desktop: desktop::Desktop,
-    #[serde(default)]
     pub mounts: Vec<access::Mount>,
-    #[serde(default)]
     pub devices: Vec<access::Device>,
-    #[serde(default)]
     pub system: access::System,
-    #[serde(default)]
     pub limits: access::Limits,
 }
 
@@ -133,12 +119,8 @@ impl Definition {
     /// `path` is for messages, and is what relative paths start from.
     pub fn parse(text: &str, path: &Path, paths: &Paths) -> Result<Self> {
         let mut definition: Self = yaml::parse(text, path, VERSION)?;
-        let sources = [
-            definition.image.is_some(),
-            definition.containerfile.is_some(),
-            definition.template.is_some(),
-            definition.devcontainer.is_some(),
-        ];
+        let Self { image, containerfile, template, devcontainer, .. } = &definition;
+        let sources = [image.is_some(), containerfile.is_some(), template.is_some(), devcontainer.is_some()];
         if sources.iter().filter(|&&given| given).count() != 1 {
             return Err(Error::new(format!("{}: a box needs exactly one source", path.display()))
                 .hint("give one of `image:`, `containerfile:`, `template:` and `devcontainer:`"));
@@ -200,15 +182,9 @@ pub fn starter(source: &Source) -> Result<String> {
 
 /// The lines that give a new definition its project.
 pub fn project_keys(project: Option<(&Path, project::Mode)>) -> Result<String> {
-    fn word(mode: impl clap::ValueEnum) -> String {
-        mode.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
-    }
-    let mut text = String::new();
-    if let Some((path, mode)) = project {
-        let (path, mode) = (yaml::quote(yaml::path_text(path)?), word(mode));
-        text += &format!("\nproject:\n  path: {path}\n  mode: {mode}   # review, shared or readonly\n");
-    }
-    Ok(text)
+    let Some((path, mode)) = project else { return Ok(String::new()) };
+    let (path, mode) = (yaml::quote(yaml::path_text(path)?), text::word_for(&mode));
+    Ok(format!("\nproject:\n  path: {path}\n  mode: {mode}   # review, shared or readonly\n"))
 }
 
 pub fn exists(paths: &Paths, name: &BoxName) -> bool {

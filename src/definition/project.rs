@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Project {
     pub path: PathBuf,
@@ -27,15 +27,7 @@ pub struct Project {
 
 impl Project {
     pub fn new(path: PathBuf, mode: Mode) -> Self {
-        Self {
-            path,
-            mode,
-            include: Vec::new(),
-            hooks: false,
-            protect: Vec::new(),
-            mask: Vec::new(),
-            private: Vec::new(),
-        }
+        Self { path, mode, ..Self::default() }
     }
 }
 

@@ -50,11 +50,10 @@ pub fn replace(paths: &Paths, path: &Path, text: &str) -> Result<()> {
     for name in super::names(paths)?.iter().filter(|name| paths.control_socket(name).exists()) {
         let project = Definition::load(paths, name).ok().and_then(|definition| definition.project);
         if project.is_some_and(|it| it.mode == Mode::Shared && real.parent() == Some(&file::resolved(&it.path))) {
-            return Err(Error::new(format!(
-                "{name} is running, and could write {} once it is replaced",
-                real.display()
-            ))
-            .hint(format!("run `litterbox stop {name}` first, or keep the file in a subdirectory of the project")));
+            let file = real.display();
+            return Err(Error::new(format!("{name} is running, and could write {file} once it is replaced")).hint(
+                format!("run `litterbox stop {name}` first, or keep the file in a subdirectory of the project"),
+            ));
         }
     }
     file::write_atomic(&real, text.as_bytes(), file::PRIVATE)

@@ -17,43 +17,32 @@ pub struct Template {
 
 pub const BASE_CONTAINERFILE: &str = include_str!("../../images/base.Containerfile");
 
-const NODE: Template = Template {
-    name: "node",
-    definition: include_str!("../../templates/node.yaml"),
-    packages: "nodejs npm",
-    variables: "NPM_CONFIG_PREFIX=/home/user/.local",
-};
+macro_rules! template {
+    ($name:literal, $packages:expr, $variables:expr) => {
+        Template {
+            name: $name,
+            definition: include_str!(concat!("../../templates/", $name, ".yaml")),
+            packages: $packages,
+            variables: $variables,
+        }
+    };
+}
 
+const NODE: Template = template!("node", "nodejs npm", "NPM_CONFIG_PREFIX=/home/user/.local");
 const TEMPLATES: [Template; 9] = [
-    Template { name: "base", definition: include_str!("../../templates/base.yaml"), packages: "", variables: "" },
-    Template {
-        name: "rust",
-        definition: include_str!("../../templates/rust.yaml"),
-        packages: "rustc cargo rust-clippy rustfmt gcc libc6-dev make pkg-config",
-        variables: "CARGO_INSTALL_ROOT=/home/user/.local",
-    },
+    template!("base", "", ""),
+    template!(
+        "rust",
+        "rustc cargo rust-clippy rustfmt gcc libc6-dev make pkg-config",
+        "CARGO_INSTALL_ROOT=/home/user/.local"
+    ),
     NODE,
-    Template {
-        name: "python",
-        definition: include_str!("../../templates/python.yaml"),
-        packages: "python3 python3-pip python3-venv python-is-python3 pipx",
-        variables: "",
-    },
-    Template {
-        name: "go",
-        definition: include_str!("../../templates/go.yaml"),
-        packages: "golang-go gcc libc6-dev make",
-        variables: "GOBIN=/home/user/.local/bin",
-    },
-    Template {
-        name: "desktop",
-        definition: include_str!("../../templates/desktop.yaml"),
-        packages: "geany fonts-dejavu-core fonts-noto-color-emoji librsvg2-common xwayland wl-clipboard",
-        variables: "",
-    },
-    Template { name: "claude-code", definition: include_str!("../../templates/claude-code.yaml"), ..NODE },
-    Template { name: "codex", definition: include_str!("../../templates/codex.yaml"), ..NODE },
-    Template { name: "opencode", definition: include_str!("../../templates/opencode.yaml"), ..NODE },
+    template!("python", "python3 python3-pip python3-venv python-is-python3 pipx", ""),
+    template!("go", "golang-go gcc libc6-dev make", "GOBIN=/home/user/.local/bin"),
+    template!("desktop", "geany fonts-dejavu-core fonts-noto-color-emoji librsvg2-common xwayland wl-clipboard", ""),
+    template!("claude-code", NODE.packages, NODE.variables),
+    template!("codex", NODE.packages, NODE.variables),
+    template!("opencode", NODE.packages, NODE.variables),
 ];
 
 yaml::checked_scalar!(Template, |name| Template::all().find(|template| template.name == name).ok_or_else(|| {

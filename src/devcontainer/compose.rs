@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::definition::devcontainer::stored::Stored;
-use crate::definition::devcontainer::{Object, json};
+use crate::definition::devcontainer::{Object, json, variables};
 use crate::error::{Context, Error, Result};
 use crate::project::View;
 
@@ -83,14 +83,9 @@ fn filled_pairs(value: Option<&Value>) -> Value {
 
 /// Compose's `${NAME:-default}` reads the host's environment, so it becomes a request like any other.
 fn with_defaults(text: &str) -> String {
-    let (mut result, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${")
-        && let Some((variable, after)) = after.split_once('}')
-    {
+    variables::replace(text, |variable| {
         let variable = variable.trim_start_matches("localEnv:");
         let (name, default) = variable.split_once('-').unwrap_or((variable, ""));
-        result += &format!("{before}${{localEnv:{}:{default}}}", name.trim_end_matches(':'));
-        rest = after;
-    }
-    result + rest
+        format!("${{localEnv:{}:{default}}}", name.trim_end_matches(':'))
+    })
 }

@@ -66,10 +66,8 @@ pub enum Identity {
 pub async fn answer(context: &Context, host: &str) -> Vec<String> {
     context.lookups.rate.pass().await;
     let Some(name) = plain_name(host) else { return Vec::new() };
-    let _reading = context.lookups.reading.lock().await;
-    let (paths, of_box, wanted) = (context.paths.clone(), context.name.clone(), name.clone());
-    let lines =
-        tokio::task::spawn_blocking(move || lines_for(&read_known(&paths, &of_box), &wanted)).await.unwrap_or_default();
+    let wanted = name.clone();
+    let lines = search(context, move |known| lines_for(known, &wanted)).await.unwrap_or_default();
     if !lines.is_empty() {
         let mut hints = lock(&context.lookups.hints);
         hints.retain(|hint| *hint != name);
@@ -84,24 +82,27 @@ pub async fn identify(context: &Context, host_key: &KeyData) -> Identity {
     if ensure_within_limit(&context.paths).is_err() {
         return Identity::Unknown;
     }
-    let _reading = context.lookups.reading.lock().await;
     let mut candidates: Vec<String> = lock(&context.lookups.hints).iter().cloned().collect();
-    let (paths, of_box, host_key) = (context.paths.clone(), context.name.clone(), host_key.clone());
-    let identifying = tokio::task::spawn_blocking(move || {
+    let (config, host_key) = (context.paths.user_home.join(".ssh/config"), host_key.clone());
+    let identifying = search(context, move |known| {
         candidates.extend(FORGES.map(str::to_owned));
-        candidates.extend(configured_names(&read_all([paths.user_home.join(".ssh/config")])));
-        identity_in(&read_known(&paths, &of_box), &host_key, &candidates)
+        candidates.extend(configured_names(&read_all([config])));
+        identity_in(known, &host_key, &candidates)
     });
     identifying.await.unwrap_or(Identity::Unknown)
 }
 
 /// Whether the host's known_hosts ties this key to one of `names`.
 pub async fn is_one_of(context: &Context, host_key: &KeyData, names: &[String]) -> bool {
-    let _reading = context.lookups.reading.lock().await;
-    let (paths, of_box, host_key, names) =
-        (context.paths.clone(), context.name.clone(), host_key.clone(), names.to_vec());
-    let is_named = move || matches!(identity_in(&read_known(&paths, &of_box), &host_key, &names), Identity::Named(name) if names.contains(&name));
-    tokio::task::spawn_blocking(is_named).await.unwrap_or(false)
+    let (host_key, candidates) = (host_key.clone(), names.to_vec());
+    let found = search(context, move |known| identity_in(known, &host_key, &candidates)).await;
+    matches!(found, Some(Identity::Named(name)) if names.contains(&name))
+}
+
+/// On another thread, since the files may be large.
+async fn search<T: Send + 'static>(context: &Context, find: impl FnOnce(&str) -> T + Send + 'static) -> Option<T> {
+    let (_reading, paths, name) = (context.lookups.reading.lock().await, context.paths.clone(), context.name.clone());
+    tokio::task::spawn_blocking(move || find(&read_known(&paths, &name))).await.ok()
 }
 
 /// Whether a server's key may be trusted under one name.

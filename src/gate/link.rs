@@ -12,8 +12,7 @@ use crate::approval::protocol::Verdict;
 use crate::definition::port::Port;
 use crate::error::{Context as _, Error, Result};
 use crate::host::daemon;
-use crate::net::proxy;
-use crate::net::{Host, address};
+use crate::net::{Host, address, proxy};
 use crate::protocol::channel::Peer;
 
 const MAX_LINK_BYTES: usize = 4096;
@@ -51,13 +50,10 @@ impl Link {
         let host = host_of(&url).ok_or_else(|| Error::new("the link has no valid host"))?;
         if is_loopback(&url) {
             let wanted = url.port_or_known_default().unwrap_or_default();
-            let port = published
-                .iter()
-                .find(|port| port.in_box == wanted)
-                .or(published.iter().find(|port| port.on_host == wanted));
-            let port = port.ok_or_else(|| {
-                closed(&host).hint(format!("publish the box's port with `litterbox port NAME {wanted}`"))
-            })?;
+            let by_host = published.iter().find(|port| port.on_host == wanted);
+            let port = published.iter().find(|port| port.in_box == wanted).or(by_host);
+            let publish = format!("publish the box's port with `litterbox port NAME {wanted}`");
+            let port = port.ok_or_else(|| closed(&host).hint(publish))?;
             let _ = (url.set_host(Some("localhost")), url.set_port(Some(port.on_host)));
             return Ok(Self { url, callback: None });
         }
@@ -77,27 +73,20 @@ impl Link {
     pub async fn approve(&self, context: &Context, peer: Peer<'_>) -> Result<()> {
         let mut action = format!("open {} in your browser", self.url.origin().ascii_serialization());
         if let Some(port) = self.callback {
-            action.push_str(&format!(
-                ", and to take the login's reply on localhost port {port} for {CALLBACK_MINUTES} minutes"
-            ));
+            action +=
+                &format!(", and to take the login's reply on localhost port {port} for {CALLBACK_MINUTES} minutes");
         }
-        let detail = self
-            .url
-            .as_str()
-            .as_bytes()
-            .chunks(CHARS_PER_LINE)
-            .map(|line| String::from_utf8_lossy(line).into_owned())
-            .collect();
-        let request =
-            Request { name: context.name.clone(), kind: "link".to_owned(), action, detail, scope: None, key: None };
+        let lines = self.url.as_str().as_bytes().chunks(CHARS_PER_LINE);
+        let detail = lines.map(|line| String::from_utf8_lossy(line).into_owned()).collect();
+        let request = Request { detail, ..Request::new(&context.name, "link", action, None) };
         if context.ask(peer, request, None).await? == Verdict::Denied {
             return Err(Error::new("the request to open the link was denied, or not answered in time"));
         }
         if let Some(host) = host_of(&self.url).filter(|_| !is_loopback(&self.url)) {
-            match tokio::net::lookup_host((host.to_string(), 0)).await {
-                Ok(mut found) => {
-                    found.all(|to| address::is_public(to.ip())).then_some(()).ok_or_else(|| closed(&host))?
-                }
+            let found = tokio::net::lookup_host((host.to_string(), 0)).await;
+            match found.map(|mut found| found.all(|to| address::is_public(to.ip()))) {
+                Ok(true) => {}
+                Ok(false) => return Err(closed(&host)),
                 // Behind a proxy the browser finds names that we cannot.
                 Err(_) if proxy::variable("https_proxy").is_some() => {}
                 Err(error) => return Err(error).context(format_args!("cannot find {host}")),
@@ -110,10 +99,8 @@ impl Link {
         let mut command = Command::new("xdg-open");
         context.desktop().apply(&mut command);
         command.arg(self.url.as_str()).stdout(Stdio::null()).stderr(Stdio::null());
-        daemon::detach(&mut command)
-            .map(drop)
-            .context("cannot run xdg-open on the host")
-            .map_err(|error| error.hint("install xdg-utils"))
+        let opened = daemon::detach(&mut command).context("cannot run xdg-open on the host");
+        opened.map(drop).map_err(|error| error.hint("install xdg-utils"))
     }
 }
 

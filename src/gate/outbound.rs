@@ -16,10 +16,8 @@ use crate::approval::protocol::Verdict;
 use crate::approval::{Request, Scope};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
-use crate::error::ErrorKind;
-use crate::error::{Error, Result};
-use crate::net::dial;
-use crate::net::{Host, PUBLIC_ONLY};
+use crate::error::{Error, ErrorKind, Result};
+use crate::net::{Host, PUBLIC_ONLY, dial};
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
 
@@ -168,20 +166,9 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     }
     let place = host.with_port(port);
     let action = format!("connect to {place}");
-    let scope = Scope {
-        id: place.clone(),
-        description: action.clone(),
-        always: Some("Always".to_owned()),
-        allow_entry: Some(format!("{place}{PUBLIC_ONLY}")),
-    };
-    let request = Request {
-        name: context.name.clone(),
-        kind: "network".to_owned(),
-        action,
-        detail: Vec::new(),
-        scope: Some(scope),
-        key: None,
-    };
+    let (always, allow_entry) = (Some("Always".to_owned()), Some(format!("{place}{PUBLIC_ONLY}")));
+    let scope = Scope { always, allow_entry, ..Scope::new(place, &action) };
+    let request = Request::new(&context.name, "network", action, Some(scope));
     let allowed = context.ask(None, request, None).await? != Verdict::Denied;
     // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
     if let Ok(edited) = Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &it))

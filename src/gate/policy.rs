@@ -6,8 +6,7 @@ use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::Result;
 use crate::host::paths::Paths;
-use crate::net::proxy;
-use crate::net::{Host, HostRule, address};
+use crate::net::{Host, HostRule, address, proxy};
 
 pub const WEB_PORTS: [u16; 2] = [80, 443];
 

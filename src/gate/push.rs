@@ -94,10 +94,11 @@ impl RefUpdate {
 
 /// The question that comes before a push's refs are known.
 pub fn with_claim(mut request: Request, claim: Option<&Commands>) -> Request {
+    if let Some(claim) = claim {
+        return claim.named_in(request);
+    }
+    request.detail.push("Allow once writes no branch or tag: those need a further yes.".to_owned());
     request
-        .detail
-        .extend(claim.is_none().then(|| "Allow once writes no branch or tag: those need a further yes.".to_owned()));
-    claim.iter().fold(request, |request, claim| claim.named_in(request))
 }
 
 impl Commands {
@@ -236,11 +237,8 @@ impl Commands {
         self.lines().chunk_by(fits).enumerate().try_for_each(|(number, refs)| {
             let message = format!("to {remote}: {}", refs.join(", "));
             // One answer gets one line among the approvals, or a push of many refs would push the others out.
-            if once && number == 0 {
-                log.decision("push", "sent", &message)
-            } else {
-                log.usage("push", "sent", &message)
-            }
+            let record = if once && number == 0 { Log::decision } else { Log::usage };
+            record(log, "push", "sent", &message)
         })
     }
 

@@ -51,13 +51,10 @@ impl Account {
     /// The first account with this name or number.
     pub fn find(who: &str) -> Option<Self> {
         read_table("/etc/passwd").into_iter().find_map(|row| match &row[..] {
-            [name, _, uid, gid, _, home, shell] if name == who || uid == who => Some(Self {
-                name: name.clone(),
-                uid: id(uid)?,
-                gid: id(gid)?,
-                home: home.clone(),
-                shell: usable_shell(shell),
-            }),
+            [name, _, uid, gid, _, home, shell] if name == who || uid == who => {
+                let (name, home) = (name.clone(), home.clone());
+                Some(Self { name, uid: id(uid)?, gid: id(gid)?, home, shell: usable_shell(shell) })
+            }
             _ => None,
         })
     }

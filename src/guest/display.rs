@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -36,7 +36,7 @@ pub fn variables() -> Vec<(&'static str, String)> {
         ("XDG_SESSION_TYPE", "wayland".to_owned()),
         ("ELECTRON_OZONE_PLATFORM_HINT", "auto".to_owned()),
     ];
-    if *IS_LISTENING.lock().unwrap_or_else(PoisonError::into_inner) {
+    if *crate::sync::lock(&IS_LISTENING) {
         variables.push(("DISPLAY", format!(":{X_DISPLAY}")));
     }
     variables
@@ -44,7 +44,7 @@ pub fn variables() -> Vec<(&'static str, String)> {
 
 /// Opens the X socket, once the box has Xwayland. Waiting on it takes no process, so an idle box still stops.
 pub fn offer_x11(reaper: &Arc<Reaper>) -> io::Result<()> {
-    let mut is_listening = IS_LISTENING.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut is_listening = crate::sync::lock(&IS_LISTENING);
     if *is_listening || xwayland().is_none() {
         return Ok(());
     }

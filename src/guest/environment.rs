@@ -17,12 +17,8 @@ const LOCALE_INDEX_BYTES: u64 = 128 << 10;
 
 pub fn of(run: &Run, account: &Account) -> BTreeMap<OsString, OsString> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().filter(|(_, value)| !value.is_empty()).collect();
-    let path = format!(
-        "{}/.local/bin:{}:{}",
-        account.home,
-        layout::TOOLS,
-        std::env::var("PATH").as_deref().unwrap_or(DEFAULT_PATH)
-    );
+    let images_own = std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
+    let path = format!("{}/.local/bin:{}:{images_own}", account.home, layout::TOOLS);
     let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
     set("HOME", &account.home);
     set("USER", &account.name);

@@ -64,15 +64,9 @@ fn parse(words: &[String]) -> Option<GitRequest> {
     let protocol = std::env::var("GIT_PROTOCOL").ok();
     let configured = |_| output_of(Command::new("git").args(["config", "litterbox.key"]));
     let chosen_key = std::env::var("LITTERBOX_KEY").unwrap_or_else(configured);
-    Some(GitRequest {
-        user,
-        host: host.to_owned(),
-        port,
-        command: command.clone(),
-        protocol,
-        preferred_keys: chosen_key.lines().map(str::to_owned).collect(),
-        claim: pushed_to(command).and_then(push_claim::of_caller),
-    })
+    let preferred_keys = chosen_key.lines().map(str::to_owned).collect();
+    let claim = pushed_to(command).and_then(push_claim::of_caller);
+    Some(GitRequest { user, host: host.to_owned(), port, command: command.clone(), protocol, preferred_keys, claim })
 }
 
 fn pushed_to(command: &str) -> Option<&str> {

@@ -44,12 +44,8 @@ impl Caller {
                 _ => return None,
             }
         }
-        Some(Self {
-            pid,
-            settings,
-            arguments: words.collect(),
-            environment: fs::read(format!("/proc/{pid}/environ")).ok()?,
-        })
+        let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+        Some(Self { pid, settings, arguments: words.collect(), environment })
     }
 
     fn git(&self) -> Command {
@@ -181,10 +177,8 @@ pub fn of_caller(repository: &str) -> Option<PushClaim> {
     let mut refs = Vec::new();
     for (change, name, _) in found {
         if change != RefChange::Create || is_new(&name) || is_given(&name) {
-            refs.push((
-                if change == RefChange::Create && is_forced { RefChange::CreateOrUpdate } else { change },
-                name,
-            ));
+            let may_overwrite = change == RefChange::Create && is_forced;
+            refs.push((if may_overwrite { RefChange::CreateOrUpdate } else { change }, name));
         }
     }
     refs.sort();

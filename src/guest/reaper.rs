@@ -1,11 +1,12 @@
 //! Starts children, collects every process that ends, and notices when none is left.
 
+use crate::sync::lock;
 use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -44,13 +45,9 @@ impl Reaper {
         Ok((Arc::new(Self { waiting: Mutex::default(), sessions: Arc::default(), stopping }), wakeups))
     }
 
-    fn waiting(&self) -> MutexGuard<'_, HashMap<Pid, PipeWriter>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let (exit, report) = io::pipe()?;
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.waiting);
         let pid = Pid::from_child(&command.spawn()?);
         waiting.insert(pid, report);
         Ok(Child { pid, exit, _session: self.keep_awake() })
@@ -63,7 +60,7 @@ impl Reaper {
 
     /// Whether any child is left.
     fn reap(&self) -> bool {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.waiting);
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) => {
@@ -88,7 +85,7 @@ impl Reaper {
         while !self.stopping.load(Ordering::Relaxed) {
             let idle_limit = (!self.reap()).then(|| stop_after().max(MIN_IDLE));
             if sleep(idle_limit)? {
-                let waiting = self.waiting();
+                let waiting = lock(&self.waiting);
                 if Arc::strong_count(&self.sessions) == 1 && !signal_all(0) {
                     // From here on no command may start: its CLI will start the box again.
                     std::mem::forget(waiting);

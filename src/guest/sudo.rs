@@ -57,8 +57,8 @@ pub fn run(mut args: &[OsString]) -> io::Result<ExitCode> {
             ("-s" | "-E" | "-H" | "-n" | "-S" | "-k", _) => {}
             ("-u", [who, rest @ ..]) => {
                 let who = who.to_string_lossy();
-                account = Account::find(who.trim_start_matches('#'))
-                    .ok_or_else(|| io::Error::other(format!("sudo: no user {who}")))?;
+                let found = Account::find(who.trim_start_matches('#'));
+                account = found.ok_or_else(|| io::Error::other(format!("sudo: no user {who}")))?;
                 args = rest;
             }
             (other, _) => {

@@ -1,5 +1,6 @@
 //! `enter --wait`: runs a command as the parent of all that it leaves behind, and then waits for that or ends it.
 
+use crate::process;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -7,7 +8,7 @@ use std::process::{Command, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 
@@ -67,9 +68,6 @@ fn end_children() {
 }
 
 fn children() -> Vec<Pid> {
-    let ours = format!("\nPPid:\t{}\n", std::process::id());
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_child =
-        |entry: &fs::DirEntry| fs::read_to_string(entry.path().join("status")).is_ok_and(|it| it.contains(&ours));
-    processes.filter(is_child).filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+    let is_child = |pid: &i32| process::parent_of(*pid) == Some(getpid().as_raw_pid());
+    process::all().filter(is_child).filter_map(Pid::from_raw).collect()
 }

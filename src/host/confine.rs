@@ -78,9 +78,7 @@ pub fn become_confined(arguments: &[OsString]) -> Result<()> {
         set_limits()?;
         Err(Command::new(program).args(arguments).exec())
     };
-    io::Result::context(confine(), "this kernel has no Landlock, and a namespace cannot be made").map_err(
-        |error: Error| {
-            error.hint("turn Landlock on with the kernel's `lsm=` option, or allow unprivileged user namespaces")
-        },
-    )
+    let fix = "turn Landlock on with the kernel's `lsm=` option, or allow unprivileged user namespaces";
+    io::Result::context(confine(), "this kernel has no Landlock, and a namespace cannot be made")
+        .map_err(|it| it.hint(fix))
 }

@@ -26,6 +26,11 @@ pub fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
+/// Whether it exists, with no link on the way.
+pub fn is_real(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| real == path)
+}
+
 /// Resolves `.` and `..` by their spelling, for a path whose links are not followed.
 pub fn tidied(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidy, part| {
@@ -90,13 +95,8 @@ pub fn create_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     if let Ok(unnamed) = rustix::fs::open(parent_of(path), flags, Mode::from_raw_mode(PRIVATE)).map(File::from) {
         let write = || {
             fill(&unnamed, bytes, mode)?;
-            rustix::fs::linkat(
-                CWD,
-                format!("/proc/self/fd/{}", unnamed.as_raw_fd()),
-                CWD,
-                path,
-                AtFlags::SYMLINK_FOLLOW,
-            )?;
+            let by_number = format!("/proc/self/fd/{}", unnamed.as_raw_fd());
+            rustix::fs::linkat(CWD, by_number, CWD, path, AtFlags::SYMLINK_FOLLOW)?;
             sync_name(path)
         };
         return write().context(format_args!("cannot write {}", path.display()));

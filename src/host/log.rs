@@ -88,10 +88,7 @@ impl Log {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        [&self.decisions, &self.denials, &self.uses, &self.events]
-            .into_iter()
-            .flat_map(|path| [older(path), path.clone()])
-            .collect()
+        [&self.decisions, &self.denials, &self.uses, &self.events].map(|path| [older(path), path.clone()]).concat()
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use directories::BaseDirs;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -91,7 +91,7 @@ impl Paths {
 
     /// Tells our images from another installation's, even when their record is lost.
     pub fn installation(&self) -> String {
-        text::hex(&Sha256::digest(self.data.as_os_str().as_encoded_bytes())[..4])
+        text::digest(self.data.as_os_str().as_encoded_bytes())[..8].to_owned()
     }
 
     /// The box writes here: never follow a link beneath it, and never run git in it.

@@ -40,24 +40,20 @@ impl Settings {
         let Some(text) = file::read_text(&path, MAX_FILE_BYTES)? else {
             return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
         };
-        let wrong = |cause: String| Error::new(format!("{}: {cause}", path.display()));
         let written = versioned::load(&path, yaml::read(&text, &path)?, VERSION, |_| yaml::read(&text, &path));
         let written: Written = written.map_err(|error| error.or_hint("correct or remove that file"))?;
+        let time = |key: &str, text: &str, most: Duration, fix: &str| {
+            let time = humantime::parse_duration(text).ok().filter(|time| (MIN_TIMEOUT..=most).contains(time));
+            time.ok_or_else(|| Error::new(format!("{}: {key} cannot be '{text}'", path.display())).hint(fix))
+        };
         let approval_timeout = match written.approval_timeout {
             None => MAX_TIMEOUT,
-            Some(text) => humantime::parse_duration(&text)
-                .ok()
-                .filter(|timeout| (MIN_TIMEOUT..=MAX_TIMEOUT).contains(timeout))
-                .ok_or_else(|| wrong(format!("approval_timeout cannot be '{text}'")).hint("give 1s to 60s"))?,
+            Some(text) => time("approval_timeout", &text, MAX_TIMEOUT, "give 1s to 60s")?,
         };
         let lock_after = match written.lock_after.as_deref() {
             None => DEFAULT_LOCK_AFTER,
             Some("never") => Duration::MAX,
-            Some(text) => {
-                humantime::parse_duration(text).ok().filter(|time| *time >= MIN_TIMEOUT).ok_or_else(|| {
-                    wrong(format!("lock_after cannot be '{text}'")).hint("give a time such as 30m or 8h, or `never`")
-                })?
-            }
+            Some(text) => time("lock_after", text, Duration::MAX, "give a time such as 30m or 8h, or `never`")?,
         };
         Ok(Self { approval_timeout, lock_after, pinentry: written.pinentry.map(|program| paths.expand(&program)) })
     }

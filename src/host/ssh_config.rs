@@ -38,11 +38,8 @@ impl Options {
                 }
                 "match" => applies = values == ["all"],
                 "include" if applies && depth < MAX_INCLUDE_DEPTH => {
-                    for included in
-                        values.iter().flat_map(|pattern| matching(&directory.join(paths.expand(Path::new(pattern)))))
-                    {
-                        self.read(paths, directory, included, host, depth + 1);
-                    }
+                    let included = values.iter().flat_map(|it| matching(&directory.join(paths.expand(Path::new(it)))));
+                    included.for_each(|included| self.read(paths, directory, included, host, depth + 1));
                 }
                 keyword if applies => self.0.entry(keyword.to_owned()).or_default().extend(values.into_iter().next()),
                 _ => {}

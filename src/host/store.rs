@@ -13,7 +13,8 @@ const MAX_RECORD_BYTES: usize = 16 << 20;
 
 /// A struct stored in a file of its own. A missing file reads as the default.
 pub trait Record: Serialize + DeserializeOwned + Default {
-    const VERSION: u32;
+    /// Raise it when a record that is written now could be misread by an earlier release.
+    const VERSION: u32 = 1;
 }
 
 #[derive(Serialize)]
@@ -66,6 +67,11 @@ pub fn update<T: Record, R>(path: &Path, change: impl FnOnce(&mut T) -> Result<R
     Ok(result)
 }
 
+/// As [`update`], for a change that cannot fail.
+pub fn change<T: Record, R>(path: &Path, change: impl FnOnce(&mut T) -> R) -> Result<R> {
+    update(path, |record| Ok(change(record)))
+}
+
 /// Where the next contents of `path` wait. The name is fixed, so that what a crash leaves can be found.
 pub fn staged(path: &Path) -> PathBuf {
     path.with_file_name(format!(".{}.litterbox-new", path.file_name().unwrap_or_default().display()))
@@ -93,9 +99,7 @@ mod tests {
         count: u32,
     }
 
-    impl Record for Counter {
-        const VERSION: u32 = 1;
-    }
+    impl Record for Counter {}
 
     #[test]
     fn a_newer_format_is_refused_and_left_alone() {

@@ -106,10 +106,8 @@ pub fn ensure_within(text: &str, path: &Path) -> Result<()> {
         if open.len() > MAX_DEPTH {
             refusal(format!("its values nest deeper than the limit of {MAX_DEPTH}"))
         } else if total > MAX_EXPANDED_BYTES {
-            refusal(format!(
-                "with its aliases spelled out it is larger than the limit of {} MB",
-                MAX_EXPANDED_BYTES >> 20
-            ))
+            let most = MAX_EXPANDED_BYTES >> 20;
+            refusal(format!("with its aliases spelled out it is larger than the limit of {most} MB"))
         } else {
             Ok(())
         }

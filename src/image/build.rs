@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::bases::Obtained;
 use super::{Maker, REPOSITORY, reference};
@@ -45,14 +45,8 @@ pub struct Recipe<'a> {
 
 impl<'a> Recipe<'a> {
     pub fn of(text: &'a str) -> Self {
-        Self {
-            text,
-            context: Context::Empty,
-            arguments: Vec::new(),
-            target: None,
-            withheld: &[],
-            failure: &|it| it.error,
-        }
+        let (context, arguments) = (Context::Empty, Vec::new());
+        Self { text, context, arguments, target: None, withheld: &[], failure: &|it| it.error }
     }
 }
 
@@ -62,7 +56,7 @@ fn cache_label() -> String {
     let read = |path| std::fs::read_to_string(path).ok().filter(|id| id.trim().len() >= 32);
     let secret =
         ["/etc/machine-id", "/var/lib/dbus/machine-id"].into_iter().find_map(read).unwrap_or_else(file::random_hex);
-    format!("LABEL litterbox.cache={}\n", text::hex(&Sha256::digest(format!("litterbox cache {secret}"))[..16]))
+    format!("LABEL litterbox.cache={}\n", text::digest(format!("litterbox cache {secret}")))
 }
 
 impl Maker<'_> {

@@ -1,7 +1,5 @@
 //! A template's image. Throwaway boxes share one, or each `run` would install its packages again.
 
-use sha2::{Digest, Sha256};
-
 use super::build::{INSTALLER, Recipe};
 use super::{Maker, REPOSITORY, install_step, reference};
 use crate::backend::Backend;
@@ -32,15 +30,14 @@ impl Maker<'_> {
         };
         let variables: String = template.variables().map(|variable| format!("ENV {variable}\n")).collect();
         let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
-        let build = || {
-            self.build_template(Recipe { arguments: vec![("BASE".to_owned(), base.to_owned())], ..Recipe::of(&text) })
-        };
+        let arguments = vec![("BASE".to_owned(), base.to_owned())];
+        let build = || self.build_template(Recipe { arguments, ..Recipe::of(&text) });
         if self.refresh || !self.name.is_throwaway() {
             return build().await;
         }
         let family = format!("{}.", template.name());
-        let recipe = text::hex(&Sha256::digest([&base_id, &text, INSTALLER].join("\0"))[..8]);
-        let tag = format!("{}-{family}{recipe}", paths.installation());
+        let recipe = text::digest([&base_id, &text, INSTALLER].join("\0"));
+        let tag = format!("{}-{family}{recipe:.16}", paths.installation());
         let kept = format!("{KEPT}:{tag}");
         if backend.tag(&kept, REPOSITORY, self.tag).await.is_ok() {
             return Ok(());

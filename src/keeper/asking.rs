@@ -1,7 +1,7 @@
 //! The life of one request: check, ask, unlock, and only then sign.
 
 use std::convert::Infallible;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::UnixStream;
@@ -103,7 +103,7 @@ impl Keeper {
     }
 
     fn turns(&self, request: &Request) -> Arc<Turns> {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns = crate::sync::lock(&self.turns);
         let fresh = || Arc::new(Turns { prompt: Mutex::new(Instant::now()), computing: Mutex::default() });
         Arc::clone(turns.entry(request.name.clone()).or_insert_with(fresh))
     }

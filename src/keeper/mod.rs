@@ -6,7 +6,7 @@ mod asking;
 mod unlocking;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::process::{DumpableBehavior, getuid, set_dumpable_behavior};
@@ -23,8 +23,7 @@ use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::keys::{Keyring, Passphrase};
 use crate::name::BoxName;
-use crate::protocol::accept;
-use crate::protocol::wire;
+use crate::protocol::{accept, wire};
 
 const IDLE_WHEN_EMPTY: Duration = Duration::from_secs(10);
 /// Long enough to stop one box and enter another without unlocking again.
@@ -45,13 +44,8 @@ pub async fn run(paths: Paths) -> Result<()> {
     let started = start(&paths);
     daemon::report_start(started.as_ref().map(drop));
     let Some((_lock, listener)) = started? else { return Ok(()) };
-    let keeper = Arc::new(Keeper {
-        keyring: Keyring::new(paths.clone()),
-        queue: Mutex::new(Queue::new(paths.clone())),
-        turns: Mutex::default(),
-        unlocking: Arc::default(),
-        paths,
-    });
+    let (keyring, queue) = (Keyring::new(paths.clone()), Mutex::new(Queue::new(paths.clone())));
+    let keeper = Arc::new(Keeper { paths, keyring, queue, turns: Mutex::default(), unlocking: Arc::default() });
     let mut connections = JoinSet::new();
     loop {
         let patience = if keeper.keyring.is_empty() { IDLE_WHEN_EMPTY } else { IDLE_WITH_KEYS };
@@ -80,7 +74,7 @@ async fn gone(caller: &mut (impl AsyncReadExt + Unpin)) {
 
 impl Keeper {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.queue)
     }
 
     async fn serve(self: Arc<Self>, mut stream: UnixStream) -> std::io::Result<()> {

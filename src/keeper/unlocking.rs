@@ -34,10 +34,8 @@ impl Keeper {
             let dialog = Pinentry::find(&desktop, pinentry.as_deref()).await;
             keeper.ask_passphrase(dialog.ok_or_else(|| Error::new("No graphical pinentry is installed"))?, &key).await
         };
-        tokio::spawn(tokio::time::timeout(MAX_TYPING_TIME, asking))
-            .await
-            .context("the dialog failed")?
-            .unwrap_or(Ok(false))
+        let typed = tokio::spawn(tokio::time::timeout(MAX_TYPING_TIME, asking)).await;
+        typed.context("the dialog failed")?.unwrap_or(Ok(false))
     }
 
     async fn ask_passphrase(&self, mut dialog: Pinentry, key: &KeyName) -> Result<bool> {

@@ -66,9 +66,7 @@ struct Attachments {
     keys: Vec<Attachment>,
 }
 
-impl Record for Attachments {
-    const VERSION: u32 = 1;
-}
+impl Record for Attachments {}
 
 fn path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("keys.json")
@@ -84,11 +82,10 @@ pub fn from_key_file(paths: &Paths, key: &KeyName) -> Result<Attachment> {
 pub(super) fn renew_certificates(paths: &Paths, key: &KeyName) -> Result<()> {
     let current = from_key_file(paths, key)?;
     boxes_with(paths, key)?.iter().try_for_each(|name| {
-        store::update(&path(paths, name), |attached: &mut Attachments| {
+        store::change(&path(paths, name), |attached: &mut Attachments| {
             for same in attached.keys.iter_mut().filter(|other| other.public == current.public) {
                 same.certificate.clone_from(&current.certificate);
             }
-            Ok(())
         })
     })
 }
@@ -116,18 +113,14 @@ pub fn ensure_box_exists(paths: &Paths, name: &BoxName) -> Result<()> {
 
 pub fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
     ensure_box_exists(paths, name)?;
-    store::update(&path(paths, name), |attached: &mut Attachments| {
+    store::change(&path(paths, name), |attached: &mut Attachments| {
         attached.keys.retain(|other| other.key != attachment.key);
         attached.keys.push(attachment);
-        Ok(())
     })
 }
 
 pub fn detach(paths: &Paths, key: &KeyName, name: &BoxName) -> Result<()> {
-    store::update(&path(paths, name), |attached: &mut Attachments| {
-        attached.keys.retain(|other| other.key != *key);
-        Ok(())
-    })
+    store::change(&path(paths, name), |attached: &mut Attachments| attached.keys.retain(|other| other.key != *key))
 }
 
 /// Fails unless `public`, the key that is now in `key`'s file, is attached to the box.

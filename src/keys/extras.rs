@@ -21,19 +21,10 @@ struct Extras {
     remembered: bool,
 }
 
-impl Record for Extras {
-    const VERSION: u32 = 1;
-}
+impl Record for Extras {}
 
 pub(super) fn path(paths: &Paths, key: &KeyName) -> PathBuf {
     paths.keys().join(".extras").join(format!("{key}.json"))
-}
-
-fn update(paths: &Paths, key: &KeyName, change: impl FnOnce(&mut Extras)) -> Result<()> {
-    store::update(&path(paths, key), |extras| {
-        change(extras);
-        Ok(())
-    })
 }
 
 pub fn ensure_certifies(certificate: &Certificate, public: &KeyData) -> Result<()> {
@@ -66,7 +57,7 @@ pub fn prepare_certificate(paths: &Paths, key: &KeyName, certificate: &Certifica
 fn store_certificate(paths: &Paths, key: &KeyName, certificate: &Certificate) -> Result<()> {
     let line = certificate.to_openssh().context("cannot store the certificate")?;
     let without_comment = line.split(' ').take(2).collect::<Vec<_>>().join(" ");
-    update(paths, key, |extras| extras.certificate = Some(without_comment))
+    store::change(&path(paths, key), |extras: &mut Extras| extras.certificate = Some(without_comment))
 }
 
 fn secret(key: &KeyName) -> Secret<'_> {
@@ -79,19 +70,16 @@ pub fn is_remembered(paths: &Paths, key: &KeyName) -> bool {
 
 pub async fn remember(paths: &Paths, key: &KeyName, passphrase: &Passphrase, desktop: &Desktop) -> Result<()> {
     secret(key).store(desktop, &format!("Passphrase of Litterbox key {key}"), passphrase).await?;
-    update(paths, key, |extras| extras.remembered = true)
+    store::change(&path(paths, key), |extras: &mut Extras| extras.remembered = true)
 }
 
 /// Stops using the passphrase even if the Secret Service cannot be reached to remove it.
 pub async fn forget(paths: &Paths, key: &KeyName, desktop: &Desktop) -> Result<()> {
-    update(paths, key, |extras| extras.remembered = false)?;
+    store::change(&path(paths, key), |extras: &mut Extras| extras.remembered = false)?;
     secret(key).remove(desktop).await
 }
 
 /// The Secret Service is not even called unless the user chose it for this key.
 pub async fn recall(paths: &Paths, key: &KeyName, desktop: &Desktop) -> Option<Passphrase> {
-    match is_remembered(paths, key) {
-        true => secret(key).load(desktop).await.ok()?,
-        false => None,
-    }
+    if is_remembered(paths, key) { secret(key).load(desktop).await.ok()? } else { None }
 }

@@ -24,9 +24,7 @@ struct Journal {
     is_decided: bool,
 }
 
-impl Record for Journal {
-    const VERSION: u32 = 1;
-}
+impl Record for Journal {}
 
 fn journal_path(paths: &Paths) -> PathBuf {
     paths.keys().join(".changing.json")

@@ -1,8 +1,9 @@
 //! Unlocked keys, held in the keeper's memory. A private key zeroizes itself when it is dropped.
 
+use crate::sync::lock;
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rsa::signature::Signer;
@@ -62,15 +63,11 @@ fn now() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
-fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 type UnlockedKeys = Mutex<HashMap<KeyName, Unlocked>>;
 
 /// Locks the keys that have been idle too long, and gives the rest.
 fn still_unlocked(keys: &UnlockedKeys) -> MutexGuard<'_, HashMap<KeyName, Unlocked>> {
-    let mut keys = guard(keys);
+    let mut keys = lock(keys);
     keys.retain(|_, held| !held.time_left().is_zero());
     keys
 }
@@ -88,14 +85,14 @@ impl Keyring {
 
     /// The file is looked at each time, so a key that was removed or replaced stops signing at once.
     fn current(&self, key: &KeyName) -> Result<Arc<Parsed>> {
-        let mut parsed = guard(&self.parsed);
+        let mut parsed = lock(&self.parsed);
         let known = parsed.remove(key);
         let file = super::path(&self.paths, key).metadata().map_err(|_| super::missing(&self.paths, key))?;
         let stamp = (file.ino(), file.size(), file.ctime(), file.ctime_nsec());
         let current = match known.filter(|known| known.stamp == stamp) {
             Some(known) => known,
             None => {
-                guard(&self.unlocked).remove(key);
+                lock(&self.unlocked).remove(key);
                 let stored = super::read(&self.paths, key)?;
                 Arc::new(Parsed { stamp, public: stored.describe(key)?.line()?, stored })
             }
@@ -138,7 +135,7 @@ impl Keyring {
         if self.current(key)?.stamp != stamp {
             return Err(Error::new(format!("key {key} changed while it was being unlocked")).hint("try again"));
         }
-        guard(&self.unlocked).insert(key.clone(), Unlocked { private, last_used: now(), lock_after });
+        lock(&self.unlocked).insert(key.clone(), Unlocked { private, last_used: now(), lock_after });
         let (keys, key) = (Arc::clone(&self.unlocked), key.clone());
         tokio::spawn(async move {
             let time_left = || still_unlocked(&keys).get(&key).map(Unlocked::time_left);
@@ -158,8 +155,8 @@ impl Keyring {
     }
 
     pub fn lock(&self, key: &KeyName) {
-        guard(&self.parsed).remove(key);
-        guard(&self.unlocked).remove(key);
+        lock(&self.parsed).remove(key);
+        lock(&self.unlocked).remove(key);
     }
 
     /// A signature in SSH's wire format. `desktop` is where the user's own agent is looked for.

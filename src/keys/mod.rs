@@ -1,4 +1,5 @@
 //! The user's SSH keys: ordinary OpenSSH files, and the only code that holds private keys.
+#![forbid(unsafe_code)]
 
 pub mod attachments;
 pub mod decode;

@@ -33,9 +33,7 @@ pub struct AgentKey {
     pub socket: PathBuf,
 }
 
-impl Record for AgentKey {
-    const VERSION: u32 = 1;
-}
+impl Record for AgentKey {}
 
 pub struct Identity {
     pub public: PublicKey,
@@ -127,8 +125,8 @@ mod tests {
     }
 
     /// No real agent holds a FIDO key without a token, or a type that does not exist yet.
-    #[test]
-    fn a_fido_key_is_found_beside_an_unknown_type() {
+    #[tokio::test]
+    async fn a_fido_key_is_found_beside_an_unknown_type() {
         let point = ssh_key::private::Ed25519Keypair::from_seed(&[1; 32]).public;
         let fido = strings(&[b"sk-ssh-ed25519@openssh.com", point.as_ref(), b"ssh:"]);
         let unknown = strings(&[b"ssh-future", b"one", b"two"]);
@@ -141,12 +139,7 @@ mod tests {
             std::io::Write::write_all(&mut stream, &strings(&[&reply])).unwrap();
             stream
         });
-        let found = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap()
-            .block_on(identities(&path))
-            .unwrap();
+        let found = identities(&path).await.unwrap();
         assert_eq!(found.iter().map(|held| held.public.algorithm()).collect::<Vec<_>>(), [Algorithm::SkEd25519]);
         assert_eq!(found[0].public.to_bytes().unwrap(), fido);
         agent.join().unwrap();

@@ -37,9 +37,7 @@ struct Ledger {
     done: BTreeSet<String>,
 }
 
-impl Record for Ledger {
-    const VERSION: u32 = 1;
-}
+impl Record for Ledger {}
 
 /// Opens an encrypted PKCS#8 key, and gives the passphrase that did it.
 pub type Unlock<'a> = &'a mut dyn FnMut(&[u8]) -> Result<(PrivateKey, Passphrase)>;

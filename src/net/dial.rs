@@ -12,8 +12,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::proxy;
-use crate::error::ErrorKind;
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::net::Host;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);

@@ -105,11 +105,8 @@ impl HostRule {
             return Some(Self { pattern, port: None, public_only });
         }
         let (host, port) = text.rsplit_once(':')?;
-        Some(Self {
-            pattern: Pattern::parse(host)?,
-            port: Some(port.parse().ok().filter(|&port| port != 0)?),
-            public_only,
-        })
+        let port = port.parse().ok().filter(|&port| port != 0)?;
+        Some(Self { pattern: Pattern::parse(host)?, port: Some(port), public_only })
     }
 
     pub fn port(&self) -> Option<u16> {

@@ -1,4 +1,5 @@
 //! How the host reaches the network: names and addresses, its proxy, and whom it trusts.
+#![forbid(unsafe_code)]
 
 pub mod address;
 pub mod corporate;

@@ -39,10 +39,8 @@ pub fn for_destination(host: &Host, port: u16) -> Option<String> {
     };
     let is_exempt = |entry: &str| {
         let entry = entry.trim().trim_start_matches("*.").trim_start_matches('.');
-        [entry.to_owned(), format!("*.{entry}")]
-            .iter()
-            .flat_map(|rule| rule.parse::<HostRule>())
-            .any(|rule| rule.matches(host, port))
+        let matches = |rule: &str| rule.parse::<HostRule>().is_ok_and(|rule| rule.matches(host, port));
+        matches(entry) || matches(&format!("*.{entry}"))
     };
     proxy.filter(|_| !variable("no_proxy").unwrap_or_default().split(',').any(is_exempt))
 }

@@ -79,15 +79,9 @@ pub fn compare(
     }
     // What could not be looked at is not thereby deleted.
     let unseen: HashSet<&Path> = record.held_back.iter().map(|held| &*held.path).collect();
-    let deleted = missing
-        .into_iter()
-        .chain(base)
-        .filter(|(path, _)| !path_of(path).ancestors().any(|above| unseen.contains(above)));
-    record.changes.extend(deleted.map(|(path, known)| Change {
-        path: path_of(path).to_owned(),
-        before: Some(known.entry),
-        after: None,
-    }));
+    let gone = missing.into_iter().chain(base).map(|(path, known)| (path_of(path), Some(known.entry)));
+    let deleted = gone.filter(|(path, _)| !path.ancestors().any(|above| unseen.contains(above)));
+    record.changes.extend(deleted.map(|(path, before)| Change { path: path.to_owned(), before, after: None }));
     record.changes.sort_by(|a, b| a.path.cmp(&b.path));
     Ok((record, restamped >= STAMPS_WORTH_SAVING))
 }

@@ -100,10 +100,8 @@ impl Request {
         let above = end.ancestors().skip(1).find(|above| above.is_dir()).unwrap_or(end);
         let root =
             self.project.as_deref().filter(|project| self.is_outward && end.starts_with(project)).unwrap_or(above);
-        (
-            Spot { path: end.strip_prefix(root).unwrap_or(end).to_owned(), place: Place::Host(root.to_owned()) },
-            root.to_owned(),
-        )
+        let path = end.strip_prefix(root).unwrap_or(end).to_owned();
+        (Spot { path, place: Place::Host(root.to_owned()) }, root.to_owned())
     }
 }
 
@@ -181,11 +179,8 @@ pub(super) fn carry_here(paths: &Paths, name: &BoxName, request: &Request) -> Re
     } else {
         Vec::new()
     };
-    let done = draft.perform(
-        paths,
-        Summary::new(Command::Cp, name, project, to.place),
-        Tracks::Nothing.on(plan.steps).collect(),
-    )?;
+    let summary = Summary::new(Command::Cp, name, project, to.place);
+    let done = draft.perform(paths, summary, Tracks::Nothing.on(plan.steps).collect())?;
     Ok(Some(Carried { done, held_back: record.held_back, risks }))
 }
 

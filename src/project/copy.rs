@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{OFlags, fstat};
 
@@ -85,7 +85,7 @@ fn fill(directory: &Path, project: &Project, git: &Git) -> Result<(Manifest, Vec
         fs::create_dir_all(target.join(parent)).context("cannot make the private copy")?;
     }
     let supplied: Files = copier.copy_all(&included)?.into_iter().collect();
-    copier.pack.lock().unwrap_or_else(PoisonError::into_inner).0.flush().context("cannot make the private copy")?;
+    crate::sync::lock(&copier.pack).0.flush().context("cannot make the private copy")?;
     let is_supplied =
         |path: &Path| supplied.contains_key(bytes_of(path)) || walk::has_inside(&supplied, bytes_of(path));
     let ignored = listing.held_back.into_iter().filter(|held| held.why == Held::Ignored && !is_supplied(&held.path));
@@ -138,7 +138,7 @@ impl Copier<'_> {
 
     fn pack(&self, kind: Kind, bytes: &[u8]) -> io::Result<Entry> {
         let (hash, size) = (blake3::hash(bytes).into(), bytes.len() as u64);
-        let (pack, length) = &mut *self.pack.lock().unwrap_or_else(PoisonError::into_inner);
+        let (pack, length) = &mut *crate::sync::lock(&self.pack);
         pack.write_all(bytes)?;
         *length += size;
         Ok(Entry { kind, size, hash, packed_at: Some(*length - size) })

@@ -3,6 +3,7 @@
 //! Reads hostile input: the copy. It is opened beneath a directory handle, no link in it is followed, and git
 //! is never run in it. The *base* is what the copy and the host last had in common: their newest shared commit,
 //! and the files that have crossed since.
+#![forbid(unsafe_code)]
 
 mod apply;
 mod capture;
@@ -53,14 +54,13 @@ pub use store::MAX_TEXT_BYTES;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
 
-use crate::backend;
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::text;
+use crate::{backend, text};
 use manifest::Manifest;
 use saved_record::drop_used_record;
 use store::Store;
@@ -265,16 +265,8 @@ impl Review {
     }
 
     fn at(paths: &Paths, name: &BoxName, directory: PathBuf, project: PathBuf, git: Result<Git>) -> Self {
-        Self {
-            paths: paths.clone(),
-            name: name.clone(),
-            store: Store::at(&directory),
-            directory,
-            project,
-            git,
-            standing: OnceCell::new(),
-            _lock: None,
-        }
+        let (paths, name, store) = (paths.clone(), name.clone(), Store::at(&directory));
+        Self { paths, name, store, directory, project, git, standing: OnceCell::new(), _lock: None }
     }
 
     pub fn git(&self) -> Result<&Git> {

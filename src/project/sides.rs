@@ -23,12 +23,8 @@ impl Review {
     pub fn sides(&self) -> Result<Option<Sides>> {
         if let Some(standing) = self.standing()? {
             let (is_same_line, heads) = (standing.is_on_same_line(), standing.heads);
-            return Ok(Some(Sides {
-                in_box: heads.in_box,
-                on_host: heads.on_host,
-                is_same_line,
-                shares_history: true,
-            }));
+            let (in_box, on_host) = (heads.in_box, heads.on_host);
+            return Ok(Some(Sides { in_box, on_host, is_same_line, shares_history: true }));
         }
         let Some(repository) = Repository::above(self.git()?) else { return Ok(None) };
         let on_host = repository.position();

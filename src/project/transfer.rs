@@ -158,14 +158,7 @@ impl Step {
     }
 
     pub fn reversed(&self) -> Self {
-        Self {
-            path: self.path.clone(),
-            from: self.to,
-            to: self.from,
-            mode: self.mode,
-            base_from: self.base_to,
-            base_to: self.base_from,
-        }
+        Self { from: self.to, to: self.from, base_from: self.base_to, base_to: self.base_from, ..self.clone() }
     }
 
     fn failed(&self, error: impl Into<io::Error>) -> Error {

@@ -102,10 +102,12 @@ impl Tree {
     }
 
     pub fn has(&self, path: &Path) -> bool {
+        self.stat(path).is_ok()
+    }
+
+    fn stat(&self, path: &Path) -> Result<Stat, Errno> {
         let (parent, name) = split(path);
-        self.beneath(parent, OFlags::DIRECTORY)
-            .and_then(|parent| statat(parent, name, AtFlags::SYMLINK_NOFOLLOW))
-            .is_ok()
+        statat(self.beneath(parent, OFlags::DIRECTORY)?, name, AtFlags::SYMLINK_NOFOLLOW)
     }
 
     pub fn link_target(&self, path: &Path) -> io::Result<Vec<u8>> {
@@ -130,11 +132,7 @@ impl Tree {
 
     /// What is at `path`. With `store`, the very bytes that the entry describes are kept there.
     pub fn look(&self, path: &Path, store: Option<&Store>) -> io::Result<Found> {
-        let (parent, name) = split(path);
-        let stat = match self
-            .beneath(parent, OFlags::DIRECTORY)
-            .and_then(|parent| statat(parent, name, AtFlags::SYMLINK_NOFOLLOW))
-        {
+        let stat = match self.stat(path) {
             Err(Errno::NOENT) => return Ok(Found::Nothing),
             Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Found::Blocked),
             other => other?,
@@ -155,11 +153,8 @@ impl Tree {
                 read(kind, &mut File::from(file).take(MAX_FILE_BYTES + 1))?
             }
         };
-        Ok(if entry.size > MAX_FILE_BYTES {
-            Found::TooLarge
-        } else {
-            Found::File { entry, mode: stat.st_mode & 0o777 }
-        })
+        let mode = stat.st_mode & 0o777;
+        Ok(if entry.size > MAX_FILE_BYTES { Found::TooLarge } else { Found::File { entry, mode } })
     }
 
     pub fn make_directories(&self, path: &Path) -> Result<OwnedFd, Errno> {

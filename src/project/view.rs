@@ -108,11 +108,9 @@ impl View {
     pub fn read(&self, path: &Path, what: &str) -> Result<(Vec<u8>, bool)> {
         let inside = self.inside(path, what)?;
         if self.is_ignored(&inside)? {
-            return Err(Error::new(format!(
-                "{what} {} is ignored by git or masked, which no build gets",
-                path.display()
-            ))
-            .hint(format!("if the box may have it, run `git add --force --intent-to-add {}`", shown(&inside))));
+            let path = path.display();
+            return Err(Error::new(format!("{what} {path} is ignored by git or masked, which no build gets"))
+                .hint(format!("if the box may have it, run `git add --force --intent-to-add {}`", shown(&inside))));
         }
         let file = File::from(self.tree.beneath(&inside, OFlags::RDONLY).context(path.display())?);
         let found = file.metadata().context(path.display())?;

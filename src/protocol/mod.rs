@@ -69,6 +69,12 @@ pub struct Run {
     pub imported: ImportedEnv,
 }
 
+impl Run {
+    pub fn of(command: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
 /// The variables of a `devcontainer.json`, which may name others as `${containerEnv:NAME}`. `None` unsets.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImportedEnv {
@@ -195,7 +201,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::protocol::wire;
+    use crate::fuzz::message as check;
 
     fn valid_frames() -> Vec<Vec<u8>> {
         vec![
@@ -203,16 +209,6 @@ mod tests {
             wire::encode(&SessionEvent::Exited { status: 3, unread_input: 0 }).unwrap(),
             wire::encode(&GateRequest::KnownHosts { host: "example.com".into() }).unwrap(),
         ]
-    }
-
-    /// Whatever is accepted was within the limit and means the same when sent again.
-    fn check<T: Serialize + serde::de::DeserializeOwned + PartialEq + std::fmt::Debug>(bytes: &[u8]) {
-        let mut rest = bytes;
-        let outcome = wire::read::<T>(&mut rest, MAX_FROM_BOX_BYTES);
-        assert!(bytes.len() - rest.len() <= MAX_FROM_BOX_BYTES + 4);
-        if let Ok(message) = outcome {
-            assert_eq!(wire::read::<T>(&wire::encode(&message).unwrap()[..], usize::MAX).unwrap(), message);
-        }
     }
 
     proptest! {

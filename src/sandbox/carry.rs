@@ -6,8 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use super::Sandbox;
-use super::lifecycle;
+use super::{Sandbox, lifecycle};
 use crate::definition::project::Mode;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -35,6 +34,7 @@ pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progres
     request.project = project.map(|project| file::resolved(&project.path));
     let has_copy = project::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
     let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
+    let by_home = format!("copy it to {name}:~/ and move it from there");
     let (place, inside) = match (in_project, full.strip_prefix(home)) {
         (Some(inside), _) if has_copy => (Place::Copy, inside),
         (Some(_), _) if !request.is_outward => {
@@ -46,17 +46,14 @@ pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progres
             None => (Place::Home, inside),
             Some(_) if request.is_outward => return carry_from_container(sandbox, request, &full, progress).await,
             Some(mount) => {
-                return Err(Error::new(format!(
-                    "{} is mounted from elsewhere, and would hide the copy",
-                    mount.display()
-                ))
-                .hint(format!("copy it to {name}:~/ and move it from there")));
+                let cause = format!("{} is mounted from elsewhere, and would hide the copy", mount.display());
+                return Err(Error::new(cause).hint(by_home));
             }
         },
         _ if request.is_outward => return carry_from_container(sandbox, request, &full, progress).await,
         _ => {
             return Err(Error::new(format!("{} is neither in the project nor in the home of {name}", full.display()))
-                .hint(format!("copy it to {name}:~/ and move it from there")));
+                .hint(by_home));
         }
     };
     if !(if place == Place::Copy { project::exists(paths, name) } else { paths.home(name).is_dir() }) {
@@ -84,9 +81,8 @@ async fn carry_from_container(
     };
     let (scratch, failed) = (Scratch::new(&sandbox.paths)?, "cannot unpack the box's files");
     let mut packed = File::create_new(scratch.path().join("archive")).context(failed)?;
-    let command =
-        ["tar".into(), "-cf".into(), "-".into(), "-C".into(), parent.into(), Path::new(".").join(name).into()];
-    let run = Run { command: command.into(), directory: Some("/".into()), ..Run::default() };
+    let mut run = Run { directory: Some("/".into()), ..Run::of(["tar", "-cf", "-", "-C"]) };
+    run.command.extend([parent.into(), Path::new(".").join(name).into()]);
     super::command::capture(sandbox, run, io::empty(), &mut packed, ARCHIVE, progress).await?;
     packed.rewind().context(failed)?;
     let unpacked = scratch.path().join("files");
@@ -122,10 +118,8 @@ fn unpack(mut packed: File, directory: &Path) -> io::Result<Vec<HeldBack>> {
             tar::EntryType::Directory => fs::create_dir_all(directory.join(path))?,
             tar::EntryType::Regular => {
                 let mode = entry.header().mode()? & 0o755 | 0o600;
-                io::copy(
-                    &mut entry,
-                    &mut File::options().write(true).create_new(true).mode(mode).open(directory.join(path))?,
-                )?;
+                let mut file = File::options().write(true).create_new(true).mode(mode).open(directory.join(path))?;
+                io::copy(&mut entry, &mut file)?;
             }
             tar::EntryType::Symlink | tar::EntryType::Link => left_out.push(HeldBack { path, why: Held::Link }),
             _ => left_out.push(HeldBack { path, why: Held::Special }),

@@ -19,16 +19,6 @@ pub enum Status {
     Problem,
 }
 
-impl Status {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Problem => "problem",
-        }
-    }
-}
-
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,

@@ -46,8 +46,8 @@ impl GitInBox<'_> {
         output: &mut dyn Write,
         limits: Limits,
     ) -> Result<()> {
-        let command = ["/bin/sh", "-c", SCRIPT, "sh"].iter().chain(job).map(Into::into).collect();
-        let run = Run { command, directory: Some(self.directory.clone().into()), ..Run::default() };
+        let command = ["/bin/sh", "-c", SCRIPT, "sh"].iter().chain(job);
+        let run = Run { directory: Some(self.directory.clone().into()), ..Run::of(command) };
         super::command::capture(self.sandbox, run, input, output, limits, self.progress).await
     }
 

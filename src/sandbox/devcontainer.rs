@@ -2,8 +2,6 @@
 
 use std::ffi::OsString;
 
-use sha2::{Digest, Sha256};
-
 use super::setup::{MAX_TITLE_CHARS, Step};
 use crate::definition::devcontainer::settings::{HOOKS, Settings};
 use crate::host::file;
@@ -18,15 +16,14 @@ const CHECK_USER: &str = r#"[ "$1" = "$(id -un)" ] || [ "$1" = "$(id -u)" ] ||
 
 pub fn steps(settings: &Settings, env: &[(OsString, OsString)], is_attaching: bool) -> Vec<Step> {
     let run = |words: &[&str]| Run {
-        command: words.iter().map(Into::into).collect(),
         directory: Some(settings.workspace.clone().into()),
         imported: settings.env.clone(),
         root: settings.wants_root(),
         env: env.to_vec(),
-        ..Run::default()
+        ..Run::of(words)
     };
     let mut steps = Vec::from_iter(settings.user.iter().map(|user| Step {
-        id: format!("{PER_BUILD}user-{}", text::hex(&Sha256::digest(user)[..16])),
+        id: format!("{PER_BUILD}user-{}", text::digest(user)),
         title: "checking the user".to_owned(),
         is_announced: false,
         run: run(&["/bin/sh", "-c", CHECK_USER, "sh", user]),
@@ -39,7 +36,7 @@ pub fn steps(settings: &Settings, env: &[(OsString, OsString)], is_attaching: bo
             _ => PER_BUILD.to_owned(),
         };
         steps.extend(commands.iter().enumerate().map(|(index, command)| Step {
-            id: format!("{prefix}{index}-{}", text::hex(&Sha256::digest(&command.title)[..16])),
+            id: format!("{prefix}{index}-{}", text::digest(&command.title)),
             title: text::line(&command.title, MAX_TITLE_CHARS),
             is_announced: true,
             run: run(&command.words.iter().map(String::as_str).collect::<Vec<_>>()),

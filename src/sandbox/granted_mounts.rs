@@ -17,9 +17,7 @@ struct Bound {
     sources: BTreeMap<String, PathBuf>,
 }
 
-impl store::Record for Bound {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Bound {}
 
 /// `sources` are those of the definition's mounts. A new grant is bound now, and one that was taken back forgotten.
 pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources: &[MountSource]) -> Result<()> {

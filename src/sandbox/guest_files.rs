@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use crate::error::{Context, Result};
 use crate::host::file::{self, Lock};
@@ -83,7 +83,7 @@ pub fn is_outdated(paths: &Paths, name: &BoxName) -> bool {
 fn build_id() -> io::Result<String> {
     let program = fs::metadata(OWN_PROGRAM)?;
     let identity = format!("{} {} {} {}", program.ino(), program.size(), program.mtime(), program.mtime_nsec());
-    Ok(text::hex(&Sha256::digest(identity)[..8]))
+    Ok(text::digest(identity)[..16].to_owned())
 }
 
 fn copy_to(staging: &Path) -> io::Result<()> {

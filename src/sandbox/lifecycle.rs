@@ -106,16 +106,11 @@ fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
 
 /// Whether a running container still sees our sockets. A logout can take their directory away.
 fn is_reachable(sandbox: &Sandbox, container: &Container) -> Result<bool> {
-    let ours = sandbox.paths.shared(&sandbox.name);
+    let (name, ours) = (&sandbox.name, sandbox.paths.shared(&sandbox.name));
     let mounted = container.spec.mounts.iter().find(|mount| mount.target == Path::new(layout::SHARED));
     match mounted.map(|mount| &mount.source).filter(|source| source.join(layout::SETTINGS).exists()) {
-        Some(source) if *source != ours => {
-            Err(Error::new(format!("{} was started with another XDG_RUNTIME_DIR", sandbox.name)).hint(format!(
-                "use the one that holds {}, or run `litterbox stop {}`",
-                source.display(),
-                sandbox.name
-            )))
-        }
+        Some(source) if *source != ours => Err(Error::new(format!("{name} was started with another XDG_RUNTIME_DIR"))
+            .hint(format!("use the one that holds {}, or run `litterbox stop {name}`", source.display()))),
         source => Ok(source.is_some()),
     }
 }

@@ -73,16 +73,6 @@ pub enum State {
     NotBuilt,
 }
 
-impl State {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Stopped => "stopped",
-            Self::NotBuilt => "not built",
-        }
-    }
-}
-
 impl Sandbox {
     pub fn new(paths: &Paths, name: &BoxName) -> Self {
         Self { paths: paths.clone(), name: name.clone() }

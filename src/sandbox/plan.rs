@@ -3,11 +3,12 @@
 mod opt_in;
 mod project;
 
+use crate::definition::port::Port;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
@@ -19,7 +20,6 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::yaml;
 use crate::name::BoxName;
-use crate::net::HostRule;
 use crate::net::corporate::CorporateNetwork;
 use crate::protocol::layout;
 use crate::text;
@@ -91,19 +91,13 @@ impl Plan {
         plan.mount(&fixed(Fixed::Hosts), "/etc/hosts")?;
         plan.mount(&fixed(Fixed::Home), layout::HOME)?;
         plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
-        plan.network(paths, name, &definition.network, &facts.rules)?;
-        plan.tell(
-            "root",
-            match definition.sudo {
-                true => "sudo without a password; root in the box is an unprivileged user on the host",
-                false => "no sudo, and no other way to gain privileges",
-            },
-        );
-        for port in &definition.ports {
-            plan.tell(
-                "ports",
-                format!("programs on this machine reach its port {} at localhost:{}", port.in_box, port.on_host),
-            );
+        plan.network(&definition.network, facts, &fixed(Fixed::Resolver))?;
+        match definition.sudo {
+            true => plan.tell("root", "sudo without a password; root in the box is an unprivileged user on the host"),
+            false => plan.tell("root", "no sudo, and no other way to gain privileges"),
+        }
+        for Port { in_box, on_host } in &definition.ports {
+            plan.tell("ports", format!("programs on this machine reach its port {in_box} at localhost:{on_host}"));
         }
         definition.terminal.exposes().for_each(|what| plan.tell("terminal", what));
         plan.tell("links", "it may ask to open web links in your browser");
@@ -121,13 +115,8 @@ impl Plan {
         Ok(plan)
     }
 
-    fn network(
-        &mut self,
-        paths: &Paths,
-        name: &BoxName,
-        network: &Network,
-        (allow, deny): &(Vec<HostRule>, Vec<HostRule>),
-    ) -> Result<()> {
+    fn network(&mut self, network: &Network, facts: &HostFacts, resolver: &MountSource) -> Result<()> {
+        let (allow, deny) = &facts.rules;
         let reach = match network.mode {
             Mode::Open => "the Internet, but not this machine, private networks or other boxes",
             Mode::Ask => "the hosts that are allowed here, and others after a prompt",
@@ -142,16 +131,11 @@ impl Plan {
             self.tell("network", "its builds reach the Internet all the same, unless you set `network.build: same`");
         }
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {
-            self.tell(
-                "allowed",
-                format!("{rule}{}", if rule.may_be_private() { ", even at a private address" } else { "" }),
-            );
+            let even = if rule.may_be_private() { ", even at a private address" } else { "" };
+            self.tell("allowed", format!("{rule}{even}"));
         }
         deny.iter().for_each(|rule| self.tell("denied", rule.to_string()));
-        match network.mode {
-            Mode::Host => Ok(()),
-            _ => self.mount(&MountSource::fixed(paths, name, Fixed::Resolver), "/etc/resolv.conf"),
-        }
+        if network.mode == Mode::Host { Ok(()) } else { self.mount(resolver, "/etc/resolv.conf") }
     }
 
     fn imported(&mut self, definition: &Definition, fixed: impl Fn(Fixed) -> MountSource) -> Result<()> {
@@ -165,7 +149,7 @@ impl Plan {
             }
         }
         for (target, volume) in &settings.volumes {
-            let source = fixed(Fixed::Volumes).join(text::hex(&Sha256::digest(volume)[..16]));
+            let source = fixed(Fixed::Volumes).join(text::digest(volume));
             self.tell("files", format!("the volume {volume} at {}, private to the box", target.display()));
             self.mount(&source, target)?;
             self.volumes.push(source.path().to_owned());
@@ -175,8 +159,7 @@ impl Plan {
 
     fn alias_odd_paths(&mut self, directory: &Path, unmountable: &[char]) -> Result<()> {
         let is_odd = |path: &Path| path.to_string_lossy().contains(unmountable);
-        let plain =
-            |path: &Path| format!("mount-{}", text::hex(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..16]));
+        let plain = |path: &Path| format!("mount-{}", text::digest(path.as_os_str().as_encoded_bytes()));
         for mount in &mut self.container.mounts {
             if is_odd(&mount.source) {
                 let link = directory.join(plain(&mount.source));
@@ -208,13 +191,10 @@ impl Plan {
 
     pub fn is_stricter_than(&self, running: &ContainerSpec) -> bool {
         let wanted = &self.container;
+        let mut mounts = running.mounts.iter().filter(|mount| mount.target != Path::new("/etc/resolv.conf"));
         (wanted.no_new_privileges && !running.no_new_privileges)
             || (running.host_network && !wanted.host_network)
-            || running
-                .mounts
-                .iter()
-                .filter(|mount| mount.target != Path::new("/etc/resolv.conf"))
-                .any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
+            || mounts.any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
             || self.has_more_guards_than(running)
             || self.has_stricter_options_than(running)
     }

@@ -67,9 +67,8 @@ async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> R
     };
     let record = sandbox.record()?;
     replace::remove_leftovers(locked).await?;
-    pruned
-        .build_caches
-        .extend(image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.backend)?.then(|| sandbox.name.clone()));
+    let had_cache = image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.backend)?;
+    pruned.build_caches.extend(had_cache.then(|| sandbox.name.clone()));
     for tag in tags {
         let is_ours = owner_of(&sandbox.paths, tag).as_ref() == Some(&sandbox.name)
             || record.leftovers.contains(tag)

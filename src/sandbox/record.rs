@@ -43,9 +43,7 @@ impl Container {
     }
 }
 
-impl Record for Containers {
-    const VERSION: u32 = 1;
-}
+impl Record for Containers {}
 
 /// Also the tag of its image.
 pub(super) fn new_container_name(sandbox: &Sandbox) -> String {
@@ -61,8 +59,5 @@ pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
 }
 
 pub(super) fn change(sandbox: &Sandbox, change: impl FnOnce(&mut Containers)) -> Result<()> {
-    store::update(&path(sandbox), |record| {
-        change(record);
-        Ok(())
-    })
+    store::change(&path(sandbox), change)
 }

@@ -24,11 +24,8 @@ pub async fn run(paths: &Paths, scope: Scope, progress: &dyn Progress) -> Result
     let sandbox = |entry: &String| Some(Sandbox::new(paths, &entry.split('+').next()?.parse().ok()?));
     let staged = file::names_in(&restore::all_staging(paths))?;
     // If one fails, only commands on that box say so.
-    staged
-        .iter()
-        .filter_map(sandbox)
-        .filter(|it| restore::journal_path(it).exists())
-        .for_each(|it| drop(it.lock(&Silent)));
+    let decided = staged.iter().filter_map(sandbox).filter(|it| restore::journal_path(it).exists());
+    decided.for_each(|it| drop(it.lock(&Silent)));
     match scope {
         Scope::Urgent => {}
         Scope::Keys => of_keys(paths, progress).await.unwrap_or_else(|error| progress.warn(&error.to_string())),

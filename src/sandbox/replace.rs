@@ -38,14 +38,8 @@ pub(super) async fn container(
         let data = state::hand_over(locked, &name, keeps_files, progress).await?;
         record::change(locked, |record| {
             record.leftovers.retain(|leftover| *leftover != name);
-            let old = record.current.replace(Container {
-                name: name.clone(),
-                source,
-                spec: plan.container.clone(),
-                choices,
-                packages: plan.packages.clone(),
-                data,
-            });
+            let (spec, packages) = (plan.container.clone(), plan.packages.clone());
+            let old = record.current.replace(Container { name: name.clone(), source, spec, choices, packages, data });
             record.leftovers.extend(old.map(|old| old.name));
         })
     }

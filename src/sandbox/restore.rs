@@ -26,9 +26,7 @@ struct Journal {
     parts: Vec<String>,
 }
 
-impl Record for Journal {
-    const VERSION: u32 = 1;
-}
+impl Record for Journal {}
 
 pub(super) fn all_staging(paths: &Paths) -> PathBuf {
     paths.data.join("restoring")

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::Sandbox;
 use crate::definition::{Definition, Source};
@@ -39,17 +39,11 @@ struct Finished {
     steps: BTreeSet<String>,
 }
 
-impl Record for Finished {
-    const VERSION: u32 = 1;
-}
+impl Record for Finished {}
 
 /// The definition's steps, in order.
 pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step> {
-    let shell = |script: &str| Run {
-        command: vec!["/bin/sh".into(), "-ec".into(), script.into()],
-        env: env.to_vec(),
-        ..Run::default()
-    };
+    let shell = |script: &str| Run { env: env.to_vec(), ..Run::of(["/bin/sh", "-ec", script]) };
     let prep_home = matches!(definition.source(), Source::Containerfile(_)).then(|| Step {
         id: PREP_HOME_ID.to_owned(),
         title: "/prep-home.sh".to_owned(),
@@ -59,7 +53,7 @@ pub fn steps(definition: &Definition, env: &[(OsString, OsString)]) -> Vec<Step>
     let defined = definition.setup.iter().enumerate().map(|(index, script)| {
         let repeats = definition.setup[..index].iter().filter(|earlier| *earlier == script).count();
         Step {
-            id: format!("setup-{}-{repeats}", text::hex(&Sha256::digest(&script.0)[..16])),
+            id: format!("setup-{}-{repeats}", text::digest(&script.0)),
             title: text::line(script.0.trim(), MAX_TITLE_CHARS),
             is_announced: true,
             run: shell(&script.0),
@@ -95,9 +89,8 @@ pub fn run_once(sandbox: &Sandbox, steps: &[Step], progress: &dyn Progress) -> R
         }
         match session::run(paths, name, &step.run, &mut Streams::Shown, &[], progress)? {
             None => return Ok(false),
-            Some(Outcome::Succeeded) => store::update(&path, |finished: &mut Finished| {
+            Some(Outcome::Succeeded) => store::change(&path, |finished: &mut Finished| {
                 finished.steps.insert(step.id.clone());
-                Ok(())
             })?,
             Some(Outcome::Failed { status, .. }) => {
                 return Err(Error::new(format!("setting up {name} failed: `{}` exited with {status}", step.title))
@@ -120,10 +113,7 @@ pub(super) fn forget_steps(sandbox: &Sandbox, prefix: &str) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
-    store::update(&path, |finished: &mut Finished| {
-        finished.steps.retain(|id| !id.starts_with(prefix));
-        Ok(())
-    })
+    store::change(&path, |finished: &mut Finished| finished.steps.retain(|id| !id.starts_with(prefix)))
 }
 
 pub(super) fn forget_setup_of_missing_home(sandbox: &Sandbox) -> Result<()> {

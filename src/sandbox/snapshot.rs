@@ -29,9 +29,7 @@ pub(super) struct Description {
     pub container: Option<Container>,
 }
 
-impl Record for Description {
-    const VERSION: u32 = 1;
-}
+impl Record for Description {}
 
 #[derive(Debug, Serialize)]
 pub struct Snapshot {

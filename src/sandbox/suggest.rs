@@ -9,8 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use url::Url;
 
-use super::Sandbox;
-use super::command;
+use super::{Sandbox, command};
 use crate::error::Result;
 use crate::host::git::Git;
 use crate::host::log::Log;
@@ -79,15 +78,13 @@ fn in_refusal(message: &str) -> Option<Found> {
 pub async fn hosts(sandbox: &Sandbox, settled: &[HostRule], progress: &dyn Progress) -> Result<Vec<Suggestion>> {
     let definition = sandbox.definition()?;
     let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
-    let run = Run { command: ["/bin/sh", "-c", SCRIPT].map(Into::into).into(), env, ..Run::default() };
+    let run = Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT]) };
     let mut settings = Vec::new();
     if let Err(error) = command::capture(sandbox, run, io::empty(), &mut settings, LIMITS, progress).await {
         progress.warn(&format!("cannot read all the package managers' settings: {error}"));
     }
-    let remotes = definition
-        .project
-        .map(|it| Git::of_box(&sandbox.paths, &sandbox.name, &it.path)?.ask(&["remote", "-v"]))
-        .transpose()?;
+    let git = definition.project.map(|it| Git::of_box(&sandbox.paths, &sandbox.name, &it.path));
+    let remotes = git.map(|git| git?.ask(&["remote", "-v"])).transpose()?;
     let log = Log::of(&sandbox.paths, &sandbox.name).entries()?;
     let refusals = log.iter().rev().filter(|entry| entry.kind == "network" && entry.outcome == "refused");
     let sources = [

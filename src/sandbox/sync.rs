@@ -6,12 +6,10 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::PathBuf;
 
-use super::Sandbox;
-use super::commits;
 use super::commits::{GitInBox, SLOW_QUESTION};
+use super::{Sandbox, commits};
 use crate::definition::project::{Mode, Project};
-use crate::error::Context;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
 use crate::host::scratch::Scratch;
 use crate::progress::Progress;
@@ -85,12 +83,9 @@ fn position(standing: &Standing) -> (String, String) {
 
 fn source(standing: &Standing, options: Options) -> Source {
     let heads = &standing.heads;
+    let is_checked_out = heads.host_is_on_counterpart() || heads.target() == heads.on_host.head.as_ref();
     match heads.target() {
-        _ if standing.is_on_same_line()
-            && (heads.host_is_on_counterpart() || heads.target() == heads.on_host.head.as_ref()) =>
-        {
-            Source::WorkingFiles
-        }
+        _ if standing.is_on_same_line() && is_checked_out => Source::WorkingFiles,
         Some(_) if options.rebase && heads.counterpart.is_none() => Source::WorkingFiles,
         Some(target) if options.rebase || heads.has_own_counterpart() => Source::Commit(target.clone()),
         _ => Source::Nothing,
@@ -113,11 +108,8 @@ pub async fn run(sandbox: &Sandbox, options: Options, progress: &dyn Progress) -
     drop(review);
 
     let project = commits::reviewed_project(sandbox).ok();
-    let git = project
-        .as_ref()
-        .filter(|_| commits::copy_has_repository(sandbox))
-        .map(|_| commits::git_in(sandbox, progress))
-        .transpose()?;
+    let has_git = project.is_some() && commits::copy_has_repository(sandbox);
+    let git = has_git.then(|| commits::git_in(sandbox, progress)).transpose()?;
     let git = match git.zip(on_host.as_ref()) {
         Some((git, on_host)) => send_branches(sandbox, &git, on_host, standing.as_ref(), options).await?.then_some(git),
         None => None,

@@ -81,7 +81,7 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
     }
     let mut survey = Survey::take(paths, &git, project)?;
     // A build surveys while the box may still be using them.
-    survey.lent.extend(store::load::<Survey>(&survey_path(sandbox))?.lent);
+    survey.mount_points.extend(store::load::<Survey>(&survey_path(sandbox))?.mount_points);
     file::create_private_dir(&stand_ins(sandbox).join(guards::EMPTY_DIRECTORY))?;
     file::write_atomic(&stand_ins(sandbox).join(guards::EMPTY_FILE), b"", 0o444)?;
     for (path, _) in survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private) {
@@ -140,11 +140,11 @@ pub(super) fn make_mount_points(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
 /// Removes the empty directories that private ones were mounted on. The box must have stopped.
 pub fn remove_mount_points(sandbox: &Sandbox) {
     let _ = store::load(&survey_path(sandbox)).and_then(|mut survey: Survey| {
-        let lent = std::mem::take(&mut survey.lent);
-        for path in lent.iter().filter(|path| path.canonicalize().is_ok_and(|real| real == **path)) {
+        let mount_points = std::mem::take(&mut survey.mount_points);
+        for path in mount_points.iter().filter(|path| file::is_real(path)) {
             let _ = fs::remove_dir(path);
         }
-        if lent.is_empty() { Ok(()) } else { store::save(&survey_path(sandbox), &survey) }
+        if mount_points.is_empty() { Ok(()) } else { store::save(&survey_path(sandbox), &survey) }
     });
 }
 

@@ -1,5 +1,6 @@
 //! A command that has the user's own streams, terminal and signals.
 
+use crate::{definition, process};
 use std::io::{self, IsTerminal, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -13,7 +14,6 @@ use super::raw_mode::{self, RawMode};
 use super::relay::Relays;
 use super::signals::Signals;
 use super::transport::Pipes;
-use crate::definition;
 use crate::error::{Context, Result};
 use crate::protocol::{SessionOrder, Terminal, wire};
 
@@ -68,25 +68,17 @@ pub fn wanted_terminal() -> Option<Terminal> {
 
 /// As in `enter … | sudo tee`, where what the user types is meant for the other program.
 fn shares_keyboard() -> bool {
-    let own = rustix::process::getpid();
+    let own = rustix::process::getpid().as_raw_pid();
     let Some(group) = process_group(own) else { return false };
     let is_piped = || rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
-    let others = || {
-        std::fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-    };
-    io::stdin().is_terminal() && is_piped() && others().any(|pid| pid != own && process_group(pid) == Some(group))
+    io::stdin().is_terminal() && is_piped() && process::all().any(|pid| pid != own && process_group(pid) == Some(group))
 }
 
 /// Not by `getpgrp`: a group led from outside our pid namespace is 0, on which rustix panics.
 pub fn is_other_group(group: Pid) -> bool {
-    process_group(rustix::process::getpid()).is_some_and(|own| own != group.as_raw_pid())
+    process_group(rustix::process::getpid().as_raw_pid()).is_some_and(|own| own != group.as_raw_pid())
 }
 
-fn process_group(pid: Pid) -> Option<i32> {
-    let stat = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
+fn process_group(pid: i32) -> Option<i32> {
+    process::about(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
 }

@@ -56,10 +56,8 @@ impl Relays {
         let mut outputs = Vec::new();
         for (pipe, user) in [(Some(stdout), stdio::stdout()), (stderr, stdio::stderr())] {
             let ended = Arc::clone(&ended);
-            outputs.extend(
-                pipe.map(|pipe| thread::Builder::new().spawn(move || relay_filtered(pipe, user, allowed, &ended)))
-                    .transpose()?,
-            );
+            let relay = |pipe| thread::Builder::new().spawn(move || relay_filtered(pipe, user, allowed, &ended));
+            outputs.extend(pipe.map(relay).transpose()?);
         }
         let is_file =
             rustix::fs::fstat(stdio::stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());

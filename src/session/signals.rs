@@ -43,11 +43,8 @@ impl Signals {
         // SAFETY: ignoring installs no handler. A background job's read of the terminal now fails instead of stopping us.
         unsafe { libc::signal(SIGTTIN, libc::SIG_IGN) };
         // Under nohup the hang-up is meant to pass us by.
-        let caught: Vec<i32> = ENDING
-            .into_iter()
-            .chain([SIGUSR1, SIGUSR2, SIGWINCH])
-            .filter(|&it| it != SIGHUP || !is_ignored(it))
-            .collect();
+        let all = ENDING.into_iter().chain([SIGUSR1, SIGUSR2, SIGWINCH]);
+        let caught: Vec<i32> = all.filter(|&it| it != SIGHUP || !is_ignored(it)).collect();
         let released = Arc::new(AtomicBool::new(false));
         for &signal in caught.iter().filter(|signal| ENDING.contains(signal)) {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&released))?;

@@ -5,10 +5,7 @@ use std::io::Read;
 
 use rustix::process::Signal;
 
-use crate::support::{BUSYBOX_IMAGE, Run, World, is_alive, send_signal, wait_until};
-
-/// Succeeds in a box if the agent answers: ssh-add exits 1 for no keys, 2 for no agent.
-const AGENT_ANSWERS: &str = "ssh-add -l >/dev/null; test $? -lt 2";
+use crate::support::{AGENT_ANSWERS, BUSYBOX_IMAGE, Run, World, is_alive, send_signal, wait_until};
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]

@@ -25,7 +25,7 @@ as_root() {
         "$@"
     else
         sudo --preserve-env=RUST_TEST_THREADS,RUST_BACKTRACE,http_proxy,https_proxy \
-            --preserve-env=LITTERBOX_TEST_SEED,LITTERBOX_TEST_ROUNDS,LITTERBOX_TEST_OLDER "$@"
+            --preserve-env=LITTERBOX_TEST_SEED,LITTERBOX_TEST_ROUNDS,LITTERBOX_TEST_OLDER,LITTERBOX_CHANNEL "$@"
     fi
 }
 

@@ -23,11 +23,8 @@ impl BoxFiles for Podman {
             return Ok(());
         }
         let removal = podman().args(["unshare", "rm", "-rf", "--"]).arg(path).output().map_err(cannot_run)?;
-        removal
-            .status
-            .success()
-            .then_some(())
-            .ok_or_else(|| failed(format_args!("cannot remove {}", path.display()), &removal))
+        let doing = format_args!("cannot remove {}", path.display());
+        if removal.status.success() { Ok(()) } else { Err(failed(doing, &removal)) }
     }
 
     fn copy_tree(&self, from: &Path, to: &Path) -> Result<usize> {

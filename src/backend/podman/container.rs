@@ -1,7 +1,9 @@
 //! The life of a container.
 
+use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,15 +53,12 @@ fn start_failure(said: &str, spec: &ContainerSpec) -> Error {
 /// Ends a container's first process, and with it all others. False if that failed.
 fn end(pid: i32) -> bool {
     let patience = Duration::from_secs(STOP_TIMEOUT_SECS.unsigned_abs().into());
-    process::open(pid).map_or_else(
-        |error| error == rustix::io::Errno::SRCH,
-        |first| {
-            [Signal::TERM, Signal::KILL].into_iter().any(|signal| {
-                let _ = pidfd_send_signal(&first, signal);
-                process::ends_within(&first, patience)
-            })
-        },
-    )
+    let ends_at = |first: &OwnedFd, signal| {
+        let _ = pidfd_send_signal(first, signal);
+        process::ends_within(first, patience)
+    };
+    process::open(pid)
+        .map_or_else(|it| it == Errno::SRCH, |it| ends_at(&it, Signal::TERM) || ends_at(&it, Signal::KILL))
 }
 
 #[async_trait(?Send)]

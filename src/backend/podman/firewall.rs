@@ -61,12 +61,8 @@ pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) 
         nat.push(format!("ip daddr {STAND_INS} {to_proxy}"));
         // The uplink cannot reach the host's own addresses, but the proxy can.
         let explained = PRIVATE_RANGES.into_iter().filter(|_| explains_refusals).flat_map(destinations);
-        nat.extend(
-            matches(&vouched)
-                .chain(explained)
-                .filter(|rule| rule.starts_with("ip "))
-                .map(|rule| format!("oifname != lo {rule} {to_proxy}")),
-        );
+        let for_ipv4 = matches(&vouched).chain(explained).filter(|rule| rule.starts_with("ip "));
+        nat.extend(for_ipv4.map(|rule| format!("oifname != lo {rule} {to_proxy}")));
         filter.push("oifname lo accept".to_owned());
         filter.push("icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit } accept".to_owned());
         filter.extend(matches(&policy.deny).map(|rule| format!("{rule} goto refuse")));
@@ -82,17 +78,11 @@ pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) 
     let mut text = String::from(
         "add table ip litterbox\ndelete table ip litterbox\nadd table inet litterbox\ndelete table inet litterbox\n",
     );
-    let _ = write!(
-        text,
-        "table ip litterbox {{\nchain out {{\ntype nat hook output priority -100\n{}\n}}\n}}\n",
-        nat.join("\n")
-    );
+    let nat = nat.join("\n");
+    text += &format!("table ip litterbox {{\nchain out {{\ntype nat hook output priority -100\n{nat}\n}}\n}}\n");
     let refuse = "chain refuse {\nmeta l4proto tcp reject with tcp reset\nreject\n}";
-    let _ = write!(
-        text,
-        "table inet litterbox {{\n{refuse}\nchain out {{\ntype filter hook output priority 0; policy drop\n{}\n}}\n}}\n",
-        filter.join("\n")
-    );
+    let out = format!("chain out {{\ntype filter hook output priority 0; policy drop\n{}\n}}", filter.join("\n"));
+    text += &format!("table inet litterbox {{\n{refuse}\n{out}\n}}\n");
     text
 }
 

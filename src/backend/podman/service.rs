@@ -129,15 +129,10 @@ fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
         return Err(not_rootless());
     }
     Ok(get(stream, "/_ping").map(|(head, _)| {
-        let version = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
+        let podman_version = head.lines().filter_map(|line| line.split_once(':')).find_map(|(name, value)| {
             name.eq_ignore_ascii_case("Libpod-Api-Version").then(|| text::line(value.trim(), 64))
         });
-        Service {
-            socket: path.to_owned(),
-            is_private,
-            podman_version: version,
-            _keep_awake: keep_awake(path.to_owned()),
-        }
+        Service { socket: path.to_owned(), is_private, podman_version, _keep_awake: keep_awake(path.to_owned()) }
     }))
 }
 

@@ -160,13 +160,18 @@ pub fn list_paths(paths: &[PathBuf]) {
     list(paths.iter().map(|path| shown(path)));
 }
 
+/// A sentence about so many files, and then their names.
+pub fn tell_files(verb: &str, files: &[PathBuf], place: impl std::fmt::Display) {
+    let end = if files.is_empty() { "." } else { ":" };
+    output::message(format_args!("{verb} {} {place}{end}", count(files.len(), "file")));
+    list_paths(files);
+}
+
 pub fn offer_undo(done: &Done) {
     done.id.iter().for_each(|id| output::message(format_args!("`litterbox undo {id}` reverses that.")));
     if done.crowded_out > 0 {
-        output::warning(format_args!(
-            "the undo history is full, and has dropped its oldest {}",
-            count(done.crowded_out, "operation")
-        ));
+        let dropped = count(done.crowded_out, "operation");
+        output::warning(format_args!("the undo history is full, and has dropped its oldest {dropped}"));
     }
 }
 

@@ -36,10 +36,8 @@ impl Page {
         let path = file::temporary_beside(&paths.data.join("page"));
         let text = File::create_new(&path).context(WRITING)?;
         file::remove_if_present(&path)?;
-        Ok(Self {
-            text: BufWriter::new(text),
-            colour: output::wants_colour(&io::stdout()) && io::stderr().is_terminal(),
-        })
+        let colour = output::wants_colour(&io::stdout()) && io::stderr().is_terminal();
+        Ok(Self { text: BufWriter::new(text), colour })
     }
 
     pub(super) fn paint(&self, style: Style, text: &str) -> String {

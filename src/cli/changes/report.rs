@@ -65,10 +65,9 @@ pub fn diff_lines(page: &mut Page, lines: &[String]) -> Result<()> {
 pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
     for commit in &incoming.commits {
         page.line(Style::Plain, &format!("{:.12} {}", commit.id, commit.title))?;
-        commit
-            .files
-            .iter()
-            .try_for_each(|it| page.line(Style::Plain, &format!("    {} {}", it.letter, shown(&it.path))))?;
+        for file in &commit.files {
+            page.line(Style::Plain, &format!("    {} {}", file.letter, shown(&file.path)))?;
+        }
     }
     for branch in &incoming.branches {
         let replaced = branch.replaces.as_ref().map(|old| format!(", in place of {old:.12}")).unwrap_or_default();
@@ -93,10 +92,9 @@ pub fn commits(page: &mut Page, incoming: &Incoming) -> Result<()> {
     introduce(page, incoming.commits.len())?;
     // Last, so that they are in sight at the question.
     for commit in &incoming.commits {
-        commit
-            .risks
-            .iter()
-            .try_for_each(|risk| page.line(Style::Yellow, &format!("Risky in {:.12}: {risk}", commit.id)))?;
+        for risk in &commit.risks {
+            page.line(Style::Yellow, &format!("Risky in {:.12}: {risk}", commit.id))?;
+        }
     }
     Ok(())
 }

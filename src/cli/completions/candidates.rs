@@ -9,8 +9,7 @@ use crate::definition::{self, template::Template};
 use crate::host::paths::Paths;
 use crate::keys;
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
-use crate::sandbox::snapshot;
+use crate::sandbox::{Sandbox, snapshot};
 
 pub enum Answer {
     Words(Vec<String>),

@@ -6,8 +6,7 @@ use ssh_key::{Certificate, PublicKey};
 use zeroize::Zeroizing;
 
 use super::protection::{Protection, until_right};
-use crate::cli::block_on;
-use crate::cli::output;
+use crate::cli::{block_on, output};
 use crate::error::{Error, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
@@ -82,9 +81,8 @@ fn from_file(paths: &Paths, key: &KeyName, file: &Path, text: &str, flags: &Prot
         Some(old) if !flags.no_passphrase => Some(old),
         _ => flags.new_passphrase(paths, &format!("key {key}"))?,
     };
-    certificate
-        .iter()
-        .try_for_each(|it| extras::prepare_certificate(paths, key, it, private.public_key().key_data()))?;
+    let public = private.public_key().key_data();
+    certificate.iter().try_for_each(|it| extras::prepare_certificate(paths, key, it, public))?;
     keys::add(paths, key, private, passphrase.as_ref())?;
     Ok(certificate)
 }

@@ -156,11 +156,10 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::Print { key, format, .. } => {
             format.report(&public(paths, &key.parse()?)?, |public| output::result(&public.public_key))
         }
-        Command::Attach { key, name, hosts, git_only } => attach(
-            paths,
-            Attachment { git_only, hosts, ..attachments::from_key_file(paths, &key.parse()?)? },
-            &name.parse()?,
-        ),
+        Command::Attach { key, name, hosts, git_only } => {
+            let unlimited = attachments::from_key_file(paths, &key.parse()?)?;
+            attach(paths, Attachment { git_only, hosts, ..unlimited }, &name.parse()?)
+        }
         Command::Detach { key, name } => detach(paths, &key.parse()?, name.map(|name| name.parse()).transpose()?),
         Command::Delete { key, yes } => delete(paths, &key.parse()?, yes),
     }
@@ -208,10 +207,6 @@ fn list(paths: &Paths, format: &Format) -> Result<()> {
     };
     let listed: Vec<Listed> = keys::names(paths)?.into_iter().map(describe).collect::<Result<_>>()?;
     format.report(&listed, |listed| {
-        if listed.is_empty() {
-            output::message("There are no keys. Make one with `litterbox keys generate KEY`.");
-            return Ok(());
-        }
         listed.iter().filter_map(|key| key.error.as_ref()).for_each(output::warning);
         let rows = listed.iter().map(|key| {
             let (fingerprint, passphrase) = match &key.public {
@@ -221,7 +216,8 @@ fn list(paths: &Paths, format: &Format) -> Result<()> {
             let boxes: Vec<&String> = key.attachments.iter().map(|used| &used.label).collect();
             [key.name.to_string(), fingerprint.to_owned(), passphrase.to_owned(), joined(&boxes)]
         });
-        output::table(["KEY", "FINGERPRINT", "PASSPHRASE", "BOXES"], rows)
+        let if_none = "There are no keys. Make one with `litterbox keys generate KEY`.";
+        output::table_or(if_none, ["KEY", "FINGERPRINT", "PASSPHRASE", "BOXES"], rows)
     })
 }
 
@@ -252,15 +248,10 @@ fn detach(paths: &Paths, key: &KeyName, only: Option<BoxName>) -> Result<()> {
     boxes.retain(|name| only.as_ref().is_none_or(|only| only == name));
     if boxes.is_empty() {
         keys::ensure_exists(paths, key)?;
-        match only {
-            // A mistyped name must not look like success.
-            Some(name) if !paths.definition(&name).exists() => {
-                return Err(Error::new(format!("there is no box named {name}"))
-                    .hint("`litterbox keys list` shows where the key is attached"));
-            }
-            Some(name) => output::message(format!("Key {key} was not attached to {name}.")),
-            None => output::message(format!("Key {key} was not attached to any box.")),
-        }
+        // A mistyped name must not look like success.
+        let known = only.iter().try_for_each(|name| attachments::ensure_box_exists(paths, name));
+        known.map_err(|error| error.hint("`litterbox keys list` shows where the key is attached"))?;
+        output::message(format!("Key {key} was not attached to {}.", only.as_ref().map_or("any box", BoxName::as_str)));
     }
     detaching::detach_from_each(paths, key, &boxes, &Reporter::new())
 }
@@ -274,7 +265,7 @@ fn delete(paths: &Paths, key: &KeyName, yes: bool) -> Result<()> {
     block_on(detaching::finish_deletion(paths, key, &Reporter::new()))
 }
 
-/// HostFacts a new box one of the user's keys, or a new one. Needs a terminal.
+/// Offers a new box one of the user's keys, or a new one. Needs a terminal.
 pub fn offer_key(paths: &Paths, name: &BoxName) -> Result<()> {
     let known = keys::names(paths)?;
     let offer = match known.is_empty() {
@@ -283,17 +274,12 @@ pub fn offer_key(paths: &Paths, name: &BoxName) -> Result<()> {
     };
     loop {
         let answer = question::ask(paths, &offer, "nothing, and run `litterbox keys attach` later")?;
-        let key: KeyName = match answer.to_lowercase().as_str() {
+        match answer.to_lowercase().as_str() {
             "" | "n" | "no" => return Ok(()),
             "y" | "yes" => continue,
-            _ => match answer.parse() {
-                Ok(key) => key,
-                Err(error) => {
-                    output::error(&error);
-                    continue;
-                }
-            },
-        };
+            _ => {}
+        }
+        let Ok(key) = answer.parse::<KeyName>().inspect_err(output::error) else { continue };
         if !known.contains(&key) {
             let passphrase = Protection::default().new_passphrase(paths, &format!("key {key}"))?;
             keys::generate(paths, &key, passphrase.as_ref())?;

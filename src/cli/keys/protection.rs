@@ -10,8 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::approval::client;
 use crate::approval::protocol::Selection;
-use crate::cli::block_on;
-use crate::cli::{output, passphrase};
+use crate::cli::{block_on, output, passphrase};
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;

@@ -49,9 +49,8 @@ fn parse(text: &str) -> Result<Imported, String> {
             }
         }
     }
-    imported
-        .left_out
-        .extend(settings.as_object().into_iter().flatten().map(|it| it.0.clone()).filter(|key| key != "network"));
+    let parts = settings.as_object().into_iter().flatten().map(|(key, _)| key.clone());
+    imported.left_out.extend(parts.filter(|key| key != "network"));
     Ok(imported)
 }
 
@@ -70,10 +69,7 @@ pub fn run(sandbox: &Sandbox, path: &Path) -> Result<()> {
     let (allowed, denied) = (new(&allow, &old.allow), new(&deny, &old.deny));
     // The file means "only these", which neither mode could honour.
     let is_unfiltered = matches!(old.mode, Mode::Open | Mode::Host);
-    let mut steps: Vec<edit::Step> = Vec::new();
-    if is_unfiltered {
-        steps = super::mode_changes(Mode::Allowlist, old.dangerous);
-    }
+    let mut steps = if is_unfiltered { super::mode_changes(Mode::Allowlist, old.dangerous) } else { Vec::new() };
     steps.extend(allowed.iter().map(|rule| (&["network", "allow"][..], Change::Add(rule))));
     steps.extend(denied.iter().map(|rule| (&["network", "deny"][..], Change::Add(rule))));
     edit::apply(paths, name, &steps)?;

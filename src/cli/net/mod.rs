@@ -5,18 +5,14 @@ mod rules;
 
 use std::path::PathBuf;
 
-use super::block_on;
-use super::output;
 use super::progress::Reporter;
+use super::{block_on, output};
 use crate::definition::edit::{self, Change};
 use crate::definition::network::{ListName, Mode};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::sandbox::lifecycle;
-use crate::sandbox::suggest;
-use crate::sandbox::unapplied;
-use crate::sandbox::{Sandbox, State};
+use crate::sandbox::{Sandbox, State, lifecycle, suggest, unapplied};
 use crate::supervisor::control;
 use crate::text;
 
@@ -74,10 +70,8 @@ impl Choice {
 
 fn ensure_meant(mode: Mode, dangerous: bool) -> Result<()> {
     if mode == Mode::Host && !dangerous {
-        return Err(Error::new(
-            "on the host's network a box reaches your local services, and may answer its own prompts",
-        )
-        .hint("add `--dangerous` if you mean it"));
+        let risk = "on the host's network a box reaches your local services, and may answer its own prompts";
+        return Err(Error::new(risk).hint("add `--dangerous` if you mean it"));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Reads hostile input: the text of a `devcontainer.json`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use jsonc_parser::ParseOptions;
@@ -71,4 +72,10 @@ pub fn pairs(value: Option<&Value>) -> Vec<(String, String)> {
         Some(Value::Object(map)) => map.iter().map(from_entry).collect(),
         other => items(other).iter().map(plain).map(from_item).collect(),
     }
+}
+
+/// A feature's options. A lone string is its version.
+pub fn options(value: &Value) -> BTreeMap<String, String> {
+    let version = value.as_str().map(|version| ("version".to_owned(), version.to_owned()));
+    value.as_object().into_iter().flatten().map(|(name, it)| (name.clone(), plain(it))).chain(version).collect()
 }

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::Definition;
 use super::image_ref::ImageRef;
@@ -60,9 +60,7 @@ struct Metadata {
     entries: Vec<Object>,
 }
 
-impl store::Record for Metadata {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Metadata {}
 
 fn metadata_path(paths: &Paths, name: &BoxName) -> PathBuf {
     stored::directory(paths, name).join("metadata.json")
@@ -88,15 +86,9 @@ impl Import {
             args.iter_mut().for_each(|(_, value)| *value = variables.fill(value));
         }
         let mut features = Vec::new();
-        for (id, options) in copy.config.get("features").and_then(Value::as_object).into_iter().flatten() {
-            let options = match options {
-                Value::Bool(false) => continue,
-                Value::String(version) => vec![("version".to_owned(), version.clone())],
-                options => {
-                    options.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), json::plain(v))).collect()
-                }
-            };
-            let options = options.into_iter().map(|(name, value)| (name, variables.fill(&value))).collect();
+        let listed = copy.config.get("features").and_then(Value::as_object).into_iter().flatten();
+        for (id, options) in listed.filter(|(_, options)| **options != false) {
+            let options = json::options(options).into_iter().map(|(name, it)| (name, variables.fill(&it))).collect();
             features.push(FeatureRequest { id: id.clone(), options, local: copy.feature_folder(paths, name, id) });
         }
         let install_order =
@@ -109,7 +101,7 @@ impl Import {
         let features: Vec<_> = self.features.iter().map(|it| (&it.id, &it.options, &it.local)).collect();
         let users = ["remoteUser", "containerUser"].map(|key| self.config.get(key));
         let all = serde_json::to_vec(&(&self.base, features, &self.install_order, users)).unwrap_or_default();
-        crate::text::hex(&Sha256::digest(all)[..16])
+        crate::text::digest(all)
     }
 
     pub fn save_metadata(paths: &Paths, name: &BoxName, entries: &[Object]) -> Result<()> {

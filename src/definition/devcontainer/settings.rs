@@ -64,6 +64,11 @@ fn is_among(keys: &str, key: &str) -> bool {
     keys.split_whitespace().any(|known| known == key)
 }
 
+/// Such a key asks nothing of the container.
+pub fn describes_feature(key: &str) -> bool {
+    is_among(FEATURE_KEYS, key)
+}
+
 impl Settings {
     pub fn read(copy: &Stored, metadata: &[Object], granted: &[String]) -> Self {
         let variables = Variables::new(&copy.project, granted);
@@ -157,7 +162,7 @@ impl Reader<'_> {
             let items = json::items(Some(value));
             let words = items.iter().map(json::plain);
             match (key.as_str(), value) {
-                (key, _) if is_feature && is_among(FEATURE_KEYS, key) => {}
+                (key, _) if is_feature && describes_feature(key) => {}
                 ("containerEnv" | "remoteEnv", Value::Object(variables)) => {
                     for (name, value) in variables {
                         let value = (!value.is_null()).then(|| json::plain(value));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::{Base, Object};
 use crate::error::{Context, Error, Result};
@@ -35,9 +35,7 @@ pub struct FeatureFile {
     pub is_executable: bool,
 }
 
-impl store::Record for Stored {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Stored {}
 
 pub(super) fn directory(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("devcontainer")
@@ -55,8 +53,8 @@ impl Stored {
 
     /// Named by its content, so that saving the record is what switches to a new copy.
     pub(super) fn feature_folder(&self, paths: &Paths, name: &BoxName, id: &str) -> Option<PathBuf> {
-        let digest = Sha256::digest(serde_json::to_vec(self.features.get(id)?).ok()?);
-        Some(directory(paths, name).join("features").join(text::hex(&digest[..16])))
+        let digest = text::digest(serde_json::to_vec(self.features.get(id)?).ok()?);
+        Some(directory(paths, name).join("features").join(digest))
     }
 
     pub fn save(&self, paths: &Paths, name: &BoxName) -> Result<()> {
@@ -85,7 +83,7 @@ impl Stored {
         for (id, files) in &self.features {
             for (path, kept) in files {
                 let text = Base64::decode_vec(&kept.base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                let text = text.unwrap_or_else(|| format!("binary: {}\n", text::hex(&Sha256::digest(&kept.base64))));
+                let text = text.unwrap_or_else(|| format!("binary: {}\n", text::digest(&kept.base64)));
                 let mode = if kept.is_executable { "(executable)\n" } else { "" };
                 all.insert(self.folder().join(id).join(path).components().collect(), format!("{mode}{text}"));
             }

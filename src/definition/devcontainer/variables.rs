@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use crate::text;
 
@@ -19,6 +19,17 @@ pub fn base_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// Puts `with` of its inside in the place of each `${…}`.
+pub fn replace(text: &str, mut with: impl FnMut(&str) -> String) -> String {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, (variable, after))) =
+        rest.split_once("${").and_then(|it| Some((it.0, it.1.split_once('}')?)))
+    {
+        (filled, rest) = (filled + before + &with(variable), after);
+    }
+    filled + rest
+}
+
 impl<'a> Variables<'a> {
     pub fn new(project: &'a Path, granted: &'a [String]) -> Self {
         Self { project, granted, workspace: format!("/workspaces/{}", base_name(project)), asked: BTreeSet::new() }
@@ -26,15 +37,7 @@ impl<'a> Variables<'a> {
 
     /// Leaves `${containerEnv:…}` to the guest, and what it does not know to the shell.
     pub fn fill(&mut self, text: &str) -> String {
-        let (mut filled, mut rest) = (String::new(), text);
-        while let Some((before, after)) = rest.split_once("${")
-            && let Some((variable, after)) = after.split_once('}')
-        {
-            filled += before;
-            filled += &self.value(variable).unwrap_or_else(|| format!("${{{variable}}}"));
-            rest = after;
-        }
-        filled + rest
+        replace(text, |variable| self.value(variable).unwrap_or_else(|| format!("${{{variable}}}")))
     }
 
     fn value(&mut self, variable: &str) -> Option<String> {
@@ -43,7 +46,7 @@ impl<'a> Variables<'a> {
             ("localWorkspaceFolderBasename", _) => base_name(self.project),
             ("containerWorkspaceFolder", _) => self.workspace.clone(),
             ("containerWorkspaceFolderBasename", _) => base_name(self.workspace.as_ref()),
-            ("devcontainerId", _) => text::hex(&Sha256::digest(self.project.as_os_str().as_encoded_bytes())[..16]),
+            ("devcontainerId", _) => text::digest(self.project.as_os_str().as_encoded_bytes()),
             ("localEnv" | "env", rest) => {
                 let (name, default) = rest.split_once(':').unwrap_or((rest, ""));
                 self.asked.insert(name.to_owned());

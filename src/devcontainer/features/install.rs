@@ -2,12 +2,13 @@
 //!
 //! Reads hostile input: ids, options and variables. None of it may become an instruction of its own.
 
+use crate::definition::devcontainer::json;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Feature, as_text};
+use super::Feature;
 use crate::error::{Error, Result};
 use crate::host::file;
 use crate::text;
@@ -44,7 +45,7 @@ pub fn steps(features: &[Feature], users: &Users) -> Result<String> {
     let mut steps = "USER 0:0\n".to_owned();
     for (index, feature) in features.iter().enumerate() {
         for (name, value) in feature.entries("containerEnv").filter(|(_, value)| !asks_the_host(value)) {
-            steps += &env_step(name, &as_text(value)).map_err(|error| super::about(&feature.node.id, error))?;
+            steps += &env_step(name, &json::plain(value)).map_err(|error| super::about(&feature.node.id, error))?;
         }
         steps +=
             &format!("ADD {index}.tar {DIRECTORY}/{index}/\nCOPY install.sh {index}.env {index}.id {DIRECTORY}/\n");
@@ -58,12 +59,12 @@ pub fn steps(features: &[Feature], users: &Users) -> Result<String> {
 
 /// Such a value is a request, which only a grant fills.
 pub fn asks_the_host(value: &Value) -> bool {
-    ["${localEnv:", "${env:"].iter().any(|start| as_text(value).contains(start))
+    ["${localEnv:", "${env:"].iter().any(|start| json::plain(value).contains(start))
 }
 
 fn options_of(feature: &Feature) -> BTreeMap<String, String> {
     let defaults =
-        feature.entries("options").filter_map(|(name, option)| Some((name, as_text(option.get("default")?))));
+        feature.entries("options").filter_map(|(name, option)| Some((name, json::plain(option.get("default")?))));
     let given = feature.node.options.iter().map(|(name, value)| (name, value.clone()));
     defaults.chain(given).map(|(name, value)| (variable_for(name), value)).collect()
 }

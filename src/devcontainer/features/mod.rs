@@ -7,11 +7,11 @@ pub mod install;
 mod order;
 pub mod registry;
 
+use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, settings};
 use std::collections::VecDeque;
 
 use serde_json::Value;
 
-use crate::definition::devcontainer::{FeatureRequest, Import, Object};
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
 use crate::text;
@@ -20,21 +20,6 @@ use order::{Node, name_of};
 const MAX_FEATURES: usize = 64;
 const MAX_REQUESTS: usize = 256;
 const MAX_TOTAL_BYTES: usize = 512 << 20;
-/// These describe a feature or its installation, and ask nothing of the container.
-const OWN_KEYS: [&str; 12] = [
-    "version",
-    "name",
-    "description",
-    "documentationURL",
-    "licenseURL",
-    "keywords",
-    "options",
-    "dependsOn",
-    "installsAfter",
-    "legacyIds",
-    "deprecated",
-    "$schema",
-];
 
 pub struct Feature {
     node: Node,
@@ -55,7 +40,7 @@ impl Feature {
         let archive::Contents { manifest, archive } = archive::clean(&packed).context("its archive is refused")?;
         let manifest: Object = jsonc_parser::parse_to_serde_value(&manifest, &Default::default())
             .context("its devcontainer-feature.json is malformed")?;
-        let list = |key| manifest.get(key).and_then(Value::as_array).into_iter().flatten().map(as_text);
+        let list = |key| manifest.get(key).and_then(Value::as_array).into_iter().flatten().map(json::plain);
         let name = name_of(&request.id);
         let namespace = name.rsplit_once('/').unwrap_or_default().0;
         let node = Node {
@@ -75,10 +60,7 @@ impl Feature {
     fn dependencies(&self, import: &Import) -> impl Iterator<Item = FeatureRequest> {
         self.entries("dependsOn").map(|(id, options)| FeatureRequest {
             id: id.clone(),
-            options: match options {
-                Value::String(version) => [("version".to_owned(), version.clone())].into(),
-                _ => options.as_object().into_iter().flatten().map(|(name, it)| (name.clone(), as_text(it))).collect(),
-            },
+            options: json::options(options),
             local: import.features.iter().find(|it| name_of(&it.id) == name_of(id)).and_then(|it| it.local.clone()),
         })
     }
@@ -86,7 +68,7 @@ impl Feature {
     /// What the feature asks of the container, beyond what the image now holds.
     pub fn metadata(&self) -> Object {
         let mut entry = self.manifest.clone();
-        entry.retain(|key, _| !OWN_KEYS.contains(&key.as_str()));
+        entry.retain(|key, _| !settings::describes_feature(key) && key != "$schema");
         entry.insert("id".to_owned(), self.node.id.clone().into());
         if let Some(Value::Object(variables)) = entry.get_mut("containerEnv") {
             variables.retain(|_, value| install::asks_the_host(value));
@@ -124,10 +106,6 @@ pub async fn resolve(import: &Import, client: &registry::Client<'_>, progress: &
     let order = order::sort(&features.iter().map(|feature| &feature.node).collect::<Vec<_>>(), &import.install_order)?;
     let mut unsorted: Vec<Option<Feature>> = features.into_iter().map(Some).collect();
     Ok(order.into_iter().filter_map(|index| unsorted[index].take()).collect())
-}
-
-fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn about(id: &str, error: Error) -> Error {

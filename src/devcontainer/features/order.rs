@@ -35,11 +35,8 @@ pub fn sort(nodes: &[&Node], first: &[String]) -> Result<Vec<usize>> {
         round.retain(|&index| !waiting.iter().any(|&other| waits_for(index, other)));
         let Some(best) = round.iter().map(rank).min() else {
             let ids: Vec<&str> = waiting.iter().map(|&index| nodes[index].id.as_str()).collect();
-            return Err(Error::new(format!(
-                "these features wait for each other: {}",
-                text::line(&ids.join(", "), 1024)
-            ))
-            .hint("remove one of them, or correct its `dependsOn` or `installsAfter`"));
+            let cause = format!("these features wait for each other: {}", text::line(&ids.join(", "), 1024));
+            return Err(Error::new(cause).hint("remove one of them, or correct its `dependsOn` or `installsAfter`"));
         };
         round.retain(|index| rank(index) == best);
         round.sort_by_key(|&index| {

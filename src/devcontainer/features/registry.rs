@@ -19,11 +19,9 @@ use url::{Position, Url};
 use super::archive::MAX_ARCHIVE_BYTES;
 use crate::definition::image_ref::ImageRef;
 use crate::error::{Context, Error, Result};
-use crate::gate::outbound;
 use crate::gate::policy::Policy;
-use crate::gate::{self};
-use crate::net::Host;
-use crate::net::trust;
+use crate::gate::{self, outbound};
+use crate::net::{Host, trust};
 use crate::text;
 
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;

@@ -165,13 +165,11 @@ impl Client {
         let sha1 = || Error::new("RSA with SHA-1 is too weak").hint("use rsa-sha2-256 or rsa-sha2-512");
         let rsa_hash = key.public.starts_with("ssh-rsa ").then(|| asked_hash.ok_or_else(sha1)).transpose()?;
         let request = wording::request(&self.context, &key.key, &purpose, &self.binding).await?;
-        Ok(
-            match self.context.ask(Some(&*self.caller), request, Some(ToSign { data: data.to_vec(), rsa_hash })).await?
-            {
-                Verdict::Allowed(allowed) => allowed.signature.map_or(Response::Failure, Response::Signature),
-                Verdict::Denied => Response::Failure,
-            },
-        )
+        let to_sign = Some(ToSign { data: data.to_vec(), rsa_hash });
+        Ok(match self.context.ask(Some(&*self.caller), request, to_sign).await? {
+            Verdict::Allowed(allowed) => allowed.signature.map_or(Response::Failure, Response::Signature),
+            Verdict::Denied => Response::Failure,
+        })
     }
 }
 

@@ -41,19 +41,15 @@ impl Server {
 }
 
 /// The question for a login, on a host that knows server 1 and has revoked server 3.
-fn question(binding: &Binding, session_id: &[u8], host_key: Option<&[u8]>) -> Result<Request> {
+#[tokio::main(flavor = "current_thread")]
+async fn question(binding: &Binding, session_id: &[u8], host_key: Option<&[u8]>) -> Result<Request> {
     let dir = tempfile::tempdir().unwrap();
     let line = |seed| Server::new(seed).0.public_key().to_openssh().unwrap();
     let known = format!("forge.test {}\n@revoked * {}\n", line(1), line(3));
     file::write_atomic(&dir.path().join(".ssh/known_hosts"), known.as_bytes(), file::PRIVATE).unwrap();
     let context = Context::new(Paths::beneath(dir.path()), "a".parse().unwrap(), |_, _| {});
     let login = Purpose::Login(Login { session_id, user: b"dev", key: b"", host_key });
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(wording::request(
-        &context,
-        &"work".parse().unwrap(),
-        &login,
-        binding,
-    ))
+    wording::request(&context, &"work".parse().unwrap(), &login, binding).await
 }
 
 #[track_caller]

@@ -55,19 +55,9 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
     };
     let action = format!("{action} with key {key}{warning}");
     let forwarded = binding.is_forwarded();
-    Ok(Request {
-        name: context.name.clone(),
-        kind: kind.to_owned(),
-        detail: forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()).into_iter().collect(),
-        scope: scope_id.filter(|_| !forwarded).map(|id| Scope {
-            id,
-            description: action.clone(),
-            always: None,
-            allow_entry: None,
-        }),
-        action,
-        key: Some(key.clone()),
-    })
+    let detail = Vec::from_iter(forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()));
+    let scope = scope_id.filter(|_| !forwarded).map(|id| Scope::new(id, &action));
+    Ok(Request { detail, key: Some(key.clone()), ..Request::new(&context.name, kind, action, scope) })
 }
 
 /// The host in words, and the id of a grant's scope if it may have one.

@@ -42,20 +42,10 @@ fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, 
         detail.push(format!("Repository {}.", remote.exact()));
     }
     let action = format!("{verb} {remote} with key {key}");
-    let scope = Scope {
-        id: format!("{}@{} {fingerprint} {}", remote.user, remote.server(), remote.path.as_str()),
-        description: action.clone(),
-        always: (access == Access::Fetch).then(|| "Always for this repository".to_owned()),
-        allow_entry: None,
-    };
-    Request {
-        name: context.name.clone(),
-        kind: kind.to_owned(),
-        action,
-        detail,
-        scope: Some(scope),
-        key: Some(key.clone()),
-    }
+    let id = format!("{}@{} {fingerprint} {}", remote.user, remote.server(), remote.path.as_str());
+    let always = (access == Access::Fetch).then(|| "Always for this repository".to_owned());
+    let scope = Scope { always, ..Scope::new(id, &action) };
+    Request { detail, key: Some(key.clone()), ..Request::new(&context.name, kind, action, Some(scope)) }
 }
 
 /// The attached keys that may be used here, the likeliest first.
@@ -99,34 +89,20 @@ impl Login {
                 && is_granted(about(Access::Fetch)).await?
             {
                 // The box may see the server's refs anyway, so the question can wait until its own are known.
-                request = Request {
-                    action: format!("list the refs of {remote} with key {}", key.key),
-                    ..about(Access::Fetch)
-                };
+                request = about(Access::Fetch);
+                request.action = format!("list the refs of {remote} with key {}", key.key);
                 waits_for_refs = true;
             }
             if let Some(once) = server.log_in(context, peer, &remote, key, request).await? {
                 let (key, answered) = (key.key.clone(), once && !waits_for_refs);
-                return Ok(Self {
-                    server,
-                    remote,
-                    access,
-                    key,
-                    opened: Instant::now(),
-                    answered,
-                    lfs_answered: false.into(),
-                    claim,
-                });
+                let (opened, lfs_answered) = (Instant::now(), false.into());
+                return Ok(Self { server, remote, access, key, opened, answered, lfs_answered, claim });
             }
         }
         let tried: Vec<&str> = keys.iter().map(|key| key.key.as_str()).collect();
-        Err(Error::new(format!(
-            "{}@{} accepts none of the attached keys ({})",
-            remote.user,
-            remote.server(),
-            tried.join(", ")
-        ))
-        .hint("give the server the public key that `litterbox keys print KEY` shows"))
+        let cause =
+            format!("{}@{} accepts none of the attached keys ({})", remote.user, remote.server(), tried.join(", "));
+        Err(Error::new(cause).hint("give the server the public key that `litterbox keys print KEY` shows"))
     }
 
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {

@@ -87,10 +87,8 @@ pub async fn serve(mut stream: UnixStream, peer: Peer<'_>, request: GitRequest, 
         Err(Stop::Refused(why)) => {
             context.log.event("git", "refused", &why.to_string());
             context.tell_user(peer, &why.to_string());
-            (
-                GitFrame::Refused,
-                format!("that was denied or has failed; on the host, `litterbox log {}` says why", context.name),
-            )
+            let name = &context.name;
+            (GitFrame::Refused, format!("that was denied or has failed; on the host, `litterbox log {name}` says why"))
         }
     };
     send(&mut stream, frame, text::line(&for_box, MAX_MESSAGE_CHARS).as_bytes()).await
@@ -210,15 +208,12 @@ async fn relay_down(
                 Some(error) = refused.recv() => return Err(error),
                 message = from_server.wait() => message,
             };
+            let mut pass = async |frame, data: &[u8]| send(&mut to_box, frame, data).await.context("git has gone");
             match message {
-                Some(ChannelMsg::Data { data }) => {
-                    send(&mut to_box, GitFrame::Output, &data).await.context("git has gone")?
-                }
-                Some(ChannelMsg::ExtendedData { data, .. }) => {
-                    send(&mut to_box, GitFrame::Errors, &data).await.context("git has gone")?
-                }
-                Some(ChannelMsg::ExitStatus { exit_status }) => {
-                    status = exit_status.try_into().unwrap_or(CONNECTION_LOST)
+                Some(ChannelMsg::Data { data }) => pass(GitFrame::Output, &data).await?,
+                Some(ChannelMsg::ExtendedData { data, .. }) => pass(GitFrame::Errors, &data).await?,
+                Some(ChannelMsg::ExitStatus { exit_status: told }) => {
+                    status = told.try_into().unwrap_or(CONNECTION_LOST)
                 }
                 Some(ChannelMsg::Failure) => return Err(Error::new("the server refused to run git")),
                 Some(ChannelMsg::Close) | None => return Ok(status),

@@ -45,10 +45,7 @@ fn covers(login: &Login, remote: &Remote, service: Service) -> bool {
 impl Operations {
     pub fn find(&self, git: i32, remote: &Remote, service: Service) -> Option<Arc<Login>> {
         let open = lock(&self.0);
-        open.iter()
-            .rev()
-            .find(|(id, login)| *id == git && covers(login, remote, service))
-            .map(|(_, login)| Arc::clone(login))
+        open.iter().rfind(|(id, login)| *id == git && covers(login, remote, service)).map(|it| Arc::clone(&it.1))
     }
 
     pub fn begin(&self, git: Program, login: &Arc<Login>) -> Running {

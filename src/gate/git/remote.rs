@@ -57,14 +57,9 @@ impl Remote {
             return Err(invalid("user name", &user).into());
         }
         let identities = config.all("identityfile").iter().map(|file| key_name_of(file));
-        Ok(Self {
-            known_as: config.get("hostkeyalias").map_or_else(|| known_hosts::name_of(&host, port), str::to_lowercase),
-            preferred_keys: request.preferred_keys.iter().cloned().chain(identities).collect(),
-            user,
-            host,
-            port,
-            path,
-        })
+        let known_as = config.get("hostkeyalias").map_or_else(|| known_hosts::name_of(&host, port), str::to_lowercase);
+        let preferred_keys = request.preferred_keys.iter().cloned().chain(identities).collect();
+        Ok(Self { user, host, port, path, known_as, preferred_keys })
     }
 
     pub fn is_same_account(&self, other: &Self) -> bool {

@@ -59,17 +59,9 @@ fn config(known: &[String]) -> client::Config {
     algorithms.sort_by_key(|algorithm| !is_known(algorithm));
     let has_authority = known.iter().any(|line| line.starts_with("@cert-authority"));
     let host_key_certificates = if has_authority { algorithms.clone() } else { Vec::new() }.into();
-    client::Config {
-        preferred: Preferred {
-            key: algorithms.into(),
-            host_key_certificates,
-            cipher: CIPHERS.into(),
-            ..Default::default()
-        },
-        keepalive_interval: Some(KEEPALIVE),
-        nodelay: true,
-        ..Default::default()
-    }
+    let preferred =
+        Preferred { key: algorithms.into(), host_key_certificates, cipher: CIPHERS.into(), ..Default::default() };
+    client::Config { preferred, keepalive_interval: Some(KEEPALIVE), nodelay: true, ..Default::default() }
 }
 
 impl Server {
@@ -91,7 +83,7 @@ impl Server {
         crate::keys::fingerprint(&self.key)
     }
 
-    /// HostFacts one key, and puts `request` to the user only if the server would take it. `None` if it would
+    /// Offers one key, and puts `request` to the user only if the server would take it. `None` if it would
     /// not; otherwise whether the answer was for this once.
     pub async fn log_in(
         &mut self,
@@ -111,11 +103,8 @@ impl Server {
         let mut signer = Signer { context, peer, request: Some(request), once: false };
         let mut accepted = false;
         if let Some(certificate) = key.certificate.as_deref().and_then(|line| Certificate::from_openssh(line).ok()) {
-            accepted = self
-                .handle
-                .authenticate_certificate_with(&remote.user, certificate, hash, &mut signer)
-                .await?
-                .success();
+            let login = self.handle.authenticate_certificate_with(&remote.user, certificate, hash, &mut signer);
+            accepted = login.await?.success();
         }
         if !accepted && signer.request.is_some() {
             accepted =
@@ -131,12 +120,8 @@ impl Server {
             (true, None) => signer.once,
         };
         if let Standing::Unknown { .. } = self.standing {
-            pins::add(
-                &context.paths,
-                &context.name,
-                &remote.known_as,
-                &self.key.to_openssh().context("cannot pin the host key")?,
-            )?;
+            let host_key = self.key.to_openssh().context("cannot pin the host key")?;
+            pins::add(&context.paths, &context.name, &remote.known_as, &host_key)?;
             self.standing = Standing::Known;
         }
         pins::note_git_server(&context.paths, &context.name, &self.fingerprint())?;

@@ -19,9 +19,7 @@ struct Hosts {
     git_servers: BTreeSet<String>,
 }
 
-impl Record for Hosts {
-    const VERSION: u32 = 1;
-}
+impl Record for Hosts {}
 
 fn path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("hosts.json")
@@ -43,7 +41,7 @@ pub fn add(paths: &Paths, name: &BoxName, host: &str, key: &str) -> Result<()> {
 
 /// Whether there was such a pin.
 pub fn remove(paths: &Paths, name: &BoxName, host: &str) -> Result<bool> {
-    store::update(&path(paths, name), |hosts: &mut Hosts| Ok(hosts.pins.remove(host).is_some()))
+    store::change(&path(paths, name), |hosts: &mut Hosts| hosts.pins.remove(host).is_some())
 }
 
 fn has_served(paths: &Paths, name: &BoxName, fingerprint: &str) -> bool {
@@ -54,8 +52,7 @@ pub fn note_git_server(paths: &Paths, name: &BoxName, fingerprint: &str) -> Resu
     if has_served(paths, name, fingerprint) {
         return Ok(());
     }
-    store::update(&path(paths, name), |hosts: &mut Hosts| Ok(hosts.git_servers.insert(fingerprint.to_owned())))
-        .map(drop)
+    store::change(&path(paths, name), |hosts: &mut Hosts| hosts.git_servers.insert(fingerprint.to_owned())).map(drop)
 }
 
 /// Any box's experience counts, or a box could stay away from the gate to keep a server unmarked.

@@ -129,11 +129,8 @@ async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
         return reset(&client);
     }
     let body = format!("litterbox: {why}\n");
-    let head = format!(
-        "HTTP/1.1 403 Refused by Litterbox\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
-        body.len()
-    );
-    client.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+    let fields = format!("Content-Type: text/plain\r\nContent-Length: {}\r\nConnection: close", body.len());
+    client.write_all(format!("HTTP/1.1 403 Refused by Litterbox\r\n{fields}\r\n\r\n{body}").as_bytes()).await
 }
 
 async fn relay(

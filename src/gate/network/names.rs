@@ -84,33 +84,16 @@ impl<'a> Query<'a> {
         // A dot inside a label would make it another name here than for a resolver.
         let is_plain = !labels.iter().any(|label| label.contains('.'));
         let name = Host::parse(&labels.join(".")).filter(|host| is_plain && matches!(host, Host::Name(_)));
-        (flags & 0xf8 == 0).then_some(Self {
-            bytes: &packet[..packet.len() - rest.len()],
-            name,
-            wants_ipv4: *kind == TYPE_A,
-        })
+        let bytes = &packet[..packet.len() - rest.len()];
+        (flags & 0xf8 == 0).then_some(Self { bytes, name, wants_ipv4: *kind == TYPE_A })
     }
 
     pub fn reply(&self, code: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
-        let mut reply = self.bytes.to_vec();
-        reply[2..HEADER_BYTES].copy_from_slice(&[
-            0x80 | self.bytes[2] & 1,
-            0x80 | code,
-            0,
-            1,
-            0,
-            address.is_some().into(),
-            0,
-            0,
-            0,
-            0,
-        ]);
-        if let Some(address) = address {
-            reply.extend(
-                [0xc0, HEADER_BYTES as u8, 0, 1, 0, 1, 0, 0, 0, TTL_SECS, 0, 4].into_iter().chain(address.octets()),
-            );
-        }
-        reply
+        let (flags, counts) =
+            ([0x80 | self.bytes[2] & 1, 0x80 | code], [0, 1, 0, address.is_some().into(), 0, 0, 0, 0]);
+        let record = [0xc0, HEADER_BYTES as u8, 0, 1, 0, 1, 0, 0, 0, TTL_SECS, 0, 4];
+        let answer = address.map_or(Vec::new(), |address| [&record[..], &address.octets()].concat());
+        [&self.bytes[..2], &flags, &counts, &self.bytes[HEADER_BYTES..], &answer].concat()
     }
 }
 

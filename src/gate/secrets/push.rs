@@ -86,7 +86,7 @@ impl Batch {
 
 /// What is read before the prompt is held in memory, so few requests may be at it, and not for long.
 async fn read_start<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
-    const MAX_READING_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+    const MAX_READING_TIME: Duration = Duration::from_secs(60);
     static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
     let _place = READERS.acquire().await;
     tokio::time::timeout(MAX_READING_TIME, reading).await.context("the push stalled")?
@@ -120,14 +120,8 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let remote = format!("{to}{repository}");
     let action = format!("push to {remote} with secret {used}");
     let id = format!("https://{remote} {used}");
-    let request = Request {
-        name: context.name.clone(),
-        kind: "push".to_owned(),
-        scope: Some(Scope { id: id.clone(), description: action.clone(), always: None, allow_entry: None }),
-        action,
-        detail: Vec::new(),
-        key: None,
-    };
+    let scope = Scope::new(id.clone(), &action);
+    let request = Request::new(&context.name, "push", action, Some(scope));
     let uploads = &context.secrets.uploads;
     if !sends_refs {
         let is_post_to = |end| head.method == Method::POST && lower.ends_with(end);

@@ -23,9 +23,7 @@ pub struct Secrets {
     pub authority: Option<Authority>,
 }
 
-impl store::Record for Secrets {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Secrets {}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secret {

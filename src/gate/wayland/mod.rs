@@ -159,9 +159,9 @@ async fn pass_requests(
     let mut reader = Reader::new(client);
     loop {
         let mut passed = Vec::new();
-        reader
-            .read(|frame, fds, _| lock(filter).request(frame, fds, Instant::now()).map(|it| passed.extend(it)))
-            .await?;
+        let read =
+            reader.read(|frame, fds, _| lock(filter).request(frame, fds, Instant::now()).map(|it| passed.extend(it)));
+        read.await?;
         if std::mem::take(&mut lock(filter).withheld_clipboard) {
             context.log.event("clipboard", "refused", "a read that followed no key or button press in the box");
         }

@@ -1,9 +1,8 @@
 //! The allow-list: the only globals that a box is offered. The tables behind them give each message's signature.
 
 use wayland_protocols::{wp, xdg};
-use wayland_server::Resource;
 use wayland_server::backend::protocol::Interface;
-use wayland_server::protocol as core;
+use wayland_server::{Resource, protocol as core};
 
 pub static DISPLAY: &Interface = &core::__interfaces::WL_DISPLAY_INTERFACE;
 

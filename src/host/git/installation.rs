@@ -52,11 +52,8 @@ pub(super) fn get() -> Option<&'static Installation> {
 pub fn own_settings(keys: &str) -> Vec<(String, String)> {
     let listed = printed(&["config", "--includes", "--null", "--get-regexp", keys].map(OsStr::new)).unwrap_or_default();
     let listed = String::from_utf8_lossy(&listed);
-    listed
-        .split('\0')
-        .filter_map(|entry| entry.split_once('\n'))
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect()
+    let entries = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
+    entries.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 /// The files that one file, or else the user's whole configuration, names. Conditions are not looked at.

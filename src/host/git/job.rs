@@ -1,5 +1,6 @@
 //! One run of git, confined and bounded.
 
+use crate::host::{confine, file};
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,7 +11,6 @@ use std::time::Duration;
 
 use super::{Git, installation};
 use crate::error::{Context, Error, Result};
-use crate::host::confine;
 use crate::host::new_root::Visible;
 use crate::text;
 
@@ -112,19 +112,15 @@ impl<'a> Job<'a> {
 
     fn start(&self) -> Result<Child> {
         let installed = installation::get().ok_or_else(|| Error::new("git is not installed").hint("install `git`"))?;
-        let mut visible = Visible {
-            read: [&installed.files[..], installation::settings_files(), &self.git.readable].concat(),
-            write: vec!["/dev/null".into()],
-        };
+        let read = [&installed.files[..], installation::settings_files(), &self.git.readable].concat();
+        let mut visible = Visible { read, write: vec!["/dev/null".into()] };
         visible.read.push("/dev/urandom".into());
         // These lie above a project that is part of a larger repository, whose config may include the second.
         let tops = self.git.location.iter().map(|location| &location.top);
         let above = tops.flat_map(|top| [".gitmodules", ".gitconfig"].map(|name| top.join(name)));
         visible.read.extend(above.filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_file())));
         // A link there would open up whatever it leads to.
-        visible
-            .write
-            .extend(self.writable.iter().filter(|it| it.canonicalize().is_ok_and(|real| real == **it)).cloned());
+        visible.write.extend(self.writable.iter().filter(|it| file::is_real(it)).cloned());
         confine::spawn(&installed.program, &visible, |command| self.prepare(command)).context("cannot run git")
     }
 

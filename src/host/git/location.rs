@@ -35,9 +35,7 @@ struct Recorded {
     projects: BTreeMap<PathBuf, Option<Location>>,
 }
 
-impl store::Record for Recorded {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Recorded {}
 
 /// The real path that a one-line file names.
 fn pointer(path: &Path, prefix: &str) -> Option<PathBuf> {
@@ -92,10 +90,6 @@ impl Location {
         let is_vouched = || common.starts_with(top) || location.names_its_tree();
         (!is_too_wide && !paths.holds_private_files(common) && is_vouched()).then_some(location)
     }
-
-    fn exists(&self) -> bool {
-        self.own.canonicalize().is_ok_and(|real| real == self.own)
-    }
 }
 
 fn record_path(paths: &Paths, name: &BoxName) -> PathBuf {
@@ -117,7 +111,7 @@ pub(super) fn recorded(paths: &Paths, name: &BoxName, project: &Path) -> Result<
     // After a `git init` or a new clone. Whoever made that `.git`, it leads nowhere outside the project.
     let own = || Location::named_in(project).filter(|found| found.common == project.join(".git"));
     match known {
-        Some(known) if known.exists() => Ok(Some(known)),
+        Some(known) if file::is_real(&known.own) => Ok(Some(known)),
         Some(lost) if !lost.common.starts_with(project) => own().map(Some).ok_or_else(|| {
             Error::new(format!("the repository of {} is no longer at {}", project.display(), lost.own.display()))
                 .hint(format!("if you have moved it, `litterbox edit {name}` looks for it again"))
@@ -128,8 +122,7 @@ pub(super) fn recorded(paths: &Paths, name: &BoxName, project: &Path) -> Result<
 
 /// For when the user defines the box anew: where there is no repository any more, the next use looks again.
 pub fn forget_lost(paths: &Paths, name: &BoxName) -> Result<()> {
-    store::update(&record_path(paths, name), |recorded: &mut Recorded| {
-        recorded.projects.retain(|_, location| location.as_ref().is_some_and(Location::exists));
-        Ok(())
+    store::change(&record_path(paths, name), |recorded: &mut Recorded| {
+        recorded.projects.retain(|_, location| location.as_ref().is_some_and(|it| file::is_real(&it.own)))
     })
 }

@@ -128,14 +128,11 @@ impl Git {
     pub fn reachable(&self, path: &Path) -> Result<Option<PathBuf>> {
         let Ok(real) = path.canonicalize() else { return Ok(None) };
         let is_own_setting = || settings_files().iter().any(|own| own.canonicalize().is_ok_and(|own| own == real));
-        match self.readable.iter().any(|place| real.starts_with(place)) || is_own_setting() {
-            true => Ok(Some(real)),
-            false => Err(Error::new(format!(
-                "the repository of {} leads to {}, outside the project",
-                self.directory.display(),
-                real.display()
-            ))),
+        if self.readable.iter().any(|place| real.starts_with(place)) || is_own_setting() {
+            return Ok(Some(real));
         }
+        let (directory, real) = (self.directory.display(), real.display());
+        Err(Error::new(format!("the repository of {directory} leads to {real}, outside the project")))
     }
 
     /// Each submodule's path, with git for it if it is checked out. None is reached through a link.

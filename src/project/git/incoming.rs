@@ -57,20 +57,15 @@ impl Incoming {
         let tips = read_header(&mut bundle)?;
         // Before 2.46, git's own fetch from a bundle skips fsck.
         let indexing = held.git.job(["index-pack", "--stdin", "--strict", "--fix-thin"]).input(bundle);
-        indexing
-            .writing(git_dir.join("objects"))
-            .bulk()
-            .run()
-            .map_err(|error| error.within(format_args!("the commits of {name} fail git's checks")))?;
+        let indexed = indexing.writing(git_dir.join("objects")).bulk().run();
+        indexed.map_err(|error| error.within(format_args!("the commits of {name} fail git's checks")))?;
         let mut branches = Vec::new();
         for (id, branch) in tips {
             let name = format!("litterbox/{name}/{branch}");
             let full_name = format!("refs/heads/{name}");
             // Refuses a bad name, and an object that is no commit.
-            held.git
-                .job(NO_REFLOG.iter().chain(&["update-ref", &full_name, &id]))
-                .writing(git_dir.join("refs"))
-                .run()?;
+            let update = ["update-ref", &full_name, &id];
+            held.git.job(NO_REFLOG.iter().chain(&update)).writing(git_dir.join("refs")).run()?;
             let old = project.text(&["rev-parse", "--quiet", "--verify", &full_name]).ok();
             let replaces = old.filter(|old| held.run(&["merge-base", "--is-ancestor", old, &id]).is_err());
             branches.push(Branch { name, id, replaces });

@@ -85,10 +85,8 @@ impl Repository {
     }
 
     pub fn position(&self) -> Position {
-        Position {
-            branch: self.branch().and_then(|name| Some(name.strip_prefix(HEADS)?.to_owned())),
-            head: self.head(),
-        }
+        let branch = self.branch().and_then(|name| Some(name.strip_prefix(HEADS)?.to_owned()));
+        Position { branch, head: self.head() }
     }
 
     /// The id of the tree that the commit has for the directory in which git runs.
@@ -101,10 +99,8 @@ impl Repository {
         let listed = self.text(&["for-each-ref", "--format=%(objectname) %(refname:lstrip=2)", "refs/heads"])?;
         let branches = listed.lines().filter_map(|line| line.split_once(' '));
         let branches = branches.filter(|(_, name)| name.split('/').next() != Some("HEAD"));
-        Ok(branches
-            .map(|(id, name)| (id.into(), name.into()))
-            .chain(self.head().map(|id| (id, "HEAD".into())))
-            .collect())
+        let head = self.head().map(|id| (id, "HEAD".into()));
+        Ok(branches.map(|(id, name)| (id.into(), name.into())).chain(head).collect())
     }
 
     /// Lines that tell `git rev-list --stdin` to leave out all that this repository's refs reach.

@@ -106,13 +106,8 @@ impl Heads {
         let upstream = counterpart.as_ref().or(current).and_then(|tip| named(&tip.upstream));
         let reflog = counterpart.as_ref().map(|tip| project.location.common.join("logs").join(&tip.name));
         let reflog_bytes = reflog.and_then(|path| Some(path.symlink_metadata().ok()?.len()));
-        Ok(Some(Self {
-            reflog_bytes,
-            fetched: upstream.iter().map(|tip| tip.id.clone()).collect(),
-            in_box,
-            on_host,
-            counterpart,
-        }))
+        let fetched = upstream.iter().map(|tip| tip.id.clone()).collect();
+        Ok(Some(Self { reflog_bytes, fetched, in_box, on_host, counterpart }))
     }
 
     /// The commit that the box is compared with.
@@ -217,10 +212,8 @@ impl Standing {
         let same_patches =
             ask(&["rev-list", "--cherry-mark", "--no-merges", MAX_SEARCHED_COMMITS, &format!("{target}...{head}")])?;
         let changed_by_host = overlay.changes(&theirs)?;
-        let theirs = theirs
-            .iter()
-            .zip(&changed_by_host)
-            .flat_map(|(line, files)| files.iter().map(move |it| (first_id(line), it)));
+        let theirs = theirs.iter().zip(&changed_by_host);
+        let theirs = theirs.flat_map(|(line, files)| files.iter().map(move |it| (first_id(line), it)));
         let theirs: Vec<(&str, &ChangedFile)> = theirs.collect();
         self.find_landed(mine.iter().zip(overlay.changes(&mine)?), &theirs, &same_patches);
         Ok(())

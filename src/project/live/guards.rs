@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::{git_places, walk};
-use crate::backend;
 use crate::definition::project::{Mode, Project};
 use crate::definition::settings_files;
 use crate::error::{Context, Error, Result};
@@ -18,7 +17,7 @@ use crate::host::paths::Paths;
 use crate::host::store::Record;
 use crate::project::descent::is_dir;
 use crate::project::{Kind, is_git_name, tree};
-use crate::text;
+use crate::{backend, text};
 
 pub const EMPTY_FILE: &str = "empty-file";
 pub const EMPTY_DIRECTORY: &str = "empty-directory";
@@ -59,12 +58,11 @@ pub struct Survey {
     /// By relative path, so parents come first.
     pub guards: BTreeMap<PathBuf, Guard>,
     /// Mount points that the project has only while the box runs.
-    pub lent: BTreeSet<PathBuf>,
+    #[serde(rename = "lent")]
+    pub mount_points: BTreeSet<PathBuf>,
 }
 
-impl Record for Survey {
-    const VERSION: u32 = 1;
-}
+impl Record for Survey {}
 
 fn patterns(defaults: &str, own: &[String]) -> Result<Gitignore> {
     let mut list = GitignoreBuilder::new(".");
@@ -87,7 +85,7 @@ pub fn hidden(project: &Project) -> Result<Vec<Gitignore>> {
 }
 
 pub fn private_name(path: &Path) -> String {
-    format!("private-{}", text::hex(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..16]))
+    format!("private-{}", text::digest(path.as_os_str().as_encoded_bytes()))
 }
 
 impl Survey {
@@ -140,7 +138,7 @@ impl Survey {
                 let has_real_parent = place.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
                 if has_real_parent && place.symlink_metadata().is_err() && !survey.covers(&path, |_| true) {
                     survey.guards.insert(path, Guard::Private);
-                    survey.lent.insert(place);
+                    survey.mount_points.insert(place);
                 }
             }
         }

@@ -86,13 +86,8 @@ impl Rules {
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
         let BuildInputs { places: built_from, patterns } = BuildInputs::of(paths, &project)?;
-        for (places, reason) in [
-            (
-                settings_files::places_in(paths, &project),
-                "your settings are linked to it, and decide what boxes may do",
-            ),
-            (built_from, BUILT_FROM),
-        ] {
+        let linked = "your settings are linked to it, and decide what boxes may do";
+        for (places, reason) in [(settings_files::places_in(paths, &project), linked), (built_from, BUILT_FROM)] {
             used.extend(places.into_iter().map(|path| Used { path, with_contents: true, reason: reason.to_owned() }));
         }
         // As in a build, a broken pattern matches nothing.

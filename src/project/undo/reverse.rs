@@ -68,10 +68,8 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
         let base_to = first.base_from.map(|entry| draft.store.import_base(&store, &entry)).transpose();
         let base_from = first.base_to.map(|entry| draft.store.import_base(&store, &entry)).transpose();
         let (base_from, base_to) = base_from.and_then(|from| Ok((from, base_to?))).context("cannot record the undo")?;
-        steps.push(Logged {
-            step: Step { mode: step.mode.or(first.mode), base_from, base_to, ..step },
-            tracks: *tracks,
-        });
+        let step = Step { mode: step.mode.or(first.mode), base_from, base_to, ..step };
+        steps.push(Logged { step, tracks: *tracks });
     }
     let new = Summary::new(Command::Undo, &summary.name, &summary.project, summary.place.clone());
     let moves = summary.moves.iter().cloned().map(|it| BranchMove { from: it.to, to: it.from, ..it }).collect();

@@ -21,9 +21,8 @@ pub async fn socket(stream: Stream, mut socket: UnixStream) -> io::Result<()> {
     let (mut from_far, mut to_far) = tokio::io::split(stream);
     let (mut from_near, mut to_near) = socket.split();
     let inward = async {
-        let mut part = Vec::new();
         loop {
-            part.resize(from_far.read_u16().await?.into(), 0);
+            let mut part = vec![0; from_far.read_u16().await?.into()];
             from_far.read_exact(&mut part).await?;
             // A program that reads no more may still have something to say.
             let _ = if part.is_empty() { to_near.shutdown().await } else { to_near.write_all(&part).await };

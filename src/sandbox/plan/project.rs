@@ -22,14 +22,12 @@ impl Plan {
             return Err(Error::new(format!("the project {shown} overlaps the mount at {}", other.target.display()))
                 .hint("choose another project directory, or another target"));
         }
-        self.tell(
-            "project",
-            match project.mode {
-                Mode::Review => format!("a private copy of {shown}; changes reach you only through `litterbox apply`"),
-                Mode::Shared => format!("{shown} itself, to read and write: weaker than review mode"),
-                Mode::Readonly => format!("{shown} itself, read-only"),
-            },
-        );
+        let how = match project.mode {
+            Mode::Review => format!("a private copy of {shown}; changes reach you only through `litterbox apply`"),
+            Mode::Shared => format!("{shown} itself, to read and write: weaker than review mode"),
+            Mode::Readonly => format!("{shown} itself, read-only"),
+        };
+        self.tell("project", how);
         if project.mode == Mode::Review && !project.include.is_empty() {
             self.tell("project", format!("copies of these ignored files: {}", project.include.join(", ")));
         }
@@ -56,7 +54,7 @@ impl Plan {
             self.mount(&from, project.path.join(path))?;
             self.guarded.push(project.path.join(path));
         }
-        self.host_paths.extend(survey.lent.iter().filter(|path| path.starts_with(source.path())).cloned());
+        self.host_paths.extend(survey.mount_points.iter().filter(|path| path.starts_with(source.path())).cloned());
         for (how, kinds) in [
             ("read-only", &[Guard::ReadOnly][..]),
             ("masked", &[Guard::MaskedFile, Guard::MaskedDirectory]),

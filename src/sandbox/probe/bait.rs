@@ -36,12 +36,8 @@ impl Marker {
         remove_from(&directory);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = openat(&directory, MARKER_NAME, flags, Mode::from_raw_mode(file::PRIVATE)).ok()?.into();
-        let marker = Self {
-            path: real_directory.join(MARKER_NAME),
-            directory: directory.into(),
-            file,
-            token: file::random_hex(),
-        };
+        let path = real_directory.join(MARKER_NAME);
+        let marker = Self { path, directory: directory.into(), file, token: file::random_hex() };
         (&marker.file).write_all(marker.token.as_bytes()).ok().map(|()| marker)
     }
 

@@ -86,9 +86,8 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
     let mut targets = bait.targets();
     targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
-    let alias = backend
-        .loopback_alias(&container.choices)
-        .filter(|_| policy.mode == Mode::Open && !container.spec.host_network);
+    let has_uplink = policy.mode == Mode::Open && !container.spec.host_network;
+    let alias = backend.loopback_alias(&container.choices).filter(|_| has_uplink);
     let alias = alias.map(|address| SocketAddr::new(address, bait.loopback.address.port()));
     // The gate would take an allowed address for another machine's, and call that.
     targets.listeners.extend(alias.filter(|to| !policy.vouches_for(&Host::Address(to.ip()), to.port())));
@@ -125,9 +124,8 @@ async fn run_probe(
     let run = Run { command, directory: Some("/".into()), root, ..Run::default() };
     let mut report = Vec::new();
     command::capture(sandbox, run, Cursor::new(targets), &mut report, REPORT, progress).await.map_err(|error| {
-        error
-            .within(format_args!("{name} did not run the probe"))
-            .hint(format!("a box that an older Litterbox started cannot; {restart}"))
+        let hint = format!("a box that an older Litterbox started cannot; {restart}");
+        error.within(format_args!("{name} did not run the probe")).hint(hint)
     })?;
     serde_json::from_slice(&report).ok().filter(|seen| visible.was_read(seen)).ok_or_else(|| {
         Error::new(format!("the probe in {name} missed a marker that it can see, so it proves nothing")).hint(restart)

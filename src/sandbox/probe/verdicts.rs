@@ -27,16 +27,6 @@ pub enum Status {
     Unavailable,
 }
 
-impl Status {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Holding => "holding",
-            Self::SwitchedOff => "switched off",
-            Self::Unavailable => "unavailable",
-        }
-    }
-}
-
 #[derive(Debug, Serialize)]
 pub struct Protection {
     pub check: &'static str,
@@ -147,14 +137,11 @@ impl Trial<'_> {
     }
 
     fn firewall(&self) -> Protection {
+        let by_host_mode = (self.policy.mode == Mode::Host).then_some("network: mode: host");
         match &self.firewall {
             Some(Ok(())) => holding("firewall", "its network has Litterbox's rules"),
             Some(Err(_)) => off("firewall", "Litterbox's rules cannot be found in its network", None),
-            None => off(
-                "firewall",
-                "it has the host's network",
-                (self.policy.mode == Mode::Host).then_some("network: mode: host"),
-            ),
+            None => off("firewall", "it has the host's network", by_host_mode),
         }
     }
 

@@ -48,3 +48,6 @@ pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
+
+/// A script for a box that has ssh-add.
+pub const AGENT_ANSWERS: &str = "ssh-add -l >/dev/null; test $? -lt 2";

@@ -68,17 +68,23 @@ impl World {
     pub fn with_own_store(mut self) -> Self {
         self.host_sh(&format!("podman save --quiet --output busybox.tar {BUSYBOX_IMAGE}")).ok();
         let wrapper = format!(
-            "#!/bin/sh\nexec {} --root {:?} --runroot {:?} --storage-driver overlay \
+            "exec {} --root {:?} --runroot {:?} --storage-driver overlay \
              --storage-opt overlay.skip_mount_home=true \"$@\"\n",
             self.host_sh("command -v podman").ok(),
             self.home().join("store"),
             self.runtime_dir().join("store"),
         );
-        fs::set_permissions(self.write("bin/podman", wrapper), fs::Permissions::from_mode(0o755)).unwrap();
-        self.set_env("PATH", format!("{}/bin:{}", self.home().display(), std::env::var("PATH").unwrap()));
+        self.add_program("podman", &wrapper);
         fs::remove_file(self.runtime_dir().join(STORE_LOCK)).unwrap();
         self.host_sh("podman load --quiet --input busybox.tar && rm busybox.tar && test -d store/overlay-images").ok();
         self
+    }
+
+    /// Puts a shell script ahead of the installed program of that name.
+    pub fn add_program(&mut self, name: &str, script: &str) {
+        let program = self.write(format!("bin/{name}"), format!("#!/bin/sh\n{script}"));
+        fs::set_permissions(program, fs::Permissions::from_mode(0o755)).unwrap();
+        self.set_env("PATH", format!("{}/bin:{}", self.home().display(), std::env::var("PATH").unwrap()));
     }
 
     /// A world with one running box, made from the base template.

@@ -37,9 +37,7 @@ struct Copied {
     allowed: BTreeSet<String>,
 }
 
-impl store::Record for Copied {
-    const VERSION: u32 = 1;
-}
+impl store::Record for Copied {}
 
 impl<'a> JailedStore<'a> {
     pub fn of(podman: &'a Podman, name: &BoxName) -> Self {
@@ -73,10 +71,7 @@ impl Cache for JailedStore<'_> {
             self.remove()?;
         }
         ["store", "tmp"].iter().try_for_each(|part| file::create_private_dir(&self.directory.join(part)))?;
-        store::update(&self.record(), |copied: &mut Copied| {
-            copied.allowed = allowed;
-            Ok(())
-        })
+        store::change(&self.record(), |copied: &mut Copied| copied.allowed = allowed)
     }
 
     fn remove(&self) -> Result<bool> {
@@ -114,7 +109,7 @@ impl Cache for JailedStore<'_> {
             self.jailed(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(&archive))).await?;
         let here = loaded.and_then(image_id).map_err(failed)?;
         self.jailed(&["tag", &here, name], None).await?.map_err(failed)?;
-        store::update(&record, |copied: &mut Copied| Ok(copied.ids.insert(id.to_owned(), here.clone()))).map(|_| here)
+        store::change(&record, |copied: &mut Copied| copied.ids.insert(id.to_owned(), here.clone())).map(|_| here)
     }
 
     async fn copy_out(&self, id: &str) -> Result<String> {
@@ -131,7 +126,7 @@ impl Cache for JailedStore<'_> {
         let mut load = podman();
         load.args(["pull", "--quiet", "docker-archive:/dev/stdin"]).stdin(archive);
         let there = output_of(load, failure.to_owned()).await?;
-        store::update(&record, |copied: &mut Copied| Ok(copied.ids.insert(there.clone(), id.to_owned()))).map(|_| there)
+        store::change(&record, |copied: &mut Copied| copied.ids.insert(there.clone(), id.to_owned())).map(|_| there)
     }
 
     async fn drop_stale_layers(&self) {

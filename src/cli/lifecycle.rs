@@ -1,20 +1,13 @@
-//! `litterbox build`
+//! `litterbox build` and `stop`
 
-use super::block_on;
 use super::progress::Reporter;
-use super::{devcontainer, output};
+use super::{block_on, devcontainer, output};
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
-use crate::sandbox::lifecycle;
+use crate::sandbox::{Sandbox, lifecycle};
 
-#[derive(clap::Args)]
-pub struct Args {
-    name: BoxName,
-}
-
-pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
+pub fn build(paths: &Paths, name: BoxName) -> Result<()> {
     let sandbox = Sandbox::existing(paths, &name)?;
     let changed = sandbox.definition().ok().and_then(|definition| devcontainer::change(paths, &name, &definition));
     changed.iter().for_each(output::warning);
@@ -22,4 +15,8 @@ pub fn run(paths: &Paths, Args { name }: Args) -> Result<()> {
     sandbox.definition()?.imported.iter().for_each(|settings| devcontainer::tell(&name, settings));
     output::message(format_args!("Built {name}."));
     Ok(())
+}
+
+pub fn stop(paths: &Paths, name: BoxName) -> Result<()> {
+    block_on(lifecycle::stop(&Sandbox::existing(paths, &name)?))
 }

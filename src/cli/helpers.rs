@@ -1,0 +1,44 @@
+//! The hidden subcommands, by which Litterbox starts parts of itself.
+
+use std::io::{self, Write};
+
+use super::block_on;
+use crate::backend::{Choices, Handle};
+use crate::error::{Context, Result};
+use crate::host::daemon;
+use crate::host::paths::Paths;
+use crate::name::BoxName;
+use crate::sandbox::{Sandbox, workspace};
+use crate::{approval, keeper, project, session, supervisor};
+
+#[derive(clap::Subcommand)]
+pub enum Helper {
+    #[command(hide = true)]
+    Keeper,
+    #[command(hide = true)]
+    Supervisor { name: BoxName, handle: String, choices: String },
+    #[command(hide = true)]
+    TerminalGuard,
+    #[command(hide = true)]
+    Notify,
+    /// Runs in the backend's user namespace, as the box's root
+    #[command(hide = true)]
+    ReviewJob { order: String },
+}
+
+pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
+    match helper {
+        Helper::Keeper => block_on(keeper::run(paths.clone())),
+        Helper::Supervisor { name, handle, choices } => {
+            let clear_up = || workspace::remove_mount_points(&Sandbox::new(paths, &name));
+            block_on(supervisor::run(paths, &name, &Handle(handle), &Choices(choices), clear_up))
+                .inspect_err(|error| daemon::report_start(Err(error)))
+        }
+        Helper::TerminalGuard => session::raw_mode::guard().context("cannot guard the terminal"),
+        Helper::Notify => approval::notice::run_helper(),
+        Helper::ReviewJob { order } => {
+            let (result, mut out) = (project::job::run(&order)?, io::stdout());
+            out.write_all(&result).and_then(|()| out.flush()).context("cannot write to standard output")
+        }
+    }
+}
