@@ -21,7 +21,7 @@ fn a_multiplexed_box_shares_no_pipe_with_the_host_and_a_stalled_command_or_port_
     let world = multiplexed_box(&format!("image: {BUSYBOX_IMAGE}\nports: ['3000:{port}']"));
     world.sh("a", "head -c 50000000 /dev/zero >large && echo small >index.html && httpd -p 127.0.0.1:3000").ok();
 
-    let script = "readlink /proc/$$/fd/1 >pipe.new && mv pipe.new pipe; cat large; touch written";
+    let script = "out=$(readlink /proc/$$/fd/1); echo $out >pipe.new && mv pipe.new pipe; cat large; touch written";
     let mut unread = world.script("a", script).stdout(Stdio::piped()).spawn().unwrap();
     let mut download = TcpStream::connect(("127.0.0.1", port)).unwrap();
     std::io::Write::write_all(&mut download, b"GET /large HTTP/1.0\r\n\r\n").unwrap();

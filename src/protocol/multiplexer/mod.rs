@@ -21,7 +21,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 use super::channel::Service;
 use super::{SessionEvent, wire};
 
-/// In both directions together. A link that goes past it starts afresh.
+/// In both directions together. The next is refused, and the link starts afresh.
 const MAX_STREAMS: usize = 4096;
 /// The guest leaves further callers waiting.
 const MAX_CALLS_PER_SERVICE: usize = 64;

@@ -103,9 +103,13 @@ async fn a_guest_cannot_call_the_desktop_or_open_streams_without_end() {
     assert_eq!(wayland.read_u8().await.unwrap_err().kind(), ErrorKind::UnexpectedEof);
     host.abort();
 
-    let (host, mut link) = host_end(&Arc::new(Channel::new()));
+    let (_host, mut link) = host_end(&Arc::new(Channel::new()));
     // Empty data frames that each open a stream.
     let frames = (1..=2 * MAX_STREAMS as u32).flat_map(|id| [1u32, 2 * id, 0].map(u32::to_be_bytes)).flatten();
-    let _ = link.write_all(&frames.collect::<Vec<u8>>()).await;
-    timeout(Duration::from_secs(5), host).await.unwrap().unwrap();
+    link.write_all(&frames.collect::<Vec<u8>>()).await.unwrap();
+    const GO_AWAY: u8 = 3;
+    let mut header = [0; 12];
+    while header[1] != GO_AWAY {
+        timeout(Duration::from_secs(5), link.read_exact(&mut header)).await.unwrap().unwrap();
+    }
 }
