@@ -69,6 +69,11 @@ impl Error {
         Self { kind: ErrorKind::of_output(said), ..Self::new(format_args!("{doing}: {said}")) }
     }
 
+    /// The same, from what it wrote to standard error.
+    pub fn of_stderr(doing: impl Display, said: &[u8]) -> Self {
+        Self::of_program(doing, &crate::text::line(String::from_utf8_lossy(said).trim(), 1024))
+    }
+
     #[must_use]
     pub fn kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }

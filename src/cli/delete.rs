@@ -26,13 +26,11 @@ fn settle_killed_operation(paths: &Paths, name: &BoxName) -> Result<()> {
         output::warning(format_args!("cannot settle the last operation of {name}: {}", error.cause));
         return Ok(());
     }
-    match was_interrupted && !undo::has_interrupted(paths, name) {
-        false => Ok(()),
-        true => {
-            Err(Error::new(format!("{name} was not deleted: an operation that had been cut short is now finished"))
-                .hint(format!("`litterbox undo` or `litterbox apply {name} --undo` reverses it; or delete again")))
-        }
+    if !was_interrupted || undo::has_interrupted(paths, name) {
+        return Ok(());
     }
+    Err(Error::new(format!("{name} was not deleted: an operation that had been cut short is now finished"))
+        .hint(format!("`litterbox undo` or `litterbox apply {name} --undo` reverses it; or delete again")))
 }
 
 /// Names all that goes with the box. Without `yes`, fails if any of it is work that could be kept.

@@ -24,6 +24,11 @@ pub fn from_stdin(paths: &Paths) -> Result<Passphrase> {
     }
 }
 
+/// The passphrase that `what` has now.
+pub fn present(paths: &Paths, what: impl std::fmt::Display, on_stdin: bool) -> Result<Passphrase> {
+    if on_stdin { from_stdin(paths) } else { ask(paths, &format!("Passphrase for {what}"), "--passphrase-stdin") }
+}
+
 /// Without a terminal, the error names `flags`, which answer the question.
 pub fn ask(paths: &Paths, prompt: &str, flags: &str) -> Result<Passphrase> {
     if !terminal::is_interactive() {

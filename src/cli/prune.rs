@@ -18,8 +18,5 @@ pub fn run(paths: &Paths, format: &Format) -> Result<()> {
         }
         removed.iter().try_for_each(|what| output::result(format_args!("Removed {what}")))
     })?;
-    match pruned.problems.is_empty() {
-        true => Ok(()),
-        false => Err(Error::new(pruned.problems.join("\n"))),
-    }
+    if pruned.problems.is_empty() { Ok(()) } else { Err(Error::new(pruned.problems.join("\n"))) }
 }

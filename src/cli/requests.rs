@@ -44,10 +44,8 @@ pub fn approve(paths: &Paths, args: Approve) -> Result<()> {
     request.detail.iter().for_each(output::message);
     let answer = args.span.map_or(if args.always { Answer::AllowAlways } else { Answer::AllowOnce }, Answer::AllowFor);
     for attempts_left in (0..if args.passphrase_stdin { 1 } else { passphrase::ATTEMPTS }).rev() {
-        let passphrase = request.locked_key.as_ref().map(|key| match args.passphrase_stdin {
-            true => passphrase::from_stdin(paths),
-            false => passphrase::ask(paths, &format!("Passphrase for key {key}"), "--passphrase-stdin"),
-        });
+        let ask = |key| passphrase::present(paths, format_args!("key {key}"), args.passphrase_stdin);
+        let passphrase = request.locked_key.as_ref().map(ask);
         if client::answer(paths, args.id, answer, passphrase.transpose()?)? {
             output::message(match args.span {
                 Some(span) => format!("Allowed for {}.", humantime::format_duration(span)),

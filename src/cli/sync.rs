@@ -76,12 +76,11 @@ fn tell(name: &BoxName, report: &Report, is_dry_run: bool) -> Result<()> {
     }
     if let (Some(standing), Some(sides), None) = (standing, sides, failure_to_move) {
         let (branch, target) = (status::branch(&standing.heads.in_box), standing.heads.target_name());
+        let moved = |how: &str| output::message(format_args!("In {name}, {branch} {is} {how} {target}."));
         match followed {
             Followed::Unchanged => {}
-            Followed::FastForwarded => {
-                output::message(format_args!("In {name}, {branch} {is} fast-forwarded to {target}."))
-            }
-            Followed::Rebased => output::message(format_args!("In {name}, {branch} {is} rebased onto {target}.")),
+            Followed::FastForwarded => moved("fast-forwarded to"),
+            Followed::Rebased => moved("rebased onto"),
             Followed::Unrelated => output::warning(format_args!(
                 "{} That was not started from a branch of the host's, so the box's commits and files stay as they are. \
                  It has the host's branches as host/*, and `--rebase` puts it onto {target}.",

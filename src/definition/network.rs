@@ -96,12 +96,10 @@ impl Network {
             return Err(Error::new("with the host's network a box reaches its abstract sockets, such as X11, and may answer its own prompts")
                 .hint("if you mean that, add `dangerous: true` under `network:`"));
         }
-        match deny.iter().find(|rule| self.mode == Mode::Host || (self.mode == Mode::Open && rule.range().is_none())) {
-            Some(rule) => {
-                Err(Error::new(format!("network mode {} cannot enforce the deny entry {rule}", self.mode.as_str()))
-                    .hint("use mode ask or allowlist, where allowing \"*\" leaves all else open"))
-            }
-            None => Ok((allow, deny)),
-        }
+        let is_beyond_mode =
+            |rule: &&HostRule| self.mode == Mode::Host || (self.mode == Mode::Open && rule.range().is_none());
+        let Some(rule) = deny.iter().find(is_beyond_mode) else { return Ok((allow, deny)) };
+        Err(Error::new(format!("network mode {} cannot enforce the deny entry {rule}", self.mode.as_str()))
+            .hint("use mode ask or allowlist, where allowing \"*\" leaves all else open"))
     }
 }

@@ -169,13 +169,10 @@ fn files(paths: &Paths) -> impl Iterator<Item = PathBuf> {
 
 /// A file that is skipped could hold a revocation, or another key for the same name.
 fn ensure_within_limit(paths: &Paths) -> Result<()> {
-    match files(paths).find(|file| file.metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES as u64)) {
-        Some(file) => {
-            Err(Error::new(format!("{} is larger than the limit of {} MB", file.display(), MAX_FILE_BYTES >> 20))
-                .hint("remove the hosts that you no longer use"))
-        }
-        None => Ok(()),
-    }
+    let large = files(paths).find(|file| file.metadata().is_ok_and(|found| found.len() > MAX_FILE_BYTES as u64));
+    let Some(file) = large else { return Ok(()) };
+    Err(Error::new(format!("{} is larger than the limit of {} MB", file.display(), MAX_FILE_BYTES >> 20))
+        .hint("remove the hosts that you no longer use"))
 }
 
 /// The host's files, then the box's pins for names that those files do not have.

@@ -50,14 +50,11 @@ impl Filter {
 
     pub fn apply(&mut self, input: &[u8], output: &mut Vec<u8>) {
         let start = output.len();
-        match self.allowed.unfiltered {
-            true => {
-                // Only to learn what has changed.
-                input.iter().for_each(|&byte| self.step(byte, output));
-                output.truncate(start);
-                output.extend(input);
-            }
-            false => input.iter().for_each(|&byte| self.step(byte, output)),
+        input.iter().for_each(|&byte| self.step(byte, output));
+        if self.allowed.unfiltered {
+            // The steps were only to learn what has changed.
+            output.truncate(start);
+            output.extend(input);
         }
     }
 

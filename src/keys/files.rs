@@ -65,10 +65,7 @@ fn finish_or_drop(paths: &Paths) -> Result<()> {
 
 /// Comes before a key is read.
 pub(super) fn finish_replacing(paths: &Paths) -> Result<()> {
-    match journal_path(paths).exists() {
-        true => lock(paths).and_then(|_lock| finish_or_drop(paths)),
-        false => Ok(()),
-    }
+    if journal_path(paths).exists() { lock(paths).and_then(|_lock| finish_or_drop(paths)) } else { Ok(()) }
 }
 
 /// Removes what a killed writer left in the keys' directory.

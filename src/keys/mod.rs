@@ -83,12 +83,9 @@ pub fn fingerprint(public: &PublicKey) -> String {
 
 fn missing(paths: &Paths, key: &KeyName) -> Error {
     let known = names(paths).unwrap_or_default();
-    Error::new(format!("there is no key named {key}")).hint(
-        match name::nearest(key.as_str(), known.iter().map(KeyName::as_str)) {
-            Some(near) => format!("did you mean {near}?"),
-            None => format!("make it with `litterbox keys generate {key}`"),
-        },
-    )
+    let near = name::nearest(key.as_str(), known.iter().map(KeyName::as_str));
+    let hint = near.map_or(format!("make it with `litterbox keys generate {key}`"), |it| format!("did you mean {it}?"));
+    Error::new(format!("there is no key named {key}")).hint(hint)
 }
 
 pub fn ensure_exists(paths: &Paths, key: &KeyName) -> Result<()> {

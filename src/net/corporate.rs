@@ -29,10 +29,8 @@ impl CorporateNetwork {
 
     pub fn warning(self) -> Option<String> {
         let (name, url) = self.host_proxies().find(|(name, url)| is_on_loopback(name, url))?;
-        Some(format!(
-            "{name} is {}, on the host's loopback, which no box or build can reach, so it is not passed on; give the proxy another address",
-            address(&url)
-        ))
+        let why = "on the host's loopback, which no box or build can reach, so it is not passed on";
+        Some(format!("{name} is {}, {why}; give the proxy another address", address(&url)))
     }
 
     /// They name the files that [`Self::publish`] writes.

@@ -34,6 +34,8 @@ pub fn is_version_control(component: &OsStr) -> bool {
         || OTHER_VERSION_CONTROL.iter().any(|it| it.eq_ignore_ascii_case(component.as_encoded_bytes()))
 }
 
+type ByPath<T> = BTreeMap<Vec<u8>, T>;
+
 #[derive(Default)]
 pub struct Listing {
     /// Regular files and links.
@@ -53,7 +55,7 @@ pub struct Generated<'a> {
 
 struct Walk<'a, T> {
     tree: &'a Tree,
-    tracked: &'a BTreeMap<Vec<u8>, T>,
+    tracked: &'a ByPath<T>,
     ignores: Option<&'a Ignores>,
     generated: Option<Generated<'a>>,
     /// The last generated directory that is listed all the same.
@@ -63,26 +65,16 @@ struct Walk<'a, T> {
 }
 
 /// Everything beneath `start`. No ignore rule applies to a path in `tracked`.
-pub fn list<T>(
-    tree: &Tree,
-    start: &Path,
-    tracked: &BTreeMap<Vec<u8>, T>,
-    ignores: Option<&Ignores>,
-) -> Result<Listing> {
+pub fn list<T>(tree: &Tree, start: &Path, tracked: &ByPath<T>, ignores: Option<&Ignores>) -> Result<Listing> {
     Walk::run(tree, start, tracked, ignores, None)
 }
 
 /// The whole tree, without what is ignored or generated.
-pub fn list_work<T>(
-    tree: &Tree,
-    tracked: &BTreeMap<Vec<u8>, T>,
-    ignores: &Ignores,
-    generated: Generated,
-) -> Result<Listing> {
+pub fn list_work<T>(tree: &Tree, tracked: &ByPath<T>, ignores: &Ignores, generated: Generated) -> Result<Listing> {
     Walk::run(tree, Path::new(""), tracked, Some(ignores), Some(generated))
 }
 
-pub fn has_inside<T>(paths: &BTreeMap<Vec<u8>, T>, directory: &[u8]) -> bool {
+pub fn has_inside<T>(paths: &ByPath<T>, directory: &[u8]) -> bool {
     let inside = [directory, b"/"].concat();
     let mut after = paths.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
     after.next().is_some_and(|(first, _)| first.starts_with(&inside))
@@ -92,7 +84,7 @@ impl<'a, T> Walk<'a, T> {
     fn run(
         tree: &'a Tree,
         start: &'a Path,
-        tracked: &'a BTreeMap<Vec<u8>, T>,
+        tracked: &'a ByPath<T>,
         ignores: Option<&'a Ignores>,
         generated: Option<Generated<'a>>,
     ) -> Result<Listing> {

@@ -117,8 +117,5 @@ pub(super) fn forget_steps(sandbox: &Sandbox, prefix: &str) -> Result<()> {
 }
 
 pub(super) fn forget_setup_of_missing_home(sandbox: &Sandbox) -> Result<()> {
-    match sandbox.paths.home(&sandbox.name).exists() {
-        true => Ok(()),
-        false => file::remove_if_present(&finished_path(sandbox)),
-    }
+    if sandbox.paths.home(&sandbox.name).exists() { Ok(()) } else { file::remove_if_present(&finished_path(sandbox)) }
 }

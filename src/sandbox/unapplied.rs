@@ -28,13 +28,11 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
 
 /// Fails if the running container may do what its definition now forbids.
 pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
-    match sandbox.record()?.current {
-        Some(running) if plan.is_stricter_than(&running.spec) => {
-            Err(Error::new(format!("{} is running with more access than its definition now gives", sandbox.name))
-                .hint(format!("run `litterbox stop {}` and enter again; files and packages are kept", sandbox.name)))
-        }
-        _ => Ok(()),
+    if !sandbox.record()?.current.is_some_and(|running| plan.is_stricter_than(&running.spec)) {
+        return Ok(());
     }
+    Err(Error::new(format!("{} is running with more access than its definition now gives", sandbox.name))
+        .hint(format!("run `litterbox stop {}` and enter again; files and packages are kept", sandbox.name)))
 }
 
 /// What the running container was made with, and does not have.

@@ -11,10 +11,8 @@ use crate::host::terminal_reset::Changed;
 use crate::protocol::Size;
 
 pub fn size() -> Size {
-    termios::tcgetwinsize(io::stdout()).map_or_else(
-        |_| Size::default(),
-        |size| Size { rows: size.ws_row, columns: size.ws_col, width: size.ws_xpixel, height: size.ws_ypixel },
-    )
+    let Ok(size) = termios::tcgetwinsize(io::stdout()) else { return Size::default() };
+    Size { rows: size.ws_row, columns: size.ws_col, width: size.ws_xpixel, height: size.ws_ypixel }
 }
 
 pub struct RawMode {

@@ -1,7 +1,7 @@
 //! Tells the user something on the `enter` whose command caused it, or else on the desktop.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -38,17 +38,13 @@ impl Notices {
         Self { name: name.clone(), audience: Mutex::default() }
     }
 
-    fn audience(&self) -> MutexGuard<'_, Audience> {
-        lock(&self.audience)
-    }
-
     pub fn set_desktop(&self, desktop: Desktop) {
-        self.audience().desktop = desktop;
+        lock(&self.audience).desktop = desktop;
     }
 
     pub fn subscribe(&self, command_pid: i32) -> mpsc::Receiver<String> {
         let (sender, receiver) = mpsc::channel(MAX_WAITING_NOTICES);
-        let mut audience = self.audience();
+        let mut audience = lock(&self.audience);
         audience.sessions.retain(|_, session| !session.is_closed());
         let own = audience.unheard.iter().filter(|(command, _)| command.is_none_or(|pid| pid == command_pid));
         own.filter_map(|(_, line)| lock(line).take()).for_each(|line| drop(sender.try_send(line)));
@@ -62,7 +58,7 @@ impl Notices {
     }
 
     fn tell_command(&self, command: Option<i32>, line: String) {
-        let mut audience = self.audience();
+        let mut audience = lock(&self.audience);
         // Where the cause is unknown, as with a connection, every session hears of it.
         let sessions = audience.sessions.iter().filter(|(pid, _)| command.is_none_or(|command| command == **pid));
         if sessions.filter(|(_, session)| session.try_send(line.clone()).is_ok()).count() > 0 {

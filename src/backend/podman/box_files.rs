@@ -1,21 +1,13 @@
 //! Works on files that a box made, in Podman's user namespace, where all of them can be read and removed.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Output;
 
 use super::Podman;
 use super::service::{cannot_run, podman};
 use crate::backend::BoxFiles;
 use crate::error::{Error, Result};
 use crate::host::{daemon, file};
-use crate::text;
-
-/// A failure, in the words of the command that failed.
-fn failed(doing: impl Display, output: &Output) -> Error {
-    Error::of_program(doing, &text::line(String::from_utf8_lossy(&output.stderr).trim(), 1024))
-}
 
 impl BoxFiles for Podman {
     fn remove_tree(&self, path: &Path) -> Result<()> {
@@ -24,7 +16,7 @@ impl BoxFiles for Podman {
         }
         let removal = podman().args(["unshare", "rm", "-rf", "--"]).arg(path).output().map_err(cannot_run)?;
         let doing = format_args!("cannot remove {}", path.display());
-        if removal.status.success() { Ok(()) } else { Err(failed(doing, &removal)) }
+        if removal.status.success() { Ok(()) } else { Err(Error::of_stderr(doing, &removal.stderr)) }
     }
 
     fn copy_tree(&self, from: &Path, to: &Path) -> Result<usize> {
@@ -40,12 +32,9 @@ impl BoxFiles for Podman {
         let said = String::from_utf8_lossy(&copy.stderr);
         let (devices, others): (Vec<&str>, Vec<&str>) =
             said.lines().partition(|line| line.starts_with("cp: cannot create special file"));
-        match copy.status.success() || (copy.status.code() == Some(1) && others.is_empty() && !devices.is_empty()) {
-            true => Ok(devices.len()),
-            false => {
-                Err(Error::of_program(format!("cannot copy {}", from.display()), &text::line(&others.join("; "), 1024)))
-            }
-        }
+        let lacks_only_devices = copy.status.code() == Some(1) && others.is_empty() && !devices.is_empty();
+        let failure = Error::of_stderr(format_args!("cannot copy {}", from.display()), others.join("; ").as_bytes());
+        if copy.status.success() || lacks_only_devices { Ok(devices.len()) } else { Err(failure) }
     }
 
     fn remove_copies(&self, directory: &Path) -> Result<()> {
@@ -61,7 +50,9 @@ impl BoxFiles for Podman {
         let usage = podman().args(["unshare", "du", "-skc", "--"]).args(present).output().map_err(cannot_run)?;
         let total =
             String::from_utf8_lossy(&usage.stdout).lines().last().and_then(|it| it.split('\t').next()?.parse().ok());
-        total.map(|kilobytes: u64| kilobytes << 10).ok_or_else(|| failed("cannot measure a box", &usage))
+        total
+            .map(|kilobytes: u64| kilobytes << 10)
+            .ok_or_else(|| Error::of_stderr("cannot measure a box", &usage.stderr))
     }
 
     fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>> {
@@ -72,6 +63,10 @@ impl BoxFiles for Podman {
             command.arg(format!("{name}={}", std::env::var(name).unwrap_or_default()));
         }
         let output = command.arg(daemon::own_program()).args(arguments).output().map_err(cannot_run)?;
-        if output.status.success() { Ok(output.stdout) } else { Err(failed("cannot reach the box's files", &output)) }
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(Error::of_stderr("cannot reach the box's files", &output.stderr))
+        }
     }
 }

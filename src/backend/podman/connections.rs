@@ -55,7 +55,7 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
     for service in Service::ALL {
         let listener = socket::listen(&shared.join(service.socket()), 0o666)?;
         match is_multiplexed && multiplexer::SERVICES.contains(&service) {
-            true => for_guest.push(listener.into_std().context("cannot hand a socket to the box")?),
+            true => for_guest.push(listener.into_std().context("cannot hand a socket to the box")?.into()),
             false => _ = tasks.spawn(take_calls(listener, service, Arc::clone(channel))),
         }
     }
@@ -76,12 +76,7 @@ async fn take_calls(listener: UnixListener, service: Service, channel: Arc<Chann
 }
 
 /// With `for_guest`, the guest takes the calls on those listeners, and sends them over its link.
-async fn take_guests(
-    listener: UnixListener,
-    first_pid: i32,
-    for_guest: Arc<[std::os::unix::net::UnixListener]>,
-    channel: Arc<Channel>,
-) {
+async fn take_guests(listener: UnixListener, first_pid: i32, for_guest: Arc<[OwnedFd]>, channel: Arc<Channel>) {
     let attend = |(mut stream, _)| {
         let (channel, for_guest) = (Arc::clone(&channel), Arc::clone(&for_guest));
         async move {

@@ -15,7 +15,6 @@ use crate::error::{Context, Error, Result};
 use crate::gate::network::names::BOX_ADDRESS;
 use crate::host::{daemon, programs};
 use crate::protocol::wire;
-use crate::text;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const BACKLOG: i32 = 4096;
@@ -89,14 +88,8 @@ fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
         child.wait_with_output()
     };
     let output = run().context(format_args!("cannot run {}", program.display()))?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(Error::new(format!(
-            "cannot limit the box's network: {}",
-            text::line(String::from_utf8_lossy(&output.stderr).trim(), 500)
-        ))
-        .hint("the kernel needs nftables with NAT and reject")),
-    }
+    let failure = || Error::of_stderr("cannot limit the box's network", &output.stderr);
+    if output.status.success() { Ok(()) } else { Err(failure().hint("the kernel needs nftables with NAT and reject")) }
 }
 
 /// The helper: takes a pidfd and then jobs on standard input, which is a socket.

@@ -82,9 +82,8 @@ impl Network {
         if self.is_the_hosts() {
             let is_wanted = policy.mode == Mode::Host;
             context.network.set_policy(policy);
-            let hint = format!("run `litterbox stop {}`", context.name);
-            return Ok((!is_wanted)
-                .then(|| Error::new(format!("{} keeps the host's network until it stops", context.name)).hint(hint)));
+            let kept = Error::new(format!("{} keeps the host's network until it stops", context.name));
+            return Ok((!is_wanted).then(|| kept.hint(format!("run `litterbox stop {}`", context.name))));
         }
         if policy.mode == Mode::Host {
             // That needs a new container. Until then nothing is widened.

@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use crate::backend::Choices;
 use crate::error::{Context, Error, Result};
 use crate::host::{daemon, programs};
-use crate::{process, text};
+use crate::process;
 
 /// Where both programs answer DNS, by asking the host's resolver.
 pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 3);
@@ -70,8 +70,7 @@ impl Uplink {
         let (mut child, is_up) = started.context(&cannot_run)?;
         if !is_up {
             let said = child.wait_with_output().await.context(cannot_run)?.stderr;
-            let said = text::line(String::from_utf8_lossy(&said).trim(), 1024);
-            return Err(Error::of_program(format!("{} failed", self.program()), &said).hint("run `litterbox doctor`"));
+            return Err(Error::of_stderr(format!("{} failed", self.program()), &said).hint("run `litterbox doctor`"));
         }
         if let Some(mut said) = child.stderr.take() {
             tokio::spawn(async move { tokio::io::copy(&mut said, &mut tokio::io::sink()).await });

@@ -63,10 +63,7 @@ pub fn until_right(
         if attempt > 0 {
             output::message("Wrong passphrase.");
         }
-        let given = match flags.passphrase_stdin {
-            true => passphrase::from_stdin(paths)?,
-            false => passphrase::ask(paths, &format!("Passphrase for {what}"), "--passphrase-stdin")?,
-        };
+        let given = passphrase::present(paths, what, flags.passphrase_stdin)?;
         if let Some(private) = open(&given)? {
             return Ok((private, given));
         }

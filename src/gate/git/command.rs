@@ -47,13 +47,11 @@ impl RepositoryPath {
             && path.replace("%20", "_").chars().all(is_allowed)
             && !path.trim_matches('/').is_empty()
             && !path.split('/').any(|part| part == ".." || part.starts_with('-'));
-        match is_sound {
-            true => Ok(Self(path.to_owned())),
-            false => {
-                Err(Error::new(format!("\"{}\" is not a repository path that the gate accepts", text::line(path, 80)))
-                    .hint(format!("use up to {MAX_PATH_BYTES} letters, digits and plain punctuation, without `..`")))
-            }
+        if is_sound {
+            return Ok(Self(path.to_owned()));
         }
+        Err(Error::new(format!("\"{}\" is not a repository path that the gate accepts", text::line(path, 80)))
+            .hint(format!("use up to {MAX_PATH_BYTES} letters, digits and plain punctuation, without `..`")))
     }
 
     pub fn as_str(&self) -> &str {

@@ -106,12 +106,9 @@ impl Login {
     }
 
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {
-        match candidates(context, &self.remote).is_ok_and(|keys| keys.iter().any(|attached| attached.key == self.key)) {
-            true => Ok(()),
-            false => {
-                Err(Error::new(format!("key {} is no longer attached to {} for this host", self.key, context.name)))
-            }
-        }
+        let found = candidates(context, &self.remote).into_iter().flatten().find(|attached| attached.key == self.key);
+        let gone = || Error::new(format!("key {} is no longer attached to {} for this host", self.key, context.name));
+        found.map(drop).ok_or_else(gone)
     }
 
     /// git uploads LFS files before it sends its refs, so this is the push's one question if the box has announced them.

@@ -126,10 +126,7 @@ impl Connection {
                 loaded.push(Loaded { variable, secret, value });
             }
         }
-        match loaded.is_empty() {
-            true => Err(Error::new("the secret was removed").hint("connect again")),
-            false => Ok(loaded),
-        }
+        if loaded.is_empty() { Err(Error::new("the secret was removed").hint("connect again")) } else { Ok(loaded) }
     }
 
     async fn answer(&self, mut request: Request<Incoming>) -> Response<Body> {

@@ -51,14 +51,13 @@ const MAX_CAUSE_CHARS: usize = 300;
 
 /// Whether a session can show a box's windows, in words for `show` and `doctor`.
 pub fn availability(desktop: &Desktop) -> Result<String> {
+    let only_x11 =
+        "this session has only X11, which is never shared, so boxes run terminal programs but open no windows";
+    let use_wayland =
+        "log in to a Wayland session, or start a nested compositor such as `weston` and enter from its terminal";
     match (compositor::socket_of(desktop), desktop.get("DISPLAY")) {
         (Some(_), _) => Ok("Wayland, through a filter".to_owned()),
-        (None, Some(_)) => Err(Error::new(
-            "this session has only X11, which is never shared, so boxes run terminal programs but open no windows",
-        )
-        .hint(
-            "log in to a Wayland session, or start a nested compositor such as `weston` and enter from its terminal",
-        )),
+        (None, Some(_)) => Err(Error::new(only_x11).hint(use_wayland)),
         (None, None) => Err(Error::new("this session has no Wayland display, so boxes open no windows")
             .hint("a box gains one at the next `litterbox enter` from a Wayland desktop")),
     }
