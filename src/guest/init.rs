@@ -24,7 +24,7 @@ pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     }
     let at_start = settings()?;
     let (reaper, signals) = Reaper::new()?;
-    let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start) };
+    let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     let for_sessions = Arc::clone(&reaper);
     thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions, new_runtime))?;

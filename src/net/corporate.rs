@@ -77,7 +77,8 @@ impl CorporateNetwork {
         if self.proxy && proxies.is_empty() {
             proxies.push("the host's proxy variables, with any password in them; none is set now".to_owned());
         }
-        let trust = self.certificates.then(|| format!("a copy of the certificates in {}", trust::source()));
+        let trust =
+            self.certificates.then(|| format!("a copy of the certificates in {}", trust::bundle_path().display()));
         proxies.into_iter().map(|it| ("proxy", it)).chain(trust.map(|it| ("trust", it))).collect()
     }
 }

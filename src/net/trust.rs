@@ -1,6 +1,7 @@
 //! The certificates that the host trusts.
 
-use std::path::PathBuf;
+use crate::protocol::layout::SYSTEM_BUNDLES;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base64ct::{Base64, Encoding};
@@ -22,27 +23,17 @@ pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn named_bundle() -> Option<PathBuf> {
-    std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
-pub fn source() -> String {
-    named_bundle().map_or("the system's store".to_owned(), |path| path.display().to_string())
+pub fn bundle_path() -> PathBuf {
+    let system = || SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(SYSTEM_BUNDLES[0]);
+    std::env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()).map_or_else(|| system().into(), PathBuf::from)
 }
 
 fn certificates() -> Result<Vec<CertificateDer<'static>>> {
-    let found = match named_bundle() {
-        // The crate would stop at a byte-order mark, and add `SSL_CERT_DIR`.
-        Some(path) => {
-            let bundle = file::read(&path, MAX_BUNDLE_BYTES)?.unwrap_or_default();
-            CertificateDer::pem_slice_iter(text::normalize(&String::from_utf8_lossy(&bundle)).as_bytes())
-                .flatten()
-                .collect()
-        }
-        None => rustls_native_certs::load_native_certs().certs,
-    };
+    let path = bundle_path();
+    let bundle = text::normalize(&String::from_utf8_lossy(&file::read(&path, MAX_BUNDLE_BYTES)?.unwrap_or_default()));
+    let found: Vec<_> = CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten().collect();
     if found.is_empty() {
-        return Err(Error::new(format!("found no certificate in {}", source()))
+        return Err(Error::new(format!("found no certificate in {}", path.display()))
             .hint("set SSL_CERT_FILE to a PEM bundle, and start the box again"));
     }
     Ok(found)

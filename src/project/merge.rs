@@ -111,7 +111,10 @@ pub fn with_line_ends_of(text: &[u8], like: &[u8]) -> Option<Vec<u8>> {
 
 /// The text, and whether it had conflicts.
 fn merge_texts(texts: [&[u8]; 3], on_conflict: OnConflict) -> Option<(Vec<u8>, bool)> {
-    let merge = TextMerge::from_lines(texts[0], texts[1], texts[2]);
+    // The crate would also end a line at a lone carriage return, which git and our limit on lines do not.
+    let masked = texts.map(|text| text.iter().map(|&byte| if byte == b'\r' { 0 } else { byte }).collect::<Vec<_>>());
+    let merge = TextMerge::from_lines(&masked[0][..], &masked[1][..], &masked[2][..]);
+    let split = texts.map(|text| lines(text).collect::<Vec<_>>());
     let ending: &[u8] = if lines(texts[1]).next().is_some_and(|it| it.ends_with(b"\r\n")) { b"\r\n" } else { b"\n" };
     // A heading's underline must not pass for the middle of a conflict.
     let all = texts.into_iter().flat_map(lines).map(<[u8]>::trim_ascii_end);
@@ -121,19 +124,16 @@ fn merge_texts(texts: [&[u8]; 3], on_conflict: OnConflict) -> Option<(Vec<u8>, b
     let (mut text, mut had_conflicts) = (Vec::new(), false);
     // As in git, changes that touch each other are one.
     for run in merge.regions().chunk_by(|a, b| is_changed(a) && is_changed(b)) {
-        let base: Vec<&[u8]> = run.iter().flat_map(|it| it.base_range()).filter_map(|at| merge.base_line(at)).collect();
-        let of_box: Vec<&[u8]> =
-            run.iter().flat_map(|it| it.ours_range()).filter_map(|at| merge.ours_line(at)).collect();
-        let of_host: Vec<&[u8]> =
-            run.iter().flat_map(|it| it.theirs_range()).filter_map(|at| merge.theirs_line(at)).collect();
+        let ranges = [MergeRegion::base_range, MergeRegion::ours_range, MergeRegion::theirs_range];
+        let lines_of = |side: usize| run.iter().flat_map(ranges[side]).map(|at| split[side][at]).collect::<Vec<_>>();
+        let [base, of_box, of_host] = [0, 1, 2].map(lines_of);
         let is_conflict = of_box != base && of_host != base && of_box != of_host;
         had_conflicts |= is_conflict;
         match on_conflict {
             _ if !is_conflict => text.extend(if of_box == base { of_host } else { of_box }.concat()),
             OnConflict::Refuse => return None,
             OnConflict::Take(party) => text.extend(if party == Party::Box { of_box } else { of_host }.concat()),
-            // After a lone carriage return no marker would be found again.
-            OnConflict::Mark if text.ends_with(b"\r") => return None,
+
             OnConflict::Mark => {
                 for (marker, side) in markers.iter().zip([of_box.concat(), of_host.concat(), Vec::new()]) {
                     let lacks_end = side.last().is_some_and(|last| *last != b'\n');
@@ -189,6 +189,12 @@ mod tests {
 
     fn merged(texts: [&str; 3], on_conflict: OnConflict) -> String {
         String::from_utf8(merge_texts(texts.map(str::as_bytes), on_conflict).unwrap().0).unwrap()
+    }
+
+    #[test]
+    fn a_lone_carriage_return_ends_no_line() {
+        let marked = merged(["a\rb\rc\n", "A\rb\rc\n", "a\rb\rC\n"], OnConflict::Mark);
+        assert!(has_markers(marked.as_bytes()) && marked.contains("\nA\rb\rc\n=======\na\rb\rC\n"));
     }
 
     #[test]

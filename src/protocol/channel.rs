@@ -88,11 +88,11 @@ impl Channel {
         Self { link: Mutex::default(), connected: Notify::new(), problems: Default::default(), calls }
     }
 
-    /// Reads a guest's greeting. True if it speaks our version.
-    pub async fn greet(&self, guest: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
+    /// Reads a guest's greeting. True if it speaks our version, and can use the kind of link that it is to get.
+    pub async fn greet(&self, guest: &mut (impl AsyncRead + Unpin), multiplexed: bool) -> io::Result<bool> {
         let hello: Hello = timeout(ANSWER_TIMEOUT, wire::read_async(guest, MAX_FROM_BOX_BYTES)).await??;
         hello.problems.iter().for_each(|problem| self.add_problem(text::line(problem, MAX_PROBLEM_CHARS)));
-        Ok(hello.version == VERSION)
+        Ok(hello.version == VERSION && (hello.can_multiplex || !multiplexed))
     }
 
     pub async fn connect(&self, link: Link) {
@@ -114,26 +114,31 @@ impl Channel {
         let send = async {
             loop {
                 let connected = self.connected.notified();
-                let mut slot = self.link.lock().await;
-                if matches!(*slot, Some(Link::OtherVersion)) {
-                    return Err(Unreachable::OtherVersion);
-                }
-                // Taken out, so that a time-out half way through a message drops the link.
-                let mut link = slot.take();
-                let is_sent = match &mut link {
-                    Some(Link::Local(socket)) => wire::write_with_fds_async(socket, order, streams).await.is_ok(),
-                    Some(Link::Multiplexed(orders)) => orders.send(order, streams).await.is_ok(),
-                    Some(Link::OtherVersion) | None => false,
-                };
-                if is_sent {
-                    *slot = link;
+                if self.send(order, streams).await? {
                     return Ok(());
                 }
-                drop((slot, link));
                 connected.await;
             }
         };
         timeout(ANSWER_TIMEOUT, send).await.unwrap_or(Err(Unreachable::Silent))
+    }
+
+    /// False if there is no link, or it has failed.
+    async fn send(&self, order: &Order, streams: &[BorrowedFd<'_>]) -> Result<bool, Unreachable> {
+        let mut slot = self.link.lock().await;
+        let orders = match &*slot {
+            Some(Link::OtherVersion) => return Err(Unreachable::OtherVersion),
+            Some(Link::Multiplexed(orders)) => orders.clone(),
+            _ => {
+                // Taken out, so that a time-out half way through a message drops the link.
+                let Some(Link::Local(mut socket)) = slot.take() else { return Ok(false) };
+                *slot =
+                    wire::write_with_fds_async(&mut socket, order, streams).await.ok().map(|()| Link::Local(socket));
+                return Ok(slot.is_some());
+            }
+        };
+        drop(slot);
+        Ok(orders.send(order, streams).await.is_ok())
     }
 
     /// What failed when the box was set up. It is told once.

@@ -36,6 +36,8 @@ pub struct Hello {
     pub version: u32,
     /// The parts of the set-up that failed.
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub can_multiplex: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -205,7 +207,7 @@ mod tests {
 
     fn valid_frames() -> Vec<Vec<u8>> {
         vec![
-            wire::encode(&Hello { version: 1, problems: vec!["a".into()] }).unwrap(),
+            wire::encode(&Hello { version: 1, problems: vec!["a".into()], can_multiplex: true }).unwrap(),
             wire::encode(&SessionEvent::Exited { status: 3, unread_input: 0 }).unwrap(),
             wire::encode(&GateRequest::KnownHosts { host: "example.com".into() }).unwrap(),
         ]

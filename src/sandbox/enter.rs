@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Sandbox, command, devcontainer, guest_files, lifecycle, setup, unapplied};
+use super::{Sandbox, command, devcontainer, guest_files, setup, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
@@ -60,22 +60,17 @@ pub async fn run(
         imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
     };
     let mut watch = None;
-    let is_up_to_date = unapplied::of(sandbox, &sandbox.plan(definition)?)?.is_empty();
-    if !is_up_to_date {
-        // A start applies most changes, so only what it leaves is worth a word.
-        lifecycle::start(sandbox, progress).await?;
-    }
     let get_ready = |run: &mut Run| {
-        let mut warnings = Vec::new();
-        if !is_up_to_date {
-            let plan = sandbox.plan(definition)?;
+        // Anew each time, since another command may have made or started the box meanwhile.
+        let plan = sandbox.plan(definition)?;
+        if sandbox.supervisor_pid().is_none() {
+            return Ok(None);
+        }
+        let mut warnings = unapplied::of(sandbox, &plan)?;
+        if !warnings.is_empty() {
             unapplied::ensure_within(sandbox, &plan)?;
-            warnings = unapplied::of(sandbox, &plan)?;
         }
         if let Some(project) = &definition.project {
-            if sandbox.supervisor_pid().is_none() {
-                return Ok(None);
-            }
             progress.pause();
             run.directory = run.directory.take().or_else(|| directory(sandbox, project, imported, progress));
             if is_shell {

@@ -1,5 +1,6 @@
 //! What a box reaches in each network mode.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -248,4 +249,27 @@ fn a_connection_that_hides_its_site_is_refused() {
 
     // Only the proxy knows this name, so the host cannot tell where it leads.
     assert!(!reaches(&world, "https://behind.example.test") && !site.server.stdout().contains("behind"));
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_uplink_ends_when_all_of_litterbox_is_killed_by_name() {
+    let world = World::with_small_box("a");
+    let named = |names: &[&str]| {
+        let has_name = |pid: &u32| {
+            let line = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            names.iter().any(|name| line.split('\0').next().unwrap().rsplit('/').next().unwrap().starts_with(name))
+        };
+        // pasta hides its environment, so it is found as a child.
+        let children =
+            |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        let all =
+            world.processes().into_iter().map(|pid| format!("{pid} {}", children(pid))).collect::<Vec<_>>().join(" ");
+        all.split_whitespace().map(|pid| pid.parse().unwrap()).filter(has_name).collect::<BTreeSet<u32>>()
+    };
+    let uplinks = named(&["pasta", "slirp4netns"]);
+    assert_eq!(uplinks.len(), 1);
+    // Children first, before they can notice anything.
+    named(&["litterbox"]).into_iter().rev().for_each(|pid| send_signal(pid, Signal::KILL));
+    wait_until("the uplink ends", || !uplinks.iter().any(|pid| is_alive(*pid)));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
-use crate::support::{BUSYBOX_IMAGE, World};
+use crate::support::{BUSYBOX_IMAGE, Terminal, World};
 
 fn define(world: &World, settings: &str) {
     world.define("a", &format!("image: {BUSYBOX_IMAGE}\n{settings}"));
@@ -74,4 +74,32 @@ fn a_mount_that_undoes_the_isolation_must_be_marked() {
     world.run(&["show", "a"]).ok();
     world.run(&["build", "b"]).fails().says("a box can write");
     world.run(&["device", "a", "/dev/uinput"]).fails().says("its own prompts");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_mount_that_is_taken_back_during_the_first_build_is_not_entered() {
+    let world = World::new();
+    world.write("data/kept", "");
+    world.write("context/Containerfile", "FROM localhost/busybox\nRUN echo building && sleep 4\n");
+    let source = "containerfile: ~/context/Containerfile";
+    world.define("a", &format!("{source}\nmounts: [{{source: ~/data, target: /data, writable: true}}]"));
+    let mut first = Terminal::start(&world.script("a", "sleep 600"));
+    first.expect("building");
+    world.define("a", source);
+    world.sh("a", "touch /data/written").exits(125).says("more access");
+    assert!(!world.home().join("data/written").exists());
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_hosts_certificates_are_those_of_its_bundle_alone() {
+    let mut world = World::new();
+    let own = "mkdir own; openssl req -x509 -newkey ed25519 -nodes -keyout key -out own/a.pem -subj /CN=a";
+    world.host_sh(own).ok();
+    world.set_env("SSL_CERT_DIR", world.home().join("own"));
+    world.set_env("SSL_CERT_FILE", "");
+    world.define("a", "image: localhost/busybox\nhost_certificates: true");
+    let in_bundle = world.host_sh("grep -c BEGIN /etc/ssl/certs/ca-certificates.crt").ok();
+    assert_eq!(world.sh("a", "grep -c BEGIN $SSL_CERT_FILE").ok(), in_bundle);
 }

@@ -177,3 +177,12 @@ fn the_ban_on_mount_namespaces_holds_before_the_images_first_code() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_program_that_only_others_may_run_is_reported_in_a_shared_project() {
+    let world = with_app(&["a"]);
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\nproject: {{path: ~/app, mode: shared}}"));
+    let as_root = ["enter", "a", "--root", "--", "sh", "-c", "echo true >tool; chmod 655 tool"];
+    run_in(&world, "app", &as_root).says("tool: it is a new executable").ok();
+}

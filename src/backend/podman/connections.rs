@@ -83,7 +83,7 @@ async fn take_guests(listener: UnixListener, first_pid: i32, for_guest: Arc<[Own
             // Only the container's first process is taken for the guest.
             if pid_at(&stream) != first_pid {
                 return std::io::Result::Ok(());
-            } else if !channel.greet(&mut stream).await? {
+            } else if !channel.greet(&mut stream, !for_guest.is_empty()).await? {
                 channel.connect(Link::OtherVersion).await;
             } else if for_guest.is_empty() {
                 channel.connect(Link::Local(stream)).await;

@@ -1,4 +1,4 @@
-//! Boxes as containers of rootless Podman. No other code knows Podman, a box's pids, its namespaces or its uplink.
+//! Boxes as containers of rootless Podman. No other code talks to Podman, or knows a box's namespaces or its uplink.
 
 mod box_files;
 mod build;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -86,7 +87,11 @@ fn spawn(command: std::process::Command) -> io::Result<Child> {
 /// pasta moves into the user namespace of `owner`, and must be able to make a mount namespace there.
 async fn start_pasta(pid: i32, owner: i32) -> io::Result<(Child, bool)> {
     let mut command = daemon::own_command();
-    command.arg("tethered-pasta").args(PASTA_OPTIONS.split(' ')).args(["--dns-forward", &NAME_SERVER.to_string()]);
+    command
+        .arg0("tether")
+        .arg("tethered-pasta")
+        .args(PASTA_OPTIONS.split(' '))
+        .args(["--dns-forward", &NAME_SERVER.to_string()]);
     command.args(["--userns", &format!("/proc/{owner}/ns/user"), "--netns", &format!("/proc/{pid}/ns/net")]);
     let (mut child, deadline) = (spawn(command)?, Instant::now() + START_TIMEOUT);
     let is_default = |route: &str| !route.starts_with("lo\t") && route.split('\t').nth(1) == Some("00000000");
@@ -110,7 +115,7 @@ async fn start_slirp(pid: i32) -> io::Result<(Child, bool)> {
 
 /// Runs pasta until our input closes. It cannot watch that itself, and changing namespaces clears a parent-death signal.
 pub fn run_pasta(arguments: &[OsString]) -> io::Result<ExitCode> {
-    // `pkill litterbox` must leave us time to end pasta.
+    // With another name and first argument, since `pkill litterbox` must leave us time to end pasta.
     rustix::thread::set_name(c"tether")?;
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
         signal_hook::flag::register(signal, Arc::default())?;

@@ -75,7 +75,11 @@ impl Watch {
 fn look(root: &Path, private: &Gitignore) -> Result<BTreeMap<PathBuf, Seen>> {
     let mut all = BTreeMap::new();
     let unreadable = walk(root, |path, found| {
-        let kind = tree::kind_of(found).unwrap_or(Kind::File);
+        let kind = match tree::kind_of(found).unwrap_or(Kind::File) {
+            // A file of the box's root is another user's, which we run by the other bits.
+            Kind::File if found.st_mode & 0o111 != 0 => Kind::Executable,
+            kind => kind,
+        };
         let whole = |why| Seen::Whole { why, inode: found.st_ino };
         let seen = if path.file_name().is_some_and(is_git_name) {
             whole("a new git directory, whose hooks and settings git runs")

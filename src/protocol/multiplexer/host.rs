@@ -27,7 +27,7 @@ const TIME_PER_CALL: Duration = Duration::from_micros(500);
 
 /// Makes `link` the channel's way to its guest, until the link fails.
 pub async fn serve(link: impl AsyncRead + AsyncWrite + Unpin, channel: &Arc<Channel>) {
-    let (opener, arrivals, drive) = super::begin(link, yamux::Mode::Client);
+    let (opener, arrivals, drive) = super::begin(link, yamux::Mode::Client, MAX_CALLS);
     let (orders, arrivals) = (Orders(opener), Mutex::new(arrivals));
     channel.connect(Link::Multiplexed(orders.clone())).await;
     let rate = Rate::new(MAX_CALLS as u32, TIME_PER_CALL);
@@ -35,7 +35,7 @@ pub async fn serve(link: impl AsyncRead + AsyncWrite + Unpin, channel: &Arc<Chan
     tokio::select! { () = drive => {}, () = accept::serve(MAX_CALLS, &rate, || next(&arrivals), attend) => {} }
 }
 
-async fn next(arrivals: &Mutex<mpsc::UnboundedReceiver<Stream>>) -> io::Result<Stream> {
+async fn next(arrivals: &Mutex<mpsc::Receiver<Stream>>) -> io::Result<Stream> {
     arrivals.lock().await.recv().await.ok_or_else(|| io::ErrorKind::NotConnected.into())
 }
 

@@ -74,23 +74,25 @@ fn id_of(stream: &Stream) -> u32 {
     stream.get_ref().id().val()
 }
 
-/// Also returns the streams that the other side opens, and the future that moves all bytes until the link fails.
+/// Also returns the streams that the other side opens, of which any past `max_waiting` are refused, and the future that
+/// moves all bytes until the link fails.
 fn begin(
     link: impl AsyncRead + AsyncWrite + Unpin,
     mode: yamux::Mode,
-) -> (Opener, mpsc::UnboundedReceiver<Stream>, impl Future<Output = ()>) {
+    max_waiting: usize,
+) -> (Opener, mpsc::Receiver<Stream>, impl Future<Output = ()>) {
     let mut config = yamux::Config::default();
     // No room for any window to grow.
     config.set_max_num_streams(MAX_STREAMS);
     config.set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize));
     let mut connection = yamux::Connection::new(link.compat(), config, mode);
-    let ((opener, mut wanted), (arrive, arrivals)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let ((opener, mut wanted), (arrive, arrivals)) = (mpsc::unbounded_channel(), mpsc::channel(max_waiting));
     let mut waiting: Option<oneshot::Sender<Stream>> = None;
     let drive = poll_fn(move |context| {
         loop {
             while let Poll::Ready(arrived) = connection.poll_next_inbound(context) {
                 let Some(Ok(stream)) = arrived else { return Poll::Ready(()) };
-                let _ = arrive.send(stream.compat());
+                let _ = arrive.try_send(stream.compat());
             }
             if waiting.is_none() {
                 let Some(next) = ready!(wanted.poll_recv(context)) else { return Poll::Ready(()) };

@@ -1,3 +1,4 @@
+use futures_util::FutureExt;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -97,7 +98,7 @@ async fn a_lost_link_ends_its_streams_and_the_next_starts_afresh() {
 #[tokio::test]
 async fn a_guest_cannot_call_the_desktop_or_open_streams_without_end() {
     let (host, link) = host_end(&Arc::new(Channel::new()));
-    let (opener, _arrivals, drive) = super::begin(link, yamux::Mode::Server);
+    let (opener, _arrivals, drive) = super::begin(link, yamux::Mode::Server, 1);
     tokio::spawn(drive);
     let mut wayland = opener.open(&Calling { service: Service::Wayland, lineage: Vec::new() }).await.unwrap();
     assert_eq!(wayland.read_u8().await.unwrap_err().kind(), ErrorKind::UnexpectedEof);
@@ -105,11 +106,26 @@ async fn a_guest_cannot_call_the_desktop_or_open_streams_without_end() {
 
     let (_host, mut link) = host_end(&Arc::new(Channel::new()));
     // Empty data frames that each open a stream.
-    let frames = (1..=2 * MAX_STREAMS as u32).flat_map(|id| [1u32, 2 * id, 0].map(u32::to_be_bytes)).flatten();
+    let frames = (1..MAX_STREAMS as u32 / 2).flat_map(|id| [1u32, 2 * id, 0].map(u32::to_be_bytes)).flatten();
     link.write_all(&frames.collect::<Vec<u8>>()).await.unwrap();
-    const GO_AWAY: u8 = 3;
     let mut header = [0; 12];
-    while header[1] != GO_AWAY {
+    const RESET: u8 = 8;
+    while header[3] & RESET == 0 {
         timeout(Duration::from_secs(5), link.read_exact(&mut header)).await.unwrap().unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_order_that_is_given_up_leaves_the_link_to_the_next() {
+    let mut both = Both::new(Arc::new(Channel::new()));
+    let (_near, far) = (both.connect().await, wire::socket_pair().unwrap().1);
+    assert!(both.channel.open(&Order::Connect { port: 1 }, &[far.as_fd()]).now_or_never().is_none());
+    both.connect().await;
+}
+
+#[tokio::test]
+async fn a_guest_of_an_earlier_release_gets_only_a_local_link() {
+    let hello = wire::encode(&serde_json::json!({ "version": 1, "problems": [] })).unwrap();
+    assert!(Channel::new().greet(&mut &hello[..], false).await.unwrap());
+    assert!(!Channel::new().greet(&mut &hello[..], true).await.unwrap());
 }
