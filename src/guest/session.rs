@@ -29,6 +29,8 @@ pub fn serve(run: &Run, fds: Vec<OwnedFd>, reaper: &Reaper) {
     let _ = wire::write(&socket, &last);
     while let Ok((_, pipes)) = wire::read_with_fds::<SessionOrder>(&socket, MAX_FROM_HOST_BYTES) {
         for pipe in pipes {
+            // The CLI read it without waiting.
+            let _ = rustix::io::ioctl_fionbio(&pipe, false);
             let _ = thread::Builder::new().spawn(move || io::copy(&mut File::from(pipe), &mut io::sink()));
         }
     }

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 
 /// All that is read of a text file at first. A newer file's keys are no typos.
 #[derive(Deserialize)]
-#[serde(expecting = "lines of `key: value`")]
+#[serde(expecting = "keys with their values")]
 pub struct Head {
     pub version: Option<u32>,
 }
@@ -19,7 +19,7 @@ pub fn load<T>(path: &Path, head: Head, newest: u32, read: impl FnOnce(u32) -> R
     match head.version {
         Some(found) if (1..=newest).contains(&found) => read(found),
         Some(found) => Err(Error::new(format!("{file} has format version {found}, which this Litterbox cannot read"))
-            .hint("upgrade Litterbox, or correct the version if you wrote it")),
+            .hint(format!("upgrade Litterbox; this one reads up to version {newest}"))),
         None => Err(Error::new(format!("{file}:1: `version` is missing")).hint(format!("add `version: {newest}`"))),
     }
 }

@@ -167,7 +167,7 @@ fn wait_for_end(
         let ready: Vec<bool> = sources.iter().map(|source| !source.revents().is_empty()).collect();
         if ready[0] {
             return wire::read(WithDeadline(events, Some(Instant::now() + STALL_TIMEOUT)), MAX_FROM_BOX_BYTES)
-                .map_err(|_| Error::new("the box stopped while the command was running"));
+                .map_err(|_| Error::new("the box stopped while the command was running, or its link broke"));
         }
         if let Some(status) = flow.advance(events)? {
             let _ = events.shutdown(std::net::Shutdown::Both);

@@ -9,6 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Mutex;
@@ -58,7 +59,16 @@ async fn relay(mut client: TcpStream, port: u16, supervisor: Arc<Supervisor>) ->
     supervisor.channel.open(&Order::Connect { port }, &[far.as_fd()]).await.map_err(|_| ErrorKind::NotConnected)?;
     drop(far);
     client.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut client, &mut near).await.map(drop)
+    let ((mut from_client, mut to_client), (mut from_box, mut to_box)) = (client.split(), near.split());
+    // A server that stops reading may have answered already.
+    let unless_unread = |error: io::Error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) };
+    let upload = async { pass(&mut from_client, &mut to_box).await.or_else(unless_unread) };
+    tokio::try_join!(upload, pass(&mut from_box, &mut to_client)).map(drop)
+}
+
+async fn pass(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    tokio::io::copy(from, to).await?;
+    to.shutdown().await
 }
 
 impl Supervisor {

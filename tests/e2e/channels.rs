@@ -4,8 +4,10 @@ use std::io::Read;
 use std::net::TcpStream;
 use std::process::Stdio;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::support::web::free_loopback_port;
-use crate::support::{AGENT_ANSWERS, BUSYBOX_IMAGE, World, wait_until};
+use crate::support::{AGENT_ANSWERS, BUSYBOX_IMAGE, Run, World, wait_until};
 
 fn multiplexed_box(definition: &str) -> World {
     let mut world = World::new();
@@ -70,4 +72,22 @@ fn the_agent_answers_while_the_firewall_is_being_loaded() {
     assert!(asking.wait().unwrap().success() && change.try_wait().unwrap().is_none());
     std::fs::remove_file(held).unwrap();
     assert!(change.wait().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn more_connections_than_a_multiplexed_link_has_streams_end_no_command() {
+    let ports: Vec<u16> = (0..9).map(|_| free_loopback_port()).collect();
+    let published: Vec<String> = ports.iter().map(|port| format!("3000:{port}")).collect();
+    let world = multiplexed_box(&format!("image: {BUSYBOX_IMAGE}\nports: {published:?}"));
+    let mut command = world.script("a", "httpd -p 127.0.0.1:3000; echo ready; read -r word; echo $word").start();
+    command.expect("ready");
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let connect = |port: &u16| TcpStream::connect(("127.0.0.1", *port)).unwrap();
+    let _held: Vec<TcpStream> = ports.iter().cycle().take(9 * 480).map(connect).collect();
+    // The guest has a thread for each connection.
+    world.sh("a", "until test $(ls /proc/1/task | wc -l) -gt 2048; do sleep 0.1; done; sleep 5").ok();
+    command.send("alive\n");
+    command.expect("alive");
 }

@@ -234,3 +234,18 @@ fn enter_works_after_a_reboot() {
     assert_eq!(world.sh("a", "cat ~/file /opt/file").ok(), "home\nsystem");
     world.sh("a", AGENT_ANSWERS).ok();
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_program_that_stays_behind_can_go_on_writing_and_one_that_nobody_reads_cannot() {
+    let world = World::with_small_box("a");
+    world.sh("a", "(for i in 1 2 3 4; do sleep 0.3; echo x; echo y >&2; done; touch finished) &").ok();
+    wait_until("it has written all", || world.sh("a", "test -e finished").status.success());
+    let writer = "echo a; until test -e gone; do sleep 0.1; done; sleep 1; echo b; sleep 2; echo c; touch past";
+    world
+        .host_sh(&format!(
+            "litterbox enter a -- sh -c '{writer}' | {{ head -1; exec <&-; litterbox enter a -- touch gone; }}"
+        ))
+        .ok();
+    world.sh("a", "test ! -e past").ok();
+}

@@ -1,6 +1,7 @@
 //! Published ports, links, launchers and the terminal filter.
 
-use std::net::TcpListener;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use crate::support::desktop::Desktop;
 use crate::support::web::free_loopback_port;
@@ -98,4 +99,18 @@ fn a_launcher_starts_the_box_and_reports_failure_on_the_desktop() {
     wait_until("the program has run", || world.home().join(".local/share/litterbox/homes/a").join(odd).exists());
     launch(&["no-such-editor"]);
     desktop.notification(&world, "command not found");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_reply_that_comes_before_the_end_of_an_upload_arrives() {
+    let (world, port) = (World::with_small_box("a"), free_loopback_port());
+    world.sh("a", "setsid nc -ll -p 3000 -e echo early </dev/null >/dev/null 2>&1 & sleep 0.5").ok();
+    world.run(&["port", "a", &format!("3000:{port}")]).ok();
+    for _ in 0..25 {
+        let (mut client, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 5]);
+        while client.write_all(&[0; 1 << 16]).is_ok() {}
+        client.read_exact(&mut reply).unwrap();
+        assert_eq!(&reply, b"early");
+    }
 }

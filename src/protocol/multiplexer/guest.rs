@@ -144,6 +144,8 @@ async fn send_output(pipe: OwnedFd, mut stream: Stream, mut ended: watch::Receiv
         tokio::select! {
             biased;
             _ = ended.changed() => break,
+            // The host's reader has gone, so the command's next write must fail.
+            _ = stream.read_u8() => return Ok(()),
             read = pipe.read(&mut buffer) => match read? {
                 0 => return Ok(()),
                 length => stream.write_all(&buffer[..length]).await?,

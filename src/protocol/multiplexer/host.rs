@@ -2,6 +2,7 @@
 //!
 //! Reads hostile input: all that the guest sends. It names its callers too, as a box can disguise them anyway.
 
+use futures_util::FutureExt;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::timeout;
 
 use super::pump::{self, Counts};
@@ -22,13 +23,17 @@ use crate::protocol::{MAX_FROM_BOX_BYTES, Order, SessionEvent, accept, wire};
 
 /// Twice the guest's limit, since we learn later than it does that a call is over.
 const MAX_CALLS: usize = 2 * SERVICES.len() * MAX_CALLS_PER_SERVICE;
+/// Further ones wait. With four streams for a command, these and the calls stay below the link's limit.
+const MAX_CONNECTIONS: usize = 2048;
+const MAX_COMMANDS: usize = 320;
 const CALLING_TIMEOUT: Duration = Duration::from_secs(10);
 const TIME_PER_CALL: Duration = Duration::from_micros(500);
 
 /// Makes `link` the channel's way to its guest, until the link fails.
 pub async fn serve(link: impl AsyncRead + AsyncWrite + Unpin, channel: &Arc<Channel>) {
     let (opener, arrivals, drive) = super::begin(link, yamux::Mode::Client, MAX_CALLS);
-    let (orders, arrivals) = (Orders(opener), Mutex::new(arrivals));
+    let [connections, commands] = [MAX_CONNECTIONS, MAX_COMMANDS].map(|most| Arc::new(Semaphore::new(most)));
+    let (orders, arrivals) = (Orders { opener, connections, commands }, Mutex::new(arrivals));
     channel.connect(Link::Multiplexed(orders.clone())).await;
     let rate = Rate::new(MAX_CALLS as u32, TIME_PER_CALL);
     let attend = |stream| take_call(stream, orders.clone(), Arc::clone(channel));
@@ -68,11 +73,15 @@ impl Caller for Claimed {
 }
 
 #[derive(Clone)]
-pub struct Orders(Opener);
+pub struct Orders {
+    opener: Opener,
+    connections: Arc<Semaphore>,
+    commands: Arc<Semaphore>,
+}
 
 impl Orders {
     async fn open(&self, opening: &Opening<&Order>) -> io::Result<Stream> {
-        let mut stream = self.0.open(opening).await?;
+        let mut stream = self.opener.open(opening).await?;
         stream.read_u8().await.map(|_| stream)
     }
 
@@ -80,8 +89,11 @@ impl Orders {
     pub async fn send(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let (socket, pipes) = fds.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let socket = wire::into_async(socket.try_clone_to_owned()?)?;
+        let room = if pipes.is_empty() { &self.connections } else { &self.commands };
+        let place = Arc::clone(room).acquire_owned().await.map_err(io::Error::other)?;
         let [_, output, errors] = pipes else {
-            tokio::spawn(pump::socket(self.open(&Opening::Order { order, pipes: Vec::new() }).await?, socket));
+            let stream = self.open(&Opening::Order { order, pipes: Vec::new() }).await?;
+            tokio::spawn(pump::socket(stream, socket).map(|_| drop(place)));
             return Ok(());
         };
         // One pipe for both outputs keeps their lines in order.
@@ -91,7 +103,7 @@ impl Orders {
         let mut carried = try_join_all(pipes[..if is_merged { 2 } else { 3 }].iter().map(carry)).await?;
         let pipes = [0, 1, carried.len() - 1].map(|index| id_of(&carried[index].0)).to_vec();
         let stream = self.open(&Opening::Order { order, pipes }).await?;
-        tokio::spawn(relay_session(stream, socket, carried.remove(0), carried));
+        tokio::spawn(relay_session(stream, socket, carried.remove(0), carried).map(|_| drop(place)));
         Ok(())
     }
 }
@@ -115,7 +127,11 @@ async fn relay_session(
         }
     };
     let deliver = async |(mut stream, pipe): (Stream, OwnedFd)| {
-        tokio::io::copy(&mut stream, &mut pipe::Sender::from_owned_fd(pipe)?).await
+        let mut sender = pipe::Sender::from_owned_fd(pipe.try_clone()?)?;
+        tokio::select! {
+        copied = tokio::io::copy(&mut stream, &mut sender) => copied.map(drop),
+        unread = pump::until_closed(&pipe) => unread,
+        }
     };
     let mut taken = Counts::default();
     // The last event tells the CLI that all output is in its pipes, so it waits for that output.

@@ -45,8 +45,9 @@ pub async fn socket(stream: Stream, mut socket: UnixStream) -> io::Result<()> {
     tokio::select! { ended = inward => ended, ended = outward => ended }
 }
 
-async fn until_closed(socket: &UnixStream) -> io::Result<()> {
-    let watched = readiness::watch(socket.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?;
+/// Ends when nobody can read any more what is written there.
+pub async fn until_closed(end: &impl AsFd) -> io::Result<()> {
+    let watched = readiness::watch(end.as_fd().try_clone_to_owned()?, Interest::WRITABLE)?;
     loop {
         let mut change = watched.writable().await?;
         if change.ready().is_write_closed() {
