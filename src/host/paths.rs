@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use directories::BaseDirs;
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;

@@ -4,8 +4,6 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sha2::Digest;
-
 use super::bases::Obtained;
 use super::{Maker, REPOSITORY, reference};
 use crate::backend::images::{Build, BuildFailure, Cache, Lack};

@@ -8,7 +8,7 @@ use crate::backend::Choices;
 use crate::backend::images::{Cache, Egress};
 use crate::definition::Definition;
 use crate::definition::network::{BuildNetwork, Mode};
-use crate::error::{Context as _, Result};
+use crate::error::Result;
 use crate::gate::Context;
 use crate::gate::policy::Policy;
 use crate::host::desktop::Desktop;

@@ -7,8 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use sha2::Digest;
-
 use crate::error::{Context, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;

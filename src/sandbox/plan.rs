@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use sha2::Digest;
 
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};

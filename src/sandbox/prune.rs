@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use sha2::Digest;
 
 use super::{Sandbox, replace};
 use crate::backend::{self, State};

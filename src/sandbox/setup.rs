@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 use super::Sandbox;
 use crate::definition::{Definition, Source};

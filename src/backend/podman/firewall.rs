@@ -1,6 +1,5 @@
 //! The nftables rules of a box's network namespace. The box lacks NET_ADMIN, so its root cannot lift them.
 
-use std::fmt::Write;
 use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::IpNet;

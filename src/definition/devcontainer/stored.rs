@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 use super::{Base, Object};
 use crate::error::{Context, Error, Result};

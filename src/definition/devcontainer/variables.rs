@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use sha2::Digest;
-
 use crate::text;
 
 pub struct Variables<'a> {

@@ -8,7 +8,6 @@ use rcgen::{
 };
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use tokio_rustls::TlsAcceptor;
 
 use super::record::Authority;

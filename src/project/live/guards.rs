@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
-use sha2::Digest;
 
 use super::{git_places, walk};
 use crate::definition::project::{Mode, Project};

@@ -49,5 +49,5 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
-/// A script for a box that has ssh-add.
+/// Succeeds in a box if the agent answers: ssh-add exits 1 for no keys, 2 for no agent.
 pub const AGENT_ANSWERS: &str = "ssh-add -l >/dev/null; test $? -lt 2";
