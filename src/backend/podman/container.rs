@@ -44,6 +44,12 @@ fn cannot_record_exit(error: &ApiError) -> bool {
     message.contains(" exit code") && ErrorKind::of_output(message) == ErrorKind::DiskFull
 }
 
+/// Podman 5 had no space to write down that it unmounted the container. The failed start corrects its record.
+fn is_not_mounted(error: &ApiError) -> bool {
+    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    message.contains("/merged/") && message.ends_with("no such file or directory")
+}
+
 fn start_failure(said: &str, spec: &ContainerSpec) -> Error {
     let error = Error::of_program("cannot start the container", &text::line(said.trim(), 2048));
     let has_limits = spec.options.limits() != Options::default();
@@ -108,7 +114,12 @@ impl Backend for Podman {
             let pid = service::initialize(&self.service()?.socket, id, |said| start_failure(said, spec))?;
             namespace::forbid_mount_namespaces(pid).await?;
         }
-        self.api()?.start_container(id, None).await.map_err(|error| match error {
+        let mut started = self.api()?.start_container(id, None).await;
+        // A second start makes new namespaces, which would lack the ban.
+        if !guards_mounts && started.as_ref().is_err_and(is_not_mounted) {
+            started = self.api()?.start_container(id, None).await;
+        }
+        started.map_err(|error| match error {
             ApiError::DockerResponseServerError { message, .. } => start_failure(&message, spec),
             other => failure("cannot start the container")(other),
         })?;
