@@ -1,9 +1,9 @@
 //! One request on the desktop: a notification, and a dialog where that has no buttons.
 
-use futures_util::TryFutureExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
 use futures_util::future::{FutureExt, select_ok};
 
 use super::notification::{Event, Server};

@@ -39,7 +39,6 @@ mod sync;
 mod undo;
 mod unpin;
 
-use crate::name::BoxName;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -50,6 +49,7 @@ use self::progress::Reporter;
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
 use crate::host::user;
+use crate::name::BoxName;
 use crate::sandbox::recovery::{self, Scope};
 
 /// Apart from any status that a command in a box usually has.

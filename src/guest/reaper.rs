@@ -1,6 +1,5 @@
 //! Starts children, collects every process that ends, and notices when none is left.
 
-use crate::sync::lock;
 use std::collections::HashMap;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -12,6 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGTERM};
+
+use crate::sync::lock;
 
 /// How long programs get to save their work when the box is stopped.
 const STOP_GRACE: Duration = Duration::from_secs(3);

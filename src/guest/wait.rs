@@ -1,6 +1,5 @@
 //! `enter --wait`: runs a command as the parent of all that it leaves behind, and then waits for that or ends it.
 
-use crate::process;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -11,6 +10,8 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+
+use crate::process;
 
 const KILL_AFTER: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(20);

@@ -1,6 +1,5 @@
 //! Unlocked keys, held in the keeper's memory. A private key zeroizes itself when it is dropped.
 
-use crate::sync::lock;
 use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,6 +16,7 @@ use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
 use crate::name::KeyName;
+use crate::sync::lock;
 
 /// Timers stand still while the machine sleeps, so none is trusted for longer.
 const MAX_TIME_BETWEEN_CHECKS: Duration = Duration::from_secs(30);

@@ -1,6 +1,5 @@
 //! The certificates that the host trusts.
 
-use crate::protocol::layout::SYSTEM_BUNDLES;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;
+use crate::protocol::layout::SYSTEM_BUNDLES;
 use crate::text;
 
 const MAX_BUNDLE_BYTES: usize = 16 << 20;

@@ -77,7 +77,7 @@ impl Ignores {
             let rules = by_directory.entry(directory.to_owned()).or_insert_with(|| {
                 let own = directory.join(".gitignore");
                 // A link that a box got applied must not lead us to files elsewhere. git skips them too.
-                let is_direct = own.canonicalize().is_ok_and(|real| real == own);
+                let is_direct = file::is_real(&own);
                 read(directory, is_direct.then_some(own)).ok()
             });
             match rules.as_ref().map(|rules| rules.matched(path, is_dir)) {

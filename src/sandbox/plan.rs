@@ -3,7 +3,6 @@
 mod opt_in;
 mod project;
 
-use crate::definition::port::Port;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +12,7 @@ use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
 use crate::backend::spec::ContainerSpec;
 use crate::definition::network::{BuildNetwork, Mode, Network};
+use crate::definition::port::Port;
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};

@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
-
 use super::Sandbox;
 use super::mount_source::MountCheck;
 use crate::definition::devcontainer::Import;
@@ -21,14 +19,12 @@ const MAX_CONTAINERFILE_BYTES: usize = 1 << 20;
 
 /// Changes when a rebuild would follow different instructions.
 pub(super) fn fingerprint(sandbox: &Sandbox, source: &Source) -> Result<String> {
-    let mut hash = Sha256::new_with_prefix(source.to_string());
-    if let Source::Containerfile(path) = source {
-        hash.update(read_containerfile(sandbox, path)?.text);
-    }
-    if let Source::Devcontainer(_) = source {
-        hash.update(Import::load(&sandbox.paths, &sandbox.name)?.fingerprint());
-    }
-    Ok(text::hex(&hash.finalize()[..16]))
+    let instructions = match source {
+        Source::Containerfile(path) => read_containerfile(sandbox, path)?.text,
+        Source::Devcontainer(_) => Import::load(&sandbox.paths, &sandbox.name)?.fingerprint(),
+        Source::Image(_) | Source::Template(_) => String::new(),
+    };
+    Ok(text::digest(format!("{source}{instructions}")))
 }
 
 /// Whether a repository, and not the user, says how the image is made.

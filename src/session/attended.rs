@@ -1,6 +1,5 @@
 //! A command that has the user's own streams, terminal and signals.
 
-use crate::{definition, process};
 use std::io::{self, IsTerminal, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -16,6 +15,7 @@ use super::signals::Signals;
 use super::transport::Pipes;
 use crate::error::{Context, Result};
 use crate::protocol::{SessionOrder, Terminal, wire};
+use crate::{definition, process};
 
 pub struct Attended {
     signals: Signals,

@@ -1,6 +1,5 @@
 //! The life of a container.
 
-use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
@@ -14,6 +13,7 @@ use bollard::models::{ChangeType, ContainerConfig};
 use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
+use rustix::io::Errno;
 use rustix::process::{Signal, pidfd_send_signal};
 
 use super::namespace::{self, Namespace};
@@ -33,20 +33,25 @@ const STOP_TIMEOUT_SECS: i32 = 5;
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
 const SETTLE_TRIES: u32 = 400;
 
+/// Empty unless Podman itself has answered.
+fn message_of(error: &ApiError) -> &str {
+    if let ApiError::DockerResponseServerError { message, .. } = error { message } else { "" }
+}
+
 fn lacks_files(error: &ApiError) -> bool {
-    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    let message = message_of(error);
     message.ends_with("container not known") || message.ends_with("layer not known")
 }
 
 /// Podman 5 has seen the container end, and has no space to write that down.
 fn cannot_record_exit(error: &ApiError) -> bool {
-    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    let message = message_of(error);
     message.contains(" exit code") && ErrorKind::of_output(message) == ErrorKind::DiskFull
 }
 
 /// Podman 5 had no space to write down that it unmounted the container. The failed start corrects its record.
 fn is_not_mounted(error: &ApiError) -> bool {
-    let ApiError::DockerResponseServerError { message, .. } = error else { return false };
+    let message = message_of(error);
     message.contains("/merged/") && message.ends_with("no such file or directory")
 }
 

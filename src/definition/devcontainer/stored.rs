@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Base, Object};
 use crate::error::{Context, Error, Result};
@@ -82,7 +83,7 @@ impl Stored {
         for (id, files) in &self.features {
             for (path, kept) in files {
                 let text = Base64::decode_vec(&kept.base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                let text = text.unwrap_or_else(|| format!("binary: {}\n", text::digest(&kept.base64)));
+                let text = text.unwrap_or_else(|| format!("binary: {}\n", text::hex(&Sha256::digest(&kept.base64))));
                 let mode = if kept.is_executable { "(executable)\n" } else { "" };
                 all.insert(self.folder().join(id).join(path).components().collect(), format!("{mode}{text}"));
             }

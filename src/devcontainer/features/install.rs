@@ -2,13 +2,13 @@
 //!
 //! Reads hostile input: ids, options and variables. None of it may become an instruction of its own.
 
-use crate::definition::devcontainer::json;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
 
 use super::Feature;
+use crate::definition::devcontainer::json;
 use crate::error::{Error, Result};
 use crate::host::file;
 use crate::text;

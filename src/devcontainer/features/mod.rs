@@ -7,15 +7,15 @@ pub mod install;
 mod order;
 pub mod registry;
 
-use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, settings};
 use std::collections::VecDeque;
 
+use order::{Node, name_of};
 use serde_json::Value;
 
+use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, settings};
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
 use crate::text;
-use order::{Node, name_of};
 
 const MAX_FEATURES: usize = 64;
 const MAX_REQUESTS: usize = 256;

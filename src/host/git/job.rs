@@ -1,6 +1,5 @@
 //! One run of git, confined and bounded.
 
-use crate::host::{confine, file};
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -12,6 +11,7 @@ use std::time::Duration;
 use super::{Git, installation};
 use crate::error::{Context, Error, Result};
 use crate::host::new_root::Visible;
+use crate::host::{confine, file};
 use crate::text;
 
 /// A small pack can spell a tree with billions of paths.

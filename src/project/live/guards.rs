@@ -11,6 +11,7 @@ use super::{git_places, walk};
 use crate::definition::project::{Mode, Project};
 use crate::definition::settings_files;
 use crate::error::{Context, Error, Result};
+use crate::host::file;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::store::Record;
@@ -134,7 +135,7 @@ impl Survey {
             survey.guard_settings_files(root)?;
             for path in wanted.into_iter().filter(|path| private.matched(path, true).is_ignore()) {
                 let place = root.join(&path);
-                let has_real_parent = place.parent().is_some_and(|it| it.canonicalize().is_ok_and(|real| real == it));
+                let has_real_parent = place.parent().is_some_and(file::is_real);
                 if has_real_parent && place.symlink_metadata().is_err() && !survey.covers(&path, |_| true) {
                     survey.guards.insert(path, Guard::Private);
                     survey.mount_points.insert(place);

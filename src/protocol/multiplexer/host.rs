@@ -2,12 +2,12 @@
 //!
 //! Reads hostile input: all that the guest sends. It names its callers too, as a box can disguise them anyway.
 
-use futures_util::FutureExt;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::UnixStream;
@@ -85,6 +85,10 @@ impl Orders {
         stream.read_u8().await.map(|_| stream)
     }
 
+    async fn carry(&self, pipe: BorrowedFd<'_>) -> io::Result<(Stream, OwnedFd)> {
+        Ok((self.open(&Opening::Pipe).await?, pipe.try_clone_to_owned()?))
+    }
+
     /// Takes the descriptors that a local link would pass on, and relays them from here on.
     pub async fn send(&self, order: &Order, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let (socket, pipes) = fds.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -98,10 +102,8 @@ impl Orders {
         };
         // One pipe for both outputs keeps their lines in order.
         let is_merged = rustix::fs::fstat(output)?.st_ino == rustix::fs::fstat(errors)?.st_ino;
-        let carry =
-            async |fd: &BorrowedFd<'_>| io::Result::Ok((self.open(&Opening::Pipe).await?, fd.try_clone_to_owned()?));
-        let mut carried = try_join_all(pipes[..if is_merged { 2 } else { 3 }].iter().map(carry)).await?;
-        let pipes = [0, 1, carried.len() - 1].map(|index| id_of(&carried[index].0)).to_vec();
+        let mut carried = try_join_all(pipes[..if is_merged { 2 } else { 3 }].iter().map(|fd| self.carry(*fd))).await?;
+        let pipes = carried.iter().map(|(stream, _)| id_of(stream)).collect();
         let stream = self.open(&Opening::Order { order, pipes }).await?;
         tokio::spawn(relay_session(stream, socket, carried.remove(0), carried).map(|_| drop(place)));
         Ok(())
@@ -126,13 +128,6 @@ async fn relay_session(
             }
         }
     };
-    let deliver = async |(mut stream, pipe): (Stream, OwnedFd)| {
-        let mut sender = pipe::Sender::from_owned_fd(pipe.try_clone()?)?;
-        tokio::select! {
-        copied = tokio::io::copy(&mut stream, &mut sender) => copied.map(drop),
-        unread = pump::until_closed(&pipe) => unread,
-        }
-    };
     let mut taken = Counts::default();
     // The last event tells the CLI that all output is in its pipes, so it waits for that output.
     let (last, _) = tokio::select! {
@@ -145,4 +140,12 @@ async fn relay_session(
         *unread_input = taken.read.saturating_sub(input_read);
     }
     wire::write_async(&mut to_cli, &event).await
+}
+
+async fn deliver((mut stream, pipe): (Stream, OwnedFd)) -> io::Result<()> {
+    let mut sender = pipe::Sender::from_owned_fd(pipe.try_clone()?)?;
+    tokio::select! {
+        copied = tokio::io::copy(&mut stream, &mut sender) => copied.map(drop),
+        unread = pump::until_closed(&pipe) => unread,
+    }
 }

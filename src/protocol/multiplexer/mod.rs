@@ -36,7 +36,7 @@ type Stream = Compat<yamux::Stream>;
 enum Opening<O> {
     /// To be named in an order.
     Pipe,
-    /// Stands for the order's socket. `pipes` are ids of streams: none, or input, output and errors.
+    /// Stands for the order's socket. `pipes` are ids of streams: none, or input, output and errors, unless those share one.
     Order { order: O, pipes: Vec<u32> },
     /// The guest drops it when that process ends.
     Watch { pid: i32 },
