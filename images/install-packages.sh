@@ -1,16 +1,19 @@
 #!/bin/sh
-# Installs its arguments with the image's package manager, as one step of a build.
+# Installs its arguments with the image's package manager, in a build or in a box.
 set -eu
 
 # An image that was saved from a box has its proxy variables emptied.
 # shellcheck source=/dev/null
-. /run/litterbox/proxy.sh
+[ ! -e /run/litterbox/proxy.sh ] || . /run/litterbox/proxy.sh
 
 has() {
     command -v "$1" >/dev/null
 }
 
 if has apt-get; then
+    # With nothing to install, no network is needed.
+    states=$(dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>&1 | sort -u)
+    [ "$states" != installed ] || exit 0
     apt-get update
     DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-remove --no-install-recommends \
         -o Dpkg::Options::=--force-confold -o APT::Cmd::Pattern-Only=true "$@"

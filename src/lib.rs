@@ -27,6 +27,7 @@ mod protocol;
 mod readiness;
 mod sandbox;
 mod session;
+mod ssh;
 mod supervisor;
 mod sync;
 mod text;

@@ -75,6 +75,19 @@ impl BoxName {
     }
 }
 
+/// A valid name that is like `wanted`, or else like `usual`, with a number if it needs one.
+pub fn first_free<N: FromStr<Err = Error>>(wanted: &str, usual: &str, is_free: impl Fn(&N) -> bool) -> Result<N> {
+    const MAX_NUMBER: u32 = 999;
+    let words: Vec<&str> =
+        wanted.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|it| !it.is_empty()).collect();
+    let joined = words.join("-");
+    let stem = Some(joined.trim_start_matches(['_', '-'])).filter(|it| !it.is_empty()).unwrap_or(usual);
+    let stem = &stem[..stem.len().min(MAX_NAME_LEN - 4)];
+    let spellings = [stem.to_owned()].into_iter().chain((2..=MAX_NUMBER).map(|number| format!("{stem}-{number}")));
+    let mut valid = spellings.filter_map(|name| name.parse().ok());
+    valid.find(is_free).ok_or_else(|| Error::new(format!("no name like {stem} is free")).hint("choose one"))
+}
+
 /// The candidate that `wanted` is most likely a typo of.
 pub fn nearest<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wanted = crate::text::line(wanted, 2 * MAX_NAME_LEN).to_lowercase();

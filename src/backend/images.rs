@@ -1,6 +1,7 @@
 //! A backend's images: the user's store, and a store of its own for each box's builds.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,6 +22,12 @@ pub trait Images {
         Ok(self.image_names(image).await?.map(|(id, _)| id))
     }
     async fn image_settings(&self, image: &str) -> Result<Settings>;
+    /// Empty if the image has no such plain file. `id` names the container that is made meanwhile, and never started.
+    async fn image_file(&self, image: &str, id: &str, path: &str, limit: usize) -> Result<Vec<u8>>;
+
+    /// Writes an archive for [`Cache::load`].
+    async fn write_image(&self, image: &str, archive: File) -> Result<()>;
+
     async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()>;
     /// Follows the user's settings for short names.
     async fn pull_as_user(&self, image: &str) -> Result<()>;
@@ -45,6 +52,9 @@ pub trait Cache {
     async fn pull(&self, name: &str, egress: Option<Egress<'_>>, progress: &dyn Progress) -> Result<String>;
     /// Makes an image of the user's store known here as `name`, and returns its id here.
     async fn copy_in(&self, id: &str, name: &str) -> Result<String>;
+    /// Takes in the archive of an image, and returns its id here.
+    async fn load(&self, archive: &File) -> Result<String>;
+
     /// Copies a built image to the user's store, with no name, and returns its id there.
     async fn copy_out(&self, id: &str) -> Result<String>;
     /// A failure only costs disk space.
@@ -71,6 +81,8 @@ pub struct Build<'a> {
     /// Whether the context is a copy of ours, which a step may write.
     pub owns_context: bool,
     pub arguments: Vec<(String, String)>,
+    /// Whether every step runs anew.
+    pub skips_cache: bool,
     /// The stage to stop at.
     pub target: Option<&'a str>,
     /// For the steps only: these variables do not stay in the image.

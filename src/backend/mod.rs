@@ -64,6 +64,9 @@ pub trait Backend: BoxFiles + Images {
     /// The characters that no path of a mount may have.
     fn unmountable(&self) -> &'static [char];
     async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()>;
+    /// Runs the entry point with these arguments in a container that is then removed, and returns its status.
+    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64>;
+
     async fn state(&self, id: &str) -> Result<State>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
     async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle>;
@@ -101,6 +104,9 @@ pub trait BoxFiles {
     /// Keeps owners and modes. Follows no link, provided that no box is writing there.
     /// Returns the number of device files, which only the host's root could make.
     fn copy_tree(&self, from: &Path, to: &Path) -> Result<usize>;
+    /// Writes these entries of a directory as a tar archive, with their owners. No box may be writing there.
+    fn pack_tree(&self, directory: &Path, entries: &[String], archive: &mut dyn std::io::Write) -> Result<()>;
+
     /// Removes a directory that [`Self::copy_tree`] copied into, once no copy is writing there any more.
     fn remove_copies(&self, directory: &Path) -> Result<()>;
     /// The bytes on disk of those places that exist. What they share counts once.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::layout::USER_ID;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
     pub source: PathBuf,
@@ -25,6 +27,13 @@ pub struct ContainerSpec {
     pub host_network: bool,
     #[serde(default)]
     pub options: Options,
+    /// The user and the group in the box that stand for the host's.
+    #[serde(default = "usual_owner")]
+    pub owner: (u32, u32),
+}
+
+fn usual_owner() -> (u32, u32) {
+    (USER_ID, USER_ID)
 }
 
 /// What a box gets only if its definition opts in. None of it adds a capability.

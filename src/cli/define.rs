@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{devcontainer, keys, output};
-use crate::definition::devcontainer::settings::Settings;
+use super::{devcontainer, granting, keys, output};
 use crate::definition::image_ref::ImageRef;
-use crate::definition::project::{Mode, Project};
+use crate::definition::project::Mode;
 use crate::definition::template::Template;
 use crate::definition::{self, Source};
 use crate::error::{Context, Error, Result};
@@ -13,7 +12,7 @@ use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
-use crate::project::View;
+use crate::sandbox::repository::Copies;
 use crate::sandbox::{Sandbox, deletion, source, workspace};
 
 #[derive(clap::Args)]
@@ -41,7 +40,7 @@ pub struct Args {
     network: super::net::Choice,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Base {
     /// Start from a built-in template [default: base]
     #[arg(long, value_name = "T", group = "source")]
@@ -53,7 +52,11 @@ pub struct Base {
 
 impl Base {
     pub fn source(self) -> Source {
-        self.image.map_or(Source::Template(self.template.unwrap_or_default()), Source::Image)
+        self.given().unwrap_or(Source::Template(Template::default()))
+    }
+
+    pub fn given(self) -> Option<Source> {
+        self.image.map(Source::Image).or(self.template.map(Source::Template))
     }
 }
 
@@ -75,7 +78,7 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     };
     let project = args.project.map(check).transpose()?;
     let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;
-    write(paths, &args.name, &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
+    write(&Sandbox::new(paths, &args.name), &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
     // This records its repository.
     project.map(|project| Git::of_box(paths, &args.name, &project)).transpose()?;
     if source::is_foreign(&Sandbox::new(paths, &args.name), &source) {
@@ -90,45 +93,42 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let (name, sandbox) = (&args.name, Sandbox::new(paths, &args.name));
     let (file, project) = devcontainer::choose(paths, file, args.project)?;
     workspace::check(&sandbox, &project, args.mode)?;
-    let copy =
-        crate::devcontainer::take(&file, &View::of(paths, name, &Project::new(project.clone(), args.mode), &file)?)?;
-    let settings = Settings::read(&copy, &[], &args.grant);
-    for id in &args.grant {
-        match settings.requests.iter().find(|request| request.id == *id) {
-            Some(request) if request.is_granted => {}
-            Some(request) => return Err(Error::new(format!("{id} cannot be granted: {}", request.exposes))),
-            None => output::warning(format_args!("the file does not ask for {id}; a feature or the image still may")),
-        }
-    }
     let granted: Vec<String> = args.grant.iter().map(|id| yaml::quote(id)).collect();
     let text = definition::starter(&Source::Devcontainer(file))?
         + &definition::project_keys(Some((&project, args.mode)))?
         + &format!("\ngranted: [{}]   # `litterbox show {name}` lists the requests\n", granted.join(", "));
     let text = args.network.applied_to(text)?;
-    let mut definition = definition::Definition::parse(&text, &paths.definition(name), paths)?;
-    settings.apply(&mut definition, paths);
+    let (copies, definition) = Copies::take(&sandbox, &text, Vec::new())?;
+    granting::Flags { grant: args.grant }.ensure_asked_for(&definition)?;
     sandbox.plan(&definition)?;
-    write(paths, name, &text)?;
-    copy.save(paths, name)?;
+    write(&sandbox, &text)?;
+    copies.save(&sandbox)?;
     // Now that the box exists, these record its repository and where its granted mounts lead.
     Git::of_box(paths, name, &project)?;
     sandbox.plan(&definition)?;
-    definition.imported.iter().for_each(|settings| devcontainer::tell(name, settings));
+    granting::tell(name, &definition);
     offer_key(paths, name);
     output::message(format_args!("Enter it with `litterbox enter {name}`."));
     Ok(())
 }
 
 pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -> Result<()> {
-    write(paths, name, &(definition::starter(source)? + more_keys))
+    write(&Sandbox::new(paths, name), &(definition::starter(source)? + more_keys))
 }
 
-fn write(paths: &Paths, name: &BoxName, text: &str) -> Result<()> {
-    deletion::ensure_not_half_deleted(&Sandbox::new(paths, name))?;
+pub fn ensure_new(sandbox: &Sandbox) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    deletion::ensure_not_half_deleted(sandbox)?;
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));
     }
+    Ok(())
+}
+
+pub fn write(sandbox: &Sandbox, text: &str) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    ensure_new(sandbox)?;
     let (path, home) = (paths.definition(name), paths.home(name));
     file::create_atomic(&path, text.as_bytes(), file::PRIVATE)?;
     output::message(format_args!("Defined {name} in {}.", path.display()));

@@ -1,70 +1,12 @@
-//! `litterbox reimport`, and what other commands say about a `devcontainer.json`.
+//! Which `devcontainer.json` the user means.
 
 use std::path::{Path, PathBuf};
 
-use super::changes::{Page, report};
 use super::{output, question};
-use crate::definition::devcontainer::settings::Settings;
-use crate::definition::devcontainer::stored::Stored;
-use crate::definition::{Definition, Source};
 use crate::devcontainer::repository;
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::host::terminal;
-use crate::name::BoxName;
-use crate::project::View;
-use crate::text;
-
-#[derive(clap::Args)]
-pub struct Args {
-    name: BoxName,
-    /// Take the change without asking
-    #[arg(long)]
-    yes: bool,
-}
-
-pub fn run(paths: &Paths, Args { name, yes }: Args) -> Result<()> {
-    let definition = Definition::load(paths, &name)?;
-    let (old, new) = (Stored::load(paths, &name)?.unwrap_or_default(), take(paths, &name, &definition, |view| view)?);
-    if old == new {
-        output::message(format_args!("{} has not changed.", new.file.display()));
-        return Ok(());
-    }
-    let lines: Vec<String> = old.difference(&new).lines().map(|line| text::line(line, usize::MAX)).collect();
-    let mut page = Page::new(paths)?;
-    report::diff_lines(&mut page, &lines)?;
-    page.show(false)?;
-    tell(&name, &Settings::read(&new, &[], &definition.granted));
-    if yes || question::confirm(paths, "Take this change?", false, "--yes")? {
-        new.save(paths, &name)?;
-        output::message(format_args!("Imported. `litterbox build {name}` applies changes to the image."));
-    }
-    Ok(())
-}
-
-fn take(paths: &Paths, name: &BoxName, definition: &Definition, adjust: fn(View) -> View) -> Result<Stored> {
-    let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else {
-        return Err(Error::new("only a box with `devcontainer:` and `project:` has something to import"));
-    };
-    crate::devcontainer::take(&file, &adjust(View::of(paths, name, project, &file)?))
-}
-
-/// Says so if the repository no longer matches the copy.
-pub fn change(paths: &Paths, name: &BoxName, definition: &Definition) -> Option<String> {
-    definition.imported.as_ref()?;
-    let old = Stored::load(paths, name).ok()??;
-    let file = old.file.display();
-    if take(paths, name, definition, View::with_ignored_files).is_ok_and(|new| new == old) {
-        return None;
-    }
-    match take(paths, name, definition, |view| view) {
-        Ok(new) if new == old => None,
-        Ok(_) => Some(format!(
-            "{file} or a file that it names has changed; `litterbox reimport {name}` shows the difference and offers to take it"
-        )),
-        Err(error) => Some(format!("{name} keeps its copy of {file}, which has changed: {}", error.cause)),
-    }
-}
 
 /// The configuration to import, and its project.
 pub fn choose(paths: &Paths, file: Option<PathBuf>, project: Option<PathBuf>) -> Result<(PathBuf, PathBuf)> {
@@ -98,16 +40,4 @@ pub fn choose(paths: &Paths, file: Option<PathBuf>, project: Option<PathBuf>) ->
         _ => Err(several),
     }?;
     Ok((file.clone(), project))
-}
-
-pub fn lines(settings: &Settings) -> Vec<String> {
-    let notes = settings.notes.iter().map(|note| text::line(note, 1000));
-    settings.requests.iter().map(ToString::to_string).chain(notes).collect()
-}
-
-pub fn tell(name: &BoxName, settings: &Settings) {
-    lines(settings).iter().for_each(|line| output::message(format_args!("  {line}")));
-    if settings.requests.iter().any(|request| request.effect.is_some() && !request.is_granted) {
-        output::message(format_args!("To grant a request, add its id to `granted:` with `litterbox edit {name}`."));
-    }
 }

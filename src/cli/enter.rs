@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::progress::Reporter;
-use super::{block_on, define, here, old_spellings, output, question};
+use super::{block_on, define, granting, here, init, old_spellings, output, question, reimport};
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::project::Project;
 use crate::definition::template::Template;
@@ -44,8 +44,11 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
-    let name = here::chosen_box(paths, args.name)?;
     let env = args.env.into_iter().map(variable).collect::<Result<_>>()?;
+    let name = match !args.create && is_first_day(paths, args.name.as_ref())? {
+        true => init::define_box(paths, init::Args { name: args.name, ..init::Args::default() })?,
+        false => here::chosen_box(paths, args.name)?,
+    };
     if !definition::exists(paths, &name) {
         create(paths, &name, args.create)?;
     }
@@ -63,6 +66,15 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     execute(&sandbox, &definition, entry)
 }
 
+/// Whether a person is in a project that has no box, and names none that exists or that looks like a typo.
+fn is_first_day(paths: &Paths, name: Option<&BoxName>) -> Result<bool> {
+    let is_known = |name: &BoxName| definition::exists(paths, name) || definition::near_match(paths, name).is_some();
+    Ok(!name.is_some_and(is_known)
+        && terminal::is_interactive()
+        && init::project_here(paths).is_some()
+        && here::boxes_here(paths)?.is_empty())
+}
+
 pub fn execute(sandbox: &Sandbox, definition: &Definition, entry: Entry) -> Result<u8> {
     let introduce = |project: &Project| here::introduce(sandbox, project);
     Ok(match block_on(enter::run(sandbox, definition, entry, introduce, &Reporter::new()))? {
@@ -73,18 +85,16 @@ pub fn execute(sandbox: &Sandbox, definition: &Definition, entry: Entry) -> Resu
 
 /// The definition. A dev container is started first, because its build adds to what it says.
 fn with_import(sandbox: &Sandbox) -> Result<Definition> {
-    let Sandbox { paths, name } = sandbox;
     let definition = sandbox.definition()?;
+    reimport::changes(sandbox, &definition).iter().for_each(output::warning);
     let Source::Devcontainer(_) = definition.source() else { return Ok(definition) };
-    let known = super::devcontainer::lines(definition.imported.as_ref().ok_or_else(|| Stored::missing(name))?);
-    super::devcontainer::change(paths, name, &definition).iter().for_each(output::warning);
+    definition.imported.as_ref().ok_or_else(|| Stored::missing(&sandbox.name))?;
     if sandbox.supervisor_pid().is_some() {
         return Ok(definition);
     }
     block_on(lifecycle::start(sandbox, &Reporter::new()))?;
-    let definition = sandbox.definition()?;
-    let lines = definition.imported.iter().flat_map(super::devcontainer::lines);
-    lines.filter(|line| !known.contains(line)).for_each(output::message);
+    let (known, definition) = (granting::all_lines(&definition), sandbox.definition()?);
+    granting::all_lines(&definition).into_iter().filter(|line| !known.contains(line)).for_each(output::message);
     Ok(definition)
 }
 

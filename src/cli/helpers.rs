@@ -1,14 +1,22 @@
 //! The hidden subcommands, by which Litterbox starts parts of itself.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
+
+use futures_util::FutureExt;
 
 use super::block_on;
+use super::progress::Logger;
 use crate::backend::{Choices, Handle};
 use crate::error::{Context, Result};
 use crate::host::daemon;
+use crate::host::desktop::Desktop;
+use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::sandbox::{Sandbox, workspace};
+use crate::progress::Progress;
+use crate::sandbox::archive::unpack;
+use crate::sandbox::{Sandbox, enter, workspace};
 use crate::{approval, keeper, project, session, supervisor};
 
 #[derive(clap::Subcommand)]
@@ -21,6 +29,11 @@ pub enum Helper {
     TerminalGuard,
     #[command(hide = true)]
     Notify,
+    #[command(hide = true)]
+    FinishSetup { name: BoxName },
+    /// Runs in the backend's user namespace
+    #[command(hide = true)]
+    Unpack { archive: PathBuf, directory: PathBuf },
     /// Runs in the backend's user namespace, as the box's root
     #[command(hide = true)]
     ReviewJob { order: String },
@@ -36,6 +49,19 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
         }
         Helper::TerminalGuard => session::raw_mode::guard().context("cannot guard the terminal"),
         Helper::Notify => approval::notice::run_helper(),
+        Helper::FinishSetup { name } => {
+            let log = Logger(Log::of(paths, &name));
+            let Err(error) = enter::finish_setup(&Sandbox::new(paths, &name), &log) else {
+                log.note("all commands have run");
+                return Ok(());
+            };
+            log.warn(&error.to_string());
+            block_on(
+                approval::notice::show(&Desktop::from_env(), &format!("Litterbox: {name}"), &error.cause)
+                    .map(|_| Ok(())),
+            )
+        }
+        Helper::Unpack { archive, directory } => unpack::run(&archive, &directory),
         Helper::ReviewJob { order } => {
             let (result, mut out) = (project::job::run(&order)?, io::stdout());
             out.write_all(&result).and_then(|()| out.flush()).context("cannot write to standard output")

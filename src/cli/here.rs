@@ -21,10 +21,7 @@ pub fn current_directory() -> Result<PathBuf> {
 pub fn chosen_box(paths: &Paths, name: Option<BoxName>) -> Result<BoxName> {
     match name {
         Some(name) => follow_moved(paths, &name).map(|()| name),
-        None => {
-            definition::names(paths)?.iter().try_for_each(|name| follow_moved(paths, name))?;
-            box_here(paths)
-        }
+        None => box_here(paths),
     }
 }
 
@@ -44,21 +41,29 @@ fn follow_moved(paths: &Paths, name: &BoxName) -> Result<()> {
     Ok(())
 }
 
-/// The box whose project holds the current directory most closely.
-fn box_here(paths: &Paths) -> Result<BoxName> {
+/// The boxes whose project holds the current directory most closely.
+pub fn boxes_here(paths: &Paths) -> Result<Vec<BoxName>> {
+    definition::names(paths)?.iter().try_for_each(|name| follow_moved(paths, name))?;
     let depth =
         |name: &BoxName| Some(file::place_in(&Definition::load(paths, name).ok()?.project?.path)?.iter().count());
     let mut found: Vec<_> = definition::names(paths)?.into_iter().filter_map(|it| Some((depth(&it)?, it))).collect();
     // What `run` has kept is entered only by name.
     found.retain(|(_, name)| !name.is_throwaway());
-    found.sort();
-    let closest: Vec<&str> = found.iter().filter(|it| it.0 == found[0].0).map(|it| it.1.as_str()).collect();
-    let cause = match closest[..] {
-        [only] => return only.parse(),
-        [] => "this directory belongs to no box".to_owned(),
-        _ => format!("this directory belongs to several boxes: {}", closest.join(", ")),
-    };
-    Err(Error::new(cause).hint("name one, as in `litterbox enter NAME`; `litterbox list` shows them"))
+    let closest = found.iter().map(|(depth, _)| *depth).min();
+    Ok(found.into_iter().filter_map(|(depth, name)| (Some(depth) == closest).then_some(name)).collect())
+}
+
+fn box_here(paths: &Paths) -> Result<BoxName> {
+    let by_name = "name one, as in `litterbox enter NAME`; `litterbox list` shows them";
+    match &boxes_here(paths)?[..] {
+        [only] => Ok(only.clone()),
+        [] => Err(Error::new("this directory belongs to no box")
+            .hint(format!("make one with `litterbox init`, or {by_name}"))),
+        several => {
+            let names: Vec<&str> = several.iter().map(BoxName::as_str).collect();
+            Err(Error::new(format!("this directory belongs to several boxes: {}", names.join(", "))).hint(by_name))
+        }
+    }
 }
 
 pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {

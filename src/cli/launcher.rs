@@ -14,6 +14,7 @@ use crate::name::BoxName;
 use crate::{approval, text};
 
 const MAX_NAME_CHARS: usize = 64;
+const MAX_ENTRY_BYTES: usize = 1 << 20;
 const KEPT_ERROR_BYTES: usize = 400;
 
 #[derive(clap::Args)]
@@ -43,6 +44,23 @@ pub fn run(paths: &Paths, Args { name, app }: Args) -> Result<()> {
     let path = paths.data.with_file_name("applications").join(format!("litterbox-{name}-{id}.desktop"));
     file::write_atomic(&path, entry.as_bytes(), 0o644)?;
     output::result(path.display())
+}
+
+/// Has the entries of a box follow it to its new name.
+pub fn rename(paths: &Paths, old: &BoxName, new: &BoxName) -> Result<()> {
+    let directory = paths.data.with_file_name("applications");
+    for entry in file::names_in(&directory)? {
+        let Some(rest) = entry.strip_prefix(&format!("litterbox-{old}-")).filter(|rest| !rest.contains('-')) else {
+            continue;
+        };
+        let mut text = file::read_text(&directory.join(&entry), MAX_ENTRY_BYTES)?.unwrap_or_default();
+        for (before, after) in [(" (", ")\n"), ("the Litterbox ", "\n"), (" launch ", " ")] {
+            text = text.replacen(&format!("{before}{old}{after}"), &format!("{before}{new}{after}"), 1);
+        }
+        file::write_atomic(&directory.join(format!("litterbox-{new}-{rest}")), text.as_bytes(), 0o644)?;
+        file::remove_if_present(&directory.join(&entry))?;
+    }
+    Ok(())
 }
 
 /// The Desktop Entry Specification unescapes twice: as a string, then as a command line.

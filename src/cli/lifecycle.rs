@@ -1,18 +1,25 @@
 //! `litterbox build` and `stop`
 
 use super::progress::Reporter;
-use super::{block_on, devcontainer, output};
+use super::{block_on, granting, output, reimport};
 use crate::error::Result;
 use crate::host::paths::Paths;
+use crate::image::Refresh;
 use crate::name::BoxName;
-use crate::sandbox::{Sandbox, lifecycle};
+use crate::sandbox::{Sandbox, enter, lifecycle};
 
-pub fn build(paths: &Paths, name: BoxName) -> Result<()> {
+pub fn build(paths: &Paths, name: BoxName, refresh: bool) -> Result<()> {
     let sandbox = Sandbox::existing(paths, &name)?;
-    let changed = sandbox.definition().ok().and_then(|definition| devcontainer::change(paths, &name, &definition));
-    changed.iter().for_each(output::warning);
-    block_on(lifecycle::build(&sandbox, &Reporter::new()))?;
-    sandbox.definition()?.imported.iter().for_each(|settings| devcontainer::tell(&name, settings));
+    sandbox
+        .definition()
+        .iter()
+        .flat_map(|definition| reimport::changes(&sandbox, definition))
+        .for_each(output::warning);
+    block_on(lifecycle::build(&sandbox, if refresh { Refresh::All } else { Refresh::Bases }, &Reporter::new()))?;
+    if refresh {
+        block_on(enter::upgrade(&sandbox, &Reporter::new()))?;
+    }
+    granting::tell(&name, &sandbox.definition()?);
     output::message(format_args!("Built {name}."));
     Ok(())
 }

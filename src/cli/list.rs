@@ -95,6 +95,6 @@ fn print(rows: &[Row], with_size: bool) -> Result<()> {
         ]
     };
     let (copy, size, undo) = (heading(has_copies, "COPY"), heading(with_size, "SIZE"), heading(with_size, "UNDO"));
-    let if_none = "There are no boxes yet. Make one with `litterbox enter NAME`.";
+    let if_none = "There are no boxes yet. Run `litterbox enter` in a project to make one.";
     output::table_or(if_none, ["NAME", "STATE", "SOURCE", "KEYS", copy, size, undo], rows.iter().map(cells))
 }

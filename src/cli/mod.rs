@@ -1,6 +1,7 @@
 //! The command line: one file for each command or family of commands, and the only code that prints.
 
 pub mod apply;
+mod archive;
 mod changes;
 mod commits;
 mod completions;
@@ -13,28 +14,36 @@ mod diff;
 mod doctor;
 mod edit;
 mod enter;
+mod granting;
 mod helpers;
 mod here;
+mod implied_name;
+mod init;
 pub mod keys;
 mod launcher;
 mod lifecycle;
 mod list;
 mod log;
 mod losses;
+mod menu;
 mod migrate;
 mod net;
 mod old_spellings;
 pub mod output;
+mod overview;
 mod passphrase;
 mod port;
 mod progress;
 mod prune;
 pub mod question;
+mod reimport;
+mod rename;
 mod requests;
 mod run;
 mod secret;
 mod show;
 mod snapshot;
+mod ssh;
 mod sync;
 mod undo;
 mod unpin;
@@ -76,13 +85,20 @@ enum AnyCommand {
 enum Command {
     /// Open a shell in a box, or run a command there; builds and starts it as needed
     Enter(enter::Args),
+    /// Define a box for the current project, from what is found there
+    Init(init::Args),
     /// Run a command in a throwaway box on the current directory
     Run(run::Args),
     /// Write the definition of a new box
     #[command(alias = "def")]
     Define(define::Args),
     /// Make a box anew from its source; keeps its home, drops packages installed by hand
-    Build { name: BoxName },
+    Build {
+        name: BoxName,
+        /// Also upgrade: run every step anew, and get the newest tools and dotfiles
+        #[arg(long)]
+        refresh: bool,
+    },
     /// List your boxes
     #[command(alias = "ls")]
     List(list::Args),
@@ -105,8 +121,18 @@ enum Command {
     Undo(undo::Args),
     /// Copy a file or directory into a box, or out of it
     Cp(cp::Args),
-    /// Show how a box's devcontainer.json has changed, and take the change
-    Reimport(devcontainer::Args),
+    /// Take changes to a project's .litterbox.yaml or devcontainer.json, and grant its requests
+    Reimport(reimport::Args),
+    /// Give a box another name
+    Rename(rename::Args),
+    /// Write a box to one file, to take to another machine
+    Export(archive::Export),
+    /// Make a box from such a file, whose definition can only ask
+    Import(archive::Import),
+    /// Print or install the ssh settings that make `ssh NAME.litterbox` work
+    SshConfig(ssh::Config),
+    #[command(hide = true)]
+    SshProxy { host: String },
     /// Stop a box and save its home, private copy and packages
     Snapshot(snapshot::Take),
     /// List a box's snapshots, or remove one
@@ -154,7 +180,7 @@ enum Command {
 
 impl Command {
     fn run(self, paths: &Paths) -> Result<u8> {
-        if !matches!(self, Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. })) {
+        if !matches!(self, Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. } | Helper::Unpack { .. })) {
             user::ensure_not_root()?;
         }
         let scope = match self {
@@ -169,7 +195,7 @@ impl Command {
             Self::Enter(args) => return enter::run(paths, args),
             Self::Run(args) => return run::run(paths, args),
             Self::Define(args) => define::run(paths, args),
-            Self::Build { name } => lifecycle::build(paths, name),
+            Self::Build { name, refresh } => lifecycle::build(paths, name, refresh),
             Self::List(args) => list::run(paths, args),
             Self::Show(args) => show::run(paths, args),
             Self::Stop { name } => lifecycle::stop(paths, name),
@@ -177,7 +203,13 @@ impl Command {
             Self::Delete(args) => delete::run(paths, args),
             Self::Diff(args) => diff::run(paths, args),
             Self::Apply(args) => apply::run(paths, args),
-            Self::Reimport(args) => devcontainer::run(paths, args),
+            Self::Reimport(args) => reimport::run(paths, args),
+            Self::Init(args) => init::run(paths, args),
+            Self::Rename(args) => rename::run(paths, args),
+            Self::Export(args) => archive::export(paths, args),
+            Self::Import(args) => archive::import(paths, args),
+            Self::SshConfig(args) => ssh::config(paths, args),
+            Self::SshProxy { host } => ssh::proxy(paths, &host),
             Self::Sync(args) => sync::run(paths, args),
             Self::Undo(args) => undo::run(paths, args),
             Self::Cp(args) => cp::run(paths, args),
@@ -229,7 +261,16 @@ fn parse_enter(args: &mut Vec<OsString>) -> Option<Cli> {
 
 /// The parser of all commands, from which completions and man pages are made.
 pub fn parser() -> clap::Command {
-    Cli::command()
+    overview::with_tasks(implied_name::with_help(Cli::command()))
+}
+
+fn parse(args: &[OsString]) -> Result<Cli, clap::Error> {
+    let mut parser = parser();
+    let matches = parser.try_get_matches_from_mut(args).or_else(|usage| {
+        let with_name = usage.use_stderr().then(|| implied_name::added(args, &parser)).flatten();
+        with_name.and_then(|args| parser.try_get_matches_from_mut(args).ok()).ok_or(usage)
+    });
+    clap::FromArgMatches::from_arg_matches(&matches?)
 }
 
 pub fn main() -> ExitCode {
@@ -245,9 +286,13 @@ pub fn main() -> ExitCode {
     if let Some(outcome) = first.and_then(|word| crate::backend::helper(word, &args[2..])) {
         return outcome.inspect_err(output::error).unwrap_or(ExitCode::FAILURE);
     }
+    if args.len() == 1 {
+        output::message(overview::WHERE_TO_START);
+        return ExitCode::from(2);
+    }
     let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
     let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
-    let cli = match quick.map_or_else(|| Cli::try_parse_from(&args), Ok) {
+    let cli = match quick.map_or_else(|| parse(&args), Ok) {
         Ok(cli) => cli,
         Err(usage) => {
             let _ = usage.print();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output;
+use crate::host::log::Log;
 use crate::progress::Progress;
 use crate::text;
 
@@ -73,5 +74,26 @@ impl Progress for Reporter {
 impl Drop for Reporter {
     fn drop(&mut self) {
         self.pause();
+    }
+}
+
+/// For a setup that nobody watches.
+pub struct Logger(pub Log);
+
+impl Progress for Logger {
+    fn step(&self, what: &str) {
+        self.0.event("setup", "started", what);
+    }
+
+    fn output(&self, line: &str) {
+        self.0.event("setup", "output", &format!("| {line}"));
+    }
+
+    fn note(&self, note: &str) {
+        self.0.event("setup", "done", note);
+    }
+
+    fn warn(&self, warning: &str) {
+        self.0.event("setup", "warning", warning);
     }
 }

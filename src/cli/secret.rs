@@ -11,7 +11,7 @@ use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
 use crate::gate::policy::{Decision, Policy};
-use crate::gate::secrets::manage::{self, Listed, MAX_VALUE_BYTES, Value};
+use crate::gate::secrets::manage::{self, Listed, MAX_VALUE_BYTES, Portable, Value};
 use crate::gate::secrets::record::{Destination, Secret, Source};
 use crate::host::paths::Paths;
 use crate::host::terminal;
@@ -119,7 +119,18 @@ fn read_value(paths: &Paths, variable: &str) -> Result<Value> {
 }
 
 fn keep(paths: &Paths, name: &BoxName, variable: &str, store: Option<Store>) -> Result<Source> {
-    let value = read_value(paths, variable)?;
+    put_away(name, variable, read_value(paths, variable)?, store)
+}
+
+/// Checks a secret from an archive as one that was typed.
+pub fn import(paths: &Paths, name: &BoxName, secret: &Portable) -> Result<()> {
+    let (variable, value) = (variable(&secret.variable)?, manage::parse(secret.value.as_bytes())?);
+    let hosts = secret.hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?;
+    let headers = secret.headers.iter().map(|header| header_name(header)).collect::<Result<_>>()?;
+    manage::set(paths, name, &variable, hosts, headers, put_away(name, &variable, value, None)?).map(drop)
+}
+
+fn put_away(name: &BoxName, variable: &str, value: Value, store: Option<Store>) -> Result<Source> {
     if store == Some(Store::File) {
         return Ok(Source::File(value));
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::block_on;
 use super::output::{self, Format};
+use super::{block_on, granting, reimport};
 use crate::error::Result;
 use crate::gate::known_hosts::pins;
 use crate::gate::{secrets, wayland};
@@ -37,6 +37,8 @@ struct Report {
     unapplied: Vec<String>,
     /// What a `devcontainer.json` asks for, and what of it is left out.
     devcontainer: Vec<String>,
+    /// The same for the definitions that it follows.
+    followed: Vec<String>,
 }
 
 pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
@@ -46,7 +48,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let attached = keys::attachments::of(paths, &name)?;
     let keys: Vec<String> = attached.iter().map(|attached| attached.key.to_string()).collect();
     let labels: Vec<String> = attached.iter().map(|attached| attached.labelled(&attached.key)).collect();
-    let changed = Vec::from_iter(super::devcontainer::change(paths, &name, &definition));
+    let changed = reimport::changes(&sandbox, &definition);
     let mut reach = plan.reach.clone();
     let mut tell = |topic, detail| reach.push(Reach { topic, detail });
     workspace::unused_copy(&sandbox, definition.project.as_ref()).into_iter().for_each(|it| tell("project", it));
@@ -81,7 +83,8 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         container: sandbox.container()?,
         supervisor_pid: sandbox.supervisor_pid(),
         unapplied: [unapplied::of(&sandbox, &plan)?, block_on(unapplied::unenforced(&sandbox))?, changed].concat(),
-        devcontainer: definition.imported.iter().flat_map(super::devcontainer::lines).collect(),
+        devcontainer: definition.imported.iter().flat_map(|it| granting::lines(&it.requests, &it.notes)).collect(),
+        followed: granting::lines(&definition.followed.requests, &definition.followed.notes),
         keys,
         reach,
         name,
@@ -96,10 +99,14 @@ fn print(report: &Report) -> Result<()> {
     output::result("\nIt can reach:")?;
     report.reach.iter().try_for_each(|reach| line(format!("  {:10} {}", reach.topic, reach.detail)))?;
     output::result("and nothing else of this machine.")?;
-    if !report.devcontainer.is_empty() {
-        output::result("\nFrom its devcontainer.json:")?;
+    for (from, items) in
+        [("its devcontainer.json", &report.devcontainer), ("the files that it follows", &report.followed)]
+    {
+        if !items.is_empty() {
+            output::result(format_args!("\nFrom {from}:"))?;
+        }
+        items.iter().try_for_each(|item| line(format!("  {item}")))?;
     }
-    report.devcontainer.iter().try_for_each(|item| line(format!("  {item}")))?;
     let unapplied = |note| output::result("").and_then(|()| line(format!("Not applied yet: {note}.")));
     report.unapplied.iter().try_for_each(unapplied)
 }

@@ -49,7 +49,18 @@ fn is_plain_absolute(path: &Path) -> bool {
 
 /// A place in the box that the guest does not need for itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target(pub PathBuf);
+pub struct Target {
+    pub path: PathBuf,
+    starts_at_home: bool,
+}
+
+impl Target {
+    /// The place in a box whose user has this home.
+    pub fn with_home(&self, home: &Path) -> PathBuf {
+        let inside = self.path.strip_prefix(layout::HOME).ok().filter(|_| self.starts_at_home);
+        inside.map_or_else(|| self.path.clone(), |inside| home.join(inside))
+    }
+}
 
 yaml::checked_scalar!(Target, |text| {
     let given = Path::new(text);
@@ -62,7 +73,7 @@ yaml::checked_scalar!(Target, |text| {
     {
         Err(Error::new(format!("the box itself needs {text}")).hint("choose another target"))
     } else {
-        Ok(Target(path.components().collect()))
+        Ok(Target { path: path.components().collect(), starts_at_home: given.starts_with("~") })
     }
 });
 

@@ -66,6 +66,10 @@ pub fn with_line_ends_of(path: &Path, text: String) -> Result<String> {
 }
 
 fn changed(text: &str, mut tree: Value, keys: &[&str], change: Change) -> Option<String> {
+    // `network: none` is short for `network: { mode: none }`.
+    if let Some(mode) = tree.get_mut("network").filter(|it| it.is_string() && keys[0] == "network") {
+        *mode = Mapping::from_iter([("mode".into(), mode.clone())]).into();
+    }
     let mut node = &mut tree;
     for &key in keys {
         if node.is_null() {

@@ -6,14 +6,18 @@ pub mod containerfile;
 pub mod desktop;
 pub mod devcontainer;
 pub mod edit;
+pub mod followed;
 pub mod image_ref;
 pub mod network;
+pub mod personal;
 pub mod port;
 pub mod project;
+pub mod request;
 pub mod settings_files;
 pub mod software;
 pub mod template;
 pub mod terminal;
+pub mod tools;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -42,12 +46,19 @@ pub struct Definition {
     containerfile: Option<PathBuf>,
     template: Option<Template>,
     devcontainer: Option<PathBuf>,
+    pub follows: Vec<followed::Kind>,
+    #[serde(skip)]
+    pub followed: followed::Followed,
     pub granted: Vec<String>,
     /// What the stored copy of the `devcontainer.json` says.
     #[serde(skip)]
     pub imported: Option<devcontainer::settings::Settings>,
     pub packages: Vec<software::Package>,
     pub setup: Vec<software::Script>,
+    pub on_start: Vec<software::Script>,
+    pub tools: Option<tools::Tools>,
+    pub shell: Option<personal::Shell>,
+    pub dotfiles: Option<personal::Dotfiles>,
     pub host_proxy: bool,
     pub host_certificates: bool,
     pub env: BTreeMap<VariableName, VariableValue>,
@@ -56,6 +67,7 @@ pub struct Definition {
     stop_after: Option<Span>,
     pub project: Option<project::Project>,
     pub sign_commits: Option<name::KeyName>,
+    #[serde(deserialize_with = "network::mode_or_keys")]
     pub network: network::Network,
     pub ports: Vec<port::Port>,
     pub terminal: terminal::Terminal,
@@ -115,35 +127,82 @@ yaml::checked_scalar!(Span, |text| match humantime::parse_duration(text) {
     _ => Err(Error::new(format!("'{text}' is not a time between 1s and a year, such as 90s, 10m or 8h"))),
 });
 
+fn one_source(path: &Path) -> Error {
+    Error::new(format!("{}: a box needs exactly one source", path.display()))
+        .hint("give one of `image:`, `containerfile:`, `template:` and `devcontainer:`")
+}
+
 impl Definition {
+    /// The keys as they are written. `path` is for messages.
+    pub fn keys_of(text: &str, path: &Path) -> Result<Self> {
+        let definition: Self = yaml::parse(text, path, VERSION)?;
+        if definition.count_sources() > 1 { Err(one_source(path)) } else { Ok(definition) }
+    }
+
     /// `path` is for messages, and is what relative paths start from.
     pub fn parse(text: &str, path: &Path, paths: &Paths) -> Result<Self> {
-        let mut definition: Self = yaml::parse(text, path, VERSION)?;
-        let Self { image, containerfile, template, devcontainer, .. } = &definition;
-        let sources = [image.is_some(), containerfile.is_some(), template.is_some(), devcontainer.is_some()];
-        if sources.iter().filter(|&&given| given).count() != 1 {
-            return Err(Error::new(format!("{}: a box needs exactly one source", path.display()))
-                .hint("give one of `image:`, `containerfile:`, `template:` and `devcontainer:`"));
+        let mut definition = Self::keys_of(text, path)?;
+        if !definition.has_source() && definition.follows.is_empty() {
+            return Err(one_source(path));
         }
         let directory = path.parent().unwrap_or(path);
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
         definition.devcontainer = definition.devcontainer.map(|file| directory.join(paths.expand(&file)));
+        definition.dotfiles = definition.dotfiles.map(|dotfiles| dotfiles.starting_at(directory, paths));
         for mount in &mut definition.mounts {
             mount.source = directory.join(paths.expand(&mount.source));
         }
         if let Some(project) = &mut definition.project {
+            if project.path.as_os_str().is_empty() {
+                return Err(Error::new(format!("{}: `project` has no `path`", path.display()))
+                    .hint("name the project's directory"));
+            }
             project.path = directory.join(paths.expand(&project.path)).components().collect();
         }
         definition.network.with_lists(paths).map_err(|error| error.within(path.display()))?;
         Ok(definition)
     }
 
+    /// With the user's defaults, and with what it follows.
+    pub fn complete(
+        text: &str,
+        paths: &Paths,
+        name: &BoxName,
+        copies: impl FnOnce() -> Result<followed::Copies>,
+    ) -> Result<Self> {
+        let mut definition = Self::parse(text, &paths.definition(name), paths)?;
+        let written = || serde_yaml::from_str(text).unwrap_or_default();
+        personal::add_defaults(&mut definition, &written, paths)?;
+        if !definition.follows.is_empty() {
+            copies()?.add_to(&mut definition, &written(), paths)?;
+            definition.network.with_lists(paths)?;
+        }
+        Ok(definition)
+    }
+
     pub fn load(paths: &Paths, name: &BoxName) -> Result<Self> {
-        let mut definition = Self::parse(&read(paths, name)?, &paths.definition(name), paths)?;
+        let mut definition = Self::complete(&read(paths, name)?, paths, name, || followed::Copies::load(paths, name))?;
         if definition.devcontainer.is_some() {
             devcontainer::complete(&mut definition, paths, name)?;
         }
         Ok(definition)
+    }
+
+    pub fn has_source(&self) -> bool {
+        self.count_sources() > 0
+    }
+
+    fn count_sources(&self) -> usize {
+        let Self { image, containerfile, template, devcontainer, .. } = self;
+        [image.is_some(), containerfile.is_some(), template.is_some(), devcontainer.is_some()]
+            .map(usize::from)
+            .iter()
+            .sum()
+    }
+
+    /// All that other people's files ask of the host.
+    pub fn requests(&self) -> impl Iterator<Item = &request::Request> {
+        self.followed.requests.iter().chain(self.imported.iter().flat_map(|settings| &settings.requests))
     }
 
     pub fn source(&self) -> Source {
@@ -243,10 +302,36 @@ mod tests {
             ("image: a", "add `version: 1`"),
             ("", "add `version: 1`"),
             ("version: 1", "exactly one source"),
+            ("version: 1\nimage: a\nnetwork: aks", "/c/a.yaml:3: network: unknown value `aks`; did you mean `ask`?"),
+            ("version: 1\nimage: a\nports: 80", "/c/a.yaml:3: ports: `80` does not fit here; write a list"),
+            ("version: 1\nimage: a\nproject: {mode: shared}", "has no `path`"),
             ("version: 1\nimage: a\ntemplate: base", "exactly one source"),
         ] {
             let error = parse(text).unwrap_err().to_string();
             assert!(error.contains(expected), "{text:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn no_mistake_is_told_in_the_words_of_rust() {
+        let keys = "version image containerfile template follows granted packages setup on_start tools shell dotfiles \
+            host_proxy env sudo stop_after project project.path project.mode project.include sign_commits network \
+            network.mode network.allow network.lists network.build ports terminal desktop mounts devices system \
+            system.shm_size limits limits.processes";
+        for key in keys.split(' ') {
+            for value in
+                ["word", "-3", "0", "1.5", "true", "null", "[[a]]", "[a]", "[{}]", "{a: [b]}", "{a: b}", "!t a"]
+            {
+                let entry =
+                    key.split_once('.').map_or(format!("{key}: {value}"), |(a, b)| format!("{a}: {{{b}: {value}}}"));
+                let version = if key == "version" { "" } else { "version: 1\n" };
+                let said = parse(&format!("{version}{entry}")).err().map(|error| error.to_string()).unwrap_or_default();
+                for word in [
+                    "struct", "u32", "enum", "sequence", "map", "variant", "field", "unit", "invalid", "string", "YAML",
+                ] {
+                    assert!(!said.contains(word), "{entry}: {said}");
+                }
+            }
         }
     }
 

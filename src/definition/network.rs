@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
@@ -48,6 +50,11 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// A name can be denied only where the gate makes each connection.
+    pub fn can_deny(self, rule: &HostRule) -> bool {
+        self != Self::Host && (self != Self::Open || rule.range().is_some())
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Open => "open",
@@ -83,6 +90,31 @@ impl List {
     }
 }
 
+/// Takes a bare mode as well, as in `network: none`.
+pub(super) fn mode_or_keys<'de, D: Deserializer<'de>>(reader: D) -> Result<Network, D::Error> {
+    struct Either;
+    impl<'de> Visitor<'de> for Either {
+        type Value = Network;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+            f.write_str("a mode such as `ask`, or keys such as `mode` and `allow`")
+        }
+
+        fn visit_unit<E: de::Error>(self) -> Result<Network, E> {
+            Ok(Network::default())
+        }
+
+        fn visit_str<E: de::Error>(self, mode: &str) -> Result<Network, E> {
+            Mode::deserialize(StrDeserializer::new(mode)).map(|mode| Network { mode, ..Network::default() })
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<Network, A::Error> {
+            Network::deserialize(MapAccessDeserializer::new(keys))
+        }
+    }
+    reader.deserialize_any(Either)
+}
+
 impl Network {
     /// All that is allowed and all that is denied. Fails if the mode could not hold to that.
     pub fn with_lists(&self, paths: &Paths) -> Result<(Vec<HostRule>, Vec<HostRule>)> {
@@ -96,9 +128,7 @@ impl Network {
             return Err(Error::new("with the host's network a box reaches its abstract sockets, such as X11, and may answer its own prompts")
                 .hint("if you mean that, add `dangerous: true` under `network:`"));
         }
-        let is_beyond_mode =
-            |rule: &&HostRule| self.mode == Mode::Host || (self.mode == Mode::Open && rule.range().is_none());
-        let Some(rule) = deny.iter().find(is_beyond_mode) else { return Ok((allow, deny)) };
+        let Some(rule) = deny.iter().find(|rule| !self.mode.can_deny(rule)) else { return Ok((allow, deny)) };
         Err(Error::new(format!("network mode {} cannot enforce the deny entry {rule}", self.mode.as_str()))
             .hint("use mode ask or allowlist, where allowing \"*\" leaves all else open"))
     }

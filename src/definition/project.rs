@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Project {
+    /// A team's file leaves it out.
+    #[serde(default)]
     pub path: PathBuf,
     #[serde(default)]
     pub mode: Mode,

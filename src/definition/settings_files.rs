@@ -11,7 +11,7 @@ use crate::host::{file, git, ssh_config};
 
 /// Definitions, lists and settings, with the directories in which a new one would count.
 pub fn ours(paths: &Paths) -> Vec<PathBuf> {
-    let mut files = ["config.yaml", "risky.yaml"].map(|name| paths.config.join(name)).to_vec();
+    let mut files = ["config.yaml", "risky.yaml", "ssh_config"].map(|name| paths.config.join(name)).to_vec();
     for directory in [paths.definitions(), paths.config.join("lists")] {
         files.extend(directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
         files.push(directory);
@@ -45,6 +45,11 @@ pub fn places_in(paths: &Paths, project: &Path) -> Vec<PathBuf> {
 
 /// Replaces such a file. A link stays a link.
 pub fn replace(paths: &Paths, path: &Path, text: &str) -> Result<()> {
+    file::write_atomic(&place_to_replace(paths, path)?, text.as_bytes(), file::PRIVATE)
+}
+
+/// The real path of such a file, unless replacing it there would hand it to a box.
+pub fn place_to_replace(paths: &Paths, path: &Path) -> Result<PathBuf> {
     let real = file::resolved(path);
     // At the top of a shared project the file itself is the guard's mount point, and a new file would have no guard.
     for name in super::names(paths)?.iter().filter(|name| paths.control_socket(name).exists()) {
@@ -56,5 +61,5 @@ pub fn replace(paths: &Paths, path: &Path, text: &str) -> Result<()> {
             ));
         }
     }
-    file::write_atomic(&real, text.as_bytes(), file::PRIVATE)
+    Ok(real)
 }

@@ -28,17 +28,21 @@ macro_rules! template {
     };
 }
 
-const NODE: Template = template!("node", "nodejs npm", "NPM_CONFIG_PREFIX=/home/user/.local");
+const NODE: Template = template!("node", "nodejs npm build-essential python3", "NPM_CONFIG_PREFIX=/home/user/.local");
 const TEMPLATES: [Template; 9] = [
     template!("base", "", ""),
     template!(
         "rust",
-        "rustc cargo rust-clippy rustfmt gcc libc6-dev make pkg-config",
+        "rustc cargo rust-clippy rustfmt build-essential pkg-config libssl-dev",
         "CARGO_INSTALL_ROOT=/home/user/.local"
     ),
     NODE,
-    template!("python", "python3 python3-pip python3-venv python-is-python3 pipx", ""),
-    template!("go", "golang-go gcc libc6-dev make", "GOBIN=/home/user/.local/bin"),
+    template!(
+        "python",
+        "python3 python3-pip python3-venv python-is-python3 pipx python3-dev build-essential pkg-config",
+        ""
+    ),
+    template!("go", "golang-go build-essential pkg-config", "GOBIN=/home/user/.local/bin"),
     template!("desktop", "geany fonts-dejavu-core fonts-noto-color-emoji librsvg2-common xwayland wl-clipboard", ""),
     template!("claude-code", NODE.packages, NODE.variables),
     template!("codex", NODE.packages, NODE.variables),

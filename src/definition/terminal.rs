@@ -12,13 +12,29 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn exposes(self) -> impl Iterator<Item = &'static str> {
-        let all = [
-            (self.write_clipboard, "it may set your clipboard through the terminal"),
-            (self.read_clipboard, "it may read your clipboard through the terminal, at any time"),
-            (self.notifications, "it may raise notifications through the terminal, also ones that look like ours"),
-            (self.unfiltered, "all that your terminal obeys, which may include reading files and running commands"),
-        ];
-        all.into_iter().filter_map(|(enabled, what)| enabled.then_some(what))
+    /// Each key, with its switch and what that exposes.
+    pub fn switches(&mut self) -> [(&'static str, &mut bool, &'static str); 4] {
+        [
+            ("write_clipboard", &mut self.write_clipboard, "it may set your clipboard through the terminal"),
+            (
+                "read_clipboard",
+                &mut self.read_clipboard,
+                "it may read your clipboard through the terminal, at any time",
+            ),
+            (
+                "notifications",
+                &mut self.notifications,
+                "it may raise notifications through the terminal, also ones that look like ours",
+            ),
+            (
+                "unfiltered",
+                &mut self.unfiltered,
+                "all that your terminal obeys, which may include reading files and running commands",
+            ),
+        ]
+    }
+
+    pub fn exposes(mut self) -> Vec<&'static str> {
+        self.switches().into_iter().filter_map(|(_, is_on, what)| is_on.then_some(what)).collect()
     }
 }

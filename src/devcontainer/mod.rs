@@ -29,6 +29,11 @@ pub fn take(file: &Path, view: &View) -> Result<Stored> {
     let in_file = |error: Error| error.within(file.display());
     copy.base = Some(take_base(&mut copy, view).map_err(in_file)?);
     take_features(&mut copy, view).map_err(in_file)?;
+    let lock_file = copy.lock_file();
+    if lock_file.is_file() && view.shares(&lock_file) {
+        keep(&mut copy, view, &lock_file, "the lock file")?;
+        copy.locked_features()?;
+    }
     Ok(copy)
 }
 

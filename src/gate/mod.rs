@@ -10,6 +10,7 @@ pub mod known_hosts;
 pub mod link;
 pub mod network;
 pub mod outbound;
+pub mod paste;
 pub mod policy;
 mod push;
 pub mod secrets;

@@ -7,7 +7,7 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::prepare::{read, write};
-use crate::protocol::layout::{HOME, USER_ID};
+use crate::protocol::User;
 
 /// How the kernel shows a group from outside the box.
 const UNMAPPED_ID: u32 = 65534;
@@ -60,10 +60,11 @@ impl Account {
     }
 
     pub fn of(root: bool) -> Self {
-        let (name, uid, home) = if root { ("root", 0, "/root") } else { ("user", USER_ID, HOME) };
-        let (name, shell) =
-            Self::find(&uid.to_string()).map_or_else(|| (name.to_owned(), usable_shell("")), |it| (it.name, it.shell));
-        Self { name, uid, gid: uid, home: home.to_owned(), shell }
+        let own_root = User { name: None, id: 0, group: 0, home: "/root".into() };
+        let user = Some(User::of_this_box()).filter(|user| !root || user.id == 0).unwrap_or(&own_root);
+        let found = user.name.as_deref().and_then(Self::find).or_else(|| Self::find(&user.id.to_string()));
+        let (name, shell) = found.map_or_else(|| ("user".to_owned(), usable_shell("")), |it| (it.name, it.shell));
+        Self { name, uid: user.id, gid: user.group, home: user.home.to_string_lossy().into_owned(), shell }
     }
 
     pub fn identity(&self) -> Identity {
@@ -94,10 +95,10 @@ fn has(table: &[Vec<String>], column: usize, value: &str) -> bool {
 
 /// Makes sure that root and the user have a row each, and returns the user's name.
 /// An image's own user of that id keeps its name, so that its groups and sudo rules still apply.
-fn add_rows(table: &mut Vec<Vec<String>>, rest_of_row: impl Fn(u32) -> String) -> String {
+fn add_rows(table: &mut Vec<Vec<String>>, user_id: u32, rest_of_row: impl Fn(u32) -> String) -> String {
     // Where an image has no root, Podman has added one called "0".
     table.retain(|row| row[0] != "0");
-    for (wanted, id) in [("root", 0), ("user", USER_ID)] {
+    for (wanted, id) in [("root", 0), ("user", user_id)] {
         if !has(table, 2, &id.to_string()) {
             let mut name = wanted.to_owned();
             while has(table, 0, &name) {
@@ -106,23 +107,26 @@ fn add_rows(table: &mut Vec<Vec<String>>, rest_of_row: impl Fn(u32) -> String) -
             table.extend(parse_table(&format!("{name}:x:{id}:{}", rest_of_row(id))));
         }
     }
-    table.iter().find(|row| row.get(2) == Some(&USER_ID.to_string())).map(|row| row[0].clone()).unwrap_or_default()
+    table.iter().find(|row| row.get(2) == Some(&user_id.to_string())).map(|row| row[0].clone()).unwrap_or_default()
 }
 
-/// Gives the user a name, a group and our home, whatever the image has.
+/// Gives the user a name, a group and its home, whatever the image has.
 pub fn register() -> io::Result<()> {
     let save = |path: &str, table: &[Vec<String>], mode: u32| {
         write(path, &table.iter().map(|row| row.join(":") + "\n").collect::<String>(), mode)
     };
     let mut passwd = read_table("/etc/passwd");
-    let name = add_rows(&mut passwd, |id| format!("{id}::/root:{}", usable_shell("")));
+    let user = User::of_this_box();
+    let name = add_rows(&mut passwd, user.id, |id| format!("{id}::/root:{}", usable_shell("")));
+    let name = user.name.clone().filter(|name| has(&passwd, 0, name)).unwrap_or(name);
     for row in passwd.iter_mut().filter(|row| row.len() == 7 && row[0] == name) {
-        (row[3], row[5], row[6]) = (USER_ID.to_string(), HOME.to_owned(), usable_shell(&row[6]));
+        (row[3], row[5], row[6]) =
+            (user.group.to_string(), user.home.to_string_lossy().into_owned(), usable_shell(&row[6]));
     }
     save("/etc/passwd", &passwd, 0o644)?;
 
     let mut groups = read_table("/etc/group");
-    add_rows(&mut groups, |_| String::new());
+    add_rows(&mut groups, user.group, |_| String::new());
     save("/etc/group", &groups, 0o644)?;
 
     // PAM refuses sudo to an account that has no shadow row.
@@ -144,7 +148,7 @@ mod tests {
             [("", "user"), ("node:x:1000:1000::/n:/bin/sh", "node"), ("user:x:7:7::/:/bin/sh", "user_")]
         {
             let mut table = parse_table(passwd);
-            assert_eq!(add_rows(&mut table, |id| id.to_string()), name);
+            assert_eq!(add_rows(&mut table, 1000, |id| id.to_string()), name);
             assert!(has(&table, 0, "root"));
         }
     }

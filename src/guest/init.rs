@@ -14,21 +14,17 @@ use super::reaper::Reaper;
 use super::{NewRuntime, forward, prepare, scope, session};
 use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, multiplexer, wire};
 
-fn settings() -> io::Result<Settings> {
-    Ok(serde_json::from_slice(&std::fs::read(layout::shared(layout::SETTINGS))?)?)
-}
-
 pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest runs only as a box's first process"));
     }
-    let at_start = settings()?;
+    let at_start = Settings::of_this_box()?;
     let (reaper, signals) = Reaper::new()?;
     let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     let for_sessions = Arc::clone(&reaper);
     thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions, new_runtime))?;
-    reaper.run_until_idle(signals, || settings().unwrap_or_else(|_| at_start.clone()).stop_after)?;
+    reaper.run_until_idle(signals, || Settings::of_this_box().unwrap_or_else(|_| at_start.clone()).stop_after)?;
     Ok(ExitCode::SUCCESS)
 }
 

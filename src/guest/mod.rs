@@ -3,10 +3,12 @@
 mod account;
 mod display;
 mod environment;
+mod fill;
 mod forward;
 mod git;
 mod init;
 mod link;
+mod paste;
 mod prepare;
 pub mod probe;
 mod pty;
@@ -14,6 +16,9 @@ mod push_claim;
 mod reaper;
 mod scope;
 mod session;
+mod sftp;
+mod shell;
+mod shell_variables;
 mod ssh;
 mod sudo;
 mod trust;
@@ -24,7 +29,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
-pub const TOOLS: &[&str] = &["git-ssh", "known-hosts", "xdg-open"];
+pub const TOOLS: &[&str] = &["git-ssh", "known-hosts", "ssh-forward", "ssh-sftp", "wl-paste", "xdg-open"];
 
 /// Makes an event loop, which only a multiplexed link needs.
 type NewRuntime = fn() -> io::Result<tokio::runtime::Runtime>;
@@ -37,6 +42,10 @@ pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("xdg-open"), [target])) => link::open(target),
         Some((Some("xdg-open"), _)) => Err(io::Error::other("usage: xdg-open URL")),
+        Some((Some("wl-paste"), rest)) => paste::run(rest),
+        Some((Some("ssh-forward"), rest)) => forward::for_ssh(rest),
+        Some((Some("ssh-sftp"), [])) => sftp::serve(),
+        Some((Some("fill"), rest)) => fill::from_image(rest),
         Some((Some("probe"), [])) => probe::run(),
         Some((Some("sudo"), rest)) => sudo::run(rest),
         Some((Some("wait"), rest)) => wait::run(rest),

@@ -6,27 +6,19 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
-
-use super::{account, ssh, sudo};
-use crate::protocol::Settings;
-use crate::protocol::layout::{self, HOME, USER_ID, USER_RUNTIME};
-
-const PROFILE: &str = r#"# Written by Litterbox at each start. /etc/profile has just dropped the image's PATH.
-if [ -n "${LITTERBOX_PATH-}" ]; then
-    PATH=$LITTERBOX_PATH
-    unset LITTERBOX_PATH
-fi
-"#;
+use super::{account, fill, shell, ssh, sudo};
+use crate::protocol::layout::{self, USER_RUNTIME};
+use crate::protocol::{Settings, User};
 
 /// Returns what failed. The rest of the box is still usable then, which is how the user repairs it.
 pub fn run(settings: &Settings) -> Vec<String> {
     let steps = [
         ("the user", account::register()),
-        ("the home", fill_empty_home()),
+        ("the home", fill::empty_home()),
         ("/tmp and /run/user", scratch_directories()),
         ("the links to mounts", link_mounts()),
-        ("login shells", write("/etc/profile.d/00-litterbox.sh", PROFILE, 0o644)),
+        ("login shells", shell::set_up()),
+        ("the time zone", set_time_zone(settings.time_zone.as_deref())),
         ("sudo", sudo::set_up(settings.sudo)),
         ("git", include_git_config()),
         ("ssh", ssh::set_up()),
@@ -65,7 +57,7 @@ fn scratch_directories() -> io::Result<()> {
     let _ = fs::remove_dir_all(USER_RUNTIME);
     fs::create_dir_all(USER_RUNTIME)?;
     fs::set_permissions(USER_RUNTIME, Permissions::from_mode(0o700))?;
-    lchown(USER_RUNTIME, Some(USER_ID), Some(USER_ID))
+    lchown(USER_RUNTIME, Some(User::of_this_box().id), Some(User::of_this_box().group))
 }
 
 fn link_mounts() -> io::Result<()> {
@@ -80,43 +72,17 @@ fn link_mounts() -> io::Result<()> {
     Ok(())
 }
 
-fn fill_empty_home() -> io::Result<()> {
-    let skeleton = Path::new("/etc/skel");
-    match skeleton.is_dir() && holds_only_mounts(Path::new(HOME)) {
-        true => copy_for_user(skeleton, Path::new(HOME)),
-        false => Ok(()),
+/// A link, since Node.js, Java and others go by the zone's name.
+fn set_time_zone(name: Option<&str>) -> io::Result<()> {
+    let rules = read(&layout::shared(layout::TIME_ZONE))?;
+    let Some(name) = name.filter(|_| !rules.is_empty()) else { return Ok(()) };
+    let (zone, link) = (format!("/usr/share/zoneinfo/{name}"), "/etc/localtime");
+    write(&zone, &rules, 0o644)?;
+    if !fs::read_link(link).is_ok_and(|now| now == Path::new(&zone)) {
+        let _ = fs::remove_file(link);
+        symlink(zone, link)?;
     }
-}
-
-/// A project or mount beneath the home does not make it a used one.
-fn holds_only_mounts(directory: &Path) -> bool {
-    let is_mount = |path: &Path| {
-        let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty());
-        found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
-    };
-    let leads_to_mounts = |path: PathBuf| is_mount(&path) || (!path.is_symlink() && holds_only_mounts(&path));
-    fs::read_dir(directory).is_ok_and(|entries| entries.flatten().map(|entry| entry.path()).all(leads_to_mounts))
-}
-
-fn copy_for_user(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
-        if target.exists() {
-            continue;
-        } else if kind.is_dir() {
-            fs::create_dir(&target)?;
-            copy_for_user(&source, &target)?;
-        } else if kind.is_symlink() {
-            symlink(fs::read_link(&source)?, &target)?;
-        } else if kind.is_file() {
-            fs::copy(&source, &target)?;
-        } else {
-            continue;
-        }
-        lchown(&target, Some(USER_ID), Some(USER_ID))?;
-    }
-    Ok(())
+    write("/etc/timezone", &format!("{name}\n"), 0o644)
 }
 
 /// The system's configuration, so that the user's own in the box wins.

@@ -38,8 +38,9 @@ pub fn serve(run: &Run, fds: Vec<OwnedFd>, reaper: &Reaper) {
 
 fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Reaper) -> io::Result<SessionEvent> {
     let [stdin, stdout, stderr] = stdio;
-    let account = Account::of(run.root);
-    let mut command = command_for(run, &account)?;
+    let mut account = Account::of(run.root);
+    let variables = environment::of(run, &mut account, reaper);
+    let mut command = command_for(run, &account, variables)?;
     let mut complaints = File::from(stderr.try_clone()?);
     let pty = match run.terminal {
         Some(terminal) => {
@@ -73,8 +74,7 @@ fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Rea
     Ok(SessionEvent::Exited { status, unread_input: 0 })
 }
 
-#[allow(unsafe_code)]
-fn command_for(run: &Run, account: &Account) -> io::Result<Command> {
+fn command_for(run: &Run, account: &Account, variables: environment::Variables) -> io::Result<Command> {
     let mut command = match run.command.split_first() {
         _ if run.wait.is_some() => {
             let words = layout::guest_command(Path::new(layout::BUILD).join(layout::LOADER).exists());
@@ -88,18 +88,27 @@ fn command_for(run: &Run, account: &Account) -> io::Result<Command> {
             command
         }
         None => {
+            // Without it zsh still works.
+            let _ = super::shell::set_up_zsh();
             let mut command = Command::new(&account.shell);
             command.arg0(format!("-{}", account.shell.rsplit('/').next().unwrap_or_default()));
             command
         }
     };
     let home = Path::new(if Path::new(&account.home).is_dir() { account.home.as_str() } else { "/" });
-    let directory: PathBuf = run.directory.as_ref().map_or(home.to_owned(), |directory| home.join(directory));
+    let directory: PathBuf = home.join(run.directory.as_deref().unwrap_or_default()).components().collect();
     if !directory.is_dir() {
         return Err(io::Error::other(format!("the box has no directory {}", directory.display())));
     }
-    command.env_clear().envs(environment::of(run, account)).env("PWD", &directory).current_dir(directory);
-    let (identity, has_terminal) = (account.identity(), run.terminal.is_some());
+    command.env_clear().envs(variables).env("PWD", &directory).current_dir(directory);
+    run_as(&mut command, account, run.terminal.is_some());
+    Ok(command)
+}
+
+/// In a session of its own.
+#[allow(unsafe_code)]
+pub fn run_as(command: &mut Command, account: &Account, has_terminal: bool) {
+    let identity = account.identity();
     // SAFETY: the closure makes only async-signal-safe system calls.
     unsafe {
         command.pre_exec(move || {
@@ -110,7 +119,6 @@ fn command_for(run: &Run, account: &Account) -> io::Result<Command> {
             identity.assume()
         });
     }
-    Ok(command)
 }
 
 fn attend(child: &Child, socket: &UnixStream, pty: Option<Pty>) -> io::Result<u8> {

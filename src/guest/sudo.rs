@@ -13,7 +13,7 @@ use std::process::{Command, ExitCode};
 
 use super::account::Account;
 use super::prepare;
-use crate::protocol::layout;
+use crate::protocol::{User, layout};
 
 const RULES: &str = "/etc/sudoers.d/zz-litterbox";
 const STAND_IN: &str = "/usr/local/bin/sudo";
@@ -32,7 +32,8 @@ pub fn set_up(enabled: bool) -> io::Result<()> {
         return Ok(());
     }
     let kept = format!("{KEPT_VARIABLES} {}", layout::CA_BUNDLE_VARIABLES.join(" "));
-    let rules = format!("{MARK}\nDefaults env_keep += \"{kept}\"\n#{} ALL=(ALL:ALL) NOPASSWD: ALL\n", layout::USER_ID);
+    let rules =
+        format!("{MARK}\nDefaults env_keep += \"{kept}\"\n#{} ALL=(ALL:ALL) NOPASSWD: ALL\n", User::of_this_box().id);
     prepare::write(RULES, &rules, 0o440)?;
     if ["/usr/bin/sudo", "/bin/sudo", STAND_IN].iter().any(|sudo| Path::new(sudo).exists()) {
         return Ok(());

@@ -35,6 +35,21 @@ pub fn leave_terminal(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
 }
 
+/// Comes after [`leave_terminal`]. The command gets HUP when this thread ends, and with `takes_terminal` its standard
+/// input becomes its controlling terminal.
+#[allow(unsafe_code)]
+pub fn tether(command: &mut Command, takes_terminal: bool) {
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe {
+        command.pre_exec(move || {
+            if takes_terminal {
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::HUP))?)
+        });
+    }
+}
+
 /// Our caller may have left us descriptors, as `flock` does, and a path can lead through any of them.
 #[allow(unsafe_code)]
 pub fn close_inherited(command: &mut Command) {

@@ -87,7 +87,7 @@ impl Log {
         self.files().iter().try_for_each(|path| file::remove_if_present(path))
     }
 
-    fn files(&self) -> Vec<PathBuf> {
+    pub fn files(&self) -> Vec<PathBuf> {
         [&self.decisions, &self.denials, &self.uses, &self.events].map(|path| [older(path), path.clone()]).concat()
     }
 }

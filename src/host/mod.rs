@@ -19,6 +19,7 @@ pub mod ssh_config;
 pub mod store;
 pub mod terminal;
 pub mod terminal_reset;
+pub mod time_zone;
 pub mod user;
 pub mod versioned;
 pub mod yaml;

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::paths::Paths;
-use super::{file, versioned, yaml};
+use super::{file, yaml};
 use crate::error::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -32,16 +33,28 @@ struct Written {
     approval_timeout: Option<String>,
     lock_after: Option<String>,
     pinentry: Option<PathBuf>,
+    /// Read with each definition.
+    #[serde(default, rename = "defaults")]
+    _defaults: IgnoredAny,
+}
+
+/// The parts of the file that `T` knows, if there is a file.
+pub fn read<T: DeserializeOwned>(paths: &Paths) -> Result<Option<T>> {
+    let text = file::read_text(&path(paths), MAX_FILE_BYTES)?;
+    let parsed = text.map(|text| yaml::parse(&text, &path(paths), VERSION)).transpose();
+    parsed.map_err(|error| error.or_hint("correct or remove that file"))
+}
+
+fn path(paths: &Paths) -> PathBuf {
+    paths.config.join("config.yaml")
 }
 
 impl Settings {
     pub fn load(paths: &Paths) -> Result<Self> {
-        let path = paths.config.join("config.yaml");
-        let Some(text) = file::read_text(&path, MAX_FILE_BYTES)? else {
+        let path = path(paths);
+        let Some(written) = read::<Written>(paths)? else {
             return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
         };
-        let written = versioned::load(&path, yaml::read(&text, &path)?, VERSION, |_| yaml::read(&text, &path));
-        let written: Written = written.map_err(|error| error.or_hint("correct or remove that file"))?;
         let time = |key: &str, text: &str, most: Duration, fix: &str| {
             let time = humantime::parse_duration(text).ok().filter(|time| (MIN_TIMEOUT..=most).contains(time));
             time.ok_or_else(|| Error::new(format!("{}: {key} cannot be '{text}'", path.display())).hint(fix))
@@ -74,7 +87,7 @@ mod tests {
         };
         assert_eq!(load("version: 1\napproval_timeout: 5s").unwrap().approval_timeout, Duration::from_secs(5));
         assert!(load("version: 1\napproval_timeout: 2m").unwrap_err().cause.contains("'2m'"));
-        assert!(load("version: 1\nask: false").unwrap_err().cause.contains("line 2"));
+        assert!(load("version: 1\nask: false").unwrap_err().cause.contains("config.yaml:2"));
         assert!(load("version: 2").unwrap_err().cause.contains("version 2"));
     }
 }

@@ -31,6 +31,7 @@ fn explain(error: &serde_yaml::Error, path: &Path) -> Error {
     });
     let place = format!("{}:{line}", path.display());
     let message = message.replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
+    let message = message.replace("missing field", "missing key").replace("duplicate field", "duplicate key");
     if let Some((found, expected)) = message.split_once(", expected ") {
         let wrong = found.rsplit(['`', '"']).nth(1).unwrap_or_default();
         let choices: Vec<&str> = match expected {
@@ -38,10 +39,42 @@ fn explain(error: &serde_yaml::Error, path: &Path) -> Error {
             _ => expected.split('`').skip(1).step_by(2).collect(),
         };
         if found.contains("unknown ") || expected == "a boolean" {
-            return Error::new(format!("{place}: {found}")).hint(suggest(wrong, &choices));
+            return Error::new(format!("{place}: {}", plain_finding(found))).hint(suggest(wrong, &choices));
+        }
+        if found.contains("invalid ") {
+            return Error::new(format!("{place}: {}", plain_finding(found))).hint(plain_wish(expected));
         }
     }
     Error::new(format!("{place}: {message}"))
+}
+
+/// Rewords what the parser has found, as in `ports: invalid type: integer `80``.
+fn plain_finding(found: &str) -> String {
+    let Some((key, what)) = found.split_once("invalid type: ").or(found.split_once("invalid value: ")) else {
+        return found.to_owned();
+    };
+    let what = match what.find(['`', '"']) {
+        Some(at) => &what[at..],
+        None if what.starts_with("sequence") => "a list",
+        None if what.starts_with("map") => "a group of keys",
+        None if what.starts_with("enum") => "a value with a `!` tag",
+        None => "an empty value",
+    };
+    format!("{key}{what} does not fit here")
+}
+
+/// Rewords what the parser has expected, where that names a type.
+fn plain_wish(expected: &str) -> String {
+    let wish = match expected {
+        "a sequence" => "a list, as in [a, b]",
+        "a string" | "path string" => "a single value",
+        "a map" => "keys with their values, as in { key: value }",
+        _ if expected.starts_with("struct ") => "keys with their values, as in { key: value }",
+        _ if expected.contains("u32") => "a whole number of 1 or more",
+        _ if expected.starts_with("a YAML tag") || expected.starts_with("enum ") => "a single word",
+        plain => plain,
+    };
+    format!("write {wish}")
 }
 
 pub fn suggest(wrong: &str, choices: &[&str]) -> String {

@@ -1,6 +1,6 @@
 //! Gets the images that a box starts from. A repository has only those that anybody can pull, unless it is granted more.
 
-use super::Maker;
+use super::{Maker, REPOSITORY, Refresh};
 use crate::definition::image_ref::{BASE_REPOSITORY, ImageRef};
 use crate::devcontainer::features::registry;
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ impl Maker<'_> {
     pub(super) async fn obtain(&self, image: &ImageRef) -> Result<String> {
         let Self { backend, progress, .. } = self;
         let have_it = backend.image_id(image.as_str()).await?.is_some();
-        if !image.is_local() && (self.refresh || !have_it) {
+        if !image.is_local() && (self.refresh != Refresh::Nothing || !have_it) {
             progress.step(&format!("Pulling {image}"));
             match backend.pull(image.as_str(), *progress).await {
                 Err(error) if have_it => progress.warn(&format!("using the copy that is already here; {error}")),
@@ -29,13 +29,22 @@ impl Maker<'_> {
         })
     }
 
-    /// The same for a name in the user's own Containerfile, which is pulled only if it is missing.
+    /// The same for a name in the user's own Containerfile, which a plain build pulls only if it is missing.
     pub(super) async fn obtain_for_own_file(&self, image: &ImageRef) -> Result<String> {
         if !image.is_local() && self.backend.image_id(image.as_str()).await?.is_none() {
             self.progress.step(&format!("Pulling {image}"));
             self.backend.pull_as_user(image.as_str()).await?;
         }
-        Maker { refresh: false, ..*self }.obtain(image).await
+        Maker { refresh: if self.refresh == Refresh::All { Refresh::All } else { Refresh::Nothing }, ..*self }
+            .obtain(image)
+            .await
+    }
+
+    pub(super) async fn make_copy_for_repository(&self, image: &ImageRef) -> Result<()> {
+        match self.obtain_for_repository(image).await? {
+            Obtained::InUsersStore(id) => self.backend.tag(&id, REPOSITORY, self.tag).await,
+            Obtained::InCache(id) => self.store(&*self.cache()?, &id).await,
+        }
     }
 
     pub(super) async fn obtain_for_repository(&self, image: &ImageRef) -> Result<Obtained> {
@@ -63,7 +72,7 @@ impl Maker<'_> {
     async fn pull_public(&self, name: &str) -> Result<String> {
         let cache = self.cache()?;
         let known = cache.image_id(name).await?;
-        if let Some(id) = known.clone().filter(|_| !self.refresh) {
+        if let Some(id) = known.clone().filter(|_| self.refresh == Refresh::Nothing) {
             return Ok(id);
         }
         self.progress.step(&format!("Pulling {name}"));

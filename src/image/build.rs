@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::bases::Obtained;
-use super::{Maker, REPOSITORY, reference};
+use super::{Maker, REPOSITORY, Refresh, reference};
 use crate::backend::images::{Build, BuildFailure, Cache, Lack};
 use crate::definition::containerfile;
 use crate::error::{Context as _, Error, Result};
@@ -166,6 +166,7 @@ impl Maker<'_> {
                 context,
                 owns_context: context == staged,
                 arguments: recipe.arguments,
+                skips_cache: self.refresh == Refresh::All,
                 target: recipe.target,
                 proxy,
                 shared: needs_shared.then_some(&shared),

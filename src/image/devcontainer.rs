@@ -4,18 +4,19 @@
 
 use serde_json::Value;
 
-use super::bases::Obtained;
 use super::build::{Context as BuildContext, Recipe};
-use super::{Maker, REPOSITORY, reference};
+use super::{Maker, reference};
 use crate::definition::Definition;
-use crate::definition::devcontainer::{Base, Import, Object};
+use crate::definition::devcontainer::{Base, Import, Metadata, Object};
 use crate::devcontainer::features;
 use crate::devcontainer::features::install::{self, Users};
 use crate::devcontainer::features::registry::Client;
 use crate::error::{Context, Error, Result};
 use crate::project::View;
+use crate::protocol::User;
 
 const METADATA_LABEL: &str = "devcontainer.metadata";
+const MAX_PASSWD_BYTES: usize = 256 << 10;
 const MAX_LABEL_BYTES: usize = 1 << 20;
 
 impl Maker<'_> {
@@ -24,10 +25,7 @@ impl Maker<'_> {
         let import = Import::load(paths, name)?;
         let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
         match &import.base {
-            Base::Image(image) => match self.obtain_for_repository(image).await? {
-                Obtained::InUsersStore(id) => self.backend.tag(&id, REPOSITORY, self.tag).await?,
-                Obtained::InCache(id) => self.store(&*self.cache()?, &id).await?,
-            },
+            Base::Image(image) => self.make_copy_for_repository(image).await?,
             Base::Build { dockerfile, context, args, target } => {
                 let project = Definition::load(paths, name)?.project.ok_or_else(|| {
                     Error::new(format!("the build context {} is not in the box's project", context.display()))
@@ -58,8 +56,21 @@ impl Maker<'_> {
         let own = if settings.user.is_empty() { "root" } else { &settings.user };
         entries.insert(0, Object::from_iter([("containerUser".to_owned(), own.into())]));
         entries.extend(features.iter().map(features::Feature::metadata));
-        Import::save_metadata(paths, name, &entries)
+        let passwd = self.backend.image_file(&image, self.tag, "/etc/passwd", MAX_PASSWD_BYTES).await?;
+        Metadata { entries, accounts: accounts(&String::from_utf8_lossy(&passwd)) }.save(paths, name)
     }
+}
+
+/// Root is among them, even if the image has no such row.
+fn accounts(passwd: &str) -> Vec<User> {
+    let number = |field: &str| field.parse::<i32>().ok()?.try_into().ok();
+    let account = |row: &str| match row.split(':').collect::<Vec<_>>()[..] {
+        [name, _, id, group, _, home, _] => {
+            Some(User { name: Some(name.to_owned()), id: number(id)?, group: number(group)?, home: home.into() })
+        }
+        _ => None,
+    };
+    passwd.lines().chain(["root:x:0:0::/root:"]).filter_map(account).collect()
 }
 
 fn label_entries(label: &str) -> Result<Vec<Object>> {

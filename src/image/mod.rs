@@ -19,6 +19,7 @@ use crate::net::corporate::CorporateNetwork;
 use crate::progress::Progress;
 use crate::protocol::layout;
 
+pub use build::INSTALLER;
 pub use containerfile::Containerfile;
 
 /// Every container has one image here, tagged with the container's name.
@@ -34,6 +35,16 @@ pub fn remove_cache(paths: &Paths, name: &BoxName, backend: &dyn Backend) -> Res
     backend.remove_tree(&build::staged_context(paths, name)).map(|()| existed)
 }
 
+/// What is fetched anew although it is here already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Refresh {
+    Nothing,
+    /// The images that a box starts from.
+    Bases,
+    /// Those, and what each step installs.
+    All,
+}
+
 /// Gives the image that it makes the tag `tag`.
 #[derive(Clone, Copy)]
 pub struct Maker<'a> {
@@ -45,13 +56,15 @@ pub struct Maker<'a> {
     pub is_foreign: bool,
     pub granted: &'a [String],
     pub tag: &'a str,
-    /// Ask the registry for a newer image even if we have one.
-    pub refresh: bool,
+    pub refresh: Refresh,
     pub progress: &'a dyn Progress,
 }
 
 impl Maker<'_> {
     pub async fn make_copy(&self, image: &ImageRef) -> Result<()> {
+        if self.is_foreign {
+            return self.make_copy_for_repository(image).await;
+        }
         self.backend.tag(&self.obtain(image).await?, REPOSITORY, self.tag).await
     }
 

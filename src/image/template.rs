@@ -1,7 +1,7 @@
 //! A template's image. Throwaway boxes share one, or each `run` would install its packages again.
 
 use super::build::{INSTALLER, Recipe};
-use super::{Maker, REPOSITORY, install_step, reference};
+use super::{Maker, REPOSITORY, Refresh, install_step, reference};
 use crate::backend::Backend;
 use crate::definition::image_ref::BASE_REPOSITORY;
 use crate::definition::template::{BASE_CONTAINERFILE, Template};
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::text;
 
-const PUBLIC_BASE: &str = "docker.io/library/debian:stable-slim";
+const PUBLIC_BASE: &str = "docker.io/library/debian:stable";
 /// Tagged `INSTALLATION-TEMPLATE.RECIPE`, where the recipe is a hash of all that went in.
 const KEPT: &str = "localhost/litterbox-run";
 
@@ -32,7 +32,7 @@ impl Maker<'_> {
         let text = format!("{BASE_CONTAINERFILE}{variables}{}", install_step(&template.packages()));
         let arguments = vec![("BASE".to_owned(), base.to_owned())];
         let build = || self.build_template(Recipe { arguments, ..Recipe::of(&text) });
-        if self.refresh || !self.name.is_throwaway() {
+        if self.refresh != Refresh::Nothing || !self.name.is_throwaway() {
             return build().await;
         }
         let family = format!("{}.", template.name());

@@ -94,6 +94,15 @@ impl Encoded {
         PrivateKey::from_bytes(&self.body).map_err(damaged)
     }
 
+    /// As it is, and so perhaps encrypted. `None` where even the public half needs the passphrase.
+    pub fn unopened(&self) -> Result<Option<PrivateKey>> {
+        match self.label.as_str() {
+            OPENSSH => self.openssh().map(Some),
+            _ if self.is_encrypted() => Ok(None),
+            _ => self.open(""),
+        }
+    }
+
     pub fn is_encrypted(&self) -> bool {
         match self.label.as_str() {
             OPENSSH => self.openssh().is_ok_and(|key| key.is_encrypted()),

@@ -3,6 +3,7 @@
 
 pub mod attachments;
 pub mod decode;
+pub mod discover;
 pub mod extras;
 pub mod files;
 mod keyring;
@@ -140,10 +141,12 @@ pub fn encode(private: &PrivateKey, passphrase: Option<&Passphrase>) -> Result<Z
     text.context("cannot write the key")
 }
 
-/// Stores a decrypted key under a new name. Never replaces one.
+/// Stores a key under a new name. Never replaces one. One that is still encrypted keeps its passphrase.
 pub fn add(paths: &Paths, key: &KeyName, mut private: PrivateKey, passphrase: Option<&Passphrase>) -> Result<()> {
     ensure_unused(paths, key)?;
-    private.set_comment(key.as_str());
+    if !private.is_encrypted() {
+        private.set_comment(key.as_str());
+    }
     let text = encode(&private, passphrase)?;
     let _lock = files::lock(paths)?;
     file::create_atomic(&path(paths, key), text.as_bytes(), file::PRIVATE)
@@ -154,6 +157,19 @@ pub fn add_from_agent(paths: &Paths, key: &KeyName, public: &PublicKey, socket: 
         PublicKey::new(public.key_data().clone(), key.as_str()).to_openssh().context("cannot store the key")?;
     let _lock = files::lock(paths)?;
     store::create(&path(paths, key), &AgentKey { public, socket })
+}
+
+/// The key by which `ssh NAME.litterbox` knows us. It is made at its first use, and no box can ask for it.
+pub fn host_key(paths: &Paths) -> Result<PrivateKey> {
+    let path = paths.data.join("ssh").join("host_key");
+    if !path.exists() {
+        let private = PrivateKey::random(&mut UnwrapErr(SysRng), Algorithm::Ed25519).context("cannot make a key")?;
+        let created = file::create_atomic(&path, encode(&private, None)?.as_bytes(), file::PRIVATE);
+        created.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
+    }
+    let bytes = Zeroizing::new(file::read(&path, MAX_KEY_FILE_BYTES)?.unwrap_or_default());
+    let damaged = |error: Error| error.hint("remove that file, and run `litterbox ssh-config --install`");
+    PrivateKey::from_openssh(&*bytes).context(path.display()).map_err(damaged)
 }
 
 /// Makes an Ed25519 key.

@@ -14,6 +14,7 @@ mod generated;
 pub mod git;
 mod ignores;
 pub mod job;
+pub mod languages;
 mod lineage;
 pub mod live;
 mod losses;

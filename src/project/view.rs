@@ -104,6 +104,18 @@ impl View {
         Ok(self.is_hidden(inside, false) || (is_ignored && !tracked.contains_key(bytes_of(inside))))
     }
 
+    /// False for a file that git ignores, and for a link that leads out.
+    pub fn shares(&self, path: &Path) -> bool {
+        self.inside(path, "the file").and_then(|inside| self.is_ignored(&inside)).is_ok_and(|is_ignored| !is_ignored)
+    }
+
+    /// Changes with any file that [`Self::export`] would copy of the whole project.
+    pub fn stamp(&self) -> Result<String> {
+        let mut files = self.list(Path::new(""))?.files;
+        files.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(text::digest(postcard::to_stdvec(&files).context("cannot list the files")?))
+    }
+
     /// A file's bytes, and whether it is executable.
     pub fn read(&self, path: &Path, what: &str) -> Result<(Vec<u8>, bool)> {
         let inside = self.inside(path, what)?;

@@ -1,5 +1,6 @@
 //! Where things are inside a box.
 
+/// Unless a dev container names another user.
 pub const USER_ID: u32 = 1000;
 pub const HOME: &str = "/home/user";
 pub const USER_RUNTIME: &str = "/run/user/1000";
@@ -23,6 +24,8 @@ pub const GUEST_SOCKET: &str = "guest.sock";
 pub const WAYLAND_SOCKET: &str = "wayland.sock";
 pub const GIT_CONFIG: &str = "gitconfig";
 pub const ALLOWED_SIGNERS: &str = "allowed_signers";
+pub const GIT_IDENTITY: &str = "git-identity";
+pub const TIME_ZONE: &str = "localtime";
 pub const LINKS: &str = "links.json";
 pub const SETTINGS: &str = "settings.json";
 

@@ -11,6 +11,8 @@ pub mod wire;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,41 @@ pub struct Settings {
     pub stop_after: Duration,
     #[serde(default)]
     pub host_network: bool,
+    #[serde(default)]
+    pub user: User,
+    /// The name of the zone in [`layout::TIME_ZONE`]. Without that file, a rule for `TZ`.
+    #[serde(default)]
+    pub time_zone: Option<String>,
+}
+
+impl Settings {
+    /// For a program in a box.
+    pub fn of_this_box() -> std::io::Result<Self> {
+        Ok(serde_json::from_slice(&std::fs::read(layout::shared(layout::SETTINGS))?)?)
+    }
+}
+
+/// The account in a box that stands for the host's user.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// Chooses among the image's accounts with that id.
+    pub name: Option<String>,
+    pub id: u32,
+    pub group: u32,
+    pub home: PathBuf,
+}
+
+impl Default for User {
+    fn default() -> Self {
+        Self { name: None, id: layout::USER_ID, group: layout::USER_ID, home: layout::HOME.into() }
+    }
+}
+
+impl User {
+    pub fn of_this_box() -> &'static Self {
+        static USER: LazyLock<User> = LazyLock::new(|| Settings::of_this_box().map(|it| it.user).unwrap_or_default());
+        &USER
+    }
 }
 
 /// The guest's first and only message to the supervisor.
@@ -43,7 +80,7 @@ pub struct Hello {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Comes with the session's socket and the command's three pipes.
-    Run(Run),
+    Run(Box<Run>),
     /// Comes with a socket, to be joined to this port on the box's loopback.
     Connect { port: u16 },
     /// Comes with the listeners of [`multiplexer::SERVICES`]. From here on the link is multiplexed.
@@ -69,6 +106,14 @@ pub struct Run {
     pub display: bool,
     #[serde(default)]
     pub imported: ImportedEnv,
+    /// These two are used if the box has such a program.
+    #[serde(default)]
+    pub shell: Option<String>,
+    #[serde(default)]
+    pub editor: Option<String>,
+    /// Whether mise's programs are on the PATH.
+    #[serde(default)]
+    pub has_tools: bool,
 }
 
 impl Run {
@@ -82,6 +127,9 @@ impl Run {
 pub struct ImportedEnv {
     pub container: BTreeMap<String, Option<String>>,
     pub remote: BTreeMap<String, Option<String>>,
+    /// The option of the shell whose variables a command gets, such as `-lic`.
+    #[serde(default)]
+    pub probe: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -134,6 +182,8 @@ pub enum GateRequest {
     Git(GitRequest),
     /// Answered with success, or the reason for a refusal.
     Open { url: String },
+    /// Answered with the reason for a refusal, or with success and then the bytes of a PNG file.
+    PasteImage,
 }
 
 /// What git would have asked of ssh.

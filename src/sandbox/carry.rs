@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::project::carry::{self, Carried, Request};
 use crate::project::undo::Place;
 use crate::project::{self, Held, HeldBack};
-use crate::protocol::{Run, layout};
+use crate::protocol::Run;
 use crate::session::Limits;
 
 const ARCHIVE: Limits = Limits { output_bytes: 4 << 30, time: Duration::from_secs(3600) };
@@ -26,7 +26,7 @@ const MAX_ARCHIVE_ENTRIES: usize = 200_000;
 pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progress) -> Result<Carried> {
     let Sandbox { paths, name } = sandbox;
     let definition = sandbox.definition()?;
-    let (project, home) = (definition.project.as_ref(), Path::new(layout::HOME));
+    let (project, home) = (definition.project.as_ref(), &super::home::user_of(sandbox, &definition)?.home);
     let full = file::tidied(&match request.in_box.strip_prefix("~") {
         Ok(inside) => home.join(inside),
         Err(_) => project.map_or(home, |project| &project.path).join(&request.in_box),
@@ -66,7 +66,7 @@ pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progres
 fn mount_in_home_above(sandbox: &Sandbox, path: &Path) -> Result<Option<PathBuf>> {
     let plan = sandbox.plan(&sandbox.definition()?)?;
     let mut places = plan.container.mounts.into_iter().map(|mount| mount.target).chain(plan.links.into_keys());
-    Ok(places.find(|place| path.starts_with(place) && !Path::new(layout::HOME).starts_with(place)))
+    Ok(places.find(|place| path.starts_with(place) && !plan.user.home.starts_with(place)))
 }
 
 /// The box packs what it has elsewhere. Only plain files are unpacked, so nothing leads out of the directory.

@@ -20,6 +20,7 @@ use crate::{approval, image, project};
 /// What follows the name in a mark. The number is the version of what the mark asks for.
 const WITHOUT_HOME: &str = "+1";
 const WITH_HOME: &str = "+1+home";
+const UNTIL_WHOLE: &str = "+1+importing";
 
 pub(super) fn all_marks(paths: &Paths) -> PathBuf {
     paths.data.join("deleting")
@@ -40,7 +41,7 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     if !is_half_deleted(locked) {
         lifecycle::stop_locked(locked).await?;
     }
-    let with_home = begin_deletion(locked, with_home)?;
+    let with_home = begin_deletion(locked, with_home || is_being_made(locked))?;
     approval::forget_box(paths, name)?;
     crate::gate::secrets::manage::forget_box(paths, name).await;
     workspace::delete_files(locked)?;
@@ -48,6 +49,7 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     for part in state::parts(locked).iter().filter(|part| !part.goes_with_home) {
         locked.backend.remove_tree(&part.live)?;
     }
+    locked.backend.remove_tree(&super::home::half_filled(&paths.home(name)))?;
     if with_home {
         locked.backend.remove_tree(&doomed_home(locked))?;
         setup::forget_setup_of_missing_home(locked)?;
@@ -81,7 +83,7 @@ fn mark_path(sandbox: &Sandbox, with_home: bool) -> PathBuf {
 }
 
 pub fn is_half_deleted(sandbox: &Sandbox) -> bool {
-    mark_path(sandbox, false).exists() || mark_path(sandbox, true).exists()
+    mark_path(sandbox, false).exists() || mark_path(sandbox, true).exists() || is_being_made(sandbox)
 }
 
 pub fn ensure_not_half_deleted(sandbox: &Sandbox) -> Result<()> {
@@ -128,6 +130,16 @@ fn begin_deletion(locked: &Locked, with_home: bool) -> Result<bool> {
     Ok(with_home || mark_path(locked, true).exists())
 }
 
-fn end_deletion(sandbox: &Sandbox) -> Result<()> {
+/// For a box that is being made: unless [`end_deletion`] follows, the next command removes all of it.
+pub(super) fn mark_until_whole(locked: &Locked) -> Result<()> {
+    file::write_atomic(&all_marks(&locked.paths).join(format!("{}{UNTIL_WHOLE}", locked.name)), b"", file::PRIVATE)
+}
+
+fn is_being_made(sandbox: &Sandbox) -> bool {
+    all_marks(&sandbox.paths).join(format!("{}{UNTIL_WHOLE}", sandbox.name)).exists()
+}
+
+pub(super) fn end_deletion(sandbox: &Sandbox) -> Result<()> {
+    file::remove_if_present(&all_marks(&sandbox.paths).join(format!("{}{UNTIL_WHOLE}", sandbox.name)))?;
     [false, true].into_iter().try_for_each(|with_home| file::remove_if_present(&mark_path(sandbox, with_home)))
 }

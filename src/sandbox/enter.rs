@@ -1,22 +1,24 @@
 //! The user's command in a box: its environment, the setup before it, and the report after it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use super::{Sandbox, command, devcontainer, guest_files, setup, unapplied};
+use super::setup::{self, Occasion, Steps};
+use super::{Sandbox, command, guest_files, lifecycle, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
-use crate::error::Result;
+use crate::error::{Context, Error, Result};
 use crate::gate::secrets;
-use crate::host::file;
+use crate::host::{daemon, file};
 use crate::progress::Progress;
 use crate::project::live::watch::Watch;
 use crate::protocol::{Run, Terminal};
 use crate::session::{Outcome, Streams};
 use crate::text;
 
-/// Besides `-e`, all that a box learns of the host's environment.
+/// Besides `-e` and the name of its editor, all that a box learns of the host's environment.
 const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
 const MAX_RISKY_LISTED: usize = 200;
 
@@ -41,23 +43,19 @@ pub async fn run(
     progress: &dyn Progress,
 ) -> Result<Outcome> {
     let Sandbox { paths, name } = sandbox;
-    let (imported, defined) = (definition.imported.as_ref(), environment(sandbox, definition, progress)?);
-    let (is_shell, mut steps) = (entry.command.is_empty() && entry.terminal.is_some(), Vec::new());
-    if !entry.skips_setup {
-        steps.extend(imported.iter().flat_map(|settings| devcontainer::steps(settings, &defined, is_shell)));
-        steps.extend(setup::steps(definition, &defined));
-    }
+    let (imported, base) = (definition.imported.as_ref(), base(sandbox, definition, progress)?);
+    let is_shell = entry.command.is_empty() && entry.terminal.is_some();
+    let occasion = if is_shell { Occasion::Shell } else { Occasion::Command };
     let preferences = PREFERENCES.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
     let run = Run {
         command: entry.command,
         directory: entry.directory,
-        env: [defined, entry.env].concat(),
+        env: [base.env.clone(), entry.env].concat(),
         preferences: preferences.collect(),
-        root: entry.root || imported.is_some_and(Settings::wants_root),
-        display: false,
+        root: entry.root || base.root,
         wait: entry.wait,
         terminal: entry.terminal,
-        imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
+        ..base.clone()
     };
     let mut watch = None;
     let get_ready = |run: &mut Run| {
@@ -84,11 +82,60 @@ pub async fn run(
             warnings
                 .push(format!("{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"));
         }
-        Ok(setup::run_once(sandbox, &steps, progress)?.then_some(warnings))
+        // Only now is there a private copy, whose files say which tools it needs.
+        let steps = if entry.skips_setup { Steps::default() } else { Steps::of(sandbox, definition, &base, occasion) };
+        if !setup::run_once(sandbox, &steps.awaited, progress)? {
+            return Ok(None);
+        }
+        if !setup::pending(sandbox, &steps.later)?.is_empty() {
+            let mut helper = daemon::own_command();
+            helper.args(["finish-setup", name.as_str()]).stdout(Stdio::null()).stderr(Stdio::null());
+            daemon::detach(&mut helper).context("cannot go on with the setup")?;
+            progress.note(&format!("The setup goes on in the background; `litterbox log {name} -f` shows it."));
+        }
+        Ok(Some(warnings))
     };
     let outcome = command::run(sandbox, run, Streams::Users(definition.terminal), get_ready, progress).await;
     watch.into_iter().for_each(|watch| report_risky(watch, progress));
     outcome
+}
+
+/// Runs the steps that an interactive shell has not waited for.
+pub fn finish_setup(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
+    let definition = sandbox.definition()?;
+    let steps = Steps::of(sandbox, &definition, &base(sandbox, &definition, progress)?, Occasion::Shell);
+    setup::run_once(sandbox, &steps.later, progress).map(drop)
+}
+
+/// Gets the newest tools and dotfiles that the definition allows.
+pub async fn upgrade(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
+    let definition = sandbox.definition()?;
+    if definition.tools.is_none() && definition.dotfiles.is_none() {
+        return Ok(());
+    }
+    lifecycle::start(sandbox, progress).await?;
+    setup::forget_steps(sandbox, &[setup::tools::ID_START, setup::dotfiles::ID_START])?;
+    let steps = Steps::of(sandbox, &definition, &base(sandbox, &definition, progress)?, Occasion::Upgrade);
+    let stopped = || Error::new(format!("{} stopped during the upgrade", sandbox.name)).hint("try again");
+    setup::run_once(sandbox, &steps.awaited, progress)?.then_some(()).ok_or_else(stopped)
+}
+
+/// What all commands of the user's have in common.
+fn base(sandbox: &Sandbox, definition: &Definition, progress: &dyn Progress) -> Result<Run> {
+    let imported = definition.imported.as_ref();
+    let editor = ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+    Ok(Run {
+        env: environment(sandbox, definition, progress)?,
+        root: imported.is_some_and(Settings::wants_root),
+        imported: imported.map(|settings| settings.env.clone()).unwrap_or_default(),
+        shell: definition.shell.as_ref().map(|shell| shell.0.clone()),
+        // One that needs options is likely to need the host too.
+        editor: editor
+            .filter(|it| !it.contains(' '))
+            .and_then(|it| Some(Path::new(&it).file_name()?.to_str()?.to_owned())),
+        has_tools: definition.tools.is_some(),
+        ..Run::default()
+    })
 }
 
 /// What the definition and the secrets give every command.
@@ -100,7 +147,11 @@ fn environment(
     let corporate = definition.corporate_network();
     corporate.warning().iter().for_each(|warning| progress.warn(warning));
     let defined = definition.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
-    let plain = corporate.for_command(&paths.shared(name))?.into_iter().chain(defined);
+    let plain = corporate
+        .for_command(&paths.shared(name))?
+        .into_iter()
+        .chain(definition.tools.iter().flat_map(setup::tools::variables))
+        .chain(defined);
     Ok(plain.map(|(name, value)| (name.into(), value.into())).chain(secrets::manage::variables(paths, name)?).collect())
 }
 

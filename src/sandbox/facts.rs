@@ -19,6 +19,7 @@ pub const TUN: &str = "/dev/net/tun";
 #[derive(Debug, Clone, Default)]
 pub struct HostFacts {
     pub has_loader: bool,
+    pub user: crate::protocol::User,
     /// The characters that the backend takes in no path of a mount.
     pub unmountable: &'static [char],
     /// The allowed and the denied hosts, with those of the lists that the box follows.
@@ -39,6 +40,7 @@ impl HostFacts {
         let (desktop, system) = (definition.desktop, &definition.system);
         let mut facts = Self {
             has_loader: guest_files::has_loader(),
+            user: super::home::user_of(sandbox, definition)?,
             unmountable: sandbox.backend().unmountable(),
             rules: definition.network.with_lists(&sandbox.paths)?,
             ..Self::default()

@@ -21,7 +21,9 @@ impl store::Record for Bound {}
 
 /// `sources` are those of the definition's mounts. A new grant is bound now, and one that was taken back forgotten.
 pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources: &[MountSource]) -> Result<()> {
-    if definition.imported.is_none() || !definition::exists(&sandbox.paths, &sandbox.name) {
+    if (definition.imported.is_none() && definition.follows.is_empty())
+        || !definition::exists(&sandbox.paths, &sandbox.name)
+    {
         return Ok(());
     }
     let granted = definition.mounts.iter().zip(sources);

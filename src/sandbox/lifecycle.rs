@@ -4,34 +4,40 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::plan::Plan;
+use super::plan::{Alias, Plan};
 use super::record::Container;
 use super::replace::{self, Origin};
-use super::{Locked, Sandbox, deletion, devcontainer, guest_files, setup, workspace};
+use super::{Locked, Sandbox, deletion, guest_files, home, setup, workspace};
 use crate::backend::{Handle, State};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
 use crate::host::file;
+use crate::image::Refresh;
 use crate::progress::{Progress, Silent};
 use crate::protocol::layout;
 use crate::supervisor::{self, control, shared};
 
 /// Makes the box anew from its source. The home and the volumes stay.
-pub async fn build(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
+pub async fn build(sandbox: &Sandbox, refresh: Refresh, progress: &dyn Progress) -> Result<()> {
     let definition = sandbox.definition()?;
     let locked = &sandbox.lock(progress)?;
     let was_running = sandbox.supervisor_pid().is_some();
-    build_locked(locked, &definition, progress).await?;
+    build_locked(locked, &definition, refresh, progress).await?;
     if was_running {
         progress.warn(&format!("{} was running and has been stopped", sandbox.name));
     }
     Ok(())
 }
 
-pub(super) async fn build_locked(locked: &Locked<'_>, definition: &Definition, progress: &dyn Progress) -> Result<()> {
+pub(super) async fn build_locked(
+    locked: &Locked<'_>,
+    definition: &Definition,
+    refresh: Refresh,
+    progress: &dyn Progress,
+) -> Result<()> {
     workspace::prepare(locked, definition.project.as_ref(), progress)?;
-    replace::container(locked, &locked.plan(definition)?, Origin::Source { refresh: true }, progress).await.map(drop)
+    replace::container(locked, locked.plan(definition)?, Origin::Source(refresh), progress).await.map(drop)
 }
 
 /// Leaves the box running with a supervisor, whatever state it was in.
@@ -58,22 +64,19 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     workspace::remove_mount_points(sandbox);
     workspace::prepare(sandbox, definition.project.as_ref(), progress)?;
     // Only now, since the survey of a project may change the plan.
-    let plan = &sandbox.plan(definition)?;
-    let name = match container {
+    let plan = sandbox.plan(definition)?;
+    let (name, plan) = &match container {
         Some(container) if container.spec == plan.container && container.lacks(&plan.packages).is_empty() => {
-            container.name
+            (container.name, plan)
         }
         Some(container) => replace::container(locked, plan, Origin::Container(&container), progress).await?,
-        None => replace::container(locked, plan, Origin::Source { refresh: false }, progress).await?,
+        None => replace::container(locked, plan, Origin::Source(Refresh::Nothing), progress).await?,
     };
-    let (name, plan) = &with_image_settings(locked, name, plan, progress).await?;
-    if definition.imported.is_some() {
-        setup::forget_steps(sandbox, devcontainer::PER_START)?;
-    }
     prepare_mounts(sandbox, plan)?;
+    setup::note_start(sandbox, definition)?;
     guest_files::install(&sandbox.paths, &sandbox.name)?;
     file::write_atomic(&sandbox.paths.hosts_file(&sandbox.name), shared::hosts(&sandbox.name).as_bytes(), 0o644)?;
-    shared::publish(&sandbox.paths, &sandbox.name, definition)?;
+    shared::publish(&sandbox.paths, &sandbox.name, definition, &plan.user)?;
     plan.corporate.publish(&sandbox.paths.shared(&sandbox.name))?;
     let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
     file::write_atomic(&sandbox.paths.shared(&sandbox.name).join(layout::LINKS), &links, 0o644)?;
@@ -81,23 +84,6 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     let handle = locked.backend.start(&sandbox.name, name, &plan.container, definition.shares_project()).await?;
     locked.backend.shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
     supervise(sandbox, &handle)
-}
-
-/// A dev container's features and label may add mounts, which only its build reveals.
-async fn with_image_settings(
-    locked: &Locked<'_>,
-    name: String,
-    plan: &Plan,
-    progress: &dyn Progress,
-) -> Result<(String, Plan)> {
-    if !matches!(plan.source, crate::definition::Source::Devcontainer(_)) {
-        return Ok((name, plan.clone()));
-    }
-    let plan = locked.plan(&locked.definition()?)?;
-    match locked.record()?.current.filter(|made| made.spec != plan.container) {
-        Some(made) => Ok((replace::container(locked, &plan, Origin::Container(&made), progress).await?, plan)),
-        None => Ok((name, plan)),
-    }
 }
 
 fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
@@ -124,10 +110,9 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     }
     // Made now, since a mark in it needs no free block.
     file::create_private_dir(&deletion::all_marks(&sandbox.paths))?;
-    plan.volumes.iter().try_for_each(|volume| file::create_private_dir(volume))?;
-    for alias in plan.aliases.iter().filter(|alias| !alias.link.is_symlink()) {
-        std::os::unix::fs::symlink(&alias.source, &alias.link).context(alias.link.display())?;
-    }
+    home::note_place(sandbox, &plan.user)?;
+    plan.volumes.values().try_for_each(|volume| file::create_private_dir(volume))?;
+    make_aliases(&plan.aliases)?;
     // Every user in the box may use the gates; the parent keeps out the host's other users.
     fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
     let resolver = sandbox.paths.resolver_file(&sandbox.name);
@@ -138,6 +123,11 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
         hosts if hosts.is_file() => Ok(()),
         hosts => file::remove_if_present(&hosts).and_then(|()| file::write_atomic(&hosts, b"", 0o644)),
     }
+}
+
+pub(super) fn make_aliases(aliases: &[Alias]) -> Result<()> {
+    let mut missing = aliases.iter().filter(|alias| !alias.link.is_symlink());
+    missing.try_for_each(|alias| std::os::unix::fs::symlink(&alias.source, &alias.link).context(alias.link.display()))
 }
 
 pub async fn stop(sandbox: &Sandbox) -> Result<()> {

@@ -1,15 +1,16 @@
 //! A box as the user knows it. [`Sandbox`] only names one; each file here has one job with it.
 
+pub mod archive;
 pub mod carry;
 pub mod checkup;
 mod command;
 pub mod commits;
 pub mod deletion;
-mod devcontainer;
 pub mod enter;
 pub mod facts;
 mod granted_mounts;
 mod guest_files;
+mod home;
 pub mod lifecycle;
 mod mount_source;
 pub mod plan;
@@ -17,7 +18,9 @@ pub mod probe;
 pub mod prune;
 mod record;
 pub mod recovery;
+pub mod rename;
 mod replace;
+pub mod repository;
 pub mod restore;
 mod setup;
 pub mod snapshot;
@@ -34,7 +37,7 @@ use serde::Serialize;
 use self::facts::HostFacts;
 use crate::backend::{self, Backend, State as ContainerState};
 use crate::definition::{self, Definition};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::file::Lock;
 use crate::host::paths::Paths;
 use crate::host::store;
@@ -83,6 +86,20 @@ impl Sandbox {
         match definition::exists(paths, name) || paths.records(name).exists() {
             true => Ok(Self::new(paths, name)),
             false => Err(definition::unknown(paths, name)),
+        }
+    }
+
+    /// Fails if there is such a box, or if an earlier one has left its home or snapshots.
+    pub fn ensure_name_is_free(&self) -> Result<()> {
+        let name = &self.name;
+        if definition::exists(&self.paths, name) {
+            return Err(Error::new(format!("the box '{name}' already exists")).hint("choose another name"));
+        }
+        deletion::ensure_not_half_deleted(self)?;
+        match rename::places(self).iter().find(|place| place.symlink_metadata().is_ok()) {
+            Some(place) => Err(Error::new(format!("an earlier box '{name}' has left {}", place.display()))
+                .hint(format!("choose another name, or remove that with `litterbox delete {name} --home`"))),
+            None => Ok(()),
         }
     }
 

@@ -10,8 +10,9 @@ use serde::Serialize;
 
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
-use crate::backend::spec::ContainerSpec;
+use crate::backend::spec::{ContainerSpec, Mount};
 use crate::definition::network::{BuildNetwork, Mode, Network};
+use crate::definition::personal::Dotfiles;
 use crate::definition::port::Port;
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source};
@@ -20,7 +21,7 @@ use crate::host::paths::Paths;
 use crate::host::yaml;
 use crate::name::BoxName;
 use crate::net::corporate::CorporateNetwork;
-use crate::protocol::layout;
+use crate::protocol::{User, layout};
 use crate::text;
 
 /// Only what is used takes memory; Electron wants far more than the usual 64 MB.
@@ -29,6 +30,7 @@ const SHM_BYTES: i64 = 2 << 30;
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub source: Source,
+    pub user: User,
     pub packages: Vec<Package>,
     pub corporate: CorporateNetwork,
     pub container: ContainerSpec,
@@ -42,8 +44,8 @@ pub struct Plan {
     guarded: Vec<PathBuf>,
     /// Mount points to make in the host's project.
     pub host_paths: Vec<PathBuf>,
-    /// Directories to make for the volumes of a dev container.
-    pub volumes: Vec<PathBuf>,
+    /// The directory of each volume of a dev container, by its place in the box.
+    pub volumes: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// A link that stands in for a mount's source, whose own path the backend would misread.
@@ -60,10 +62,15 @@ pub struct Reach {
     pub detail: String,
 }
 
+fn plain_name(path: &Path) -> String {
+    format!("mount-{}", text::digest(path.as_os_str().as_encoded_bytes()))
+}
+
 impl Plan {
     pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, facts: &HostFacts) -> Result<Self> {
         let mut plan = Self {
             source: definition.source(),
+            user: facts.user.clone(),
             packages: definition.packages.clone(),
             corporate: definition.corporate_network(),
             container: ContainerSpec {
@@ -74,6 +81,7 @@ impl Plan {
                 shm_bytes: SHM_BYTES,
                 host_network: definition.network.mode == Mode::Host,
                 options: Default::default(),
+                owner: (facts.user.id, facts.user.group),
             },
             reach: Vec::new(),
             aliases: Vec::new(),
@@ -81,26 +89,36 @@ impl Plan {
             absent: Vec::new(),
             guarded: Vec::new(),
             host_paths: Vec::new(),
-            volumes: Vec::new(),
+            volumes: BTreeMap::new(),
         };
         let fixed = |which| MountSource::fixed(paths, name, which);
         plan.mount(&fixed(Fixed::Guest), layout::BUILDS)?;
         plan.mount(&fixed(Fixed::Sockets), layout::SHARED)?;
         // An engine would otherwise hand over the host's own list of names.
         plan.mount(&fixed(Fixed::Hosts), "/etc/hosts")?;
-        plan.mount(&fixed(Fixed::Home), layout::HOME)?;
-        plan.tell("files", format!("its own home, {}, kept in {}", layout::HOME, paths.home(name).display()));
+        plan.mount(&fixed(Fixed::Home), &facts.user.home)?;
+        plan.tell(
+            "files",
+            format!("its own home, {}, kept in {}", facts.user.home.display(), paths.home(name).display()),
+        );
         plan.network(&definition.network, facts, &fixed(Fixed::Resolver))?;
         match definition.sudo {
+            true if facts.user.id == 0 => {
+                plan.tell("root", "commands run as the box's root, which on the host is only you")
+            }
             true => plan.tell("root", "sudo without a password; root in the box is an unprivileged user on the host"),
             false => plan.tell("root", "no sudo, and no other way to gain privileges"),
         }
         for Port { in_box, on_host } in &definition.ports {
             plan.tell("ports", format!("programs on this machine reach its port {in_box} at localhost:{on_host}"));
         }
-        definition.terminal.exposes().for_each(|what| plan.tell("terminal", what));
+        definition.terminal.exposes().into_iter().for_each(|what| plan.tell("terminal", what));
         plan.tell("links", "it may ask to open web links in your browser");
-        plan.tell("identity", "your git name and e-mail");
+        plan.tell("clipboard", "it may ask to paste an image");
+        plan.tell("identity", "your git name, e-mail, aliases and ways of working, and your time zone");
+        if let Some(Dotfiles::Directory(directory)) = &definition.dotfiles {
+            plan.tell("files", format!("a copy of your dotfiles in {}", directory.display()));
+        }
         if !definition.env.is_empty() {
             let names: Vec<&str> = definition.env.keys().map(|name| name.0.as_str()).collect();
             plan.tell("variables", names.join(", "));
@@ -147,25 +165,39 @@ impl Plan {
                 _ => drop(self.links.insert(place.clone(), project.path.clone())),
             }
         }
-        for (target, volume) in &settings.volumes {
+        // The home is kept as a volume is.
+        let home = self.user.home.clone();
+        for (target, volume) in settings.volumes.iter().filter(|(target, _)| !home.starts_with(target)) {
             let source = fixed(Fixed::Volumes).join(text::digest(volume));
             self.tell("files", format!("the volume {volume} at {}, private to the box", target.display()));
             self.mount(&source, target)?;
-            self.volumes.push(source.path().to_owned());
+            self.volumes.insert(target.clone(), source.path().to_owned());
         }
         Ok(())
     }
 
+    /// Puts a link in `directory` in the place of each source that the backend would misread.
+    pub fn with_plain_sources(
+        mut mounts: Vec<Mount>,
+        directory: &Path,
+        unmountable: &[char],
+    ) -> (Vec<Mount>, Vec<Alias>) {
+        let alias = |mount: &mut Mount| {
+            let link = directory.join(plain_name(&mount.source));
+            Alias { source: std::mem::replace(&mut mount.source, link.clone()), link }
+        };
+        let aliases =
+            mounts.iter_mut().filter(|it| it.source.to_string_lossy().contains(unmountable)).map(alias).collect();
+        (mounts, aliases)
+    }
+
     fn alias_odd_paths(&mut self, directory: &Path, unmountable: &[char]) -> Result<()> {
         let is_odd = |path: &Path| path.to_string_lossy().contains(unmountable);
-        let plain = |path: &Path| format!("mount-{}", text::digest(path.as_os_str().as_encoded_bytes()));
+        (self.container.mounts, self.aliases) =
+            Self::with_plain_sources(std::mem::take(&mut self.container.mounts), directory, unmountable);
         for mount in &mut self.container.mounts {
-            if is_odd(&mount.source) {
-                let link = directory.join(plain(&mount.source));
-                self.aliases.push(Alias { source: std::mem::replace(&mut mount.source, link.clone()), link });
-            }
             if is_odd(&mount.target) {
-                let place = Path::new(layout::MOUNTS).join(plain(&mount.target));
+                let place = Path::new(layout::MOUNTS).join(plain_name(&mount.target));
                 self.links.insert(std::mem::replace(&mut mount.target, place.clone()), place);
             }
             if is_odd(&mount.source) {

@@ -35,6 +35,9 @@ pub struct Container {
     /// Where its image has data that an earlier container wrote.
     #[serde(default)]
     pub data: BTreeSet<PathBuf>,
+    /// Its image came in an archive, and so is not what its source says.
+    #[serde(default)]
+    pub is_imported: bool,
 }
 
 impl Container {

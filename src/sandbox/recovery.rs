@@ -1,9 +1,9 @@
 //! The way into recovery: finishes or takes back what killed commands have left.
 //!
-//! Each protocol is described with its code: restores, deletions of boxes and of keys, changes of passphrases, and
+//! Each protocol is described with its code: restores, renames, deletions of boxes and of keys, changes of passphrases, and
 //! operations on a private copy. All write down a decision, and then take steps that can be repeated.
 
-use super::{Locked, Sandbox, deletion, restore};
+use super::{Locked, Sandbox, deletion, rename, restore};
 use crate::approval::detaching;
 use crate::error::Result;
 use crate::host::file::{self, Lock};
@@ -22,6 +22,7 @@ pub enum Scope {
 
 pub async fn run(paths: &Paths, scope: Scope, progress: &dyn Progress) -> Result<()> {
     let sandbox = |entry: &String| Some(Sandbox::new(paths, &entry.split('+').next()?.parse().ok()?));
+    rename::finish_all(paths).or_else(|error| if scope == Scope::Urgent { Ok(()) } else { Err(error) })?;
     let staged = file::names_in(&restore::all_staging(paths))?;
     // If one fails, only commands on that box say so.
     let decided = staged.iter().filter_map(sandbox).filter(|it| restore::journal_path(it).exists());

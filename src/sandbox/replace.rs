@@ -2,44 +2,58 @@
 
 use super::plan::Plan;
 use super::record::{self, Container};
-use super::{Locked, lifecycle, setup, source, state};
+use super::{Locked, home, lifecycle, setup, source, state};
 use crate::backend::Choices;
+use crate::definition::Source;
 use crate::definition::software::Package;
 use crate::error::Result;
 use crate::host::log::Log;
-use crate::image::{self, Maker};
+use crate::image::{self, Maker, Refresh};
 use crate::progress::Progress;
 
 /// Where a new container's files come from.
 pub enum Origin<'a> {
-    Source {
-        refresh: bool,
-    },
+    Source(Refresh),
     /// The old container, with all that was installed in it.
     Container(&'a Container),
 }
 
+/// Returns its name, and the plan that it follows.
 pub(super) async fn container(
     locked: &Locked<'_>,
-    plan: &Plan,
+    mut plan: Plan,
     origin: Origin<'_>,
     progress: &dyn Progress,
-) -> Result<String> {
+) -> Result<(String, Plan)> {
     let choices = locked.backend.choose()?;
     let name = record::new_container_name(locked);
     record::change(locked, |record| record.leftovers.push(name.clone()))?;
     let made: Result<()> = async {
         let keeps_files = matches!(origin, Origin::Container(_));
-        let source = make_image(locked, plan, origin, &choices, &name, progress).await?;
+        let is_imported = matches!(origin, Origin::Container(old) if old.is_imported);
+        let source = make_image(locked, &plan, origin, &choices, &name, progress).await?;
+        if matches!(plan.source, Source::Devcontainer(_)) {
+            // Only the build has revealed its user, and the mounts of its features and label.
+            plan = locked.plan(&locked.definition()?)?;
+        }
         progress.step(&format!("Creating {} (slow the first time for each image)", locked.name));
-        lifecycle::prepare_mounts(locked, plan)?;
+        lifecycle::prepare_mounts(locked, &plan)?;
+        home::fill(locked, &plan, &name, &image::reference(&name), progress).await?;
         locked.backend.create(&name, &image::reference(&name), &plan.container).await?;
         lifecycle::stop_locked(locked).await?;
         let data = state::hand_over(locked, &name, keeps_files, progress).await?;
         record::change(locked, |record| {
             record.leftovers.retain(|leftover| *leftover != name);
             let (spec, packages) = (plan.container.clone(), plan.packages.clone());
-            let old = record.current.replace(Container { name: name.clone(), source, spec, choices, packages, data });
+            let old = record.current.replace(Container {
+                name: name.clone(),
+                source,
+                spec,
+                choices,
+                packages,
+                data,
+                is_imported,
+            });
             record.leftovers.extend(old.map(|old| old.name));
         })
     }
@@ -49,7 +63,7 @@ pub(super) async fn container(
     }
     made?;
     Log::of(&locked.paths, &locked.name).event("box", "built", &format!("made from {}", plan.source));
-    Ok(name)
+    Ok((name, plan))
 }
 
 /// Gives the image `tag`, and returns the fingerprint of its source.
@@ -61,17 +75,19 @@ async fn make_image(
     tag: &str,
     progress: &dyn Progress,
 ) -> Result<String> {
-    let (definition, refresh) = (locked.definition()?, matches!(origin, Origin::Source { refresh: true }));
+    let (definition, refresh) =
+        (locked.definition()?, if let Origin::Source(refresh) = origin { refresh } else { Refresh::Nothing });
     let (source, is_current) = match origin {
-        Origin::Source { .. } => (source::fingerprint(locked, &plan.source)?, true),
-        Origin::Container(old) => {
-            (old.source.clone(), source::fingerprint(locked, &plan.source).is_ok_and(|it| it == old.source))
-        }
+        Origin::Source(_) => (source::fingerprint(locked, &plan.source)?, true),
+        Origin::Container(old) => (
+            old.source.clone(),
+            !old.is_imported && source::fingerprint(locked, &plan.source).is_ok_and(|it| it == old.source),
+        ),
     };
     // In an old container the box may have replaced the package manager, so that gets no more than a repository.
-    let is_foreign = source::is_foreign(locked, &plan.source);
+    let is_foreign = source::is_foreign(locked, &plan.source) || definition.followed.chose_image;
     let is_limited = is_foreign || matches!(origin, Origin::Container(_));
-    let is_template = is_current && matches!(plan.source, crate::definition::Source::Template(_));
+    let is_template = is_current && matches!(plan.source, Source::Template(_));
     let (gate, notices) =
         image::network::Gate::new(&locked.paths, &locked.name, &definition, is_limited, choices.clone())?;
     let (corporate, granted) = (plan.corporate, &definition.granted);
@@ -85,7 +101,7 @@ async fn make_image(
         }
         source::make(locked, &plan.source, &maker).await?;
         maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>(), is_template).await?;
-        setup::look_for_prep_home_again(locked)
+        setup::note_build(locked)
     };
     notices.shown_during(progress, make).await.map(|()| source)
 }

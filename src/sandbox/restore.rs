@@ -32,7 +32,7 @@ pub(super) fn all_staging(paths: &Paths) -> PathBuf {
     paths.data.join("restoring")
 }
 
-fn staging(sandbox: &Sandbox) -> PathBuf {
+pub(super) fn staging(sandbox: &Sandbox) -> PathBuf {
     all_staging(&sandbox.paths).join(sandbox.name.as_str())
 }
 
@@ -56,7 +56,7 @@ pub async fn run(sandbox: &Sandbox, tag: &SnapshotTag, progress: &dyn Progress) 
         progress
             .warn(&format!("the image of {tag} has been removed from Podman, so all but its packages are restored"));
         if state::present_container(sandbox, &*locked.backend).await?.is_none() {
-            lifecycle::build_locked(locked, &definition, progress).await?;
+            lifecycle::build_locked(locked, &definition, image::Refresh::Bases, progress).await?;
         }
     }
     let _review = recovery::of_copy(sandbox)?;

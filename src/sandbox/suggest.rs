@@ -60,7 +60,7 @@ fn in_settings(text: &str) -> Vec<Found> {
 }
 
 /// Reads `git remote -v`.
-fn in_remotes(text: &str) -> Vec<Found> {
+pub fn in_remotes(text: &str) -> Vec<Found> {
     let host_of = |remote: &str| match remote.contains("://") {
         true => host_of_url(remote),
         false => Some((Host::parse(remote.split_once(':')?.0.rsplit('@').next()?)?, 22)),

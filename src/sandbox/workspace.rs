@@ -14,7 +14,6 @@ use crate::host::{file, store, yaml};
 use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::project::live::guards::{self, Guard, Survey};
-use crate::protocol::layout;
 use crate::{definition, project, text};
 
 /// What the plan needs to know of a project that is mounted live.
@@ -118,9 +117,9 @@ pub(super) fn make_mount_points(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     let links = plan.links.keys().filter_map(|link| link.parent());
     let mounted = |path: &Path| {
         let mut targets = plan.container.mounts.iter().map(|mount| &mount.target);
-        targets.any(|target| target != Path::new(layout::HOME) && target != path && path.starts_with(target))
+        targets.any(|target| *target != plan.user.home && target != path && path.starts_with(target))
     };
-    for inside in directories.chain(links).filter(|it| !mounted(it)).flat_map(|it| it.strip_prefix(layout::HOME)) {
+    for inside in directories.chain(links).filter(|it| !mounted(it)).flat_map(|it| it.strip_prefix(&plan.user.home)) {
         let mut at = sandbox.paths.home(&sandbox.name);
         for part in inside {
             at.push(part);

@@ -40,8 +40,8 @@ const MAX_CAUSE_CHARS: usize = 1024;
 pub enum Streams<'a> {
     /// The user's own, with what may pass to their terminal.
     Users(definition::terminal::Terminal),
-    /// No input, and the output is shown as progress.
-    Shown,
+    /// At most a file as input, and the output is shown as progress.
+    Shown(Option<std::fs::File>),
     Captured(Capture<'a>),
 }
 
@@ -75,7 +75,7 @@ pub fn run(
 ) -> Result<Option<Outcome>> {
     let (is_users, merges_outputs, time) = match streams {
         Streams::Users(_) => (true, relay::outputs_are_one_file(), None),
-        Streams::Shown => (false, true, None),
+        Streams::Shown(_) => (false, true, None),
         Streams::Captured(capture) => (false, false, Some(capture.limits.time)),
     };
     let Some(connection) = transport::open(paths, name, run, merges_outputs)? else { return Ok(None) };
@@ -97,7 +97,7 @@ pub fn run(
     let mut said = Vec::new();
     let mut flow: Box<dyn Flow> = match streams {
         Streams::Users(allowed) => Box::new(Attended::begin(pipes, &events, run.terminal.is_some(), *allowed)?),
-        Streams::Shown => Box::new(Unattended::shown(pipes, progress)),
+        Streams::Shown(input) => Box::new(Unattended::shown(pipes, input.take(), progress)),
         Streams::Captured(capture) => Box::new(Unattended::captured(pipes, capture, &mut said, name)),
     };
     let last = match first {

@@ -2,7 +2,8 @@
 //!
 //! Reads hostile input: the command's output.
 
-use std::io::{self, PipeReader, Read, Write};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -40,8 +41,16 @@ pub struct Unattended<'a> {
     deadline: Option<Instant>,
 }
 
+fn feed(stdin: Option<(PipeReader, PipeWriter)>, input: Option<Box<dyn Read + Send>>) {
+    if let Some(((_, mut stdin), mut input)) = stdin.zip(input) {
+        // Not joined: the box may never read.
+        std::thread::spawn(move || io::copy(&mut input, &mut stdin));
+    }
+}
+
 impl<'a> Unattended<'a> {
-    pub fn shown(pipes: Pipes, progress: &'a dyn Progress) -> Self {
+    pub fn shown(pipes: Pipes, input: Option<File>, progress: &'a dyn Progress) -> Self {
+        feed(pipes.stdin, input.map(|file| Box::new(file) as _));
         let mut line = Vec::new();
         let show = move |bytes: &[u8]| {
             for byte in bytes.iter().map(Some).chain(bytes.is_empty().then_some(None)) {
@@ -57,10 +66,7 @@ impl<'a> Unattended<'a> {
 
     /// `complaint` gets the start of the command's standard error.
     pub fn captured(pipes: Pipes, capture: &'a mut Capture, complaint: &'a mut Vec<u8>, name: &'a BoxName) -> Self {
-        if let Some(((_, mut stdin), mut input)) = pipes.stdin.zip(capture.input.take()) {
-            // Not joined: the box may never read.
-            std::thread::spawn(move || io::copy(&mut input, &mut stdin));
-        }
+        feed(pipes.stdin, capture.input.take());
         let (Limits { output_bytes, time }, mut total) = (capture.limits, 0);
         let store: Sink = Box::new(move |bytes| {
             total += bytes.len() as u64;

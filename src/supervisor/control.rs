@@ -93,7 +93,7 @@ async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Resu
             let failures = supervisor.reload().await;
             let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..*run };
             let borrowed: Vec<BorrowedFd> = fds.iter().map(AsFd::as_fd).collect();
-            let sent = supervisor.channel.open(&Order::Run(run), &borrowed).await;
+            let sent = supervisor.channel.open(&Order::Run(run.into()), &borrowed).await;
             drop(fds);
             let warnings = failures.iter().map(Error::to_string).chain(supervisor.channel.take_problems()).collect();
             let reply = sent.map_or_else(|why| refusal(name, why), |()| Reply::Accepted { warnings });

@@ -1,6 +1,7 @@
 //! The host process of one running box. It reads the box's input and holds no key.
 
 pub mod control;
+mod git_settings;
 mod notices;
 mod ports;
 mod requests;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::Supervisor;
@@ -34,6 +34,17 @@ async fn answer(Call { mut stream, caller }: Call, supervisor: Arc<Supervisor>) 
             };
             opened.as_ref().err().into_iter().for_each(|why| supervisor.context.log.event("link", "refused", why));
             timeout(REQUEST_TIMEOUT, wire::write_async(&mut stream, &opened)).await?
+        }
+        GateRequest::PasteImage => {
+            let image = tokio::select! {
+                image = gate::paste::image(&supervisor.context, Some(&*caller)) => image.map_err(|error| error.to_string()),
+                _ = stream.read_u8() => return Ok(()),
+            };
+            let send = async {
+                wire::write_async(&mut stream, &image.as_ref().map(drop)).await?;
+                stream.write_all(image.as_deref().unwrap_or_default()).await
+            };
+            timeout(REQUEST_TIMEOUT, send).await?
         }
         GateRequest::KnownHosts { host } => {
             let lines = gate::known_hosts::answer(&supervisor.context, &host).await;

@@ -39,6 +39,7 @@ fn user_environment_directory_and_commands_follow_the_stored_copy() {
     assert!(
         world.run(&["reimport", "a", "--yes"]).ok().contains(r#"+"containerUser": "nobody", "remoteUser": "vscode""#)
     );
+    world.run(&["stop", "a"]).ok();
     assert_eq!(world.sh("a", "id -u").says("vscode cannot be honoured").ok(), "1000");
     world.run(&["delete", "a", "--yes"]).ok();
 }

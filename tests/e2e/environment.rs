@@ -9,16 +9,16 @@ use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Run, World};
 #[ignore = "needs the test host: tests/run.sh"]
 fn the_default_box_has_its_tools_sudo_and_the_git_identity() {
     let world = World::new();
-    world.write(".gitconfig", "[user]\nname = Zoë O'Neil\nemail = zoe@example.test\n[alias]\nhostonly = log\n");
+    world.write(".gitconfig", "[user]\nname = Zoë O'Neil\nemail = zoe@example.test\n[credential]\nhelper = store\n");
     world.run(&["enter", "a", "--create", "--", "true"]).ok();
 
-    world.sh("a", "git --version && git lfs version && ssh -V && curl --version && nano --version").ok();
+    world.sh("a", "git --version && git lfs version && ssh -V && curl --version && nano --version && man -w git-commit ls && echo $EDITOR | grep -x nano").ok();
     let sudo = world.sh("a", "sudo -n id -u");
     assert_eq!((sudo.ok().as_str(), sudo.stderr.as_str()), ("0", ""));
     let author =
         world.sh("a", "git init -q r && cd r && git commit -q --allow-empty -m m && git log --format='%an %ae'");
     assert_eq!(author.ok(), "Zoë O'Neil zoe@example.test");
-    world.sh("a", "git config alias.hostonly").exits(1);
+    world.sh("a", "git config credential.helper").exits(1);
 }
 
 #[test]

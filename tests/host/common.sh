@@ -38,6 +38,23 @@ base_tarball() {
     echo "$CACHE/base-$({ grep '^ARG PACKAGES=' images/base.Containerfile && cat images/bootstrap.sh; } | digest).tar"
 }
 
+# The packages that the node template adds to the base.
+node_packages() {
+    sed -n 's/^const NODE.*template!("node", "\([^"]*\)".*/\1/p' src/definition/template.rs
+}
+
+node_tarball() {
+    echo "$CACHE/node-$({ base_tarball && node_packages; } | digest).tar"
+}
+
+mirror_directory() {
+    echo "$CACHE/mirror-$({ cat tests/host/mirror.sh && mise_version; } | digest)"
+}
+
+mise_version() {
+    sed -n 's/^version=//p' src/sandbox/setup/tools.sh
+}
+
 busybox_tarball() {
     echo "$CACHE/busybox-$(digest <tests/host/busybox.sh).tar"
 }

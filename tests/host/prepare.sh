@@ -29,6 +29,17 @@ if [[ ! -f $(base_tarball) ]]; then
     images/bootstrap.sh "$(base_tarball)" >"$CACHE/bootstrap.log" 2>&1 ||
         fail "$(tail "$CACHE/bootstrap.log")"
 fi
+if [[ ! -f $(node_tarball) ]]; then
+    say "bootstrapping the node template's packages, once"
+    images/bootstrap.sh "$(node_tarball)" "$(node_packages)" >"$CACHE/bootstrap.log" 2>&1 ||
+        fail "$(tail "$CACHE/bootstrap.log")"
+fi
+if [[ ! -d $(mirror_directory) ]]; then
+    [[ $micromamba ]] || fail "the tests need micromamba on PATH, to get a real Node.js from conda-forge"
+    say "fetching mise, Node.js and the Dev Container CLI, once"
+    tests/host/mirror.sh "$(mirror_directory)" "$micromamba" >"$CACHE/bootstrap.log" 2>&1 ||
+        fail "$(tail "$CACHE/bootstrap.log")"
+fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
 if [[ ! -f $(desktop_tarball) ]]; then
     say "bootstrapping the desktop image, once"

@@ -1,12 +1,14 @@
 //! Works on files that a box made, in Podman's user namespace, where all of them can be read and removed.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use super::Podman;
 use super::service::{cannot_run, podman};
 use crate::backend::BoxFiles;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::{daemon, file};
 
 impl BoxFiles for Podman {
@@ -35,6 +37,22 @@ impl BoxFiles for Podman {
         let lacks_only_devices = copy.status.code() == Some(1) && others.is_empty() && !devices.is_empty();
         let failure = Error::of_stderr(format_args!("cannot copy {}", from.display()), others.join("; ").as_bytes());
         if copy.status.success() || lacks_only_devices { Ok(devices.len()) } else { Err(failure) }
+    }
+
+    fn pack_tree(&self, directory: &Path, entries: &[String], archive: &mut dyn Write) -> Result<()> {
+        let mut command = podman();
+        command.args(["unshare", "env", "-u", "TAR_OPTIONS", "tar", "--format=gnu", "--numeric-owner", "--sparse"]);
+        command.args(["--warning=none", "-cf", "-", "-C"]).arg(directory).args(entries);
+        let mut tar = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_run)?;
+        let (output, mut errors) = (tar.stdout.take(), tar.stderr.take());
+        let (copied, said) = std::thread::scope(|scope| {
+            let said = scope.spawn(|| errors.as_mut().map(io::read_to_string));
+            (output.map(|mut output| io::copy(&mut output, archive)).transpose(), said.join())
+        });
+        let status = tar.wait().map_err(cannot_run)?;
+        copied.context("cannot write the archive")?;
+        let said = said.ok().flatten().and_then(Result::ok).unwrap_or_default();
+        if status.success() { Ok(()) } else { Err(Error::of_stderr("cannot pack the box's files", said.as_bytes())) }
     }
 
     fn remove_copies(&self, directory: &Path) -> Result<()> {

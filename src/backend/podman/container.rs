@@ -13,6 +13,7 @@ use bollard::models::{ChangeType, ContainerConfig};
 use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
+use futures_util::StreamExt;
 use rustix::io::Errno;
 use rustix::process::{Signal, pidfd_send_signal};
 
@@ -30,6 +31,7 @@ use crate::protocol::channel::Channel;
 use crate::{process, text};
 
 const STOP_TIMEOUT_SECS: i32 = 5;
+const MAX_RUN_TIME: Duration = Duration::from_secs(3600);
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
 const SETTLE_TRIES: u32 = 400;
 
@@ -72,6 +74,18 @@ fn end(pid: i32) -> bool {
         .map_or_else(|it| it == Errno::SRCH, |it| ends_at(&it, Signal::TERM) || ends_at(&it, Signal::KILL))
 }
 
+impl Podman {
+    async fn create_with(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<()> {
+        self.ensure_asks_for_no_variables(image).await?;
+        let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
+        let under_systemd = self.paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
+        // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
+        let _lock = Lock::exclusive(&self.paths.runtime.join("creating.lock"))?;
+        let created = self.api()?.create_container(Some(options), spec.body(image, arguments, under_systemd)).await;
+        created.map(drop).map_err(failure("cannot create the container"))
+    }
+}
+
 #[async_trait(?Send)]
 impl Backend for Podman {
     fn choose(&self) -> Result<Choices> {
@@ -84,13 +98,21 @@ impl Backend for Podman {
     }
 
     async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
-        self.ensure_asks_for_no_variables(image).await?;
-        let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
-        let under_systemd = self.paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
-        // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
-        let _lock = Lock::exclusive(&self.paths.runtime.join("creating.lock"))?;
-        let created = self.api()?.create_container(Some(options), spec.body(image, under_systemd)).await;
-        created.map(drop).map_err(failure("cannot create the container"))
+        self.create_with(id, image, spec, &["init".to_owned()]).await
+    }
+
+    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64> {
+        self.create_with(id, image, spec, arguments).await?;
+        let api = self.api()?;
+        api.start_container(id, None).await.map_err(failure("cannot start the container"))?;
+        let ended = tokio::time::timeout(MAX_RUN_TIME, api.wait_container(id, None).next()).await;
+        self.remove(id).await?;
+        match ended {
+            Ok(Some(Ok(answer))) => Ok(answer.status_code),
+            Ok(Some(Err(ApiError::DockerContainerWaitError { code, .. }))) => Ok(code),
+            Ok(Some(Err(error))) => Err(failure("cannot wait for the container")(error)),
+            _ => Err(Error::new("the container did not end in an hour")),
+        }
     }
 
     async fn state(&self, id: &str) -> Result<State> {

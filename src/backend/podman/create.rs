@@ -5,7 +5,6 @@ use bollard::models::{DeviceMapping, DeviceRequest, HostConfig};
 
 use crate::backend::spec::{ContainerSpec, Options};
 use crate::net::proxy;
-use crate::protocol::layout::USER_ID;
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
 
@@ -37,8 +36,23 @@ fn strings<const N: usize>(words: [&str; N]) -> Option<Vec<String>> {
     Some(words.map(str::to_owned).to_vec())
 }
 
+/// Always one of the box's own, in which the host's user has these ids.
+fn user_namespace((user, group): (u32, u32)) -> String {
+    const IDS: u32 = 65536;
+    if user != 0 && group != 0 {
+        return format!("keep-id:uid={user},gid={group}");
+    }
+    // Podman 4.3's keep-id makes an empty range for id 0, which the kernel refuses.
+    let ranges = |kind: &str, id: u32| {
+        let all = [(0, 1, id.min(IDS - 1)), (id, 0, 1), (id + 1, id + 1, (IDS - 1).saturating_sub(id))];
+        let used = all.into_iter().filter(|range| range.2 > 0);
+        used.map(|(inside, outside, size)| format!("{kind}mapping={inside}:{outside}:{size},")).collect::<String>()
+    };
+    format!("auto:{}{}size={IDS}", ranges("uid", user), ranges("gid", group))
+}
+
 impl ContainerSpec {
-    pub(super) fn body(&self, image: &str, under_systemd: bool) -> ContainerCreateBody {
+    pub(super) fn body(&self, image: &str, arguments: &[String], under_systemd: bool) -> ContainerCreateBody {
         let mounts = self.mounts.iter().map(|mount| bollard::models::Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.source.to_string_lossy().into_owned()),
@@ -56,7 +70,7 @@ impl ContainerSpec {
             hostname: Some(self.hostname.clone()),
             user: Some("0:0".to_owned()),
             entrypoint: Some(self.entrypoint.clone()),
-            cmd: strings(["init"]),
+            cmd: Some(arguments.to_vec()),
             env: Some(no_proxy.collect()),
             working_dir: Some("/".to_owned()),
             stop_signal: Some("SIGTERM".to_owned()),
@@ -64,7 +78,7 @@ impl ContainerSpec {
             host_config: Some(self.options.apply(HostConfig {
                 mounts: Some(mounts.collect()),
                 network_mode: Some(if self.host_network { "host" } else { "none" }.to_owned()),
-                userns_mode: Some(format!("keep-id:uid={USER_ID},gid={USER_ID}")),
+                userns_mode: Some(user_namespace(self.owner)),
                 ipc_mode: Some("private".to_owned()),
                 pid_mode: Some("private".to_owned()),
                 uts_mode: Some("private".to_owned()),

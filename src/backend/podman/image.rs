@@ -1,17 +1,24 @@
 //! Images in Podman's store.
 
+use std::fs::File;
+use std::io::Read;
+
 use async_trait::async_trait;
 use bollard::errors::Error::{self as ApiError, DockerResponseServerError};
-use bollard::models::{ImageConfig, ImageInspect};
-use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions};
+use bollard::models::{ContainerCreateBody, HostConfig, ImageConfig, ImageInspect};
+use bollard::query_parameters::{
+    CreateContainerOptions, CreateImageOptions, DownloadFromContainerOptions, ListImagesOptions, RemoveImageOptions,
+    TagImageOptions,
+};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
 
 use super::build::{JailedStore, output_of};
 use super::service::podman;
 use super::{Podman, failure, none_if_missing};
+use crate::backend::Backend;
 use crate::backend::images::{Build, BuildFailure, Cache, Images, Settings};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
 use crate::name::BoxName;
 use crate::progress::Progress;
@@ -68,6 +75,38 @@ impl Images for Podman {
     async fn image_settings(&self, image: &str) -> Result<Settings> {
         let config = self.image_config(image).await?;
         Ok(Settings { user: config.user.unwrap_or_default(), labels: config.labels.unwrap_or_default() })
+    }
+
+    async fn image_file(&self, image: &str, id: &str, path: &str, limit: usize) -> Result<Vec<u8>> {
+        let (api, doing) = (self.api()?, format!("cannot read the image's {path}"));
+        self.ensure_asks_for_no_variables(image).await?;
+        let host_config = Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() });
+        let (image, user, entrypoint) =
+            (Some(image.to_owned()), Some("0:0".to_owned()), Some(vec!["/none".to_owned()]));
+        let body = ContainerCreateBody { image, user, entrypoint, host_config, ..Default::default() };
+        let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
+        api.create_container(Some(options), body).await.map_err(failure(&doing))?;
+        let mut parts = api.download_from_container(id, Some(DownloadFromContainerOptions { path: path.to_owned() }));
+        let mut archive = Vec::new();
+        while let Some(part) = none_if_missing(parts.next().await.transpose()).map_err(failure(&doing))?.flatten() {
+            archive.extend(part);
+            if archive.len() > limit {
+                return Err(Error::new(format!("the image's {path} is larger than the limit of {limit} bytes")));
+            }
+        }
+        drop(parts);
+        self.remove(id).await?;
+        let mut bytes = Vec::new();
+        if let Some(entry) = tar::Archive::new(&archive[..]).entries().context(&doing)?.next() {
+            entry.and_then(|entry| entry.take(limit as u64).read_to_end(&mut bytes)).context(&doing)?;
+        }
+        Ok(bytes)
+    }
+
+    async fn write_image(&self, image: &str, archive: File) -> Result<()> {
+        let mut save = podman();
+        save.args(["save", "--quiet", "--format=docker-archive", image]).stdout(archive);
+        output_of(save, format!("cannot copy {image}")).await.map(drop)
     }
 
     async fn pull(&self, image: &str, progress: &dyn Progress) -> Result<()> {

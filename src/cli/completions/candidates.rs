@@ -33,7 +33,7 @@ impl Kind {
     fn of(command: &str, argument: &Arg) -> Option<Self> {
         match (command, argument.get_id().as_str()) {
             // These name something new.
-            ("define", "name") | ("generate", "key") | ("snapshot", "tag") => None,
+            ("define" | "init" | "import", "name") | ("generate", "key") | ("snapshot", "tag") => None,
             (_, "name") | ("deny" | "revoke", "all") => Some(Self::Box),
             (_, "key") => Some(Self::Key),
             ("restore", "tag") | ("snapshots", "remove") => Some(Self::Snapshot),
@@ -138,7 +138,7 @@ mod tests {
                 .chain(command.get_subcommands().flat_map(left_out))
                 .collect()
         }
-        assert_eq!(left_out(&crate::cli::parser()), ["define name"]);
+        assert_eq!(left_out(&crate::cli::parser()), ["init name", "define name", "rename new", "import name"]);
     }
 
     #[test]

@@ -221,7 +221,7 @@ fn list(paths: &Paths, format: &Format) -> Result<()> {
     })
 }
 
-fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
+pub fn attach(paths: &Paths, attachment: Attachment, name: &BoxName) -> Result<()> {
     let (key, label) = (attachment.key.clone(), attachment.labelled(&attachment.key));
     let before = attachments::find(paths, &key, name)?;
     let lifted = before.as_ref().and_then(Attachment::limits).filter(|_| attachment.limits().is_none());

@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::host::store;
 use crate::name::BoxName;
+use crate::protocol::User;
 use settings::Settings;
 use stored::Stored;
 
@@ -51,15 +52,36 @@ pub struct Import {
     pub features: Vec<FeatureRequest>,
     pub install_order: Vec<String>,
     pub config: Object,
+    /// The digest that the lock file gives each feature, by its id.
+    pub locked: BTreeMap<String, String>,
+    pub granted: Vec<String>,
+}
+
+/// The id of the request to download a feature with the user's login.
+pub fn login_request(feature: &str) -> String {
+    format!("feature:{feature}")
 }
 
 /// The image's label and the features, as of the last build.
 #[derive(Default, Serialize, Deserialize)]
-struct Metadata {
-    entries: Vec<Object>,
+pub struct Metadata {
+    pub entries: Vec<Object>,
+    /// From the image's /etc/passwd. A box that an earlier release has built has none, and keeps uid 1000.
+    #[serde(default)]
+    pub accounts: Vec<User>,
 }
 
 impl store::Record for Metadata {}
+
+impl Metadata {
+    pub fn load(paths: &Paths, name: &BoxName) -> Result<Self> {
+        store::load(&metadata_path(paths, name))
+    }
+
+    pub fn save(&self, paths: &Paths, name: &BoxName) -> Result<()> {
+        store::save(&metadata_path(paths, name), self)
+    }
+}
 
 fn metadata_path(paths: &Paths, name: &BoxName) -> PathBuf {
     stored::directory(paths, name).join("metadata.json")
@@ -68,8 +90,8 @@ fn metadata_path(paths: &Paths, name: &BoxName) -> PathBuf {
 /// Completes a definition from the stored copy, if there is one.
 pub(super) fn complete(definition: &mut Definition, paths: &Paths, name: &BoxName) -> Result<()> {
     if let Some(copy) = Stored::load(paths, name)? {
-        let metadata: Metadata = store::load(&metadata_path(paths, name))?;
-        Settings::read(&copy, &metadata.entries, &definition.granted).apply(definition, paths);
+        let Metadata { entries, accounts } = Metadata::load(paths, name)?;
+        Settings::read(&copy, &entries, &definition.granted).with_account(&accounts).apply(definition, paths);
     }
     Ok(())
 }
@@ -92,18 +114,24 @@ impl Import {
         }
         let install_order =
             json::items(copy.config.get("overrideFeatureInstallOrder")).iter().map(json::plain).collect();
-        Ok(Self { file: copy.file.clone(), base, features, install_order, config: copy.config.clone() })
+        let (locked, granted) = (copy.locked_features()?, definition.granted.clone());
+        Ok(Self {
+            file: copy.file.clone(),
+            base,
+            features,
+            install_order,
+            config: copy.config.clone(),
+            locked,
+            granted,
+        })
     }
 
     /// Changes when a build would follow different instructions.
     pub fn fingerprint(&self) -> String {
         let features: Vec<_> = self.features.iter().map(|it| (&it.id, &it.options, &it.local)).collect();
         let users = ["remoteUser", "containerUser"].map(|key| self.config.get(key));
-        let all = serde_json::to_vec(&(&self.base, features, &self.install_order, users)).unwrap_or_default();
+        let mut all = serde_json::to_vec(&(&self.base, features, &self.install_order, users)).unwrap_or_default();
+        all.extend(self.locked.values().flat_map(|digest| digest.bytes()));
         crate::text::digest(all)
-    }
-
-    pub fn save_metadata(paths: &Paths, name: &BoxName, entries: &[Object]) -> Result<()> {
-        store::save(&metadata_path(paths, name), &Metadata { entries: entries.to_vec() })
     }
 }

@@ -6,48 +6,13 @@ use serde_json::Value;
 
 use super::settings::Reader;
 use super::{Base, json};
-use crate::definition::access::{Device, Mount, Size, Target};
+use crate::definition::access::{Mount, Target};
 use crate::definition::containerfile;
 use crate::definition::port::Port;
+use crate::definition::request::{Effect, Request};
 
 const ENGINE_SOCKETS: [&str; 4] = ["docker.sock", "podman.sock", "containerd.sock", "docker_engine"];
 const ESCAPES: &str = "powers over the kernel that no box gets";
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Request {
-    /// Spells out all that is asked, so that a changed request is a new one.
-    pub id: String,
-    pub exposes: String,
-    pub origin: String,
-    /// `None` if it cannot be granted.
-    pub effect: Option<Effect>,
-    pub is_granted: bool,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Effect {
-    Mount(Mount),
-    Port(Port),
-    Device(Device),
-    SharedMemory(Size),
-    UnconfinedSeccomp,
-    /// Takes effect as the configuration is read.
-    Variable,
-    /// Takes effect in the build.
-    Image,
-}
-
-impl std::fmt::Display for Request {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let state = match (&self.effect, self.is_granted) {
-            (None, _) => "left out, cannot be granted",
-            (_, false) => "left out",
-            (_, true) => "granted",
-        };
-        let line = |text: &str| crate::text::line(text, 600);
-        write!(f, "[{state}] {} from {}: {}", line(&self.id), line(&self.origin), line(&self.exposes))
-    }
-}
 
 impl Reader<'_> {
     /// Whether it is granted.
@@ -73,9 +38,18 @@ impl Reader<'_> {
         for image in images {
             if image.is_local() && !image.is_base() {
                 let exposes = "all files of that image of yours, which needs no grant if you have tagged it as a base";
-                self.ask(image.request(), exposes, Some(Effect::Image));
+                self.ask(image.request(), exposes, Some(Effect::AsRead));
             } else if self.granted.contains(&image.request()) {
-                self.ask(image.request(), "your copy of that image, pulled with your login", Some(Effect::Image));
+                self.ask(image.request(), "your copy of that image, pulled with your login", Some(Effect::AsRead));
+            }
+        }
+    }
+
+    /// A feature is no request, unless it turns out to need the user's login.
+    pub(super) fn logins(&mut self, config: &super::Object) {
+        for id in config.get("features").and_then(Value::as_object).into_iter().flat_map(|it| it.keys()) {
+            if self.granted.contains(&super::login_request(id)) {
+                self.ask(super::login_request(id), "that feature, downloaded with your login", Some(Effect::AsRead));
             }
         }
     }
@@ -131,7 +105,7 @@ impl Reader<'_> {
         let place = target.parse::<Target>();
         match (kind, place) {
             ("volume", Ok(place)) => {
-                self.settings.volumes.insert(place.0, if source.is_empty() { target } else { source });
+                self.settings.volumes.insert(place.path, if source.is_empty() { target } else { source });
             }
             ("bind", place) => {
                 let id = format!("mount:{source}:{target}{}", if is_readonly { ":ro" } else { "" });
@@ -174,7 +148,7 @@ impl Reader<'_> {
                 "-v" | "--volume" => self.volume_argument(&value),
                 "-e" | "--env" => {
                     let pairs = json::pairs(Some(&value.into()));
-                    if self.ask(id, "sets a variable in the box", Some(Effect::Variable)) {
+                    if self.ask(id, "sets a variable in the box", Some(Effect::AsRead)) {
                         pairs.iter().for_each(|(name, value)| self.variable(false, name, Some(value)));
                     }
                 }

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::requests::{Effect, Request, TARGET_KEYS, mount_field};
+use super::requests::{TARGET_KEYS, mount_field};
 use super::stored::Stored;
 use super::variables::Variables;
 use super::{Base, Object, json};
 use crate::definition::access::Target;
 use crate::definition::project::Mode;
+use crate::definition::request::{Effect, Request};
 use crate::definition::{Definition, VariableName};
 use crate::host::paths::Paths;
-use crate::protocol::ImportedEnv;
+use crate::protocol::{ImportedEnv, User};
 use crate::text;
 
 const MAX_WORKSPACE_BYTES: usize = 1024;
@@ -21,11 +22,13 @@ const MAX_WORKSPACE_BYTES: usize = 1024;
 /// In the order in which they run.
 pub const HOOKS: [&str; 5] =
     ["onCreateCommand", "updateContentCommand", "postCreateCommand", "postStartCommand", "postAttachCommand"];
+/// The values of `userEnvProbe` with the shell's options. The first is the default.
+const PROBES: [(&str, &str); 3] =
+    [("loginInteractiveShell", "-lic"), ("loginShell", "-lc"), ("interactiveShell", "-ic")];
 const READ_ELSEWHERE: &str = "$schema image dockerFile dockerfile context dockerComposeFile service features \
     overrideFeatureInstallOrder workspaceFolder";
 const WITHOUT_EFFECT: &str = "name customizations extensions settings devPort portsAttributes otherPortsAttributes \
-    hostRequirements init overrideCommand shutdownAction runServices updateRemoteUserUID userEnvProbe waitFor secrets \
-    entrypoint";
+    hostRequirements init overrideCommand shutdownAction runServices updateRemoteUserUID secrets";
 const FEATURE_KEYS: &str = "id version name description documentationURL licenseURL keywords options dependsOn \
     installsAfter legacyIds deprecated";
 
@@ -33,6 +36,14 @@ const FEATURE_KEYS: &str = "id version name description documentationURL license
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settings {
     pub user: Option<String>,
+    /// What the image knows of that user, once it is built.
+    pub account: Option<User>,
+    /// The features' entry points.
+    pub entry_points: Vec<String>,
+    /// Whether those run as root, as `containerUser` says.
+    pub starts_as_root: bool,
+    /// How many of the hooks an interactive shell waits for, if the configuration says so.
+    pub awaited_hooks: Option<usize>,
     pub env: ImportedEnv,
     /// Where commands start.
     pub workspace: PathBuf,
@@ -72,7 +83,8 @@ pub fn describes_feature(key: &str) -> bool {
 impl Settings {
     pub fn read(copy: &Stored, metadata: &[Object], granted: &[String]) -> Self {
         let variables = Variables::new(&copy.project, granted);
-        let settings = Self { notes: copy.notes.clone(), ..Self::default() };
+        let env = ImportedEnv { probe: Some(PROBES[0].1.to_owned()), ..ImportedEnv::default() };
+        let settings = Self { notes: copy.notes.clone(), env, ..Self::default() };
         let mut reader = Reader { settings, variables, granted, origin: "the file".to_owned(), container_user: None };
         reader.workspace(&copy.config);
         // These are filled in for the build; here only their requests count.
@@ -80,6 +92,7 @@ impl Settings {
         let features = json::pairs(copy.config.get("features").filter(|features| features.is_object()));
         args.chain(&features).for_each(|(_, value)| drop(reader.variables.fill(value)));
         copy.base.iter().for_each(|base| reader.images(base));
+        reader.logins(&copy.config);
         reader.ask_for_variables();
         for entry in metadata {
             let feature = entry.get("id").map(|id| format!("feature {}", json::plain(id)));
@@ -87,12 +100,26 @@ impl Settings {
         }
         reader.entry(&copy.service, "the Compose service", false);
         reader.entry(&copy.config, "the file", false);
+        reader.settings.starts_as_root =
+            reader.container_user.as_deref().is_none_or(|user| ["root", "0"].contains(&user));
         reader.settings.user = reader.settings.user.take().or(reader.container_user);
         reader.settings
     }
 
+    /// A number needs no row in the image's /etc/passwd.
+    pub fn with_account(mut self, accounts: &[User]) -> Self {
+        self.account = self.user.as_ref().filter(|_| !accounts.is_empty()).and_then(|user| {
+            let id = user.parse::<u32>().ok().filter(|id| *id < i32::MAX as u32);
+            let found = accounts.iter().find(|it| it.name.as_ref() == Some(user) || Some(it.id) == id).cloned();
+            found.or(id.map(|id| User { id, group: id, ..User::default() }))
+        });
+        self
+    }
+
     pub fn wants_root(&self) -> bool {
-        self.user.as_deref().is_some_and(|user| user == "root" || user == "0")
+        let is_root = |account: &User| account.id == 0;
+        self.user.as_deref().is_some_and(|user| ["root", "0"].contains(&user))
+            || self.account.as_ref().is_some_and(is_root)
     }
 
     /// Adds what is granted to the definition, where it meets the same refusals as the user's own keys.
@@ -109,16 +136,17 @@ impl Settings {
                 Effect::Device(device) => definition.devices.push(device),
                 Effect::SharedMemory(size) => definition.system.shm_size = definition.system.shm_size.or(Some(size)),
                 Effect::UnconfinedSeccomp => definition.system.unconfined_seccomp = true,
-                Effect::Mount(_) | Effect::Port(_) | Effect::Variable | Effect::Image => {}
+                Effect::Mount(_) | Effect::Port(_) | Effect::PublicHost | Effect::AsRead => {}
             }
         }
+        self.starts_as_root &= definition.sudo;
         if self.wants_root() && !definition.sudo {
-            self.user = None;
+            (self.user, self.account) = (None, None);
             self.notes.push("it asks for root, which `sudo: false` forbids; commands run as uid 1000".to_owned());
         }
         // A mount point beneath a mount of the host's would be made on the host.
         let live = definition.project.iter().filter(|it| it.mode != Mode::Review).map(|it| &it.path);
-        let live: Vec<&PathBuf> = live.chain(definition.mounts.iter().map(|mount| &mount.target.0)).collect();
+        let live: Vec<&PathBuf> = live.chain(definition.mounts.iter().map(|mount| &mount.target.path)).collect();
         let is_free = |target: &PathBuf| {
             !live.iter().any(|other| target.starts_with(other))
                 && !definition.project.iter().any(|project| project.path.starts_with(target))
@@ -148,7 +176,7 @@ impl Reader<'_> {
         let folder = config.get("workspaceFolder").and_then(Value::as_str).map(|it| self.variables.fill(it));
         let composed = folder.clone().filter(|_| config.contains_key("dockerComposeFile"));
         let place = [mounted, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
-        self.settings.project_at = place.map(|place| place.0);
+        self.settings.project_at = place.map(|place| place.path);
         // It is filled in wherever it is named, so its length multiplies.
         let mut choices = folder.map(PathBuf::from).into_iter().chain(self.settings.project_at.clone());
         self.settings.workspace = choices.find(|it| it.as_os_str().len() <= MAX_WORKSPACE_BYTES).unwrap_or_default();
@@ -171,6 +199,16 @@ impl Reader<'_> {
                 }
                 ("remoteUser", Value::String(user)) => self.settings.user = self.user(user),
                 ("containerUser", Value::String(user)) => self.container_user = self.user(user),
+                ("userEnvProbe", Value::String(probe)) if probe == "none" || PROBES.iter().any(|it| it.0 == probe) => {
+                    self.settings.env.probe = PROBES.iter().find(|it| it.0 == probe).map(|it| it.1.to_owned());
+                }
+                ("waitFor", Value::String(hook)) if hook == "initializeCommand" || HOOKS.contains(&&**hook) => {
+                    self.settings.awaited_hooks = Some(HOOKS.iter().position(|it| it == hook).map_or(0, |at| at + 1));
+                }
+                ("userEnvProbe" | "waitFor", _) => self.note(format!("{key} is left out: it cannot be {value}")),
+                ("entrypoint", Value::String(command)) => {
+                    self.settings.entry_points.push(self.variables.fill(command));
+                }
                 ("forwardPorts" | "appPort", _) => words.for_each(|port| self.port(&port)),
                 ("mounts", _) => items.iter().for_each(|mount| self.mount(mount)),
                 ("runArgs", _) => self.run_arguments(items),
@@ -209,7 +247,7 @@ impl Reader<'_> {
 
     fn ask_for_variables(&mut self) {
         for name in std::mem::take(&mut self.variables.asked) {
-            self.ask(format!("env:{name}"), format!("the value of your ${name}"), Some(Effect::Variable));
+            self.ask(format!("env:{name}"), format!("the value of your ${name}"), Some(Effect::AsRead));
         }
     }
 

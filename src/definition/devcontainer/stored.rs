@@ -24,7 +24,7 @@ pub struct Stored {
     /// What a Compose service sets, in the keys of a `devcontainer.json`.
     pub service: Object,
     pub notes: Vec<String>,
-    /// The configuration, Compose files and Dockerfile.
+    /// The configuration, its lock file, Compose files and Dockerfile.
     pub texts: BTreeMap<PathBuf, String>,
     pub features: BTreeMap<String, BTreeMap<PathBuf, FeatureFile>>,
 }
@@ -44,6 +44,27 @@ pub(super) fn directory(paths: &Paths, name: &BoxName) -> PathBuf {
 impl Stored {
     pub fn folder(&self) -> PathBuf {
         self.file.parent().unwrap_or(&self.project).to_owned()
+    }
+
+    pub fn lock_file(&self) -> PathBuf {
+        let dot = if self.file.ends_with(".devcontainer.json") { "." } else { "" };
+        self.folder().join(format!("{dot}devcontainer-lock.json"))
+    }
+
+    /// The digest that the lock file gives each feature. An empty file locks none.
+    pub fn locked_features(&self) -> Result<BTreeMap<String, String>> {
+        let path = self.lock_file();
+        let Some(text) = self.texts.get(&path).filter(|text| !text.trim().is_empty()) else {
+            return Ok(BTreeMap::new());
+        };
+        let lock: serde_json::Value = serde_json::from_str(text).context(path.display())?;
+        let digest = |(id, entry): (&String, &serde_json::Value)| {
+            let hex = entry["integrity"].as_str().and_then(|digest| digest.strip_prefix("sha256:"));
+            let hex = hex.filter(|hex| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
+            let wrong = || Error::new(format!("{}: {} has no valid `integrity`", path.display(), text::line(id, 200)));
+            Ok((id.clone(), format!("sha256:{}", hex.ok_or_else(|| wrong().hint("correct that entry, or remove it"))?)))
+        };
+        lock["features"].as_object().into_iter().flatten().map(digest).collect()
     }
 
     /// The files and directories that it was taken from.

@@ -4,6 +4,7 @@
 
 mod archive;
 pub mod install;
+mod login;
 mod order;
 pub mod registry;
 
@@ -12,7 +13,7 @@ use std::collections::VecDeque;
 use order::{Node, name_of};
 use serde_json::Value;
 
-use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, settings};
+use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, login_request, settings};
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
 use crate::text;
@@ -29,13 +30,16 @@ pub struct Feature {
 }
 
 impl Feature {
-    async fn fetch(request: &FeatureRequest, client: &registry::Client<'_>) -> Result<Self> {
+    async fn fetch(request: &FeatureRequest, import: &Import, client: &registry::Client<'_>) -> Result<Self> {
         let packed = match &request.local {
             Some(directory) => archive::of_directory(directory).context("cannot read its copy")?,
             None if request.id.starts_with('.') => {
                 return Err(Error::new("only another feature names it").hint("list it under `features` too"));
             }
-            None => client.download(&request.id).await?,
+            None => {
+                let may_log_in = import.granted.contains(&login_request(&request.id));
+                client.download(&request.id, import.locked.get(&request.id).map(String::as_str), may_log_in).await?
+            }
         };
         let archive::Contents { manifest, archive } = archive::clean(&packed).context("its archive is refused")?;
         let manifest: Object = jsonc_parser::parse_to_serde_value(&manifest, &Default::default())
@@ -84,7 +88,7 @@ pub async fn resolve(import: &Import, client: &registry::Client<'_>, progress: &
     let (mut features, mut requests) = (Vec::<Feature>::new(), 0);
     while let Some((request, needed_by)) = queue.pop_front() {
         progress.step(&format!("Fetching the feature {}", text::line(&request.id, 200)));
-        let feature = Feature::fetch(&request, client).await.map_err(|error| about(&request.id, error))?;
+        let feature = Feature::fetch(&request, import, client).await.map_err(|error| about(&request.id, error))?;
         let same = features.iter().position(|it| it.digest == feature.digest && it.node.options == request.options);
         let index = same.unwrap_or(features.len());
         if same.is_none() {

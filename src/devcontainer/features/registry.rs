@@ -1,4 +1,4 @@
-//! Downloads a feature from an OCI registry, without logging in.
+//! Downloads a feature from an OCI registry.
 //!
 //! Reads hostile input: the repository names the registry, and the registry names further hosts. Each connection
 //! passes the network gate's check of addresses, which a ready-made client would go round.
@@ -17,6 +17,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use url::{Position, Url};
 
 use super::archive::MAX_ARCHIVE_BYTES;
+use super::login;
+use crate::definition::devcontainer::login_request;
 use crate::definition::image_ref::ImageRef;
 use crate::error::{Context, Error, Result};
 use crate::gate::policy::Policy;
@@ -84,22 +86,34 @@ pub struct Client<'a> {
 }
 
 impl Client<'_> {
-    pub async fn download(&self, id: &str) -> Result<Vec<u8>> {
+    /// With `locked`, it is the feature of that digest, whatever its version now leads to.
+    pub async fn download(&self, id: &str, locked: Option<&str>, may_log_in: bool) -> Result<Vec<u8>> {
+        let grant = format!("if the repository may use your login, add {} to `granted:`", login_request(id));
+        let hint = if may_log_in { "check its name, and run `podman login`" } else { &grant };
+        self.fetch(id, locked, may_log_in)
+            .await
+            .map_err(|error| if error == needs_login() { error.hint(hint) } else { error })
+    }
+
+    async fn fetch(&self, id: &str, locked: Option<&str>, may_log_in: bool) -> Result<Vec<u8>> {
         if id.starts_with("https://") {
-            return body_of(self.get(Url::parse(id).context("it is no URL")?, None, MAX_ARCHIVE_BYTES).await?);
+            let archive = body_of(self.get(Url::parse(id).context("it is no URL")?, None, MAX_ARCHIVE_BYTES).await?)?;
+            return locked.map_or(Ok(()), |digest| verify(&archive, digest)).map(|()| archive);
         }
         let (name, version) = split_version(id);
+        let version = locked.filter(|_| !id.contains('@')).unwrap_or(version);
         let api = id.parse::<ImageRef>().ok().and_then(|_| api_of(&name.to_lowercase())).ok_or_else(|| {
             Error::new("it names no registry").hint("write it as REGISTRY/OWNER/NAME:VERSION, or as ./DIRECTORY")
         })?;
         let at = |kind, which| api.join(&format!("{kind}/{which}")).context("it is no URL");
         let (mut token, mut answer) = (None, self.get(at("manifests", version)?, None, MAX_DOCUMENT_BYTES).await?);
         if answer.status() == StatusCode::UNAUTHORIZED {
-            token = Some(self.token(&answer).await?);
+            let login = if may_log_in { login::find(&self.gate.paths, name)? } else { None };
+            token = Some(self.authorization(&answer, login).await?);
             answer = self.get(at("manifests", version)?, token.as_deref(), MAX_DOCUMENT_BYTES).await?;
         }
         let manifest = body_of(answer)?;
-        if id.contains('@') {
+        if id.contains('@') || locked.is_some() {
             verify(&manifest, version)?;
         }
         let manifest: Value = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
@@ -112,12 +126,20 @@ impl Client<'_> {
         verify(&archive, digest).map(|()| archive)
     }
 
-    async fn token(&self, refusal: &Response<Bytes>) -> Result<String> {
+    /// The header with which to ask again. `login` is such a header too.
+    async fn authorization(&self, refusal: &Response<Bytes>, login: Option<String>) -> Result<String> {
         let challenge = refusal.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+        if challenge.is_some_and(|challenge| challenge.to_lowercase().starts_with("basic")) {
+            return login.ok_or_else(needs_login);
+        }
         let url = challenge.and_then(token_url).ok_or_else(needs_login)?;
-        let answer = body_of(self.get(url, None, MAX_DOCUMENT_BYTES).await?)?;
+        let answer = body_of(self.get(url, login.as_deref(), MAX_DOCUMENT_BYTES).await?)?;
         let answer: Value = serde_json::from_slice(&answer).context("the registry's token is malformed")?;
-        answer["token"].as_str().or(answer["access_token"].as_str()).map(str::to_owned).ok_or_else(needs_login)
+        answer["token"]
+            .as_str()
+            .or(answer["access_token"].as_str())
+            .map(|token| format!("Bearer {token}"))
+            .ok_or_else(needs_login)
     }
 
     async fn get(&self, mut url: Url, token: Option<&str>, limit: usize) -> Result<Response<Bytes>> {
@@ -145,7 +167,7 @@ impl Client<'_> {
             .header(ACCEPT, MANIFEST_TYPE)
             .header(ACCEPT, "*/*");
         if let Some(token) = token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+            request = request.header(AUTHORIZATION, token);
         }
         let request = request.body(Empty::new()).context("cannot ask the registry")?;
         outbound::authorize(self.gate, &host, port).await?;
@@ -190,7 +212,6 @@ fn body_of(answer: Response<Bytes>) -> Result<Vec<u8>> {
 
 fn needs_login() -> Error {
     Error::new("it does not exist, or needs a login")
-        .hint("check its name, or copy it into the project as a local feature")
 }
 
 fn out_of_bounds(host: &Host, port: u16) -> Error {

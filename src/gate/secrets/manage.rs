@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::record::{self, Authority, Destination, Secret, Secrets, Source};
 use super::value::in_keyring;
@@ -43,6 +43,35 @@ pub fn list(paths: &Paths, name: &BoxName) -> Result<Vec<Listed>> {
         },
     };
     Ok(record::load(paths, name)?.secrets.into_iter().map(listed).collect())
+}
+
+/// A secret with its value, for an archive.
+#[derive(Serialize, Deserialize)]
+pub struct Portable {
+    pub variable: String,
+    pub hosts: Vec<String>,
+    pub headers: Vec<String>,
+    pub value: Value,
+}
+
+/// Also returns the variables of those whose values come from a command, which no archive may bring to a host.
+pub async fn portable(paths: &Paths, name: &BoxName) -> Result<(Vec<Portable>, Vec<String>)> {
+    let (mut all, mut left_out) = (Vec::new(), Vec::new());
+    for (variable, Secret { hosts, headers, source, .. }) in record::load(paths, name)?.secrets {
+        let value = match source {
+            Source::File(value) => value,
+            Source::Keyring(item) => {
+                let lost = || Error::new(format!("the keyring no longer has the value of {variable}"));
+                in_keyring(&item).load(&Desktop::from_env()).await?.ok_or_else(lost)?
+            }
+            Source::Command(_) => {
+                left_out.push(variable);
+                continue;
+            }
+        };
+        all.push(Portable { variable, hosts: hosts.iter().map(Destination::to_string).collect(), headers, value });
+    }
+    Ok((all, left_out))
 }
 
 /// What a command in the box gets: the placeholders, and the certificate to trust.

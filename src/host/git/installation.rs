@@ -52,7 +52,7 @@ pub(super) fn get() -> Option<&'static Installation> {
 pub fn own_settings(keys: &str) -> Vec<(String, String)> {
     let listed = printed(&["config", "--includes", "--null", "--get-regexp", keys].map(OsStr::new)).unwrap_or_default();
     let listed = String::from_utf8_lossy(&listed);
-    let entries = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
+    let entries = listed.split_terminator('\0').map(|entry| entry.split_once('\n').unwrap_or((entry, "true")));
     entries.map(|(key, value)| (key.into(), value.into())).collect()
 }
 

@@ -53,7 +53,7 @@ pub fn pointed_to(dot_git: &Path) -> Option<[PathBuf; 2]> {
 
 /// Only a `.git` makes a repository, so a directory that looks like a bare one never counts. As in git, neither does
 /// another user's above the project, or one on another file system.
-pub(super) fn nearest_top(project: &Path) -> Option<&Path> {
+pub fn nearest_top(project: &Path) -> Option<&Path> {
     let device = project.metadata().ok()?.dev();
     let is_near = |top: &&Path| top.metadata().is_ok_and(|found| found.dev() == device);
     let (top, dot_git) = project.ancestors().take_while(is_near).find_map(|top| {

@@ -60,7 +60,10 @@ pub(super) fn create(source: &Repository, git_dir: &Path, remotes: bool) -> Resu
     for directory in ["objects/pack", "refs/heads", "refs/tags", "info", "hooks"] {
         fs::create_dir_all(git_dir.join(directory)).context(format_args!("cannot create {}", git_dir.display()))?;
     }
-    write(&git_dir.join("config"), config::filtered(items(&source.git.config(&["--list", "-z"])?), remotes))?;
+    write(
+        &git_dir.join("config"),
+        config::filtered(items(&source.git.config(&["--list", "-z", "--show-scope"])?), remotes),
+    )?;
     write(&git_dir.join("HEAD"), "ref: refs/heads/main\n")
 }
 

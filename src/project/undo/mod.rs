@@ -218,6 +218,13 @@ pub(super) fn follow(paths: &Paths, old: &Path, new: &Path) -> Result<()> {
     Ok(())
 }
 
+pub fn rename_box(paths: &Paths, old: &BoxName, new: &BoxName) -> Result<()> {
+    for Operation { summary, directory, .. } in list(paths)?.into_iter().filter(|it| it.summary.name == *old) {
+        records::save(&directory.join(SUMMARY), &Summary { name: new.clone(), ..summary })?;
+    }
+    Ok(())
+}
+
 fn publish(draft: &Path, directory: &Path) -> Result<()> {
     let published = fs::rename(draft, directory).and_then(|()| file::sync_name(directory));
     published.context(format_args!("cannot write {}", directory.display()))

@@ -18,7 +18,7 @@ use super::pump::{self, Counts};
 use super::{Calling, MAX_CALLS_PER_SERVICE, Opener, Opening, Report, SERVICES, Stream, id_of};
 use crate::protocol::channel::Service;
 use crate::protocol::rate::Rate;
-use crate::protocol::{MAX_FROM_HOST_BYTES, Order, SessionEvent, accept, layout, wire};
+use crate::protocol::{MAX_FROM_HOST_BYTES, Order, SessionEvent, accept, wire};
 use crate::sync::lock;
 use crate::{process, readiness};
 
@@ -84,7 +84,8 @@ async fn attend<K>(
 /// The user's, like the pipes of a local link, so that a command can open /dev/stdout.
 fn users_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     let (reader, writer) = io::pipe()?;
-    let _ = std::os::unix::fs::fchown(&reader, Some(layout::USER_ID), Some(layout::USER_ID));
+    let user = crate::protocol::User::of_this_box();
+    let _ = std::os::unix::fs::fchown(&reader, Some(user.id), Some(user.group));
     Ok((reader.into(), writer.into()))
 }
 

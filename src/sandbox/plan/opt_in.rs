@@ -34,7 +34,7 @@ impl Plan {
     }
 
     fn extra_mount(&mut self, mount: &Mount, source: &MountSource) -> Result<()> {
-        let target = &mount.target.0;
+        let target = &mount.target.with_home(&self.user.home);
         let warning = source.danger.as_ref().map(|it| format!("; DANGEROUS: this exposes {it}")).unwrap_or_default();
         if self.container.mounts.iter().any(|other| other.target == *target) {
             return Err(Error::new(format!("two mounts have the target {}", target.display())).hint("remove one"));
@@ -92,7 +92,7 @@ impl Plan {
         if system.tun {
             self.device(TUN.as_ref(), "tunnels in a nested `unshare -Urn`, not in the box's own network", facts);
         }
-        let ping = format!("{0} {0}", layout::USER_ID);
+        let ping = format!("{0} {0}", self.user.group);
         for (wanted, name, value, detail) in [
             (system.ping, "net.ipv4.ping_group_range", ping.as_str(), "ping, but no raw sockets"),
             (system.forwarding, "net.ipv4.ip_forward", "1", "forwarding of IPv4 packets within its own network"),

@@ -101,15 +101,17 @@ impl Cache for JailedStore<'_> {
             return Ok(here);
         }
         let (archive, failure) = (self.archive()?, format!("cannot copy {name} for the build"));
-        let mut save = podman();
-        save.args(["save", "--quiet", "--format=docker-archive", id]).stdout(archive.try_clone().context(&failure)?);
-        output_of(save, failure.clone()).await?;
+        self.podman.write_image(id, archive.try_clone().context(&failure)?).await?;
         let failed = |said: String| Error::of_program(&failure, &said);
-        let loaded =
-            self.jailed(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(&archive))).await?;
-        let here = loaded.and_then(image_id).map_err(failed)?;
+        let here = self.load(&archive).await.map_err(|error| error.within(&failure))?;
         self.jailed(&["tag", &here, name], None).await?.map_err(failed)?;
         store::change(&record, |copied: &mut Copied| copied.ids.insert(id.to_owned(), here.clone())).map(|_| here)
+    }
+
+    async fn load(&self, archive: &File) -> Result<String> {
+        let loaded =
+            self.jailed(&["pull", "--quiet", "docker-archive:/dev/stdin"], Some(Stream::Input(archive))).await?;
+        loaded.and_then(image_id).map_err(|said| Error::of_program("cannot load the image", &said))
     }
 
     async fn copy_out(&self, id: &str) -> Result<String> {

@@ -33,6 +33,7 @@ impl Build<'_> {
         words.extend(self.shared.map(|shared| format!("--volume={}:{}:ro", shared.display(), layout::SHARED)));
         words.extend(self.arguments.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
         words.extend(self.stand_ins.iter().map(|(name, id)| format!("--build-context={name}=container-image://{id}")));
+        words.extend(self.skips_cache.then(|| "--no-cache".to_owned()));
         words.extend(self.target.map(|stage| format!("--target={stage}")));
         let mut visible = Visible { read: vec![self.containerfile.to_owned()], write: Vec::new() };
         visible.read.extend(self.shared.map(Path::to_owned));

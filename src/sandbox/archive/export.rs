@@ -1,0 +1,94 @@
+//! Writes a box's archive, by way of a snapshot.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use zeroize::Zeroizing;
+
+use super::{Built, DESCRIPTION, Description, IMAGE, Key, VERSION};
+use crate::definition::devcontainer::Metadata;
+use crate::definition::{self, followed};
+use crate::error::{Context, Error, Result};
+use crate::gate::secrets::manage::Portable;
+use crate::host::file;
+use crate::progress::Progress;
+use crate::project;
+use crate::sandbox::{Locked, Sandbox, recovery, snapshot, source};
+
+const BLOCK_BYTES: usize = 512;
+
+/// Stops the box. The file appears whole or not at all.
+pub async fn run(
+    sandbox: &Sandbox,
+    target: &Path,
+    keys: Vec<Key>,
+    secrets: Vec<Portable>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let (Sandbox { paths, name }, definition) = (sandbox, sandbox.definition()?);
+    if target.symlink_metadata().is_ok() {
+        return Err(Error::new(format!("{} exists already", target.display())).hint("choose another file"));
+    }
+    let locked = &sandbox.lock(progress)?;
+    let (draft, tag) = (file::temporary_beside(target), snapshot::unused_tag(sandbox, "export-")?);
+    let output = File::options().write(true).create_new(true).mode(file::PRIVATE).open(&draft);
+    let output = output.context(format_args!("cannot write {}", target.display()))?;
+    let written = async {
+        let _review = recovery::of_copy(sandbox)?;
+        snapshot::save_state(locked, &tag, progress).await?;
+        let (saved, snapshot::Description { container, .. }) = snapshot::find(sandbox, &tag)?;
+        progress.step(&format!("Writing {}", target.display()));
+        if let Some(container) = &container {
+            let image = File::create(saved.join(IMAGE)).context("cannot copy the image")?;
+            locked.backend.write_image(&format!("{}:{}", snapshot::REPOSITORY, container.name), image).await?;
+        }
+        let from_home =
+            |path: &Path| path.strip_prefix(&paths.user_home).map_or(path.to_owned(), |it| Path::new("~").join(it));
+        let fingerprint = source::fingerprint(sandbox, &definition.source()).ok();
+        let description = Description {
+            version: VERSION,
+            name: name.clone(),
+            definitions: [vec![definition::read(paths, name)?], followed::Copies::load(paths, name)?.imported].concat(),
+            project: definition.project.as_ref().map(|project| from_home(&project.path)),
+            user_home: paths.user_home.clone(),
+            has_private_copy: project::exists(paths, name),
+            container: container.map(|it| Built {
+                is_current: Some(it.source) == fingerprint,
+                packages: it.packages,
+                data: it.data,
+            }),
+            devcontainer: Metadata::load(paths, name)?,
+            keys,
+            secrets,
+        };
+        write(locked, &description, &saved, &output)?;
+        fs::rename(&draft, target).and_then(|()| file::sync_name(target)).context(target.display())
+    }
+    .await;
+    let _ = fs::remove_file(&draft);
+    let discarded = if snapshot::find(sandbox, &tag).is_ok() { snapshot::discard(locked, &tag).await } else { Ok(()) };
+    written.and(discarded)
+}
+
+fn write(locked: &Locked, description: &Description, saved: &Path, output: &File) -> Result<()> {
+    const FAILED: &str = "cannot write the archive";
+    let mut json = Zeroizing::new(serde_json::to_vec_pretty(description).context(FAILED)?);
+    let mut header = tar::Header::new_gnu();
+    header.set_path(DESCRIPTION).context(FAILED)?;
+    header.set_mode(file::PRIVATE);
+    header.set_size(json.len() as u64);
+    header.set_cksum();
+    let padded = json.len().next_multiple_of(BLOCK_BYTES);
+    json.resize(padded, 0);
+    let mut archive = GzEncoder::new(BufWriter::new(output), Compression::fast());
+    archive.write_all(header.as_bytes()).and_then(|()| archive.write_all(&json)).context(FAILED)?;
+    // Of the review, only the box's own files. The rest holds the host's, and is made anew from the project there.
+    let entries =
+        file::names_in(saved)?.into_iter().map(|name| if name == "review" { "review/tree".to_owned() } else { name });
+    locked.backend.pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
+    archive.finish().and_then(|mut rest| rest.flush()).and_then(|()| output.sync_all()).context(FAILED)
+}

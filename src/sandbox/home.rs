@@ -1,0 +1,110 @@
+//! Who the user is in a box, where the home is, and the first files of that and of the volumes.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::mount_source::{Fixed, MountSource};
+use super::plan::Plan;
+use super::setup::{self, Finished};
+use super::{Locked, Sandbox, guest_files, lifecycle};
+use crate::backend::spec::{ContainerSpec, Mount, Options};
+use crate::definition::access::Target;
+use crate::definition::{Definition, Source};
+use crate::error::{Context, Error, Result};
+use crate::host::{file, store};
+use crate::progress::Progress;
+use crate::protocol::{User, layout};
+
+/// Accounts that are not meant for a person have their homes in these.
+const SYSTEM_PLACES: &str = "/bin /boot /dev /etc /lib /lib64 /nonexistent /run /sbin /sys /tmp /usr /var/empty";
+
+fn is_unused(directory: &Path) -> bool {
+    file::names_in(directory).is_ok_and(|names| names.is_empty())
+}
+
+/// A home that has been used at /home/user stays there, since its files name that path.
+pub(super) fn user_of(sandbox: &Sandbox, definition: &Definition) -> Result<User> {
+    let Some((settings, account)) = definition.imported.as_ref().and_then(|it| Some((it, it.account.as_ref()?))) else {
+        return Ok(User::default());
+    };
+    let finished: Finished = store::load(&setup::finished_path(sandbox))?;
+    let may_move = finished.is_at_images_path || is_unused(&sandbox.paths.home(&sandbox.name));
+    let project = definition.project.iter().map(|project| &project.path).chain(&settings.project_at);
+    let taken: Vec<&PathBuf> = project.chain(definition.mounts.iter().map(|mount| &mount.target.path)).collect();
+    let is_free = |home: &PathBuf| {
+        !taken.iter().any(|other| home.starts_with(other))
+            && !SYSTEM_PLACES.split(' ').any(|place| home.starts_with(place) || Path::new(place).starts_with(home))
+    };
+    let home = account.home.to_string_lossy().parse::<Target>().ok().map(|home| home.path).filter(is_free);
+    Ok(match home.filter(|_| may_move) {
+        Some(home) => User { home, ..account.clone() },
+        // Its root keeps /root among the container's own files.
+        None if account.id == 0 => User::default(),
+        None => User { home: layout::HOME.into(), ..account.clone() },
+    })
+}
+
+/// Comes before anything is put in the home.
+pub(super) fn note_place(sandbox: &Sandbox, user: &User) -> Result<()> {
+    let path = setup::finished_path(sandbox);
+    if user.home == Path::new(layout::HOME) || store::load::<Finished>(&path)?.is_at_images_path {
+        return Ok(());
+    }
+    store::change(&path, |finished: &mut Finished| finished.is_at_images_path = true)
+}
+
+/// Where a directory lies while it is being filled. No box or volume has such a name.
+pub(super) fn half_filled(directory: &Path) -> PathBuf {
+    directory.with_file_name(format!(".{}.filling", directory.file_name().unwrap_or_default().display()))
+}
+
+/// Gives each empty one what the image has at its place, by a container that sees nothing else of the box.
+pub(super) async fn fill(
+    locked: &Locked<'_>,
+    plan: &Plan,
+    id: &str,
+    image: &str,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let Sandbox { paths, name } = &**locked;
+    let fills_home = matches!(plan.source, Source::Containerfile(_) | Source::Devcontainer(_));
+    let home = fills_home.then(|| ("home", paths.home(name), &plan.user.home));
+    let volumes = plan.volumes.iter().map(|(target, source)| ("volume", source.clone(), target));
+    let mut empty: Vec<_> = home.into_iter().chain(volumes).filter(|(_, source, _)| is_unused(source)).collect();
+    // One volume may have several places.
+    empty.sort();
+    empty.dedup_by(|one, other| one.1 == other.1);
+    if empty.is_empty() {
+        return Ok(());
+    }
+    progress.step(&format!("Copying the image's files for {name}"));
+    lifecycle::stop_locked(locked).await?;
+    guest_files::install(paths, name)?;
+    let ours = [(Fixed::Guest, layout::BUILDS), (Fixed::Sockets, layout::SHARED)];
+    let mut mounts =
+        Vec::from(ours.map(|(source, target)| MountSource::fixed(paths, name, source).at(target.as_ref())));
+    let mut arguments = vec!["fill".to_owned()];
+    for (index, (kind, source, target)) in empty.iter().enumerate() {
+        let (staged, place) = (half_filled(source), format!("{}/{index}", layout::MOUNTS));
+        locked.backend.remove_tree(&staged)?;
+        file::create_private_dir(&staged)?;
+        mounts.push(Mount { source: staged, target: place.clone().into(), writable: true });
+        arguments.extend([(*kind).to_owned(), target.to_string_lossy().into_owned(), place]);
+    }
+    let (mounts, aliases) = Plan::with_plain_sources(mounts, &paths.box_runtime(name), locked.backend.unmountable());
+    lifecycle::make_aliases(&aliases)?;
+    let spec = ContainerSpec { mounts, host_network: false, options: Options::default(), ..plan.container.clone() };
+    let filled = locked.backend.run_to_end(id, image, &spec, &arguments).await.and_then(|status| match status {
+        0 => Ok(()),
+        number => Err(Error::foreign("cannot copy the image's files", io::Error::from_raw_os_error(number as i32))),
+    });
+    for (_, source, _) in &empty {
+        // A box that was running may have written there meanwhile.
+        if filled.is_ok() && is_unused(source) {
+            fs::rename(half_filled(source), source).context(source.display())?;
+        }
+        locked.backend.remove_tree(&half_filled(source))?;
+    }
+    filled
+}
