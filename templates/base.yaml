@@ -1,4 +1,4 @@
-# Debian with git, ssh, curl, sudo and nano.
+# Debian with git, ssh, curl, sudo, nano and man pages.
 version: 1
 template: base
 

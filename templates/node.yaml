@@ -1,6 +1,6 @@
-# The base, with Debian's Node.js and npm. `npm install --global` installs in the home.
+# The base, with Debian's Node.js, npm and a C++ compiler. `npm install --global` installs in the home.
 version: 1
 template: node
 
-# packages: [build-essential, python3]
+# packages: [ripgrep]
 # setup: ["npm install --global typescript"]   # once per home

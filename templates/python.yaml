@@ -1,6 +1,6 @@
-# The base, with Debian's Python, pip, venv and pipx.
+# The base, with Debian's Python, pip, venv, pipx and a C compiler.
 version: 1
 template: python
 
-# packages: [build-essential, python3-dev]
+# packages: [libpq-dev]
 # setup: ["pipx install ruff"]   # once per home

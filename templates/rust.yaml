@@ -2,5 +2,5 @@
 version: 1
 template: rust
 
-# packages: [libssl-dev, gdb]
-# setup: ["git config --global pull.rebase true"]   # once per home
+# packages: [gdb]
+# setup: ["cargo install just"]   # once per home

@@ -106,7 +106,8 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     // Now that the box exists, these record its repository and where its granted mounts lead.
     Git::of_box(paths, name, &project)?;
     sandbox.plan(&definition)?;
-    granting::tell(name, &definition);
+    granting::offer(&sandbox)?;
+    granting::tell(name, &sandbox.definition()?);
     offer_key(paths, name);
     output::message(format_args!("Enter it with `litterbox enter {name}`."));
     Ok(())

@@ -71,9 +71,6 @@ pub async fn run(
         if let Some(project) = &definition.project {
             progress.pause();
             run.directory = run.directory.take().or_else(|| directory(sandbox, project, imported, progress));
-            if is_shell {
-                introduce(project);
-            }
             if project.mode == Mode::Shared && watch.is_none() {
                 watch = Some(Watch::begin(paths, name, project)?);
             }
@@ -92,6 +89,10 @@ pub async fn run(
             helper.args(["finish-setup", name.as_str()]).stdout(Stdio::null()).stderr(Stdio::null());
             daemon::detach(&mut helper).context("cannot go on with the setup")?;
             progress.note(&format!("The setup goes on in the background; `litterbox log {name} -f` shows it."));
+        }
+        if let Some(project) = definition.project.as_ref().filter(|_| is_shell) {
+            progress.pause();
+            introduce(project);
         }
         Ok(Some(warnings))
     };

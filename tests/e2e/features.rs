@@ -59,3 +59,48 @@ fn a_dockerfile_and_features_are_built_from_what_the_project_shares() {
     fs::write(&stored, vec![0; fs::read(&stored).unwrap().len()]).unwrap();
     world.run(&["build", "a"]).fails().says("does not match its digest");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_lock_file_pins_a_feature_and_a_login_is_used_only_if_granted() {
+    let world = World::new();
+    let (registry, running) = start_registry(&world);
+    let (publisher, id) =
+        (world.write("publish.py", include_str!("support/publish_feature.py")), format!("{registry}/f/a:1"));
+    world.write("a/devcontainer-feature.json", "{}");
+    let publish = |word: &str| {
+        world.write("a/install.sh", format!("#!/bin/sh\necho {word} >/installed\n"));
+        world.command("python3").arg(&publisher).args(["a", &registry, "f/a", "1"]).run().ok();
+        world.host_sh("cat registry/docker/registry/v2/repositories/f/a/_manifests/tags/1/current/link").ok()
+    };
+    let lock = |digest: &str| {
+        world.write(
+            "p/.devcontainer-lock.json",
+            format!("\u{feff}{}\r\n", json!({"features": {&id: {"integrity": digest}}})),
+        )
+    };
+    let (locked, _) = (publish("locked"), publish("newer"));
+    world.write("p/.devcontainer.json", json!({"image": BUSYBOX_IMAGE, "features": {&id: {}}}).to_string());
+    lock("sha256:../x");
+    world.run(&["define", "a", "--devcontainer", "p"]).fails().says("no valid `integrity`");
+    lock(&locked);
+    world.run(&["define", "a", "--devcontainer", "p"]).ok();
+    world.run(&["net", "a", "allow", &registry]).ok();
+    assert_eq!(world.sh("a", "cat /installed").ok(), "locked");
+
+    drop(running);
+    // The user `me`, with the password `pw`.
+    let users = world.write("users", "me:$2b$04$abcdefghijklmnopqrstuuyvPXIbu7xe6/CED2DzX8z6Si09MlzlW\n");
+    let config = fs::read_to_string(world.home().join("registry.yaml")).unwrap();
+    let config =
+        world.write("registry.yaml", format!("{config}auth: {{htpasswd: {{realm: r, path: {}}}}}\n", users.display()));
+    let _running = world.command("docker-registry").arg("serve").arg(config).start();
+    crate::support::wait_until("the registry", || std::net::TcpStream::connect(&registry).is_ok());
+    world.host_sh(&format!("podman login --authfile .docker/config.json -u me -p pw {registry}")).ok();
+    fs::remove_file(world.home().join("p/.devcontainer-lock.json")).unwrap();
+    world.run(&["reimport", "a", "--yes"]).ok();
+    world.run(&["build", "a"]).fails().says(&format!("add feature:{id} to `granted:`"));
+    world.run(&["reimport", "a", "--grant", &format!("feature:{id}")]).ok();
+    world.run(&["build", "a"]).ok();
+    assert_eq!(world.sh("a", "cat /installed").ok(), "newer");
+}

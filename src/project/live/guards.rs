@@ -24,7 +24,8 @@ pub const EMPTY_DIRECTORY: &str = "empty-directory";
 const MAX_GUARDS: usize = 1000;
 
 const PROTECTED: &str = ".envrc .direnv .husky .githooks .pre-commit-config.yaml lefthook.y*ml .lefthook* .gitmodules \
-    .gitattributes .vscode .idea .zed .devcontainer .devcontainer.json .claude .cursor .codex .gemini .mcp.json \
+    .gitattributes .vscode .idea .zed .devcontainer .devcontainer.json .litterbox.yaml \
+    .claude .cursor .codex .gemini .mcp.json \
     .nvim.lua .exrc .dir-locals.el mise.toml .mise.toml .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs .cargo .hg .jj";
 const MASKED: &str = ".env .env.* !.env.example !.env.sample !.env.template .netrc .pypirc .git-credentials";
 const PRIVATE: &str = ".venv/ node_modules/ target/";

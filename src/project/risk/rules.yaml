@@ -13,6 +13,8 @@ rules:
     paths: [.vscode, "*.code-workspace", .idea, .run, .fleet, .zed, .helix, .vs, .vim, .vimrc, .lvimrc, .exrc, .nvimrc,
       .nvim.lua, .lazy.lua, .neoconf.json, .dir-locals*.el, "*.sublime-project", .project, .externalToolBuilders,
       rust-analyzer.toml, .clangd, .ycm_extra_conf.py, .devcontainer, .devcontainer.json, .gdbinit, .lldbinit]
+  - reason: it says what a new box of this project runs and asks for
+    paths: [.litterbox.yaml]
   - reason: a coding agent takes settings or instructions from it
     paths: [.claude, CLAUDE.md, CLAUDE.local.md, AGENTS.md, AGENTS.override.md, GEMINI.md, .mcp.json, .agents, .codex,
       .gemini, .cursor, .cursorrules, .windsurf, .windsurfrules, .continue, .aider*, .clinerules, .roo, .kiro, .amazonq,

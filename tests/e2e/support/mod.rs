@@ -3,6 +3,7 @@
 pub mod desktop;
 pub mod https;
 pub mod killing;
+pub mod mirror;
 pub mod peer;
 mod process;
 pub mod project;
