@@ -153,8 +153,8 @@ fn a_teams_file_gets_no_local_image_and_no_file_outside_the_project() {
     world.write("own/team.yaml", "version: 1\nenv: {A: private}");
     world.host_sh("ln -sf ../own/team.yaml 'my app/.litterbox.yaml'").ok();
     run(&world, "reimport --yes").exits(1).says("outside the project");
-    run(&world, "init other --yes").exits(0).says("going on without");
-    assert!(!definition(&world, "other").contains("follows"));
+    run(&world, "init other --yes").exits(1).says("outside the project");
+    world.run(&["show", "other"]).exits(1);
 }
 
 #[test]

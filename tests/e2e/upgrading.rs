@@ -205,3 +205,28 @@ fn all_that_the_release_stored_opens_whole() {
     assert_eq!(world.sh("a", &format!("cat note setup {home}/project/applied")).ok(), "saved\nran\nsaved");
     world.run(&["delete", "a", "--yes", "--home"]).ok();
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_dev_container_of_an_older_build_keeps_its_home_and_its_path() {
+    let world = World::new();
+    let older = install_older(&world);
+    let rows = "echo dev:x:1000:1000::/home/dev:/bin/sh >>/etc/passwd";
+    world
+        .write("p/.devcontainer/Dockerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN mkdir -p /home/dev /root && {rows}\n"));
+    for user in ["dev", "root"] {
+        let config =
+            json!({"build": {"dockerfile": "Dockerfile"}, "remoteUser": user, "mounts": ["source=v,target=/v"]});
+        world.write("p/.devcontainer/devcontainer.json", config.to_string());
+        world.command(&older).args(["define", user, "--devcontainer", "p"]).run().ok();
+        let look = "echo $(id -un) $HOME $(cat ~/file /v/file)";
+        let first = format!("echo home >~/file; echo volume >/v/file; {look}");
+        let before = world.command(&older).args(["enter", user, "--", "sh", "-c", &first]).run().ok();
+        assert_eq!(world.sh(user, look).ok(), before);
+        // The first release kept root's home among the container's files, which a build replaces.
+        for command in if user == "root" { &["stop"][..] } else { &["stop", "build"] } {
+            world.run(&[command, user]).ok();
+            assert_eq!(world.sh(user, look).ok(), before);
+        }
+    }
+}

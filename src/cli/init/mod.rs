@@ -68,7 +68,7 @@ pub fn define_box(paths: &Paths, Args { name, yes, base, grants }: Args) -> Resu
     let sandbox = Sandbox::new(paths, &name);
     define::ensure_new(&sandbox)?;
     let project = workspace::check(&sandbox, &project, Mode::Review)?;
-    let proposal = Proposal::new(&sandbox, &project, base.given())?;
+    let proposal = Proposal::new(&sandbox, &project, base.given(), !yes)?;
     grants.ensure_asked_for(&proposal.definition)?;
     let mut found = block_on(discover::all(paths, proposal.server.as_deref()))?;
     found.truncate(MAX_KEYS_OFFERED);

@@ -8,7 +8,7 @@ use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
 use crate::definition::{self, Definition, Source, VERSION};
 use crate::devcontainer::repository;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::git::Git;
 use crate::host::yaml;
 use crate::keys::discover::Found;
@@ -64,16 +64,20 @@ fn text_for(
 }
 
 impl Proposal {
-    /// A file of the project's that cannot be used is left out, with a warning.
-    pub fn new(sandbox: &Sandbox, directory: &Path, chosen: Option<Source>) -> Result<Self> {
+    /// A file of the project's that cannot be used is left out with a warning, if the user is there to read it.
+    pub fn new(sandbox: &Sandbox, directory: &Path, chosen: Option<Source>, is_attended: bool) -> Result<Self> {
         let (Sandbox { paths, name }, project) = (sandbox, Project::new(directory.to_owned(), Mode::Review));
         let languages = Languages::of(&View::of(paths, name, &project, directory)?);
-        let left_out = |error: &crate::error::Error| {
-            output::warning(format_args!("going on without a file of the project's: {error}"))
+        let leave_out = |error: Error| {
+            if !is_attended {
+                return Err(error.hint("correct that file, or make a box without it with `litterbox define`"));
+            }
+            output::warning(format_args!("going on without a file of the project's: {error}"));
+            Ok(())
         };
         let team = team_file(sandbox, &project)
             .and_then(|text| text.map(|it| Definition::keys_of(&it, &directory.join(TEAM_FILE))).transpose());
-        let team = team.inspect_err(left_out).ok().flatten();
+        let team = team.or_else(|error| leave_out(error).map(|()| None))?;
         let usual = chosen
             .clone()
             .unwrap_or(Source::Template(languages.templates.first().copied().unwrap_or_else(Template::default)));
@@ -96,7 +100,9 @@ impl Proposal {
             Copies::take(sandbox, &text, Vec::new()).map(|(copies, definition)| (text, copies, definition))
         };
         let (text, copies, definition) = match take(source.as_ref()) {
-            Err(error) if source.as_ref() != Some(&usual) => take(Some(&usual)).inspect(|_| left_out(&error)),
+            Err(error) if source.as_ref() != Some(&usual) => {
+                take(Some(&usual)).and_then(|taken| leave_out(error).map(|()| taken))
+            }
             taken => taken,
         }?;
         sandbox.plan(&definition)?;
