@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::support::project::Project;
 use crate::support::requests::sign;
-use crate::support::{BUSYBOX_IMAGE, Run, Terminal, World};
+use crate::support::{BUSYBOX_IMAGE, Terminal, World};
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
