@@ -13,7 +13,7 @@ use crate::host::paths::Paths;
 use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::repository::Copies;
-use crate::sandbox::{Sandbox, deletion, source, workspace};
+use crate::sandbox::{Sandbox, recovery, source, workspace};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("with_project").multiple(true))]
@@ -119,7 +119,7 @@ pub fn create(paths: &Paths, name: &BoxName, source: &Source, more_keys: &str) -
 
 pub fn ensure_new(sandbox: &Sandbox) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
-    deletion::ensure_not_half_deleted(sandbox)?;
+    recovery::ensure_settled(sandbox)?;
     if definition::exists(paths, name) {
         return Err(Error::new(format!("the box '{name}' already exists"))
             .hint(format!("change it with `litterbox edit {name}`")));

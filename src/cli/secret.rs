@@ -125,6 +125,9 @@ fn keep(paths: &Paths, name: &BoxName, variable: &str, store: Option<Store>) -> 
 /// Checks a secret from an archive as one that was typed.
 pub fn import(paths: &Paths, name: &BoxName, secret: &Portable) -> Result<()> {
     let (variable, value) = (variable(&secret.variable)?, manage::parse(secret.value.as_bytes())?);
+    if secret.hosts.is_empty() {
+        return Err(Error::new("it names no host"));
+    }
     let hosts = secret.hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?;
     let headers = secret.headers.iter().map(|header| header_name(header)).collect::<Result<_>>()?;
     manage::set(paths, name, &variable, hosts, headers, put_away(name, &variable, value, None)?).map(drop)

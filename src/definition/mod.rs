@@ -54,6 +54,9 @@ pub struct Definition {
     #[serde(skip)]
     pub imported: Option<devcontainer::settings::Settings>,
     pub packages: Vec<software::Package>,
+    /// Those of `packages` that only the user's defaults name.
+    #[serde(skip)]
+    pub default_packages: Vec<software::Package>,
     pub setup: Vec<software::Script>,
     pub on_start: Vec<software::Script>,
     pub tools: Option<tools::Tools>,

@@ -91,7 +91,8 @@ pub(super) fn add_defaults(definition: &mut Definition, written: &dyn Fn() -> Va
         definition.dotfiles = defaults.dotfiles.map(|dotfiles| dotfiles.starting_at(&paths.config, paths));
     }
     defaults.packages.retain(|package| !definition.packages.contains(package));
-    definition.packages.splice(..0, defaults.packages);
+    definition.packages.splice(..0, defaults.packages.clone());
+    definition.default_packages = defaults.packages;
     definition.setup.splice(..0, defaults.setup);
     definition.env = defaults.env.into_iter().chain(std::mem::take(&mut definition.env)).collect();
     for ((key, own, _), (_, default, _)) in definition.terminal.switches().into_iter().zip(defaults.terminal.switches())

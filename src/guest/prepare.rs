@@ -64,9 +64,8 @@ fn link_mounts() -> io::Result<()> {
     let links: BTreeMap<PathBuf, PathBuf> = serde_json::from_slice(&fs::read(layout::shared(layout::LINKS))?)?;
     for (link, mount) in links {
         fs::create_dir_all(link.parent().unwrap_or(&link))?;
-        if link.is_symlink() {
-            fs::remove_file(&link)?;
-        }
+        // An earlier link, or the empty directory that a mount has left.
+        let _ = if link.is_symlink() { fs::remove_file(&link) } else { fs::remove_dir(&link) };
         symlink(mount, link)?;
     }
     Ok(())

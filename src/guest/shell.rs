@@ -6,10 +6,12 @@ use std::path::Path;
 use super::prepare::{read, write};
 
 const PROFILE: &str = "/etc/profile.d/00-litterbox.sh";
+const FISH_SETTINGS: &str = "/etc/fish/conf.d/litterbox.fish";
 const ZSH_SETTINGS: &str = "/etc/litterbox.zsh";
 
 pub fn set_up() -> io::Result<()> {
     write(PROFILE, include_str!("shell/profile.sh"), 0o644)?;
+    write(FISH_SETTINGS, include_str!("shell/settings.fish"), 0o644)?;
     if !Path::new("/etc/profile").exists() {
         write("/etc/profile", &format!(". {PROFILE}\n"), 0o644)?;
     }

@@ -74,40 +74,64 @@ pub fn sync_name(path: &Path) -> io::Result<()> {
     File::open(parent_of(path))?.sync_all()
 }
 
-fn publish(path: &Path, bytes: &[u8], mode: u32, place: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
-    create_private_dir(parent_of(path))?;
-    let temporary = temporary_beside(path);
-    let written = write_new(&temporary, bytes, mode).and_then(|()| place(&temporary)).and_then(|()| sync_name(path));
-    let _ = fs::remove_file(&temporary);
-    written.context(format_args!("cannot write {}", path.display()))
-}
-
 /// Replaces `path` whole or not at all.
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    publish(path, bytes, mode, |temporary| fs::rename(temporary, path))
+    create_private_dir(parent_of(path))?;
+    let temporary = temporary_beside(path);
+    let written = write_new(&temporary, bytes, mode).and_then(|()| fs::rename(&temporary, path));
+    let _ = fs::remove_file(&temporary);
+    written.and_then(|()| sync_name(path)).context(format_args!("cannot write {}", path.display()))
 }
 
-/// As [`write_atomic`], but fails if `path` exists. The file has no name until it is whole, so a crash leaves no copy.
+/// A new file that has no name until it is whole, so that a crash leaves no copy.
+pub struct Draft<'a> {
+    pub file: File,
+    path: &'a Path,
+    /// NFS and FAT have no files without a name.
+    temporary: Option<PathBuf>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(path: &'a Path) -> io::Result<Self> {
+        let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+        if let Ok(unnamed) = rustix::fs::open(parent_of(path), flags, Mode::from_raw_mode(PRIVATE)) {
+            return Ok(Self { file: unnamed.into(), path, temporary: None });
+        }
+        let temporary = temporary_beside(path);
+        let file = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(&temporary)?;
+        Ok(Self { file, path, temporary: Some(temporary) })
+    }
+
+    /// Fails if the name is taken.
+    pub fn publish(self) -> io::Result<()> {
+        match &self.temporary {
+            None => {
+                let by_number = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+                rustix::fs::linkat(CWD, by_number, CWD, self.path, AtFlags::SYMLINK_FOLLOW)?;
+            }
+            Some(temporary) => {
+                match rustix::fs::renameat_with(CWD, temporary, CWD, self.path, RenameFlags::NOREPLACE) {
+                    // NFS has no such rename.
+                    Err(rustix::io::Errno::INVAL) => fs::hard_link(temporary, self.path)?,
+                    other => other?,
+                }
+            }
+        }
+        sync_name(self.path)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = self.temporary.iter().try_for_each(fs::remove_file);
+    }
+}
+
+/// As [`write_atomic`], but fails if `path` exists.
 pub fn create_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     create_private_dir(parent_of(path))?;
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    // NFS and FAT have no such files.
-    if let Ok(unnamed) = rustix::fs::open(parent_of(path), flags, Mode::from_raw_mode(PRIVATE)).map(File::from) {
-        let write = || {
-            fill(&unnamed, bytes, mode)?;
-            let by_number = format!("/proc/self/fd/{}", unnamed.as_raw_fd());
-            rustix::fs::linkat(CWD, by_number, CWD, path, AtFlags::SYMLINK_FOLLOW)?;
-            sync_name(path)
-        };
-        return write().context(format_args!("cannot write {}", path.display()));
-    }
-    publish(path, bytes, mode, |temporary| {
-        match rustix::fs::renameat_with(CWD, temporary, CWD, path, RenameFlags::NOREPLACE) {
-            // NFS has no such rename.
-            Err(rustix::io::Errno::INVAL) => fs::hard_link(temporary, path),
-            other => Ok(other?),
-        }
-    })
+    let written = Draft::new(path).and_then(|draft| fill(&draft.file, bytes, mode).and_then(|()| draft.publish()));
+    written.context(format_args!("cannot write {}", path.display()))
 }
 
 /// The file's bytes, or `None` if it does not exist.

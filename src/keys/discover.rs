@@ -93,6 +93,12 @@ impl std::fmt::Display for Found {
 impl Found {
     /// Makes it one of ours. A file is copied as it is, so its passphrase stays and is not asked for.
     pub fn adopt(self, paths: &Paths) -> Result<KeyName> {
+        // Another `init` may have taken it in since it was found.
+        let is_same =
+            |key: &KeyName| super::describe(paths, key).is_ok_and(|it| it.public.key_data() == self.public.key_data());
+        if let Some(key) = super::names(paths)?.into_iter().find(is_same) {
+            return Ok(key);
+        }
         let wanted = match &self.holder {
             Holder::Litterbox(key) => return Ok(key.clone()),
             Holder::Agent(_) => self.public.comment().as_str_lossy().rsplit('/').next().unwrap_or_default().to_owned(),

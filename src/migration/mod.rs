@@ -19,7 +19,7 @@ use crate::host::paths::Paths;
 use crate::host::store::{self, Record};
 use crate::keys::{self, Passphrase, attachments};
 use crate::name::{BoxName, KeyName};
-use crate::sandbox::deletion;
+use crate::sandbox::recovery;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -171,7 +171,7 @@ fn define(paths: &Paths, name: &str, definitions: &Path, left: &mut Vec<String>)
 
 fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> Result<()> {
     let name: BoxName = name.parse()?;
-    deletion::ensure_not_half_deleted(&crate::sandbox::Sandbox::new(paths, &name))?;
+    recovery::ensure_settled(&crate::sandbox::Sandbox::new(paths, &name))?;
     let (old, home) = (old.canonicalize().context(old.display())?, paths.home(&name));
     if definition::exists(paths, &name) || home.symlink_metadata().is_ok() {
         return Err(name_is_taken());

@@ -81,6 +81,10 @@ pub async fn run(
         }
         // Only now is there a private copy, whose files say which tools it needs.
         let steps = if entry.skips_setup { Steps::default() } else { Steps::of(sandbox, definition, &base, occasion) };
+        if !warnings.is_empty() && !setup::pending(sandbox, &steps.awaited)?.is_empty() {
+            // They may say why a step fails.
+            warnings.drain(..).for_each(|warning| progress.warn(&warning));
+        }
         if !setup::run_once(sandbox, &steps.awaited, progress)? {
             return Ok(None);
         }

@@ -1,5 +1,6 @@
 //! Who the user is in a box, where the home is, and the first files of that and of the volumes.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use super::mount_source::{Fixed, MountSource};
 use super::plan::Plan;
 use super::setup::{self, Finished};
 use super::{Locked, Sandbox, guest_files, lifecycle};
-use crate::backend::spec::{ContainerSpec, Mount, Options};
+use crate::backend::spec::{ContainerSpec, Mount};
 use crate::definition::access::Target;
 use crate::definition::{Definition, Source};
 use crate::error::{Context, Error, Result};
@@ -54,9 +55,24 @@ pub(super) fn note_place(sandbox: &Sandbox, user: &User) -> Result<()> {
     store::change(&path, |finished: &mut Finished| finished.is_at_images_path = true)
 }
 
+/// With one from each place that the project has had, since virtual environments and the like name their own path.
+pub(super) fn links(sandbox: &Sandbox, definition: &Definition, plan: &Plan) -> Result<BTreeMap<PathBuf, PathBuf>> {
+    let Some(project) = &definition.project else { return Ok(plan.links.clone()) };
+    let is_free = |place: &PathBuf| {
+        let overlaps = |mount: &Path| mount.starts_with(place) || (place.starts_with(mount) && mount != plan.user.home);
+        *place == file::tidied(place) && !plan.container.mounts.iter().any(|mount| overlaps(&mount.target))
+    };
+    let former = store::load::<Finished>(&setup::finished_path(sandbox))?.former_projects.into_iter().filter(is_free);
+    Ok(former.map(|place| (place, project.path.clone())).chain(plan.links.clone()).collect())
+}
+
 /// Where a directory lies while it is being filled. No box or volume has such a name.
 pub(super) fn half_filled(directory: &Path) -> PathBuf {
     directory.with_file_name(format!(".{}.filling", directory.file_name().unwrap_or_default().display()))
+}
+
+pub(super) fn starts_from_image(plan: &Plan) -> bool {
+    matches!(plan.source, Source::Containerfile(_) | Source::Devcontainer(_))
 }
 
 /// Gives each empty one what the image has at its place, by a container that sees nothing else of the box.
@@ -68,8 +84,7 @@ pub(super) async fn fill(
     progress: &dyn Progress,
 ) -> Result<()> {
     let Sandbox { paths, name } = &**locked;
-    let fills_home = matches!(plan.source, Source::Containerfile(_) | Source::Devcontainer(_));
-    let home = fills_home.then(|| ("home", paths.home(name), &plan.user.home));
+    let home = starts_from_image(plan).then(|| ("home", paths.home(name), &plan.user.home));
     let volumes = plan.volumes.iter().map(|(target, source)| ("volume", source.clone(), target));
     let mut empty: Vec<_> = home.into_iter().chain(volumes).filter(|(_, source, _)| is_unused(source)).collect();
     // One volume may have several places.
@@ -81,7 +96,13 @@ pub(super) async fn fill(
     progress.step(&format!("Copying the image's files for {name}"));
     lifecycle::stop_locked(locked).await?;
     guest_files::install(paths, name)?;
-    let ours = [(Fixed::Guest, layout::BUILDS), (Fixed::Sockets, layout::SHARED)];
+    // An engine would put the host's own files in place of the last two.
+    let ours = [
+        (Fixed::Guest, layout::BUILDS),
+        (Fixed::Sockets, layout::SHARED),
+        (Fixed::Hosts, "/etc/hosts"),
+        (Fixed::Resolver, "/etc/resolv.conf"),
+    ];
     let mut mounts =
         Vec::from(ours.map(|(source, target)| MountSource::fixed(paths, name, source).at(target.as_ref())));
     let mut arguments = vec!["fill".to_owned()];
@@ -94,7 +115,12 @@ pub(super) async fn fill(
     }
     let (mounts, aliases) = Plan::with_plain_sources(mounts, &paths.box_runtime(name), locked.backend.unmountable());
     lifecycle::make_aliases(&aliases)?;
-    let spec = ContainerSpec { mounts, host_network: false, options: Options::default(), ..plan.container.clone() };
+    let spec = ContainerSpec {
+        mounts,
+        host_network: false,
+        options: plan.container.options.limits(),
+        ..plan.container.clone()
+    };
     let filled = locked.backend.run_to_end(id, image, &spec, &arguments).await.and_then(|status| match status {
         0 => Ok(()),
         number => Err(Error::foreign("cannot copy the image's files", io::Error::from_raw_os_error(number as i32))),

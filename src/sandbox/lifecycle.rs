@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use super::mount_source::MountCheck;
 use super::plan::{Alias, Plan};
 use super::record::Container;
 use super::replace::{self, Origin};
@@ -17,6 +18,8 @@ use crate::image::Refresh;
 use crate::progress::{Progress, Silent};
 use crate::protocol::layout;
 use crate::supervisor::{self, control, shared};
+
+const MAX_GIT_RULES_BYTES: u64 = 4 << 20;
 
 /// Makes the box anew from its source. The home and the volumes stay.
 pub async fn build(sandbox: &Sandbox, refresh: Refresh, progress: &dyn Progress) -> Result<()> {
@@ -76,9 +79,15 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     setup::note_start(sandbox, definition)?;
     guest_files::install(&sandbox.paths, &sandbox.name)?;
     file::write_atomic(&sandbox.paths.hosts_file(&sandbox.name), shared::hosts(&sandbox.name).as_bytes(), 0o644)?;
-    shared::publish(&sandbox.paths, &sandbox.name, definition, &plan.user)?;
+    let read_rules = |path: &Path| {
+        let rules = MountCheck::new(&sandbox.paths, None).and_then(|check| check.read(path, MAX_GIT_RULES_BYTES));
+        rules
+            .inspect_err(|error| progress.warn(&format!("git in the box does without {}: {error}", path.display())))
+            .ok()
+    };
+    shared::publish(&sandbox.paths, &sandbox.name, definition, &plan.user, &read_rules)?;
     plan.corporate.publish(&sandbox.paths.shared(&sandbox.name))?;
-    let links = serde_json::to_vec(&plan.links).context("cannot list the box's links")?;
+    let links = serde_json::to_vec(&home::links(sandbox, definition, plan)?).context("cannot list the box's links")?;
     file::write_atomic(&sandbox.paths.shared(&sandbox.name).join(layout::LINKS), &links, 0o644)?;
     workspace::make_mount_points(sandbox, plan)?;
     let handle = locked.backend.start(&sandbox.name, name, &plan.container, definition.shares_project()).await?;

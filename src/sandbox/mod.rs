@@ -95,7 +95,10 @@ impl Sandbox {
         if definition::exists(&self.paths, name) {
             return Err(Error::new(format!("the box '{name}' already exists")).hint("choose another name"));
         }
-        deletion::ensure_not_half_deleted(self)?;
+        if name.is_throwaway() {
+            return Err(Error::new(format!("{name} is the name of a throwaway box")).hint("choose another name"));
+        }
+        recovery::ensure_settled(self)?;
         match rename::places(self).iter().find(|place| place.symlink_metadata().is_ok()) {
             Some(place) => Err(Error::new(format!("an earlier box '{name}' has left {}", place.display()))
                 .hint(format!("choose another name, or remove that with `litterbox delete {name} --home`"))),

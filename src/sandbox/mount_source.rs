@@ -1,14 +1,18 @@
 //! The one check that every mount passes. A plan can mount only a [`MountSource`], and only this file makes one.
 
 use std::env;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
 
 use super::{Sandbox, guest_files};
 use crate::backend::spec::Mount;
 use crate::definition::project::Mode;
 use crate::definition::{self, settings_files};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
 use crate::host::{file, programs};
@@ -158,6 +162,23 @@ impl<'a> MountCheck<'a> {
                 Err(Error::new(format!("{} cannot be a project: that would expose {danger}", given.display()))
                     .hint("choose the directory of one project"))
             }
+        }
+    }
+
+    /// A file of the user's, for a box to get a copy of. No link is followed that a box or a project has chosen.
+    pub fn read(&self, given: &Path, limit: u64) -> Result<Vec<u8>> {
+        let trail = Trail::of(given);
+        let zones: Vec<PathBuf> = self.written.iter().chain(&self.projects).map(|zone| file::resolved(zone)).collect();
+        if let Some(link) = trail.links.iter().find(|link| zones.iter().any(|zone| link.starts_with(zone))) {
+            return Err(Error::new(format!("a box or a project may have made the link {}", link.display()))
+                .hint("name the file that it leads to"));
+        }
+        let mut bytes = Vec::new();
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let opened = openat2(CWD, &trail.end, flags, rustix::fs::Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        match File::from(opened.context(given.display())?).take(limit + 1).read_to_end(&mut bytes) {
+            Ok(length) if length as u64 > limit => Err(Error::new(format!("it is larger than {limit} bytes"))),
+            read => read.map(|_| bytes).context(given.display()),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::{Sandbox, replace};
+use super::{Sandbox, replace, snapshot};
 use crate::backend::{self, State};
 use crate::error::Result;
 use crate::host::file::{self, Lock};
@@ -66,6 +66,10 @@ async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> R
     };
     let record = sandbox.record()?;
     replace::remove_leftovers(locked).await?;
+    if snapshot::has_unfinished(sandbox) {
+        snapshot::discard_unfinished(locked).await?;
+        pruned.leftovers += 1;
+    }
     let had_cache = image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.backend)?;
     pruned.build_caches.extend(had_cache.then(|| sandbox.name.clone()));
     for tag in tags {

@@ -22,7 +22,7 @@ pub enum Scope {
 
 pub async fn run(paths: &Paths, scope: Scope, progress: &dyn Progress) -> Result<()> {
     let sandbox = |entry: &String| Some(Sandbox::new(paths, &entry.split('+').next()?.parse().ok()?));
-    rename::finish_all(paths).or_else(|error| if scope == Scope::Urgent { Ok(()) } else { Err(error) })?;
+    rename::finish_all(paths).unwrap_or_else(|error| progress.warn(&error.to_string()));
     let staged = file::names_in(&restore::all_staging(paths))?;
     // If one fails, only commands on that box say so.
     let decided = staged.iter().filter_map(sandbox).filter(|it| restore::journal_path(it).exists());
@@ -53,9 +53,14 @@ async fn of_keys(paths: &Paths, progress: &dyn Progress) -> Result<()> {
     Ok(())
 }
 
+/// Fails while a deletion or a rename that concerns this name cannot be finished.
+pub fn ensure_settled(sandbox: &Sandbox) -> Result<()> {
+    deletion::ensure_not_half_deleted(sandbox).and_then(|()| rename::ensure_not_half_renamed(sandbox))
+}
+
 /// Follows each taking of a box's lock.
 pub(super) fn of_box(locked: &Locked) -> Result<()> {
-    deletion::ensure_not_half_deleted(locked)?;
+    ensure_settled(locked)?;
     deletion::cancel_home_deletion(locked)?;
     restore::finish(locked)
 }

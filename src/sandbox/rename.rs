@@ -4,9 +4,10 @@
 
 use std::path::PathBuf;
 
+use super::record::{self, Container};
 use super::snapshot::{self, rename};
-use super::{Locked, Sandbox, lifecycle, recovery, setup, workspace};
-use crate::error::Result;
+use super::{Locked, Sandbox, lifecycle, recovery, setup, source, workspace};
+use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::log::Log;
 use crate::host::paths::Paths;
@@ -39,6 +40,10 @@ pub async fn run(old: &Sandbox, new: &Sandbox, progress: &dyn Progress) -> Resul
     let locked = if first.name == old.name { &first } else { &second };
     Sandbox::existing(&old.paths, &old.name)?;
     new.ensure_name_is_free()?;
+    for directory in places(old).iter().filter_map(|place| place.parent()).filter(|it| it.exists()) {
+        let may_write = rustix::fs::access(directory, rustix::fs::Access::WRITE_OK);
+        may_write.context(format_args!("cannot rename {} in {}", old.name, directory.display()))?;
+    }
     if old.supervisor_pid().is_some() {
         progress.step(&format!("Stopping {}", old.name));
     }
@@ -47,8 +52,20 @@ pub async fn run(old: &Sandbox, new: &Sandbox, progress: &dyn Progress) -> Resul
     // A store knows its own path.
     image::remove_cache(&old.paths, &old.name, &*locked.backend)?;
     drop(recovery::of_copy(old)?);
+    let fingerprint = |it: &Sandbox| it.definition().and_then(|own| source::fingerprint(it, &own.source())).ok();
+    let before = fingerprint(old);
     file::write_atomic(&mark(old, new), b"", file::PRIVATE)?;
-    finish(locked, new)
+    finish(locked, new)?;
+
+    // That of a dev container holds the paths of its local features, and so the box's name.
+    let Some((before, after)) = before.zip(fingerprint(new)).filter(|(before, after)| before != after) else {
+        return Ok(());
+    };
+    let update = |made: &mut Option<Container>| {
+        made.iter_mut().filter(|it| it.source == before).for_each(|it| it.source.clone_from(&after))
+    };
+    record::change(new, |record| update(&mut record.current))?;
+    snapshot::change_containers(new, update)
 }
 
 /// Each step can be repeated. The container still names the old paths, so the next start replaces it.
@@ -66,6 +83,16 @@ fn finish(old: &Locked, new: &Sandbox) -> Result<()> {
     approval::forget_box(paths, &old.name)?;
     file::remove_if_present(&paths.box_runtime(&old.name))?;
     file::remove_if_present(&mark(old, new))
+}
+
+pub(super) fn ensure_not_half_renamed(Sandbox { paths, name }: &Sandbox) -> Result<()> {
+    match file::names_in(&all_marks(paths))?.iter().any(|mark| mark.split('+').take(2).any(|it| it == name.as_str())) {
+        true => {
+            Err(Error::new(format!("{name} is half renamed"))
+                .hint("the next command finishes that, or says why it cannot"))
+        }
+        false => Ok(()),
+    }
 }
 
 pub(super) fn finish_all(paths: &Paths) -> Result<()> {

@@ -38,6 +38,9 @@ pub(super) async fn container(
         }
         progress.step(&format!("Creating {} (slow the first time for each image)", locked.name));
         lifecycle::prepare_mounts(locked, &plan)?;
+        if !keeps_files && locked.record()?.current.is_some() && home::starts_from_image(&plan) {
+            progress.note(&format!("{} keeps its home, so it lacks what the new image has there.", locked.name));
+        }
         home::fill(locked, &plan, &name, &image::reference(&name), progress).await?;
         locked.backend.create(&name, &image::reference(&name), &plan.container).await?;
         lifecycle::stop_locked(locked).await?;
@@ -93,14 +96,28 @@ async fn make_image(
     let (corporate, granted) = (plan.corporate, &definition.granted);
     let (paths, name, backend) = (&locked.paths, &locked.name, &*locked.backend);
     let maker = Maker { paths, name, backend, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
+    // The user's defaults are for all boxes, and not every image can have them.
+    let install = async |all: &[&str]| {
+        let is_default = |name: &&str| definition.default_packages.iter().any(|it| it.as_str() == *name);
+        let (defaults, own): (Vec<&str>, Vec<&str>) = all.iter().copied().partition(is_default);
+        match maker.install(all, is_template).await {
+            Err(_) if !defaults.is_empty() => maker.install(&own, is_template).await.inspect(|()| {
+                let defaults = defaults.join(", ");
+                progress.warn(&format!(
+                    "{name} cannot install {defaults} of your `defaults:`, and does without until its next build"
+                ));
+            }),
+            installed => installed,
+        }
+    };
     let make = async {
         if let Origin::Container(old) = origin {
             progress.step(&format!("Applying the new settings of {}, keeping its packages", locked.name));
             locked.backend.save(&old.name, image::REPOSITORY, tag).await?;
-            return maker.install(&old.lacks(&plan.packages), is_template).await;
+            return install(&old.lacks(&plan.packages)).await;
         }
         source::make(locked, &plan.source, &maker).await?;
-        maker.install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>(), is_template).await?;
+        install(&plan.packages.iter().map(Package::as_str).collect::<Vec<_>>()).await?;
         setup::note_build(locked)
     };
     notices.shown_during(progress, make).await.map(|()| source)

@@ -71,6 +71,14 @@ pub(super) fn find(sandbox: &Sandbox, tag: &SnapshotTag) -> Result<(PathBuf, Des
     store::load(&directory.join(DESCRIPTION)).map(|description| (directory, description))
 }
 
+pub(super) fn change_containers(sandbox: &Sandbox, change: impl Fn(&mut Option<Container>)) -> Result<()> {
+    list(sandbox)?.iter().try_for_each(|Snapshot { tag, .. }| {
+        let (directory, mut description) = find(sandbox, tag)?;
+        change(&mut description.container);
+        store::save(&directory.join(DESCRIPTION), &description)
+    })
+}
+
 pub(super) fn unused_tag(sandbox: &Sandbox, prefix: &str) -> Result<SnapshotTag> {
     let taken = file::names_in(&directory(sandbox))?;
     let highest = taken.iter().filter_map(|tag| tag.strip_prefix(prefix)?.parse::<u32>().ok()).max();
@@ -91,40 +99,51 @@ pub async fn take(sandbox: &Sandbox, tag: Option<SnapshotTag>, progress: &dyn Pr
 
 /// The caller holds the review lock.
 pub(super) async fn save_state(locked: &Locked<'_>, tag: &SnapshotTag, progress: &dyn Progress) -> Result<()> {
+    let saved = save_unfinished(locked, &format!("Saving {} as {tag}", locked.name), progress).await;
+    let named =
+        saved.and_then(|(saved, _)| flush(&saved).and_then(|()| rename(&saved, &directory(locked).join(tag.as_str()))));
+    named.and(discard_unfinished(locked).await)
+}
+
+/// Returns the directory of a snapshot that has no tag, and that [`discard_unfinished`] removes.
+pub(super) async fn save_unfinished(
+    locked: &Locked<'_>,
+    step: &str,
+    progress: &dyn Progress,
+) -> Result<(PathBuf, Option<Container>)> {
     if locked.supervisor_pid().is_some() {
         progress.step(&format!("Stopping {}", locked.name));
     }
     lifecycle::stop_locked(locked).await?;
-    progress.step(&format!("Saving {} as {tag}", locked.name));
+    progress.step(step);
     discard_unfinished(locked).await?;
     let unfinished = directory(locked).join(UNFINISHED);
-    let saved = async {
-        let (current, image) =
-            (state::present_container(locked, &*locked.backend).await?, record::new_container_name(locked));
-        let (mut container, mut volumes) = (None, Default::default());
-        if let Some(current) = &current {
-            volumes = locked.backend.volumes(&current.name).await?;
-            let data = state::data_in(&*locked.backend, current, &volumes).await?;
-            container = Some(Container { name: image.clone(), data, ..current.clone() });
-        }
-        let taken = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        // First, so that the image of an interrupted snapshot can be found.
-        store::save(&unfinished.join(DESCRIPTION), &Description { taken, container })?;
-        if let Some(current) = current {
-            locked.backend.save(&current.name, REPOSITORY, &image).await?;
-            state::copy_volumes(&*locked.backend, &volumes, &state::volumes_in(&unfinished, &volumes))?;
-        }
-        for part in state::parts(locked).iter().filter(|part| part.live.exists()) {
-            locked.backend.copy_tree(&part.live, &unfinished.join(part.name))?;
-        }
-        flush(&unfinished)?;
-        rename(&unfinished, &directory(locked).join(tag.as_str()))
+    let (current, image) =
+        (state::present_container(locked, &*locked.backend).await?, record::new_container_name(locked));
+    let (mut container, mut volumes) = (None, Default::default());
+    if let Some(current) = &current {
+        volumes = locked.backend.volumes(&current.name).await?;
+        let data = state::data_in(&*locked.backend, current, &volumes).await?;
+        container = Some(Container { name: image.clone(), data, ..current.clone() });
     }
-    .await;
-    saved.and(discard_unfinished(locked).await)
+    let description = Description { taken: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), container };
+    // First, so that the image of an interrupted snapshot can be found.
+    store::save(&unfinished.join(DESCRIPTION), &description)?;
+    if let Some(current) = current {
+        locked.backend.save(&current.name, REPOSITORY, &image).await?;
+        state::copy_volumes(&*locked.backend, &volumes, &state::volumes_in(&unfinished, &volumes))?;
+    }
+    for part in state::parts(locked).iter().filter(|part| part.live.exists()) {
+        locked.backend.copy_tree(&part.live, &unfinished.join(part.name))?;
+    }
+    Ok((unfinished, description.container))
 }
 
-async fn discard_unfinished(locked: &Locked<'_>) -> Result<()> {
+pub(super) fn has_unfinished(sandbox: &Sandbox) -> bool {
+    directory(sandbox).join(UNFINISHED).exists()
+}
+
+pub(super) async fn discard_unfinished(locked: &Locked<'_>) -> Result<()> {
     let unfinished = directory(locked).join(UNFINISHED);
     if let Some(container) = store::load::<Description>(&unfinished.join(DESCRIPTION))?.container {
         // An engine needs some free space to remove an image. What resists now is tried again below.

@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use super::shared::write_if_changed;
+use super::shared::{ReadRules, write_if_changed};
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::host::git::{self, Git};
 use crate::host::paths::Paths;
-use crate::host::{file, ssh_config::glob};
+use crate::host::ssh_config::glob;
 use crate::keys;
 use crate::name::{BoxName, KeyName};
 use crate::protocol::layout;
 
-const MAX_FILE_BYTES: usize = 4 << 20;
 const IDENTITY: &str =
     "user.name user.email user.useconfigonly author.name author.email committer.name committer.email";
 const PASSED: &str = "alias.* url.*.insteadof url.*.pushinsteadof advice.* apply.* color.* column.* grep.* pretty.* \
@@ -26,11 +25,13 @@ const PASSED: &str = "alias.* url.*.insteadof url.*.pushinsteadof advice.* apply
     push.recursesubmodules push.useforceifincludes remote.pushdefault submodule.recurse tag.sort *.fsckobjects";
 /// Each setting that names a file of rules, with the name that the file has by default, and in the box.
 const RULE_FILES: [(&str, &str); 2] = [("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")];
-const SECRET_WORDS: [&str; 7] = ["token", "password", "passwd", "secret", "authorization", "bearer", "credential"];
+/// The last three start the tokens of GitHub and GitLab.
+const SECRET_WORDS: &str =
+    "token password passwd secret authorization bearer credential api_key apikey ghp_ github_pat_ glpat-";
 
 type Setting = (String, String);
 
-pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<()> {
+pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition, read: ReadRules) -> Result<()> {
     let directory = paths.shared(name);
     let (all, mut identity) = effective(paths, name, definition);
     let mut settings: Vec<Setting> =
@@ -38,8 +39,10 @@ pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition) -> Result
     for (key, file) in RULE_FILES {
         let named = all.iter().rfind(|setting| setting.0 == key).map(|setting| paths.expand(setting.1.as_ref()));
         let source = named.unwrap_or_else(|| paths.config.with_file_name("git").join(file));
-        if source.is_absolute() && source.is_file() {
-            let rules = file::read(&source, MAX_FILE_BYTES)?.unwrap_or_default();
+        if source.is_absolute()
+            && source.is_file()
+            && let Some(rules) = read(&source)
+        {
             write_if_changed(&directory.join(format!("git-{file}")), &rules)?;
             settings.push((key.to_owned(), layout::shared(&format!("git-{file}"))));
         }
@@ -86,7 +89,8 @@ fn is_private((key, value): &Setting, home: &Path) -> bool {
         login.is_some_and(|login| !scheme.ends_with("ssh") || login.contains(':')) || rest.contains('?')
     });
     let is_local = rewritten_to.is_some_and(|url| url.starts_with(['/', '~', '.']) || url.starts_with("file:"));
-    let has_secret = SECRET_WORDS.iter().any(|word| text.to_lowercase().contains(word));
+    let has_secret = SECRET_WORDS.split(' ').any(|word| text.to_lowercase().contains(word))
+        || text.split_once("curl ").is_some_and(|(_, options)| options.contains("-u"));
     has_login || is_local || has_secret || text.contains(&*home.join("").to_string_lossy())
 }
 

@@ -1,5 +1,7 @@
 //! The files that the host writes for a box to read.
 
+use std::path::Path;
+
 use crate::definition::Definition;
 use crate::error::{Context, Result};
 use crate::host::paths::Paths;
@@ -9,9 +11,12 @@ use crate::protocol::{Settings, User, layout};
 
 const READABLE: u32 = 0o644;
 
-pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition, user: &User) -> Result<()> {
+/// Gives the content of git's ignore or attributes file, if a box may have it.
+pub type ReadRules<'a> = &'a dyn Fn(&Path) -> Option<Vec<u8>>;
+
+pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition, user: &User, read: ReadRules) -> Result<()> {
     let directory = paths.shared(name);
-    super::git_settings::publish(paths, name, definition)?;
+    super::git_settings::publish(paths, name, definition, read)?;
     let (time_zone, rules) = time_zone::current().unzip();
     match rules.flatten() {
         Some(rules) => write_if_changed(&directory.join(layout::TIME_ZONE), &rules)?,
@@ -30,7 +35,7 @@ pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition, user: &Us
 }
 
 /// Reading is much quicker than a write that reaches the disk.
-pub(super) fn write_if_changed(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
+pub(super) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     let is_same = file::read(path, bytes.len()).is_ok_and(|old| old.as_deref() == Some(bytes));
     if is_same { Ok(()) } else { file::write_atomic(path, bytes, READABLE) }
 }

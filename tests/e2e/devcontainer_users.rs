@@ -133,3 +133,15 @@ fn a_shell_waits_only_for_what_wait_for_names_and_a_command_for_all() {
     assert_eq!(command.finish().ok(), "unset");
     wait_until("the log has the output", || world.log("a").contains("| late"));
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_image_cannot_fill_a_home_with_the_hosts_names() {
+    let world = World::new();
+    world.write(
+        "c/Containerfile",
+        format!("FROM {BUSYBOX_IMAGE}\nRUN mkdir -p /home/user /etc && ln -s /etc /etc/skel\n"),
+    );
+    world.define("a", "containerfile: ~/c/Containerfile");
+    assert_eq!(world.sh("a", "cat hosts resolv.conf").ok(), world.sh("a", "cat /etc/resolv.conf").ok());
+}

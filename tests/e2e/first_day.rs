@@ -189,3 +189,15 @@ fn the_name_can_be_left_out_in_a_project_and_the_help_says_where_to_start() {
     run(&world, "init d --yes").ok();
     run(&world, "stop").exits(2);
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_teams_variables_choose_nothing_that_root_runs() {
+    let world = World::new();
+    let project = world.write("p/sh", "#!/bin/sh\ntouch /ran").with_file_name("");
+    world.host_sh("chmod +x p/sh").ok();
+    world.write("p/.litterbox.yaml", format!("version: 1\nshell: nosuch\nenv: {{PATH: '{}:/bin'}}", project.display()));
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\nsudo: false\nproject: {{path: ~/p}}"));
+    world.run(&["reimport", "a", "--yes"]).ok();
+    world.run(&["enter", "a", "--", "test", "!", "-e", "/ran"]).exits(0).says("has no nosuch");
+}

@@ -22,6 +22,9 @@ fn defaults_fill_in_what_a_box_leaves_open_and_on_start_runs_once_a_start() {
             && reach.contains("set your clipboard through")
             && !reach.contains("raise notifications")
     );
+    world.configure("defaults: {packages: [ripgrep]}");
+    world.run(&["stop", "a"]).ok();
+    world.sh("a", "true").exits(0).says("cannot install ripgrep of your `defaults:`");
     world.configure("defaults: {mounts: []}");
     world.sh("a", "true").exits(125).says("config.yaml:2").says("unknown key `mounts`");
 }
@@ -65,6 +68,8 @@ fn dotfiles_are_a_copy_without_credentials_and_follow_the_host_at_each_start() {
         (".netrc", "secret"),
         (".ssh/id_work", "secret"),
         (".ssh/config", "Host a"),
+        (".npmrc", "//registry.example.test/:_authToken=secret"),
+        ("ssh/github", "-----BEGIN OPENSSH PRIVATE KEY-----\nsecret"),
     ] {
         world.write(format!("src/dots/{path}"), text);
     }
@@ -75,7 +80,7 @@ fn dotfiles_are_a_copy_without_credentials_and_follow_the_host_at_each_start() {
     let seen = world
         .sh("a", "! grep -Rq secret ~/ && test ! -e .gitconfig && echo $(cat .bashrc .config/tool/rc .ssh/config)");
     assert_eq!(seen.says("The earlier ~/.bashrc is now").ok(), "onetoolHost a");
-    world.sh("a", "sleep 0.1; echo edited >>.bashrc").ok();
+    world.sh("a", "echo edited >>.bashrc; touch -d 2020-01-01 .bashrc").ok();
     assert_eq!(world.host_sh("cat src/dots/.bashrc").ok(), "one");
 
     world.write("src/dots/install.sh", "#!/bin/sh\necho $(id -un) $PWD >>~/installed");
@@ -95,6 +100,17 @@ fn dotfiles_are_a_copy_without_credentials_and_follow_the_host_at_each_start() {
     world.sh("live", "true").exits(0).says("has its project or a mount");
     world.define("home", &format!("image: {BUSYBOX_IMAGE}\ndotfiles: '~'"));
     world.sh("home", "test ! -e dotfiles").exits(0).says("would expose your home");
+    world.write("other/.ssh/config", "IdentitiesOnly yes");
+    world.define("other", &format!("image: {BUSYBOX_IMAGE}\ndotfiles: ~/other"));
+    world.sh("other", "test ! -e .ssh/config").ok();
+    world.write("other/.new", "");
+    world.run(&["stop", "other"]).ok();
+    world.sh("other", "test -e .new && ! ls -d .local/state/litterbox/replaced-*").ok();
+    world.write("stow/zsh/.zshrc", "");
+    world.define("other", &format!("image: {BUSYBOX_IMAGE}\ndotfiles: ~/stow"));
+    world.sh("other", "true").exits(0).says("Nothing is linked");
+    world.run(&["stop", "other"]).ok();
+    assert_eq!(world.sh("other", "true").exits(0).stderr, "");
     world.define("without", &format!("image: {BUSYBOX_IMAGE}\ndotfiles:"));
     world.sh("without", "test ! -e src").ok();
 }
@@ -127,7 +143,7 @@ fn git_works_as_on_the_host_in_every_mode_and_for_root_but_gets_no_credential() 
     let home = world.home().display();
     let config = format!(
         "[user]\nname = Me\nemail = private@example.test\n[includeIf \"gitdir:~/p/\"]\npath = work\n[core]\nautocrlf = input\nexcludesFile = ~/rules\n\
-         [alias]\nst = status -s\nup = !curl -H 'Authorization: HIDDEN'\nmine = !{home}/bin/HIDDEN\n[rebase]\nautoSquash\n[credential]\nhelper = HIDDEN\n\
+         [alias]\nst = status -s\nin = !curl -u me:HIDDEN a\nup = !curl -H 'Authorization: HIDDEN'\nmine = !{home}/bin/HIDDEN\n[rebase]\nautoSquash\n[credential]\nhelper = HIDDEN\n\
          [http]\nextraHeader = HIDDEN\n[url \"git@forge.example.test:\"]\ninsteadOf = forge:\n[url \"https://HIDDEN@forge.example.test/\"]\ninsteadOf = x:\n"
     );
     world.write(".gitconfig", config);
@@ -182,4 +198,36 @@ fn an_image_is_pasted_only_after_a_confirmation_and_text_never() {
     let _text = copy("hunter2");
     assert_eq!(world.answering("a", paste, &["approve"]).1.fails().says("no PNG image").stdout, "");
     assert_eq!(world.sh("a", "wl-paste").fails().stdout, "");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_cannot_point_gits_ignore_file_at_another_file_of_the_hosts() {
+    let world = World::new();
+    let private = world.write("private", "secret");
+    world.write("dots/ignore", "*.o");
+    world.host_sh("mkdir -p .config/git && ln -s ~/dots/ignore .config/git/ignore").ok();
+    world.define("a", &format!("image: {BASE_IMAGE}\nmounts: [{{source: ~/dots, target: /dots, writable: true}}]"));
+    let look = "cat /run/litterbox/git-ignore";
+    assert_eq!(world.sh("a", &format!("{look}; ln -sf {} /dots/ignore", private.display())).ok(), "*.o");
+    world.run(&["stop", "a"]).ok();
+    assert!(!world.sh("a", look).says("may have made the link").stdout.contains("secret"));
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_prompts_of_zsh_and_fish_show_the_box_and_keep_the_last_status() {
+    let mut world = World::new();
+    world.set_env("LITTERBOX", "a");
+    let zsh = include_str!("../../src/guest/shell/settings.zsh");
+    world.write(".zshrc", format!("{zsh}\nPROMPT='%? mine> '"));
+    world.write(".config/fish/conf.d/litterbox.fish", include_str!("../../src/guest/shell/settings.fish"));
+    world.write(".config/fish/functions/fish_prompt.fish", "function fish_prompt; echo \"$status mine> \"; end");
+    for shell in ["zsh", "fish"] {
+        let mut terminal = Terminal::start(&world.command(shell));
+        terminal.expect("[a] 0 mine> ");
+        terminal.send("false\n");
+        terminal.expect("[a] 1 mine> ");
+        assert!(!terminal.screen().contains("[a] [a]"));
+    }
 }

@@ -98,7 +98,7 @@ fn files_travel_by_scp_sftp_and_rsync() {
     let batch =
         "mkdir d\nrename one/run d/r\nln -s r d/link\nchmod 600 d/r\nrm one/1\n-rmdir d\n-get missing\nls -l d\ndf\n";
     let said = world.command("sftp").args(["-b", "-", "Box.1.litterbox"]).run_with_input(batch);
-    assert!(said.says("not found").ok().contains("-rw------- "));
+    assert!(said.says("not found").ok().contains("-rw------- ") && said.stdout.contains(" Sep  9  2001 r"));
     assert_eq!(world.sh("Box.1", "test ! -e one/1 && cat d/link").ok(), "x");
 }
 

@@ -33,6 +33,8 @@ fn added_packages_keep_those_installed_by_hand_and_a_wrong_name_loses_nothing() 
 
     define("first, secnod");
     world.sh("a", "true").exits(0).says("gets secnod when it next starts");
+    world.define("a", "containerfile: ~/c/Containerfile\npackages: [first, secnod]\non_start: [secnod]");
+    world.sh("a", "true").exits(125).says("gets secnod when it next starts");
     world.run(&["stop", "a"]).ok();
     world.sh("a", "true").exits(125).says("cannot install secnod");
     define("first, second");
@@ -47,7 +49,7 @@ fn setup_runs_once_per_home_in_order_and_resumes() {
         "image: {BUSYBOX_IMAGE}\nsetup: ['echo a >>log; echo noise; cat', 'test -e go', 'echo b >>log; sleep 1', 'echo c >>log']"
     );
     world.define("a", &definition);
-    world.sh("a", "touch ran").exits(125).says("| noise").says("`test -e go` exited with 1");
+    world.sh("a", "touch ran").exits(125).says("| noise").says("status 1, at this step: test -e go");
     world.run(&["enter", "a", "--no-setup", "--", "sh", "-c", "test ! -e ran && touch go"]).ok();
     for enter in [(); 3].map(|()| world.script("a", "cat log").start()) {
         assert_eq!(enter.finish().ok(), "a\nb\nc");

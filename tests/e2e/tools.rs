@@ -38,7 +38,11 @@ fn a_projects_versions_are_followed_as_its_files_change() {
     // The mirror has no Go, and no other Node.js.
     project.try_inside("true").exits(125).says("go@1.22.3");
     project.run("enter --no-setup -- rm go.mod").ok();
-    assert!(project.inside("node --version").starts_with("v22."));
+    assert!(project.inside("cd / && node --version").starts_with("v22."));
+    project.inside("rm mise.toml; echo node >.nvmrc");
+    assert!(project.inside("node --version; echo 3.12 >.python-version").starts_with("v22."));
+    // Nor has it Python, but no compiler's recipes are fetched for that.
+    assert!(!project.try_inside("true").exits(125).says("python").stderr.contains("pyenv"));
 }
 
 #[test]

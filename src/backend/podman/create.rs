@@ -44,7 +44,8 @@ fn user_namespace((user, group): (u32, u32)) -> String {
     }
     // Podman 4.3's keep-id makes an empty range for id 0, which the kernel refuses.
     let ranges = |kind: &str, id: u32| {
-        let all = [(0, 1, id.min(IDS - 1)), (id, 0, 1), (id + 1, id + 1, (IDS - 1).saturating_sub(id))];
+        let next = id.saturating_add(1);
+        let all = [(0, 1, id.min(IDS - 1)), (id, 0, 1), (next, next, (IDS - 1).saturating_sub(id))];
         let used = all.into_iter().filter(|range| range.2 > 0);
         used.map(|(inside, outside, size)| format!("{kind}mapping={inside}:{outside}:{size},")).collect::<String>()
     };

@@ -1,5 +1,6 @@
 //! The definition of a box that arrives in an archive.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::cli::question;
@@ -91,7 +92,9 @@ impl Arrival {
         let reach = |definition: &Definition| {
             sandbox.plan(definition).ok().map(|plan| (plan.reach, plan.source, plan.container))
         };
-        if reach(&adopted).is_some()
+        let ids = |definition: &Definition| BTreeSet::from_iter(definition.granted.clone());
+        if ids(&adopted) == ids(&granted)
+            && reach(&adopted).is_some()
             && reach(&adopted) == reach(&granted)
             && adopted.network == granted.network
             && adopted.project == granted.project
@@ -107,7 +110,7 @@ impl Arrival {
 /// Has the project, and a source that lies in it, lead to where the project is on this machine.
 fn with_project_moved(text: &str, description: &Description, new: Option<&Path>) -> Result<String> {
     let Some((old, new)) = description.project.as_deref().zip(new) else { return Ok(text.to_owned()) };
-    let in_full = |path: &Path| path.strip_prefix("~").map_or(path.to_owned(), |it| description.user_home.join(it));
+    let in_full = |path: &Path| description.in_full(path);
     let (file, mut text) = (Path::new("the archive's definition"), text.to_owned());
     let tree: serde_yaml::Value = yaml::parse(&text, file, VERSION)?;
     for keys in [&["project", "path"][..], &["devcontainer"], &["containerfile"]] {

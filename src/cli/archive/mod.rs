@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::progress::Reporter;
 use super::{block_on, granting, menu, output};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::gate::secrets::manage;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
@@ -39,6 +39,12 @@ pub struct Import {
     /// The box's project on this machine
     #[arg(long, value_name = "DIR")]
     project: Option<PathBuf>,
+    /// Take the file's SSH keys without asking
+    #[arg(long)]
+    keys: bool,
+    /// Take the file's secrets without asking
+    #[arg(long)]
+    secrets: bool,
     #[command(flatten)]
     grants: granting::Flags,
 }
@@ -58,24 +64,20 @@ pub fn export(paths: &Paths, Export { name, file, keys, secrets }: Export) -> Re
     Ok(())
 }
 
-pub fn import(paths: &Paths, Import { file, name, project, grants }: Import) -> Result<()> {
+pub fn import(paths: &Paths, Import { file, name, project, keys, secrets, grants }: Import) -> Result<()> {
     let description = Description::read(&file)?;
     let (file, sandbox) = (
         file.canonicalize().context(file.display())?,
         &Sandbox::new(paths, name.as_ref().unwrap_or(&description.name)),
     );
     let name = &sandbox.name;
-    if name.is_throwaway() {
-        return Err(
-            Error::new(format!("{name} is the name of a throwaway box")).hint("give another name after the file")
-        );
-    }
     sandbox.ensure_name_is_free()?;
     let arrival = Arrival::new(sandbox, &description, project)?;
     grants.ensure_asked_for(&arrival.definition)?;
     let choices =
         if terminal::is_interactive() { granting::choices(&arrival.definition, &grants.grant) } else { Vec::new() };
     let granted = [grants.grant, menu::choose(paths, &format!("{name} asks for:"), choices)?.concat()].concat();
+    let credentials = credentials::choose(paths, &description, keys, secrets)?;
     let define = || {
         file::create_atomic(&paths.definition(name), arrival.text.as_bytes(), file::PRIVATE)?;
         arrival.copies.save(sandbox)?;
@@ -85,7 +87,7 @@ pub fn import(paths: &Paths, Import { file, name, project, grants }: Import) -> 
         arrival.adopt_if_all_is_granted(sandbox)
     };
     block_on(archive::import::run(sandbox, &file, &description, define, &Reporter::new()))?;
-    credentials::import(sandbox, &description);
+    credentials::import(sandbox, &credentials);
     granting::tell(name, &sandbox.definition()?);
     output::message(format_args!("Imported {name}. Enter it with `litterbox enter {name}`."));
     Ok(())

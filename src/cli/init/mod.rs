@@ -52,7 +52,7 @@ pub fn project_here(paths: &Paths) -> Option<PathBuf> {
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
     if let (None, [existing, ..]) = (&args.name, &here::boxes_here(paths)?[..]) {
         return Err(Error::new(format!("this project has the box {existing} already"))
-            .hint("`litterbox enter` opens it; for a second box, give `init` a name"));
+            .hint(format!("`litterbox enter` opens it. For a second box, give `init` a name; to start anew, run `litterbox delete {existing} --home`")));
     }
     let name = define_box(paths, args)?;
     output::message(format_args!("Enter it with `litterbox enter {name}`."));
@@ -63,7 +63,7 @@ pub fn define_box(paths: &Paths, Args { name, yes, base, grants }: Args) -> Resu
     let project = project_here(paths).map_or_else(here::current_directory, Ok)?;
     // A project must not get the home of an earlier box just by having its name.
     let wanted = project.file_name().unwrap_or_default().to_string_lossy();
-    let is_free = |name: &BoxName| !name.is_throwaway() && Sandbox::new(paths, name).ensure_name_is_free().is_ok();
+    let is_free = |name: &BoxName| Sandbox::new(paths, name).ensure_name_is_free().is_ok();
     let name = name.map_or_else(|| name::first_free(&wanted, "project", is_free), Ok)?;
     let sandbox = Sandbox::new(paths, &name);
     define::ensure_new(&sandbox)?;

@@ -117,6 +117,7 @@ impl Proposal {
         let joined = |words: Vec<String>| Some(words.join(", ")).filter(|all| !all.is_empty());
         let versions =
             joined(languages.versions.clone()).filter(|_| definition.tools == Some(definition::tools::Tools::Project));
+        let usual = languages.templates.first().copied().unwrap_or_default().name();
         let no_keys = "none found; `litterbox keys generate KEY` makes one";
         output::message("This project has no box yet. Here is what Litterbox found:");
         for (topic, finding) in [
@@ -125,6 +126,11 @@ impl Proposal {
             ("languages", joined(languages.templates.iter().map(|template| template.name().to_owned()).collect())),
             ("versions", versions.or(definition.tools.as_ref().map(ToString::to_string))),
             ("source", Some(definition.source().to_string())),
+            (
+                "",
+                matches!(definition.source(), Source::Devcontainer(_))
+                    .then(|| format!("to do without it, run `litterbox init --template {usual}`")),
+            ),
             ("shell", definition.shell.as_ref().map(|shell| shell.0.clone())),
             ("dotfiles", definition.dotfiles.as_ref().map(ToString::to_string)),
             ("network", Some(definition.network.mode.as_str().to_owned())),

@@ -58,7 +58,7 @@ impl Merge<'_> {
     }
 
     fn full(&self, path: &Path) -> PathBuf {
-        self.directory.join(self.paths.expand(path)).components().collect()
+        file::tidied(&self.directory.join(self.paths.expand(path)))
     }
 
     pub fn take(mut self, file: Definition) {
@@ -76,6 +76,7 @@ impl Merge<'_> {
             granted: _,
             imported: _,
             followed: _,
+            default_packages: _,
             packages,
             setup,
             on_start,
@@ -99,6 +100,7 @@ impl Merge<'_> {
             limits,
         } = file;
         let own = &mut *self.own;
+        own.default_packages.retain(|package| !packages.contains(package));
         own.packages.extend(packages);
         if self.kind == Kind::Team { &mut own.followed.team_setup } else { &mut own.setup }.extend(setup);
         own.on_start.extend(on_start);
@@ -165,7 +167,7 @@ impl Merge<'_> {
             (self.own.image, self.own.followed.chose_image) = (Some(image.clone()), true);
         }
         let Some(path) = file.containerfile.as_ref().or(file.devcontainer.as_ref()) else { return };
-        let path = file::tidied(&self.full(path));
+        let path = self.full(path);
         let is_in_project = self.own.project.as_ref().is_some_and(|project| path.starts_with(&project.path));
         let id = format!("containerfile:{}", path.display());
         if file.devcontainer.is_some() && is_in_project {
@@ -179,6 +181,10 @@ impl Merge<'_> {
     }
 
     fn mount(&mut self, mut mount: Mount) {
+        // The same relative path in a project's file would mean another place, and share the id.
+        if self.kind == Kind::Import && self.paths.expand(&mount.source).is_relative() {
+            mount.source = self.full(&mount.source);
+        }
         let (written, target) = (mount.source.display().to_string(), mount.target.path.display().to_string());
         let id = format!("mount:{written}:{target}{}", if mount.writable { "" } else { ":ro" });
         (mount.source, mount.request) = (self.full(&mount.source), Some(id.clone()));

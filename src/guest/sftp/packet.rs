@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 
@@ -115,7 +115,16 @@ impl Reply {
     }
 }
 
-/// A line as of `ls -l`, which clients show as it is.
+/// As `ls -l` has it, in UTC: with the time for half a year, and then with the year.
+fn short_date(time: SystemTime) -> String {
+    const MONTHS: &str = "JanFebMarAprMayJunJulAugSepOctNovDec";
+    let full = humantime::format_rfc3339_seconds(time).to_string();
+    let [month, day] = [5..7, 8..10].map(|digits| full[digits].parse::<usize>().unwrap_or(1));
+    let is_recent = time.elapsed().is_ok_and(|age| age.as_secs() < 182 * 86_400);
+    format!("{} {day:2} {:>5}", &MONTHS[month * 3 - 3..month * 3], if is_recent { &full[11..16] } else { &full[..4] })
+}
+
+/// A line as of `ls -l`, which clients show or parse.
 pub fn long_name(name: &OsStr, found: &Metadata) -> String {
     let kind = if found.is_dir() {
         'd'
@@ -126,7 +135,7 @@ pub fn long_name(name: &OsStr, found: &Metadata) -> String {
     };
     let letter = |(index, letter): (usize, char)| if found.mode() & (0o400_u32 >> index) == 0 { '-' } else { letter };
     let mode: String = "rwxrwxrwx".chars().enumerate().map(letter).collect();
-    let changed = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs((found.mtime() as u32).into()));
+    let changed = short_date(UNIX_EPOCH + Duration::from_secs((found.mtime() as u32).into()));
     format!(
         "{kind}{mode} {:4} {:<8} {:<8} {:8} {changed} {}",
         found.nlink(),

@@ -1,8 +1,7 @@
 //! Writes a box's archive, by way of a snapshot.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use flate2::Compression;
@@ -34,13 +33,11 @@ pub async fn run(
         return Err(Error::new(format!("{} exists already", target.display())).hint("choose another file"));
     }
     let locked = &sandbox.lock(progress)?;
-    let (draft, tag) = (file::temporary_beside(target), snapshot::unused_tag(sandbox, "export-")?);
-    let output = File::options().write(true).create_new(true).mode(file::PRIVATE).open(&draft);
-    let output = output.context(format_args!("cannot write {}", target.display()))?;
+    let failed = format!("cannot write {}", target.display());
+    let draft = file::Draft::new(target).context(&failed)?;
     let written = async {
         let _review = recovery::of_copy(sandbox)?;
-        snapshot::save_state(locked, &tag, progress).await?;
-        let (saved, snapshot::Description { container, .. }) = snapshot::find(sandbox, &tag)?;
+        let (saved, container) = snapshot::save_unfinished(locked, &format!("Saving {name}"), progress).await?;
         progress.step(&format!("Writing {}", target.display()));
         if let Some(container) = &container {
             let image = File::create(saved.join(IMAGE)).context("cannot copy the image")?;
@@ -65,13 +62,11 @@ pub async fn run(
             keys,
             secrets,
         };
-        write(locked, &description, &saved, &output)?;
-        fs::rename(&draft, target).and_then(|()| file::sync_name(target)).context(target.display())
+        write(locked, &description, &saved, &draft.file)?;
+        draft.publish().context(&failed)
     }
     .await;
-    let _ = fs::remove_file(&draft);
-    let discarded = if snapshot::find(sandbox, &tag).is_ok() { snapshot::discard(locked, &tag).await } else { Ok(()) };
-    written.and(discarded)
+    written.and(snapshot::discard_unfinished(locked).await)
 }
 
 fn write(locked: &Locked, description: &Description, saved: &Path, output: &File) -> Result<()> {

@@ -59,11 +59,12 @@ fn ensure_no_links(staging: &Path) -> Result<()> {
 }
 
 async fn fill(locked: &Locked<'_>, archive: &Path, description: &Description, progress: &dyn Progress) -> Result<()> {
-    let (Sandbox { paths, name }, staging) = (&**locked, &restore::staging(locked));
+    // One level down, where no file can pose as the journal of a restore.
+    let (Sandbox { paths, name }, staging) = (&**locked, &restore::staging(locked).join("unpacked"));
     progress.step(&format!("Unpacking {}", archive.display()));
     file::create_private_dir(staging)?;
     let unpacked = locked.backend.run_as_root(&["unpack", yaml::path_text(archive)?, yaml::path_text(staging)?]);
-    unpacked.map_err(|error| error.or_hint("the archive may be damaged; copy it again"))?;
+    unpacked.map_err(|error| error.or_hint("free some space, or copy the archive again if it is damaged"))?;
     ensure_no_links(staging)?;
 
     let (definition, tree) = (locked.definition()?, staging.join("review/tree"));
@@ -84,7 +85,9 @@ async fn fill(locked: &Locked<'_>, archive: &Path, description: &Description, pr
             rename(&staging.join(part), place)?;
         }
     }
-    store::save(&setup::finished_path(locked), &store::load::<Finished>(&staging.join("setup.json"))?)?;
+    let mut finished: Finished = store::load(&staging.join("setup.json"))?;
+    finished.former_projects.extend(description.project.as_deref().map(|path| description.in_full(path)));
+    store::save(&setup::finished_path(locked), &finished)?;
     if let Some(built) = &description.container {
         progress.step("Storing the image");
         make_container(locked, &definition, built, staging).await?;

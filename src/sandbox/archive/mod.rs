@@ -36,8 +36,7 @@ pub struct Description {
     pub definitions: Vec<String>,
     /// From `~` where it lay in the home.
     pub project: Option<PathBuf>,
-    /// For telling that path in the definitions.
-    pub user_home: PathBuf,
+    user_home: PathBuf,
     pub has_private_copy: bool,
     container: Option<Built>,
     devcontainer: Metadata,
@@ -64,6 +63,11 @@ pub struct Key {
 }
 
 impl Description {
+    /// A path of the definitions', as it was on the other machine.
+    pub fn in_full(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or(path.to_owned(), |inside| self.user_home.join(inside))
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let wrong =
             || Error::new(format!("{} is no archive of a box", path.display())).hint("`litterbox export` makes one");

@@ -4,15 +4,17 @@ use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
 
+use ignore::WalkBuilder;
 use ignore::gitignore::GitignoreBuilder;
 
-use super::Step;
 use super::steps::script;
+use super::{Finished, Step, finished_path};
 use crate::definition::Definition;
 use crate::definition::personal::Dotfiles;
 use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::scratch::Scratch;
+use crate::host::{file, store};
 use crate::project::View;
 use crate::protocol::Run;
 use crate::sandbox::Sandbox;
@@ -26,7 +28,11 @@ const USUAL_PLACE: &str = "dotfiles";
 const KEPT_BACK: &str = "id_rsa* id_ecdsa* id_ed25519* id_dsa* *.pem *.key *.p12 **/.ssh/* !**/.ssh/config .gnupg gnupg \
     *netrc .authinfo* *git-credentials **/git/credentials credentials.toml .credentials.json **/*aws/credentials *pypirc \
     *pgpass **/gh/hosts.yml **/*docker/config.json **/containers/auth.json **/*kube/config .password-store .env .env.* \
-    *_history";
+    *_history **/*cargo/credentials";
+/// A file that holds one of these has a credential, whatever its name.
+const TELLTALES: [&str; 5] =
+    ["private key-----", "private key block-----", "putty-user-key-file", "_authtoken", "extraheader"];
+const MAX_SEARCHED_BYTES: usize = 64 << 10;
 
 pub fn step(sandbox: &Sandbox, definition: &Definition, base: &Run) -> Option<Step> {
     let dotfiles = definition.dotfiles.as_ref()?;
@@ -73,8 +79,17 @@ fn view(Sandbox { paths, name }: &Sandbox, directory: &Path) -> Result<View> {
 /// A tar archive with no name.
 fn pack(sandbox: &Sandbox, directory: &Path) -> Result<File> {
     let (view, scratch) = (view(sandbox, directory)?, Scratch::new(&sandbox.paths)?);
+    let stamp = view.stamp()?;
+    store::change(&finished_path(sandbox), |finished: &mut Finished| finished.dotfiles = stamp)?;
     let copy = scratch.path().join("files");
     view.export(view.project(), &copy)?;
+    for found in WalkBuilder::new(&copy).standard_filters(false).build().flatten() {
+        let bytes = file::read(found.path(), MAX_SEARCHED_BYTES).ok().flatten().unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes).to_lowercase();
+        if TELLTALES.iter().any(|telltale| text.contains(telltale)) {
+            file::remove_if_present(found.path())?;
+        }
+    }
     let pack = || {
         let mut archive = tar::Builder::new(File::create_new(scratch.path().join("archive"))?);
         archive.follow_symlinks(false);

@@ -48,29 +48,39 @@ else
     tar -C $state/dotfiles.new -xmof -
 fi
 
-# The mark has the place of the last copy, and the time when that was complete.
+# After a failure it matches no other.
+checksum() {
+    { tar -C "$HOME" -cf - "./$place" 2>/dev/null || echo "$kept"; } | sha256sum || echo "$kept"
+}
+
+# The last copy goes only if it is just as its installation left it.
 mark=$state/dotfiles
-if [ "$(cat $mark 2>/dev/null)" = "$place" ] && [ -z "$(find "$place" -newer $mark 2>/dev/null | head -n 1)" ]; then
+if [ "$(cat $mark 2>/dev/null)" = "$(checksum)" ]; then
     rm -rf "$place"
 elif [ -e "$place" ] || [ -L "$place" ]; then
     keep "$place"
 fi
 mv $state/dotfiles.new "$place"
-trap 'echo "$place" >"$HOME/$mark"' EXIT
+trap 'checksum >"$HOME/$mark"' EXIT
 
 for script in install.sh install bootstrap.sh bootstrap script/bootstrap setup.sh setup script/setup; do
     if [ -f "$place/$script" ]; then
         cd "$place"
         chmod +x $script
+        echo "Running ~/$place/$script, with no input"
         ./$script </dev/null
         exit
     fi
 done
 
 # git's settings come from the host, without the helpers and paths that would fail here.
-(cd "$place" && find . -path ./.git -prune -o -path './.*' ! -type d -print) | while read -r file; do
+files=$(cd "$place" && find . -path ./.git -prune -o -path './.*' ! -type d -print)
+[ -n "$files" ] || echo "Nothing is linked, since no path in ~/$place starts with a dot. Add an install.sh, which may run stow."
+printf '%s\n' "$files" | while read -r file; do
     case $file in
-    ./.gitconfig | ./.config/git/config | ./.gitignore | ./.gitmodules | ./.gitattributes | ./.github/* | */.git) ;;
+    "" | ./.gitconfig | ./.config/git/config | ./.gitignore | ./.gitmodules | ./.gitattributes | ./.github/* | */.git) ;;
+    # With those options ssh would pass over the box's agent.
+    ./.ssh/config) grep -qiE 'IdentitiesOnly|IdentityAgent' "$place/$file" || link .ssh/config ;;
     *) link "${file#./}" ;;
     esac
 done

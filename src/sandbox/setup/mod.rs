@@ -35,7 +35,7 @@ pub struct Step {
     title: Option<String>,
     run: Run,
     input: Option<Box<dyn Fn() -> Result<File>>>,
-    /// Its success undoes the other steps whose ids start so.
+    /// Even if it fails, it undoes the other steps whose ids start so.
     replaces: Option<&'static str>,
     /// Its failure is only a warning.
     is_optional: bool,
@@ -54,7 +54,7 @@ impl Step {
         match session::run(paths, name, &self.run, &mut Streams::Shown(input), &[], progress)? {
             Some(Outcome::Failed { status, .. }) => {
                 let what = self.title.as_ref().unwrap_or(&self.id);
-                Err(Error::new(format!("setting up {name} failed: `{what}` exited with {status}")))
+                Err(Error::new(format!("setting up {name} failed with status {status}, at this step: {what}")))
             }
             outcome => Ok(outcome.is_some()),
         }
@@ -71,6 +71,9 @@ pub(super) struct Finished {
     /// Whether it was first used at the path that a dev container's image gives its user.
     #[serde(default)]
     pub is_at_images_path: bool,
+    /// Where the project lay on the machines that the box has come from.
+    #[serde(default)]
+    pub former_projects: BTreeSet<PathBuf>,
 }
 
 impl Record for Finished {}
@@ -94,10 +97,10 @@ pub fn run_once(sandbox: &Sandbox, steps: &[Step], progress: &dyn Progress) -> R
     let lock = paths.runtime.join("setup-locks").join(name.as_str());
     let _lock = Lock::exclusive_or_wait(&lock, || progress.step(&format!("Waiting for {name} to be set up")))?;
     for step in pending(sandbox, steps)? {
+        forget_steps(sandbox, step.replaces.as_slice())?;
         match sandbox.supervisor_pid().map_or(Ok(false), |_| step.run(sandbox, progress)) {
             Ok(false) => return Ok(false),
             Ok(true) => store::change(&finished_path(sandbox), |finished: &mut Finished| {
-                finished.steps.retain(|id| step.replaces.is_none_or(|start| !id.starts_with(start)));
                 finished.steps.insert(step.id.clone());
             })?,
             Err(error) if step.is_optional => progress.warn(&error.or_hint("the next enter tries again").to_string()),

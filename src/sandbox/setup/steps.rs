@@ -1,10 +1,13 @@
 //! Which steps a definition asks for, and their order.
 
+use std::ffi::OsString;
+
 use super::{PER_BUILD, PER_START, PREP_HOME_ID, Step, devcontainer, dotfiles, tools};
 use crate::definition::personal::Shell;
 use crate::definition::software::Script;
 use crate::definition::{Definition, Source};
 use crate::image::INSTALLER;
+use crate::net::proxy;
 use crate::protocol::Run;
 use crate::sandbox::Sandbox;
 use crate::text;
@@ -50,7 +53,7 @@ impl Steps {
         }
         // A throwaway box would install them anew each time.
         if let Some(Shell(shell)) = definition.shell.as_ref().filter(|_| !sandbox.name.is_throwaway()) {
-            let run = script(&Run { root: true, ..as_user.clone() }, INSTALL_SHELL, [shell, INSTALLER]);
+            let run = script(&for_root(definition, base), INSTALL_SHELL, [shell, INSTALLER]);
             awaited.push(Step::new(format!("{PER_BUILD}shell-{}", text::digest(shell)), None, run));
         }
         let dotfiles = dotfiles::step(sandbox, definition, base).filter(|_| !sandbox.name.is_throwaway());
@@ -68,6 +71,18 @@ impl Steps {
         awaited.extend(scripts("team-", &definition.followed.team_setup, &in_project));
         awaited.extend(scripts(&format!("{PER_START}own-"), &definition.on_start, &in_project));
         Self { awaited, later: hooks.later }
+    }
+}
+
+/// With none of the variables, such as PATH, by which a team's file or the box's user could choose what root runs.
+fn for_root(definition: &Definition, base: &Run) -> Run {
+    let is_proxy = |name: &OsString| proxy::VARIABLES.iter().any(|it| name.eq_ignore_ascii_case(it));
+    let proxies = base.env.iter().filter(|(name, _)| is_proxy(name)).cloned();
+    let trust = definition.corporate_network().certificate_variables().into_iter();
+    Run {
+        root: true,
+        env: trust.map(|(name, value)| (name.into(), value.into())).chain(proxies).collect(),
+        ..Run::default()
     }
 }
 

@@ -17,7 +17,8 @@ const INSTALLER: &str = include_str!("tools.sh");
 /// mise's settings, for every command.
 pub fn variables(tools: &Tools) -> Vec<(String, String)> {
     // mise asks before it trusts a project, since that may run code. Here the box is the protection.
-    let fixed = [("MISE_TRUSTED_CONFIG_PATHS", "/"), ("MISE_NODE_COREPACK", "true")];
+    // Few images have the libraries to compile Python.
+    let fixed = [("MISE_TRUSTED_CONFIG_PATHS", "/"), ("MISE_NODE_COREPACK", "true"), ("MISE_PYTHON_COMPILE", "false")];
     let mut variables = Vec::from(fixed.map(|(name, value)| (name.to_owned(), value.to_owned())));
     match tools {
         // Go's files are read by tools.sh.

@@ -70,8 +70,22 @@ go_of_project() {
 
 settings=${XDG_CONFIG_HOME:-$HOME/.config}/mise/conf.d
 mkdir -p "$settings"
-printf '# Written by Litterbox, from the definition of this box.\n[tools]\n%s\n' "${2-$(set +e && go_of_project)}" \
-    >"$settings/litterbox.toml"
+set_defaults() {
+    cat >"$settings/litterbox.toml" <<END
+# Written by Litterbox, from the definition of this box.
+[tools]
+$1
+
+# The words of nvm for the newest version.
+[tool_alias.node.versions]
+node = "latest"
+stable = "latest"
+END
+}
+
+set_defaults "${2-$(set +e && go_of_project)}"
 mise install --yes
 [ "$1" = install ] || mise upgrade --yes --no-prune
+# Outside the project, where ssh starts, the box has the same versions.
+[ $# = 2 ] || set_defaults "$(mise current | sed -n 's/^\([^ "]*\) \([^ "]*\).*/"\1" = "\2"/p')"
 mise reshim
