@@ -9,6 +9,8 @@ Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
        tests/run.sh [--podman5] --shell [CMD...]  a shell or CMD in the test host
        tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
        tests/run.sh --fuzz [SECONDS [TARGET...]]  the fuzz targets, five minutes each
+       tests/run.sh --desktops [ARG...]           prompts on real GNOME and Plasma
+       tests/run.sh --systemd [ARG...]            the main job, limits, scopes and logout in a Debian 13 VM
 
 With --multiplexed first, each box is served over one byte stream.
 With --binary FILE first, the tests run that `litterbox` instead of the checkout's.
@@ -34,6 +36,7 @@ while (($#)) && [[ $mode == tests ]]; do
         ;;
     --shell) mode=shell ;;
     --bench) mode=bench ;;
+    --desktops | --systemd) mode=${1#--} ;;
     --fuzz)
         as_root bash -c 'source tests/host/common.sh && install_packages g++'
         exec tests/fuzz/run.sh "${@:2}"
@@ -63,6 +66,10 @@ shell)
     # With the example come the tests' features, so nothing is compiled twice.
     programs=$(built true build --bins --examples)
     command=("${@:-bash}")
+    ;;
+desktops | systemd)
+    as_root "tests/$mode/run.sh" "${binary:-$(built '.target.name == "litterbox"' build --bins --examples)}" "$@"
+    exit
     ;;
 bench)
     as_root tests/host/peers.sh
