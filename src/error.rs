@@ -15,6 +15,8 @@ pub enum ErrorKind {
     DiskFull,
     /// A rule, ours or the proxy's, forbids a connection.
     Refused,
+    /// A record of ours is not what we wrote.
+    Damaged,
     /// A process of ours belongs to another release.
     OtherVersion,
     #[default]

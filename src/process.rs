@@ -38,6 +38,18 @@ fn read(pid: i32) -> Option<Process> {
     Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
 }
 
+/// In clock ticks since the boot. `None` once it has ended, even if its parent has not noticed.
+pub fn start_time(pid: i32) -> Option<u64> {
+    let stat = about(pid, "stat");
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z").and_then(|_| fields.nth(18)?.parse().ok())
+}
+
+/// Lets it go on, if a signal has stopped it.
+pub fn wake(pid: i32) {
+    let _ = open(pid).and_then(|process| rustix::process::pidfd_send_signal(process, rustix::process::Signal::CONT));
+}
+
 pub fn all() -> impl Iterator<Item = i32> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok())
 }

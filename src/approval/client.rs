@@ -49,7 +49,7 @@ fn unexpected(reply: Reply) -> Error {
 
 /// `None` if no keeper is running.
 fn connect(paths: &Paths) -> Result<Option<std::os::unix::net::UnixStream>> {
-    let stream = match socket::connect(&paths.keeper_socket()) {
+    let stream = match socket::connect_to_helper(&paths.keeper_socket()) {
         Ok(stream) => stream,
         Err(error) => return greeted(Err(error), None).map(|_| None),
     };
@@ -134,7 +134,7 @@ impl Client {
     }
 
     async fn connect(&self) -> Result<Option<UnixStream>> {
-        let mut stream = match socket::connect_async(&self.paths.keeper_socket()) {
+        let mut stream = match socket::connect_to_helper(&self.paths.keeper_socket()).and_then(wire::into_async) {
             Ok(stream) => stream,
             Err(error) => return greeted(Err(error), None).map(|_| None),
         };
@@ -150,7 +150,10 @@ impl Client {
             if attempt > 0 {
                 sleep(PAUSE_BETWEEN_STARTS).await;
             }
-            tokio::task::spawn_blocking(|| daemon::start("keeper", ["keeper"])).await.context(UNREACHABLE)??;
+            let paths = self.paths.clone();
+            tokio::task::spawn_blocking(move || daemon::start("keeper", ["keeper"], &paths))
+                .await
+                .context(UNREACHABLE)??;
         }
         Err(Error::new(UNREACHABLE).hint("end the `litterbox keeper` process, and try again"))
     }

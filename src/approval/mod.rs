@@ -4,6 +4,7 @@
 //! which holds the [`queue`] and shows each request with [`prompt`].
 #![forbid(unsafe_code)]
 
+mod brief;
 pub mod client;
 pub mod detaching;
 mod ids;
@@ -16,6 +17,7 @@ pub mod queue;
 mod request;
 mod standing;
 
+pub use brief::{Brief, Point};
 pub use request::{Answer, Grant, Pending, Request, RequestId, Scope};
 
 use crate::error::Result;

@@ -3,6 +3,7 @@
 //! Any program on the session bus can send a signal, so only the server's own count.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -10,6 +11,7 @@ use serde::Serialize;
 use zbus::message::Type;
 use zbus::{Connection, DynamicType, MatchRule, Message, MessageStream, Variant};
 
+use super::brief::Room;
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::text;
@@ -75,6 +77,22 @@ pub(super) fn escape_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+/// GNOME makes a link of `https://`, `www.` and `name.org/`. A word joiner, which has no width, keeps them text.
+pub(super) fn without_links(text: &str) -> String {
+    let (mut plain, mut last_dot) = (String::new(), None);
+    for (at, c) in text.char_indices() {
+        let word = text[..at].trim_end_matches(|c: char| c.is_ascii_digit()).as_bytes();
+        let is_after_www = word.last_chunk::<3>().is_some_and(|end| end.eq_ignore_ascii_case(b"www"));
+        let is_after_domain = last_dot.is_some_and(|dot| at - dot <= 5);
+        if (c == '/' && (is_after_domain || text[..at].ends_with(':'))) || (c == '.' && is_after_www) {
+            plain.push('\u{2060}');
+        }
+        last_dot = if c == '.' { Some(at) } else { last_dot };
+        plain.push(c);
+    }
+    plain
+}
+
 impl Server {
     pub async fn connect(desktop: &Desktop) -> Result<Self> {
         let address = desktop.bus_address().ok_or_else(|| Error::new("there is no session bus to notify on"))?;
@@ -99,14 +117,18 @@ impl Server {
         self.can("actions") && SERVERS_WITH_BUTTONS.contains(&self.name.to_lowercase().as_str())
     }
 
+    pub fn room(&self) -> Room {
+        if self.name == "gnome-shell" { Room::GNOME } else { Room::USUAL }
+    }
+
     /// Whether an action that it reports is one that the user chose.
     pub fn may_allow(&self) -> bool {
         self.draws_buttons() || SERVERS_WITH_MENUS.contains(&self.name.to_lowercase().as_str())
     }
 
     /// Shows a new notification with actions, each a key and a label.
-    pub async fn ask(&self, title: String, body: String, actions: Vec<[String; 2]>) -> Result<Shown> {
-        let server = self.clone();
+    pub async fn ask(&self, title: String, body: String, actions: Vec<[String; 2]>, icon: &Path) -> Result<Shown> {
+        let (server, body, icon) = (self.clone(), without_links(&body), icon.to_string_lossy().into_owned());
         // A task of its own: if the caller gives up halfway, the notification is still taken down.
         let showing = tokio::spawn(async move {
             let rule = MatchRule::builder().msg_type(Type::Signal).sender(server.unique_name.as_str());
@@ -115,7 +137,7 @@ impl Server {
             let actions: Vec<&String> = actions.iter().flatten().filter(|_| server.can("actions")).collect();
             let body = if server.can("body-markup") { escape_markup(&body) } else { body };
             let hints = HashMap::from([("urgency", Variant::from(CRITICAL_URGENCY))]);
-            let arguments = ("Litterbox", REPLACES_NONE, "", title, body, actions, hints, NO_EXPIRY);
+            let arguments = ("Litterbox", REPLACES_NONE, icon, title, body, actions, hints, NO_EXPIRY);
             let reply = call(&server.bus, &server.unique_name, "Notify", &arguments).await?;
             Ok(Shown { id: reply.body().deserialize().context(FAILED)?, server, signals })
         });
@@ -154,5 +176,14 @@ impl Drop for Shown {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { call(&bus, &unique_name, "CloseNotification", &id).await.is_ok() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_spelling_of_a_link_is_left() {
+        let shown = super::without_links("https://a b.Org/c WWW2.d feature/x é/").replace('\u{2060}', "|");
+        assert_eq!(shown, "https:|//a b.Org|/c WWW2|.d feature/x é/");
     }
 }

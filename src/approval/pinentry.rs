@@ -54,8 +54,8 @@ fn command_line(command: &str, text: &str) -> String {
     format!("{command} {}\n", utf8_percent_encode(text, ESCAPED))
 }
 
-pub fn fits_description(text: &str) -> bool {
-    command_line("SETDESC", text).len() <= MAX_LINE_BYTES
+pub fn fits_description(text: &str, margin: usize) -> bool {
+    command_line("SETDESC", text).len() + margin <= MAX_LINE_BYTES
 }
 
 impl Pinentry {

@@ -1,201 +1,212 @@
-//! One request on the desktop: a notification, and a dialog where that has no buttons.
+//! One question on the desktop: a notification, and a dialog where that has no buttons.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use futures_util::TryFutureExt;
 use futures_util::future::{FutureExt, select_ok};
 
 use super::notification::{Event, Server};
 use super::pinentry::{self, Button, Pinentry};
-use super::{Answer, Request, RequestId};
-use crate::error::{Error, Result};
+use super::{Answer, Brief, Point, Request, RequestId};
+use crate::error::Result;
 use crate::host::desktop::Desktop;
 
 /// An Allow this early was meant for whatever was there before.
 const MIN_READING_TIME: Duration = Duration::from_millis(500);
+/// The user may have read the prompt that this one replaces, and be about to allow that.
+const MIN_REREADING_TIME: Duration = Duration::from_secs(2);
 const ALLOW_FOR_A_WHILE: Answer = Answer::AllowFor(Duration::from_secs(15 * 60));
-const MAX_DETAIL_LINES_SHOWN: usize = 8;
+/// For a dialog's title and the words to type.
+const DIALOG_MARGIN_BYTES: usize = 400;
 
 pub struct Prompt<'a> {
-    pub id: RequestId,
-    pub request: &'a Request,
+    /// One, or a burst of connections.
+    pub requests: &'a [(RequestId, Request)],
     /// How many more of this box's requests wait behind it.
     pub others: usize,
+    pub replaces_another: bool,
+    pub icon: &'a Path,
+    /// Called at each turn of a page.
+    pub on_reading: &'a (dyn Fn() + Sync),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reaction {
+    Answer(Answer),
+    OneByOne,
+}
+
+#[derive(Clone, Copy)]
 struct Choice<'a> {
-    answer: Answer,
+    /// `None` turns the page.
+    reaction: Option<Reaction>,
     /// The notification's action key, and the word to type in a dialog without buttons.
     word: &'static str,
     label: &'a str,
 }
 
-const ONCE: Choice = Choice { answer: Answer::AllowOnce, word: "once", label: "Allow once" };
-const A_WHILE: Choice = Choice { answer: ALLOW_FOR_A_WHILE, word: "15m", label: "Allow for 15 minutes" };
-const DENY: Choice = Choice { answer: Answer::Deny, word: "deny", label: "Deny" };
-const DENY_ALL: Choice = Choice { answer: Answer::DenyAll, word: "deny", label: "Deny all" };
+const fn answer<'a>(answer: Answer, word: &'static str, label: &'a str) -> Choice<'a> {
+    Choice { reaction: Some(Reaction::Answer(answer)), word, label }
+}
 
-fn is_hasty(answer: Answer, shown_at: Instant) -> bool {
-    answer.allows() && shown_at.elapsed() < MIN_READING_TIME
+const ONCE: Choice = answer(Answer::AllowOnce, "once", "Allow once");
+const A_WHILE: Choice = answer(ALLOW_FOR_A_WHILE, "15m", "Allow for 15 minutes");
+const DENY: Choice = answer(Answer::Deny, "deny", "Deny");
+const DENY_ALL: Choice = answer(Answer::DenyAll, "deny", "Deny all");
+const NEXT_PAGE: Choice = Choice { reaction: None, word: "next", label: "Next page" };
+const ONE_BY_ONE: Choice = Choice { reaction: Some(Reaction::OneByOne), word: "each", label: "One by one" };
+
+impl Choice<'_> {
+    fn denies(&self) -> bool {
+        self.word == DENY.word
+    }
+}
+
+struct Page<'a> {
+    title: String,
+    text: &'a str,
+    /// Never more than three, which is all that GNOME draws. Deny is first, which some fire at a click on the body.
+    choices: Vec<Choice<'a>>,
 }
 
 impl Prompt<'_> {
-    /// The user's answer, or `None` if this desktop cannot ask. Dropping the future withdraws the prompt.
-    /// Calls `needs_terminal` when what is shown has nothing to press.
-    pub async fn show(&self, desktop: &Desktop, pinentry: Option<&Path>, needs_terminal: impl Fn()) -> Option<Answer> {
+    /// `None` if this desktop cannot ask. Dropping the future withdraws the prompt.
+    pub async fn show(&self, desktop: &Desktop, pinentry: Option<&Path>) -> Option<Reaction> {
         let server = Server::connect(desktop).await.ok();
-        let terminal = format!("To allow: litterbox approve {}", self.id);
         if let Some(server) = server.as_ref().filter(|server| server.draws_buttons())
-            && let Ok(answer) = self.by_notification(server, None).await
+            && let Ok(reaction) = self.by_notification(server, "").await
         {
-            return Some(answer);
+            return Some(reaction);
         }
         let dialog = Pinentry::find(desktop, pinentry).await;
-        let how_to_answer = if dialog.is_some() { "Answer in the Litterbox dialog" } else { &terminal };
+        // First, because small notifications cut off the end of their text.
+        let how_to_answer = match (&dialog, self.requests) {
+            (Some(_), _) => "Answer in the Litterbox dialog.\n".to_owned(),
+            (None, [(id, _)]) => format!("To allow: litterbox approve {id}\n"),
+            (None, _) => "To answer: litterbox pending\n".to_owned(),
+        };
         let mut ways = Vec::new();
-        ways.extend(server.as_ref().map(|server| self.by_notification(server, Some(how_to_answer)).left_future()));
-        match dialog {
-            Some(dialog) => ways.push(self.by_dialog(dialog).inspect_err(|_| needs_terminal()).right_future()),
-            None => needs_terminal(),
-        }
+        ways.extend(server.as_ref().map(|server| self.by_notification(server, &how_to_answer).left_future()));
+        ways.extend(dialog.map(|dialog| self.by_dialog(dialog).right_future()));
         if ways.is_empty() {
             return None;
         }
-        select_ok(ways.into_iter().map(Box::pin)).await.ok().map(|(answer, _)| answer)
+        select_ok(ways.into_iter().map(Box::pin)).await.ok().map(|(reaction, _)| reaction)
     }
 
-    fn refusal(&self) -> Choice<'_> {
-        if self.others > 0 { DENY_ALL } else { DENY }
-    }
-
-    /// Never more than three, which is all that GNOME draws. Deny is first, which some fire at a click on the body.
-    /// A yes to one push is a yes to its refs, so it is not offered where only `shown_lines` of them fit.
-    fn choices(&self, shown_lines: usize) -> Vec<Choice<'_>> {
-        let once = (self.request.kind != "push" || self.request.detail.len() <= shown_lines).then_some(ONCE);
-        [self.refusal()].into_iter().chain(once).chain(self.grant()).collect()
-    }
-
-    fn grant(&self) -> Option<Choice<'_>> {
-        let always = |label| Choice { answer: Answer::AllowAlways, word: "always", label };
-        Some(self.request.scope.as_ref()?.always.as_deref().map_or(A_WHILE, always))
-    }
-
-    /// The way to answer goes here, because small notifications cut off the end of their text.
-    fn title(&self, how_to_answer: Option<&str>) -> String {
-        let title = how_to_answer.map_or_else(|| format!("Litterbox request {}", self.id), str::to_owned);
-        match self.others {
-            0 => title,
-            others => format!("{title} ({others} more waiting)"),
+    fn brief(&self) -> Brief {
+        if let [(_, only)] = self.requests {
+            return only.brief();
         }
+        let places = self.requests.iter().filter_map(|(_, request)| Some(request.scope.as_ref()?.id.clone()));
+        Brief { headline: format!("connect to {} hosts", self.requests.len()), points: vec![Point::list("To", places)] }
     }
 
-    fn text(&self, max_detail_lines: usize, last_line: Option<&str>) -> String {
-        let detail = &self.request.detail;
-        let mut lines = vec![self.request.summary()];
-        lines.extend(detail.iter().take(max_detail_lines).cloned());
-        if detail.len() > max_detail_lines {
-            let (more, id) = (detail.len() - max_detail_lines, self.id);
-            lines.push(format!(
-                "`litterbox pending` shows {more} more lines, and `litterbox approve {id}` allows it once."
-            ));
-        }
-        lines.extend(last_line.map(str::to_owned));
-        lines.join("\n")
+    /// Only the last can allow, so that nothing is approved unseen.
+    fn page<'a>(&'a self, texts: &'a [String], index: usize) -> Page<'a> {
+        let (request, is_burst) = (&self.requests[0].1, self.requests.len() > 1);
+        let mut title = format!("{}: {}", request.name, self.brief().headline);
+        title.extend((texts.len() > 1).then(|| format!(" ({}/{})", index + 1, texts.len())));
+        title.extend((self.others > 0).then(|| format!(" ({} more waiting)", self.others)));
+        let refusal = match (self.others, is_burst) {
+            (0, false) => DENY,
+            (0, true) => Choice { label: DENY_ALL.label, ..DENY },
+            _ => DENY_ALL,
+        };
+        let always = |label| answer(Answer::AllowAlways, "always", label);
+        let grant = request.scope.as_ref().map(|scope| scope.always.as_deref().map_or(A_WHILE, always));
+        let is_last = index + 1 == texts.len();
+        let third = if is_burst { Some(ONE_BY_ONE) } else { grant.filter(|_| is_last) };
+        let choices = [refusal, if is_last { ONCE } else { NEXT_PAGE }].into_iter().chain(third).collect();
+        Page { title, text: &texts[index], choices }
     }
 
-    async fn by_notification(&self, server: &Server, how_to_answer: Option<&str>) -> Result<Answer> {
-        let mut offered = self.choices(MAX_DETAIL_LINES_SHOWN);
-        offered.retain(|choice| server.may_allow() || !choice.answer.allows());
+    /// Shows a page again if it was answered too quickly to have been read.
+    async fn leaf_through(&self, texts: &[String], mut way: impl Way) -> Result<Reaction> {
+        let (mut index, mut reading_time) =
+            (0, if self.replaces_another { MIN_REREADING_TIME } else { MIN_READING_TIME });
         loop {
-            let actions = offered.iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
-            let mut shown =
-                server.ask(self.title(how_to_answer), self.text(MAX_DETAIL_LINES_SHOWN, None), actions).await?;
-            let shown_at = Instant::now();
-            let answer = loop {
-                match shown.next_event().await? {
-                    Event::Dismissed => break Answer::Deny,
-                    Event::Action(word) => {
-                        if let Some(choice) = offered.iter().find(|choice| choice.word == word) {
-                            break choice.answer;
-                        }
-                    }
+            let page = self.page(texts, index);
+            let (chosen, shown_at) = way.ask(&page).await?;
+            if page.choices[chosen].denies() || shown_at.elapsed() >= reading_time {
+                if let Some(reaction) = page.choices[chosen].reaction {
+                    return Ok(reaction);
                 }
-            };
-            if !is_hasty(answer, shown_at) {
-                return Ok(answer);
+                (self.on_reading)();
+                index += 1;
             }
+            reading_time = MIN_READING_TIME;
         }
     }
 
-    /// As much as one pinentry description holds, and how many lines of detail that is. Some flavours show no title,
-    /// so it leads the text.
-    fn description(&self, last_line: impl Fn(usize) -> Option<String>) -> (String, usize) {
-        let with =
-            |lines| (format!("{}\n\n{}", self.title(None), self.text(lines, last_line(lines).as_deref())), lines);
-        let fitting = (1..=MAX_DETAIL_LINES_SHOWN).rev().map(with).find(|(text, _)| pinentry::fits_description(text));
-        fitting.unwrap_or_else(|| with(0))
+    async fn by_notification(&self, server: &Server, how_to_answer: &str) -> Result<Reaction> {
+        let pages = self.brief().pages(|page| server.room().holds(&format!("{how_to_answer}{page}")));
+        self.leaf_through(&pages, Notification { server, how_to_answer, icon: self.icon }).await
     }
 
-    async fn by_dialog(&self, mut dialog: Pinentry) -> Result<Answer> {
-        dialog.set(&[("SETTITLE", "Litterbox"), ("SETCANCEL", self.refusal().label)]).await?;
-        loop {
-            let shown_at = Instant::now();
-            let answer = match dialog.defaults_to_cancel() {
-                true => self.by_buttons(&mut dialog).await?,
-                false => self.by_typing(&mut dialog).await?,
-            };
-            if !is_hasty(answer, shown_at) {
-                return Ok(answer);
-            }
-        }
-    }
-
-    async fn by_buttons(&self, dialog: &mut Pinentry) -> Result<Answer> {
-        let (description, shown_lines) = self.description(|_| None);
-        let choices = self.choices(shown_lines);
-        let ok = choices.get(1).ok_or_else(|| Error::new("the request does not fit in a dialog"))?;
-        dialog.set(&[("SETDESC", &description), ("SETOK", ok.label)]).await?;
-        if let Some(grant) = choices.get(2) {
-            dialog.set(&[("SETNOTOK", grant.label)]).await?;
-        }
-        Ok(match dialog.confirm().await? {
-            Button::Ok => ok.answer,
-            Button::NotOk => choices.get(2).unwrap_or(&choices[0]).answer,
-            Button::Cancel => self.refusal().answer,
-        })
-    }
-
-    /// Where Enter would press OK, an Allow must be typed, so that a stray key denies.
-    async fn by_typing(&self, dialog: &mut Pinentry) -> Result<Answer> {
-        let (description, shown_lines) = self.description(|shown_lines| {
-            let allowing = self.choices(shown_lines).into_iter().filter(|choice| choice.answer.allows());
-            let ways: Vec<String> = allowing.map(|choice| format!("\"{}\" ({})", choice.word, choice.label)).collect();
-            (!ways.is_empty()).then(|| format!("\nType {}. Anything else denies.", ways.join(", or ")))
-        });
-        // GNOME labels the field "Password" whatever we say.
-        dialog
-            .set(&[("SETDESC", &description), ("SETPROMPT", "Your answer (not a password):"), ("SETOK", "Answer")])
-            .await?;
-        let typed = dialog.read_hidden().await?;
-        let is_typed =
-            |choice: &Choice| typed.as_ref().is_some_and(|word| word.trim().eq_ignore_ascii_case(choice.word));
-        Ok(self.choices(shown_lines).into_iter().find(is_typed).unwrap_or(self.refusal()).answer)
+    async fn by_dialog(&self, dialog: Pinentry) -> Result<Reaction> {
+        let pages = self.brief().pages(|page| pinentry::fits_description(page, DIALOG_MARGIN_BYTES));
+        self.leaf_through(&pages, dialog).await
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+trait Way {
+    /// The index of the user's choice, and when the page was shown.
+    fn ask(&mut self, page: &Page) -> impl Future<Output = Result<(usize, Instant)>> + Send;
+}
 
-    #[test]
-    fn a_push_is_not_allowed_once_where_its_refs_are_cut_off() {
-        let offered = |lines: usize| {
-            let (name, detail) = ("a".parse().unwrap(), vec!["delete branch x".to_owned(); lines]);
-            let request = Request { name, kind: "push".into(), action: "push".into(), detail, scope: None, key: None };
-            let prompt = Prompt { id: 1, request: &request, others: 0 };
-            prompt.choices(MAX_DETAIL_LINES_SHOWN).iter().map(|choice| choice.word).collect::<Vec<_>>()
-        };
-        assert_eq!([offered(8), offered(9)], [&["deny", "once"][..], &["deny"]]);
+struct Notification<'a> {
+    server: &'a Server,
+    how_to_answer: &'a str,
+    icon: &'a Path,
+}
+
+impl Way for Notification<'_> {
+    async fn ask(&mut self, Page { title, text, choices }: &Page<'_>) -> Result<(usize, Instant)> {
+        let offered = if self.server.may_allow() { choices } else { &choices[..1] };
+        let actions = offered.iter().map(|choice| [choice.word, choice.label].map(str::to_owned)).collect();
+        let mut shown =
+            self.server.ask(title.clone(), format!("{}{text}", self.how_to_answer), actions, self.icon).await?;
+        let shown_at = Instant::now();
+        loop {
+            let chosen = match shown.next_event().await? {
+                Event::Dismissed => Some(0),
+                Event::Action(word) => offered.iter().position(|choice| choice.word == word),
+            };
+            if let Some(chosen) = chosen {
+                return Ok((chosen, shown_at));
+            }
+        }
+    }
+}
+
+impl Way for Pinentry {
+    async fn ask(&mut self, Page { title, text, choices }: &Page<'_>) -> Result<(usize, Instant)> {
+        // Some flavours show no title, so it leads the text.
+        let description = format!("{}\n\n{text}", crate::text::line(title, 120));
+        self.set(&[("SETTITLE", "Litterbox"), ("SETCANCEL", choices[0].label)]).await?;
+        let shown_at = Instant::now();
+        if self.defaults_to_cancel() {
+            self.set(&[("SETDESC", &description), ("SETOK", choices[1].label)]).await?;
+            if let Some(third) = choices.get(2) {
+                self.set(&[("SETNOTOK", third.label)]).await?;
+            }
+            let chosen = match self.confirm().await? {
+                Button::Ok => 1,
+                Button::NotOk if choices.len() > 2 => 2,
+                _ => 0,
+            };
+            return Ok((chosen, shown_at));
+        }
+        // Here Enter would press OK, so an Allow must be typed, and a stray key denies.
+        let ways: Vec<String> = choices[1..].iter().map(|it| format!("\"{}\" ({})", it.word, it.label)).collect();
+        let description = format!("{description}\n\nType {}. Anything else denies.", ways.join(", or "));
+        // GNOME labels the field "Password" whatever we say.
+        self.set(&[("SETDESC", &description), ("SETPROMPT", "Your answer (not a password):"), ("SETOK", "Answer")])
+            .await?;
+        let typed = self.read_hidden().await?;
+        let is_typed =
+            |choice: &Choice| typed.as_ref().is_some_and(|word| word.trim().eq_ignore_ascii_case(choice.word));
+        Ok((choices.iter().position(is_typed).unwrap_or(0), shown_at))
     }
 }

@@ -22,6 +22,8 @@ struct Waiting {
     request: Request,
     /// Dropping it denies.
     allow: oneshot::Sender<()>,
+    /// Whether it may be part of one prompt for a burst of connections.
+    joins_others: bool,
 }
 
 struct Granted {
@@ -102,8 +104,23 @@ impl Queue {
         }
         let id = self.ids.take()?;
         let (allow, allowed) = oneshot::channel();
-        self.waiting.insert(id, Waiting { request, allow });
+        self.waiting.insert(id, Waiting { joins_others: request.kind == "network", request, allow });
         Ok((id, allowed))
+    }
+
+    /// The requests that one prompt is about, if this one still waits.
+    pub fn asked_together_with(&self, id: RequestId) -> Option<Vec<(RequestId, Request)>> {
+        let own = self.waiting.get(&id)?;
+        let joins = |other: &Waiting| own.joins_others && other.joins_others && other.request.name == own.request.name;
+        let together = self.waiting.iter().filter(|(other, waiting)| **other == id || joins(waiting));
+        Some(together.map(|(id, waiting)| (*id, waiting.request.clone())).collect())
+    }
+
+    pub fn ask_apart(&mut self, ids: &[RequestId]) {
+        self.waiting
+            .iter_mut()
+            .filter(|(id, _)| ids.contains(id))
+            .for_each(|(_, waiting)| waiting.joins_others = false);
     }
 
     /// The request, if it is waiting and may be given this answer.
@@ -155,7 +172,7 @@ impl Queue {
 
     /// An Allow that cannot be logged is a denial.
     fn allow(&mut self, id: RequestId, how: &str, record: fn(&Log, &str, &str, &str) -> Result<()>) -> Result<()> {
-        let Waiting { request, allow } = self.waiting.remove(&id).ok_or_else(|| not_waiting(id))?;
+        let Waiting { request, allow, .. } = self.waiting.remove(&id).ok_or_else(|| not_waiting(id))?;
         let logged = record(&self.log(&request), &request.kind, "allowed", &log_line(id, &request, how));
         logged
             .map_err(|error| error.hint(format!("request {id} was denied, since nothing is allowed off the record")))?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Brief, Point};
 use crate::name::{BoxName, KeyName};
 use crate::text;
 
@@ -24,6 +25,9 @@ pub struct Request {
     pub scope: Option<Scope>,
     /// A key that must be attached to the box, and that an Allow unlocks.
     pub key: Option<KeyName>,
+    /// For the desktop. The supervisors of earlier releases send none.
+    #[serde(default)]
+    pub brief: Option<Brief>,
 }
 
 /// Requests share a grant when their box, key, kind and scope id are all equal.
@@ -48,7 +52,20 @@ impl Scope {
 
 impl Request {
     pub fn new(name: &BoxName, kind: &str, action: String, scope: Option<Scope>) -> Self {
-        Self { name: name.clone(), kind: kind.to_owned(), action, detail: Vec::new(), scope, key: None }
+        Self { name: name.clone(), kind: kind.to_owned(), action, detail: Vec::new(), scope, key: None, brief: None }
+    }
+
+    #[must_use]
+    pub fn briefly(self, headline: impl Into<String>, points: Vec<Point>) -> Self {
+        Self { brief: Some(Brief { headline: headline.into(), points }), ..self }
+    }
+
+    pub fn brief(&self) -> Brief {
+        let lines =
+            [self.summary()].into_iter().chain(self.detail.iter().map(|it| it.trim_end_matches('.').to_owned()));
+        self.brief
+            .clone()
+            .unwrap_or_else(|| Brief { headline: self.kind.clone(), points: lines.map(Point::says).collect() })
     }
 
     pub fn summary(&self) -> String {
@@ -66,6 +83,7 @@ impl Request {
             let left_out = self.detail.drain(MAX_DETAIL_LINES..).count();
             self.detail.push(format!("and {left_out} more lines"));
         }
+        self.brief.iter_mut().for_each(Brief::clean);
         let description = self.scope.as_mut().map(|scope| &mut scope.description);
         for line in [&mut self.kind, &mut self.action].into_iter().chain(&mut self.detail).chain(description) {
             *line = text::line(line, MAX_LINE_CHARS);

@@ -68,6 +68,8 @@ pub trait Backend: BoxFiles + Images {
     async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64>;
 
     async fn state(&self, id: &str) -> Result<State>;
+    /// A time that sorts as text, if there is such a container.
+    async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
     async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle>;
     /// For the box's supervisor. From here on its connections arrive at `channel`.
@@ -90,6 +92,8 @@ pub trait Backend: BoxFiles + Images {
     async fn written(&self, id: &str) -> Result<BTreeSet<PathBuf>>;
 
     fn check_host(&self) -> Vec<Check>;
+    /// Really takes the steps that builds and boxes need. `command` runs the copy of this program that is in `guest`.
+    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>>;
     /// Which of these options a running box lacks.
     fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String>;
     async fn check_firewall(&self, handle: &Handle) -> Result<()>;
@@ -120,5 +124,7 @@ pub trait BoxFiles {
 pub trait Running: Send + Sync {
     /// After a failure the box has no network. `Ok` may hold a warning.
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>>;
+    /// Lets its guest go on, if a signal has stopped that.
+    fn wake(&self);
     async fn ended(&self);
 }

@@ -24,7 +24,13 @@ pub enum Helper {
     #[command(hide = true)]
     Keeper,
     #[command(hide = true)]
-    Supervisor { name: BoxName, handle: String, choices: String },
+    Supervisor {
+        name: BoxName,
+        handle: String,
+        choices: String,
+        #[arg(long)]
+        revived: bool,
+    },
     #[command(hide = true)]
     TerminalGuard,
     #[command(hide = true)]
@@ -42,13 +48,13 @@ pub enum Helper {
 pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
     match helper {
         Helper::Keeper => block_on(keeper::run(paths.clone())),
-        Helper::Supervisor { name, handle, choices } => {
+        Helper::Supervisor { name, handle, choices, revived } => {
             let clear_up = || workspace::remove_mount_points(&Sandbox::new(paths, &name));
-            block_on(supervisor::run(paths, &name, &Handle(handle), &Choices(choices), clear_up))
+            block_on(supervisor::run(paths, &name, &Handle(handle), &Choices(choices), revived, clear_up))
                 .inspect_err(|error| daemon::report_start(Err(error)))
         }
         Helper::TerminalGuard => session::raw_mode::guard().context("cannot guard the terminal"),
-        Helper::Notify => approval::notice::run_helper(),
+        Helper::Notify => approval::notice::run_helper(paths),
         Helper::FinishSetup { name } => {
             let log = Logger(Log::of(paths, &name));
             let Err(error) = enter::finish_setup(&Sandbox::new(paths, &name), &log) else {

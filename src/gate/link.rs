@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use url::Url;
 
 use super::Context;
-use crate::approval::Request;
 use crate::approval::protocol::Verdict;
+use crate::approval::{Point, Request};
 use crate::definition::port::Port;
 use crate::error::{Context as _, Error, Result};
 use crate::host::daemon;
@@ -78,13 +78,18 @@ impl Link {
         }
         let lines = self.url.as_str().as_bytes().chunks(CHARS_PER_LINE);
         let detail = lines.map(|line| String::from_utf8_lossy(line).into_owned()).collect();
-        let request = Request { detail, ..Request::new(&context.name, "link", action, None) };
+        let reply =
+            |port| format!("For {CALLBACK_MINUTES} minutes the box also gets what is sent to localhost port {port}");
+        let points =
+            self.callback.map(reply).into_iter().chain([format!("In your browser: {}", self.url)]).map(Point::says);
+        let request = Request { detail, ..Request::new(&context.name, "link", action, None) }
+            .briefly("open a link", points.collect());
         if context.ask(peer, request, None).await? == Verdict::Denied {
             return Err(Error::new("the request to open the link was denied, or not answered in time"));
         }
         if let Some(host) = host_of(&self.url).filter(|_| !is_loopback(&self.url)) {
             let found = tokio::net::lookup_host((host.to_string(), 0)).await;
-            match found.map(|mut found| found.all(|to| address::is_public(to.ip()))) {
+            match found.map(|mut found| found.all(|to| context.network.policy().is_public(&host, to.ip()))) {
                 Ok(true) => {}
                 Ok(false) => return Err(closed(&host)),
                 // Behind a proxy the browser finds names that we cannot.

@@ -41,7 +41,14 @@ const NOTICE_BURST: u32 = 6;
 const TIME_PER_NOTICE: Duration = Duration::from_secs(5);
 const MAX_NOTICE_CHARS: usize = 512;
 
-type Notify = dyn Fn(Peer, String) + Send + Sync;
+type Notify = dyn Fn(Peer, Notice) + Send + Sync;
+
+/// One line for the user.
+pub struct Notice {
+    pub line: String,
+    /// Where no terminal shows it.
+    pub may_go_to_desktop: bool,
+}
 
 /// What all the gates of one box share.
 pub struct Context {
@@ -50,6 +57,7 @@ pub struct Context {
     pub log: Log,
     pub network: outbound::State,
     stand_ins: Mutex<network::names::StandIns>,
+    half_closed: network::HalfClosed,
     desktop: Mutex<Desktop>,
     keeper: Client,
     notify: Box<Notify>,
@@ -63,7 +71,7 @@ pub struct Context {
 
 impl Context {
     /// `notify` shows the user one line that concerns a program in the box.
-    pub fn new(paths: Paths, name: BoxName, notify: impl Fn(Peer, String) + Send + Sync + 'static) -> Self {
+    pub fn new(paths: Paths, name: BoxName, notify: impl Fn(Peer, Notice) + Send + Sync + 'static) -> Self {
         Self {
             log: Log::of(&paths, &name),
             keeper: Client::new(paths.clone()),
@@ -71,6 +79,7 @@ impl Context {
             name,
             network: outbound::State::default(),
             stand_ins: Mutex::default(),
+            half_closed: Default::default(),
             desktop: Mutex::default(),
             notify: Box::new(notify),
             notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
@@ -92,7 +101,7 @@ impl Context {
 
     fn tell_user(&self, peer: Peer<'_>, line: &str) {
         if self.notices.try_pass() {
-            (self.notify)(peer, text::line(line, MAX_NOTICE_CHARS));
+            (self.notify)(peer, Notice { line: text::line(line, MAX_NOTICE_CHARS), may_go_to_desktop: true });
         }
     }
 
@@ -100,7 +109,7 @@ impl Context {
     async fn ask(&self, peer: Peer<'_>, request: Request, to_sign: Option<ToSign>) -> Result<Verdict> {
         let point_to_terminal = |line| {
             if self.approval_notices.try_pass() {
-                (self.notify)(peer, line);
+                (self.notify)(peer, Notice { line, may_go_to_desktop: false });
             }
         };
         self.keeper.ask(Question { request, desktop: self.desktop(), to_sign }, point_to_terminal).await

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::Context;
 use super::policy::{Decision, Policy};
 use crate::approval::protocol::Verdict;
-use crate::approval::{Request, Scope};
+use crate::approval::{Point, Request, Scope};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Error, ErrorKind, Result};
@@ -167,8 +167,10 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     let place = host.with_port(port);
     let action = format!("connect to {place}");
     let (always, allow_entry) = (Some("Always".to_owned()), Some(format!("{place}{PUBLIC_ONLY}")));
+    let points = vec![Point::says(format!("To {place}, which is not on its allow list"))];
     let scope = Scope { always, allow_entry, ..Scope::new(place, &action) };
-    let request = Request::new(&context.name, "network", action, Some(scope));
+    let request =
+        Request::new(&context.name, "network", action, Some(scope)).briefly(format!("connect to {host}"), points);
     let allowed = context.ask(None, request, None).await? != Verdict::Denied;
     // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
     if let Ok(edited) = Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &it))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::Context;
-use crate::approval::Request;
+use crate::approval::{Point, Request};
 use crate::error::{Context as _, Error, Result};
 use crate::host::{daemon, programs};
 use crate::protocol::channel::Peer;
@@ -27,7 +27,9 @@ pub async fn image(context: &Context, peer: Peer<'_>) -> Result<Vec<u8>> {
     let missing = || Error::new(format!("the host has no {program}")).hint(format!("install {package} there"));
     let mut reader = Command::new(programs::find(program).ok_or_else(missing)?);
     let action = "paste the image that is on your clipboard".to_owned();
-    context.require(peer, Request::new(&context.name, "paste", action, None), None).await?;
+    let points = vec![Point::says("The box gets the image that is on your clipboard now, and no text")];
+    let request = Request::new(&context.name, "paste", action, None).briefly("paste your clipboard's image", points);
+    context.require(peer, request, None).await?;
 
     desktop.apply(&mut reader);
     daemon::close_inherited(&mut reader);

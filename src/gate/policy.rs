@@ -6,7 +6,8 @@ use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::Result;
 use crate::host::paths::Paths;
-use crate::net::{Host, HostRule, address, proxy};
+use crate::host::settings::Settings;
+use crate::net::{Host, HostRule, address, proxy, resolver};
 
 pub const WEB_PORTS: [u16; 2] = [80, 443];
 
@@ -19,6 +20,8 @@ pub struct Policy {
     pub secret_hosts: Vec<(Host, u16)>,
     /// The host's proxies, if `host_proxy` tells the box to use them.
     pub proxies: Vec<(Host, u16)>,
+    /// Whether the user has said that the host's resolver answers with fake IPs.
+    pub trusts_fake_ips: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,14 +33,22 @@ pub enum Decision {
 }
 
 impl Policy {
-    pub const CLOSED: Self =
-        Self { mode: Mode::None, allow: Vec::new(), deny: Vec::new(), secret_hosts: Vec::new(), proxies: Vec::new() };
+    pub const CLOSED: Self = Self {
+        mode: Mode::None,
+        allow: Vec::new(),
+        deny: Vec::new(),
+        secret_hosts: Vec::new(),
+        proxies: Vec::new(),
+        trusts_fake_ips: false,
+    };
 
     /// Without the hosts of secrets, which [`super::policy_of`] adds.
     pub fn load(paths: &Paths, definition: &Definition) -> Result<Self> {
         let (allow, deny) = definition.network.with_lists(paths)?;
         let proxies = proxy::addresses().filter(|(host, _)| definition.host_proxy && !host.is_loopback()).collect();
-        let policy = Self { mode: definition.network.mode, allow, deny, secret_hosts: Vec::new(), proxies };
+        let trusts_fake_ips = Settings::load(paths).is_ok_and(|settings| settings.fake_ip_dns);
+        let policy =
+            Self { mode: definition.network.mode, allow, deny, secret_hosts: Vec::new(), proxies, trusts_fake_ips };
         Ok(if policy.mode == Mode::Open { policy.opened() } else { policy })
     }
 
@@ -73,7 +84,22 @@ impl Policy {
     pub fn may_reach(&self, host: &Host, at: IpAddr, port: u16) -> bool {
         let address = Host::Address(at.to_canonical());
         !self.denies(&address, port)
-            && (self.vouches_for(host, port) || self.vouches_for(&address, port) || address::is_public(at))
+            && (self.vouches_for(host, port) || self.vouches_for(&address, port) || self.is_public(host, at))
+    }
+
+    /// Behind a fake IP only the host's proxy knows the real address. It would find a name with no domain next door.
+    pub fn is_public(&self, host: &Host, at: IpAddr) -> bool {
+        let has_domain = matches!(host, Host::Name(name) if name.contains('.')) && !host.is_loopback();
+        address::is_public(at) || (self.trusts_fake_ips && has_domain && resolver::is_fake(at) && !address::is_own(at))
+    }
+
+    /// Whether an entry allows this name, at any port.
+    pub fn lists(&self, name: &Host) -> bool {
+        self.allow.iter().any(|rule| rule.covers(name))
+    }
+
+    pub fn denies_all_of(&self, name: &Host) -> bool {
+        self.mode == Mode::None || self.deny.iter().any(|rule| rule.port().is_none() && rule.covers(name))
     }
 
     /// Whether a connection to the allowed `host` may ask for the site `claimed`, or for none in particular.
@@ -88,7 +114,10 @@ impl Policy {
         if is_proxy || matches!(host, Host::Address(_)) {
             return !claimed.is_some_and(|claimed| self.denies(claimed, port));
         }
-        claimed.map_or_else(is_listed_service, |claimed| claimed == host)
+        // A search domain has completed the name that the program was given.
+        let is_short_for =
+            |claimed: &Host| matches!(host, Host::Name(name) if name.split('.').next() == Some(&claimed.to_string()));
+        claimed.map_or_else(is_listed_service, |claimed| claimed == host || is_short_for(claimed))
     }
 
     /// In open mode, the names that go through the host all the same.

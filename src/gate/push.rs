@@ -2,9 +2,11 @@
 //!
 //! Reads hostile input. What the server could read differently from us is refused.
 
+use std::collections::BTreeMap;
+
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::approval::Request;
+use crate::approval::{Point, Request};
 use crate::error::{Context, Error, Result};
 use crate::host::log::Log;
 use crate::protocol::channel::Peer;
@@ -83,13 +85,56 @@ impl RefUpdate {
         self.name == real.name && (self.change == real.change || (may_overwrite && real.change != Change::Delete))
     }
 
-    fn describe(&self, max_chars: usize) -> String {
-        let verb = verb(self.change);
+    /// "branch", "tag" or "ref", and the name as people write it.
+    fn kind_and_name(&self) -> (&'static str, &str) {
         let kinds = [("refs/heads/", "branch"), ("refs/tags/", "tag")];
         let known = kinds.into_iter().find_map(|(prefix, kind)| Some((kind, self.name.strip_prefix(prefix)?)));
-        let (kind, name) = known.unwrap_or(("ref", &self.name));
-        format!("{verb} {kind} {}", text::line(name, max_chars))
+        known.unwrap_or(("ref", &self.name))
     }
+
+    fn describe(&self, max_chars: usize) -> String {
+        let (kind, name) = self.kind_and_name();
+        format!("{} {kind} {}", verb(self.change), text::line(name, max_chars))
+    }
+}
+
+fn plural(kind: &str, count: usize) -> String {
+    format!(
+        "{kind}{}",
+        if count == 1 {
+            ""
+        } else if kind == "branch" {
+            "es"
+        } else {
+            "s"
+        }
+    )
+}
+
+/// Such as "5 branches", or "6 refs" if they are of several kinds.
+fn counted(updates: &[&RefUpdate]) -> Option<String> {
+    let kind = updates.first()?.kind_and_name().0;
+    let kind = if updates.iter().all(|it| it.kind_and_name().0 == kind) { kind } else { "ref" };
+    Some(format!("{} {}", updates.len(), plural(kind, updates.len())))
+}
+
+/// One for each kind of change and of ref.
+fn points(updates: &[&RefUpdate]) -> Vec<Point> {
+    let mut groups = BTreeMap::<_, Vec<String>>::new();
+    for update in updates {
+        let (kind, name) = update.kind_and_name();
+        groups.entry((update.change, kind)).or_default().push(name.to_owned());
+    }
+    let point = |((change, kind), names): (_, Vec<String>)| {
+        let does = match change {
+            Change::Delete => "DELETES",
+            Change::Update => "Updates",
+            Change::CreateOrUpdate => "Creates or updates",
+            Change::Create => "Creates",
+        };
+        Point::list(&format!("{does} {}", plural(kind, names.len())), names)
+    };
+    groups.into_iter().map(point).collect()
 }
 
 /// The question that comes before a push's refs are known.
@@ -97,7 +142,9 @@ pub fn with_claim(mut request: Request, claim: Option<&Commands>) -> Request {
     if let Some(claim) = claim {
         return claim.named_in(request);
     }
-    request.detail.push("Allow once writes no branch or tag: those need a further yes.".to_owned());
+    const NO_REFS: &str = "Allow once writes no branch or tag: those need a further yes";
+    request.detail.push(format!("{NO_REFS}."));
+    request.brief.iter_mut().for_each(|brief| brief.points.push(Point::says(NO_REFS)));
     request
 }
 
@@ -190,7 +237,19 @@ impl Commands {
     fn named_in(&self, mut request: Request) -> Request {
         request.action = format!("{}: {}", request.action, self.summary());
         request.detail.extend(self.lines());
-        request
+        let (deleted, written): (Vec<_>, Vec<_>) = self.updates.iter().partition(|it| it.change == Change::Delete);
+        let parts =
+            [("delete", &deleted), ("push", &written)].map(|(verb, refs)| Some(format!("{verb} {}", counted(refs)?)));
+        let headline = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        // The last of its own says where the push goes. Those before it are warnings.
+        let mut all = request.brief().points;
+        all.splice(all.len().saturating_sub(1)..all.len().saturating_sub(1), points(&deleted));
+        all.extend(points(&written));
+        all.push(Point::list(
+            "Push options:",
+            self.options.iter().map(|it| format!("{:?}", text::line(it, MAX_REF_BYTES))),
+        ));
+        request.briefly(headline, all)
     }
 
     /// Succeeds once a prompt has named every ref, or a grant covers them, and they are in the log.
@@ -208,7 +267,14 @@ impl Commands {
                 && self.options.iter().all(|option| claim.options.contains(option))
         });
         let mut once = is_as_claimed;
-        request.detail.splice(..0, allowed.map(|_| "This is not what the box had announced.".to_owned()));
+        if allowed.is_some() {
+            const SURPRISE: &str = "This is not what the box had announced";
+            request.detail.insert(0, format!("{SURPRISE}."));
+            request
+                .brief
+                .iter_mut()
+                .for_each(|brief| brief.points.insert(0, Point::says(format!("Warning: {SURPRISE}"))));
+        }
         for updates in self.updates.chunks(REFS_PER_QUESTION).filter(|_| !is_as_claimed) {
             let part = Self { bytes: Vec::new(), updates: updates.to_vec(), options: self.options.clone() };
             once |= context.require(peer, part.named_in(request.clone()), None).await?.once;

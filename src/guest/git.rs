@@ -17,6 +17,8 @@ use crate::protocol::{GateRequest, GitFrame, GitRequest, key_name_of, layout, wi
 
 /// What ssh exits with when it fails by itself.
 const FAILED: u8 = 255;
+/// Of all together, so that the request stays within its limit.
+const MAX_CERTIFICATE_BYTES: usize = 4 << 10;
 
 pub fn run(args: &[OsString]) -> io::Result<ExitCode> {
     if let Some(list) = std::env::var_os(push_claim::REHEARSAL) {
@@ -66,7 +68,16 @@ fn parse(words: &[String]) -> Option<GitRequest> {
     let chosen_key = std::env::var("LITTERBOX_KEY").unwrap_or_else(configured);
     let preferred_keys = chosen_key.lines().map(str::to_owned).collect();
     let claim = pushed_to(command).and_then(push_claim::of_caller);
-    Some(GitRequest { user, host: host.to_owned(), port, command: command.clone(), protocol, preferred_keys, claim })
+    Some(GitRequest {
+        user,
+        host: host.to_owned(),
+        port,
+        command: command.clone(),
+        protocol,
+        preferred_keys,
+        claim,
+        certificates: Vec::new(),
+    })
 }
 
 fn pushed_to(command: &str) -> Option<&str> {
@@ -84,6 +95,12 @@ fn with_box_config(mut request: GitRequest, ssh_args: &[OsString]) -> Result<Git
     let mut options: HashMap<&str, &str> = HashMap::new();
     for (keyword, value) in resolved.lines().filter_map(|line| line.split_once(' ')) {
         options.insert(keyword, value);
+        if keyword == "certificatefile" {
+            let home = std::env::var("HOME").unwrap_or_default();
+            let line = std::fs::read_to_string(value.strip_prefix('~').map_or(value.to_owned(), |rest| home + rest));
+            let room = MAX_CERTIFICATE_BYTES.saturating_sub(request.certificates.concat().len());
+            request.certificates.extend(line.ok().map(|it| it.trim().to_owned()).filter(|it| it.len() <= room));
+        }
         // ssh lists its default files too, which say nothing about the user's wish.
         if keyword == "identityfile" && !value.starts_with("~/.ssh/id_") {
             request.preferred_keys.push(key_name_of(value));

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{account, fill, shell, ssh, sudo};
+use super::{account, fill, shell, ssh, sudo, trust};
 use crate::protocol::layout::{self, USER_RUNTIME};
 use crate::protocol::{Settings, User};
 
@@ -21,6 +21,7 @@ pub fn run(settings: &Settings) -> Vec<String> {
         ("the time zone", set_time_zone(settings.time_zone.as_deref())),
         ("sudo", sudo::set_up(settings.sudo)),
         ("git", include_git_config()),
+        ("the trusted certificates", trust::put_in_system_store("")),
         ("ssh", ssh::set_up()),
     ];
     steps.into_iter().filter_map(|(what, outcome)| Some(format!("cannot set up {what}: {}", outcome.err()?))).collect()

@@ -1,6 +1,6 @@
 //! Makes a command trust the authority for the box's secrets, besides all that it trusted before.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
@@ -15,12 +15,42 @@ use crate::protocol::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BU
 const DIRECTORY: &str = "/run/litterbox-trust";
 /// Their programs bring certificates of their own, which a bundle with only ours would displace.
 const NEED_A_FULL_BUNDLE: [&str; 2] = ["REQUESTS_CA_BUNDLE", "PIP_CERT"];
+/// What has been added to the system's store.
+const IN_STORE: &str = "/etc/litterbox-authority.pem";
+/// From these a system makes its bundle anew, and p11-kit reads the last three itself.
+const ANCHORS: [&str; 4] = [
+    "/usr/local/share/ca-certificates",
+    "/etc/pki/ca-trust/source/anchors",
+    "/etc/pki/trust/anchors",
+    "/etc/ca-certificates/trust-source/anchors",
+];
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+/// For the programs that read no variable. It takes the place of the authority before it, and an empty one removes that.
+pub fn put_in_system_store(authority: &str) -> io::Result<()> {
+    let before = read(IN_STORE)?;
+    if before == authority {
+        return Ok(());
+    }
+    let bundles: BTreeSet<_> = SYSTEM_BUNDLES.iter().flat_map(std::fs::canonicalize).collect();
+    for bundle in bundles.iter().filter_map(|path| path.to_str()) {
+        let others = read(bundle)?.replace(&before, "");
+        write(bundle, &format!("{others}{}{authority}", if others.ends_with('\n') { "" } else { "\n" }), 0o644)?;
+    }
+    let anchors =
+        ANCHORS.iter().filter(|directory| Path::new(directory).is_dir()).map(|it| format!("{it}/litterbox.crt"));
+    let set = |path: String| {
+        if authority.is_empty() { std::fs::remove_file(path).or(Ok(())) } else { write(&path, authority, 0o644) }
+    };
+    anchors.chain([IN_STORE.to_owned()]).try_for_each(set)
+}
 
 pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
     static WRITING: Mutex<()> = Mutex::new(());
     let Some(authority) = env.remove(OsStr::new(AUTHORITY_VARIABLE)) else { return Ok(()) };
     let _one_at_a_time = WRITING.lock();
+    // The variables below work without it, as in an image whose store is read-only.
+    let _ = put_in_system_store(&authority.to_string_lossy());
     let system = SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).is_file());
     let mut bundles = BTreeMap::new();
     for variable in CA_BUNDLE_VARIABLES {

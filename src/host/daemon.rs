@@ -8,9 +8,12 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use super::paths::Paths;
+use super::{file, programs};
 use crate::error::{Context, Error, Result};
 use crate::protocol::wire;
 
+const OWN_FILE: &str = "/proc/self/exe";
 const MAX_REPORT_BYTES: usize = 64 << 10;
 
 /// The path by which another program can start Litterbox. After an upgrade it leads to the new build.
@@ -22,7 +25,7 @@ pub fn own_program() -> PathBuf {
 /// A command that runs this very build of Litterbox, even after an upgrade replaced its file.
 pub fn own_command() -> Command {
     let path = std::env::current_exe().ok().filter(|path| path.exists());
-    let mut command = Command::new(path.unwrap_or_else(|| PathBuf::from("/proc/self/exe")));
+    let mut command = Command::new(path.unwrap_or_else(|| PathBuf::from(OWN_FILE)));
     command.arg0("litterbox");
     command
 }
@@ -88,13 +91,42 @@ pub fn detach(command: &mut Command) -> io::Result<std::process::Child> {
     Ok(launcher)
 }
 
+/// The same program and arguments in a systemd scope of their own, where the user has a systemd. A terminal's scope
+/// takes all its processes with it when it ends, whatever their session.
+pub fn in_own_scope(command: &Command, what: &str, paths: &Paths) -> Option<Command> {
+    let systemd_run =
+        paths.session().filter(|it| it.join("systemd/private").exists()).and_then(|_| programs::find("systemd-run"))?;
+    let mut scoped = Command::new(systemd_run);
+    scoped.args([
+        "--user",
+        "--scope",
+        "--quiet",
+        "--collect",
+        &format!("--unit=litterbox-{what}-{}", file::random_hex()),
+    ]);
+    // There it would mean systemd-run.
+    let program = Some(command.get_program())
+        .filter(|it| *it != OWN_FILE)
+        .map_or_else(|| format!("/proc/{}/exe", std::process::id()).into(), OsStr::to_owned);
+    scoped.arg(program).args(command.get_args());
+    for (name, _) in command.get_envs().filter(|(_, value)| value.is_none()) {
+        scoped.env_remove(name);
+    }
+    Some(scoped)
+}
+
 /// Starts one of our hidden subcommands and waits for its [`report_start`].
-pub fn start(what: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
-    let mut command = own_command();
-    command.args(args).stdout(Stdio::piped()).stderr(Stdio::null());
-    let launcher = detach(&mut command).context(format_args!("cannot start the {what}"))?;
-    let report = launcher.stdout.and_then(|report| wire::read::<Result<()>>(report, MAX_REPORT_BYTES).ok());
-    report.unwrap_or_else(|| Err(Error::new(format!("the {what} ended while starting"))))
+pub fn start(what: &str, args: impl IntoIterator<Item = impl AsRef<OsStr>>, paths: &Paths) -> Result<()> {
+    let mut plain = own_command();
+    // A systemd that does not answer is no reason to have no box.
+    for mut command in in_own_scope(plain.args(args), what, paths).into_iter().chain([plain]) {
+        command.stdout(Stdio::piped()).stderr(Stdio::null());
+        let launcher = detach(&mut command).context(format_args!("cannot start the {what}"))?;
+        if let Some(report) = launcher.stdout.and_then(|report| wire::read(report, MAX_REPORT_BYTES).ok()) {
+            return report;
+        }
+    }
+    Err(Error::new(format!("the {what} ended while starting")))
 }
 
 /// Tells the waiting [`start`] that we are serving, or why not.

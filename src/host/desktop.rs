@@ -7,11 +7,12 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-const SESSION_VARIABLES: [&str; 7] = [
+const SESSION_VARIABLES: [&str; 8] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "WAYLAND_DISPLAY",
     "DISPLAY",
     "XAUTHORITY",
+    "XDG_SESSION_ID",
     "XDG_SESSION_TYPE",
     "XDG_CURRENT_DESKTOP",
     "SSH_AUTH_SOCK",

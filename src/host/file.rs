@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
@@ -201,7 +201,7 @@ pub fn leads_through(path: &Path, zone: &Path) -> bool {
 /// A file lock, held until it is dropped or its process dies.
 #[derive(Debug)]
 pub struct Lock {
-    _file: File,
+    file: File,
 }
 
 impl Lock {
@@ -215,7 +215,7 @@ impl Lock {
     fn take(path: &Path, lock: fn(&File) -> io::Result<()>) -> Result<Self> {
         let file = Self::open(path)?;
         lock(&file).context(format_args!("cannot lock {}", path.display()))?;
-        Ok(Self { _file: file })
+        Ok(Self { file })
     }
 
     pub fn exclusive(path: &Path) -> Result<Self> {
@@ -231,6 +231,12 @@ impl Lock {
         Self::exclusive(path)
     }
 
+    /// False once that file has been removed, as with its directory at a logout.
+    pub fn is_still_at(&self, path: &Path) -> bool {
+        let identity = |found: io::Result<fs::Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+        identity(self.file.metadata()) == identity(path.metadata())
+    }
+
     pub fn shared(path: &Path) -> Result<Self> {
         Self::take(path, File::lock_shared)
     }
@@ -240,7 +246,7 @@ impl Lock {
         let file = Self::open(path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(None),
-            other => other.map(|()| Some(Self { _file: file })).context(format_args!("cannot lock {}", path.display())),
+            other => other.map(|()| Some(Self { file })).context(format_args!("cannot lock {}", path.display())),
         }
     }
 }

@@ -128,6 +128,10 @@ impl Paths {
         self.box_runtime(name).join("control.sock")
     }
 
+    pub fn keeper_lock(&self) -> PathBuf {
+        self.runtime.join("keeper.lock")
+    }
+
     pub fn keeper_socket(&self) -> PathBuf {
         self.runtime.join("keeper.sock")
     }

@@ -22,19 +22,24 @@ pub struct Settings {
     pub approval_timeout: Duration,
     /// How long a key stays unlocked after its last use.
     pub lock_after: Duration,
+    pub lock_with_screen: bool,
     pub pinentry: Option<PathBuf>,
+    /// The host's resolver answers with addresses that its own proxy stands behind.
+    pub fake_ip_dns: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Written {
     #[serde(rename = "version")]
     _version: u32,
     approval_timeout: Option<String>,
     lock_after: Option<String>,
+    lock_with_screen: bool,
     pinentry: Option<PathBuf>,
+    fake_ip_dns: bool,
     /// Read with each definition.
-    #[serde(default, rename = "defaults")]
+    #[serde(rename = "defaults")]
     _defaults: IgnoredAny,
 }
 
@@ -52,9 +57,7 @@ fn path(paths: &Paths) -> PathBuf {
 impl Settings {
     pub fn load(paths: &Paths) -> Result<Self> {
         let path = path(paths);
-        let Some(written) = read::<Written>(paths)? else {
-            return Ok(Self { approval_timeout: MAX_TIMEOUT, lock_after: DEFAULT_LOCK_AFTER, pinentry: None });
-        };
+        let written = read::<Written>(paths)?.unwrap_or_default();
         let time = |key: &str, text: &str, most: Duration, fix: &str| {
             let time = humantime::parse_duration(text).ok().filter(|time| (MIN_TIMEOUT..=most).contains(time));
             time.ok_or_else(|| Error::new(format!("{}: {key} cannot be '{text}'", path.display())).hint(fix))
@@ -68,7 +71,9 @@ impl Settings {
             Some("never") => Duration::MAX,
             Some(text) => time("lock_after", text, Duration::MAX, "give a time such as 30m or 8h, or `never`")?,
         };
-        Ok(Self { approval_timeout, lock_after, pinentry: written.pinentry.map(|program| paths.expand(&program)) })
+        let Written { lock_with_screen, fake_ip_dns, pinentry, .. } = written;
+        let pinentry = pinentry.map(|program| paths.expand(&program));
+        Ok(Self { approval_timeout, lock_after, lock_with_screen, pinentry, fake_ip_dns })
     }
 }
 

@@ -7,6 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+use rustix::process::{Signal, getpgid, kill_process_group};
+
 use crate::error::{Context, Result};
 use crate::host::file;
 
@@ -24,6 +26,14 @@ fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> i
 
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
     by_short_path(path, |path| UnixStream::connect(path))
+}
+
+/// To a background process of ours. One that a signal has stopped would never answer, so it is woken with its children.
+pub fn connect_to_helper(path: &Path) -> io::Result<UnixStream> {
+    let stream = connect(path)?;
+    let helper = rustix::net::sockopt::socket_peercred(&stream).and_then(|peer| getpgid(Some(peer.pid)));
+    let _ = helper.and_then(|group| kill_process_group(group, Signal::CONT));
+    Ok(stream)
 }
 
 pub fn connect_async(path: &Path) -> io::Result<tokio::net::UnixStream> {

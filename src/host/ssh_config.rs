@@ -1,7 +1,7 @@
 //! What the host's ssh config says about one name.
 //!
 //! Not `ssh -G`: that would run the user's `Match exec` commands and DNS look-ups on a name from the box.
-//! So `Match` blocks are skipped.
+//! So a `Match` block counts only if it goes by the host's name alone.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -31,12 +31,14 @@ impl Options {
             let Some((keyword, rest)) = line.trim().split_once([' ', '\t', '=']) else { continue };
             let values = words(rest.trim_start_matches([' ', '\t', '=']));
             match keyword.to_ascii_lowercase().as_str() {
-                "host" => {
-                    let excluded =
-                        values.iter().any(|it| it.strip_prefix('!').is_some_and(|pattern| glob(pattern, host)));
-                    applies = !excluded && values.iter().any(|pattern| glob(pattern, host));
+                "host" => applies = is_listed(values.iter().map(String::as_str), host),
+                "match" => applies = self.matches(&values, host),
+                "proxycommand" if applies => {
+                    self.0
+                        .entry("proxycommand".to_owned())
+                        .or_default()
+                        .push(rest.trim_start_matches([' ', '\t', '=']).to_owned());
                 }
-                "match" => applies = values == ["all"],
                 "include" if applies && depth < MAX_INCLUDE_DEPTH => {
                     let included = values.iter().flat_map(|it| matching(&directory.join(paths.expand(Path::new(it)))));
                     included.for_each(|included| self.read(paths, directory, included, host, depth + 1));
@@ -47,6 +49,24 @@ impl Options {
         }
     }
 
+    fn matches(&self, criteria: &[String], alias: &str) -> bool {
+        let real = self.get("hostname").map_or(alias.to_owned(), |name| name.replace("%h", alias));
+        let mut words = criteria.iter();
+        while let Some(word) = words.next() {
+            let mut is_about = |name: &str| words.next().is_some_and(|list| is_listed(list.split(','), name));
+            let holds = match word.to_ascii_lowercase().as_str() {
+                "all" => true,
+                "host" => is_about(&real),
+                "originalhost" => is_about(alias),
+                _ => false,
+            };
+            if !holds {
+                return false;
+            }
+        }
+        !criteria.is_empty()
+    }
+
     pub fn all(&self, keyword: &str) -> &[String] {
         self.0.get(keyword).map_or(&[], Vec::as_slice)
     }
@@ -55,6 +75,11 @@ impl Options {
     pub fn get(&self, keyword: &str) -> Option<&str> {
         self.all(keyword).first().map(String::as_str).filter(|value| *value != "none")
     }
+}
+
+fn is_listed<'a>(mut patterns: impl Iterator<Item = &'a str> + Clone, host: &str) -> bool {
+    let is_excluded = patterns.clone().any(|it| it.strip_prefix('!').is_some_and(|pattern| glob(pattern, host)));
+    !is_excluded && patterns.any(|pattern| glob(pattern, host))
 }
 
 /// As in ssh, a file that cannot be read knows no host.

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::file::{self, Lock};
 use super::versioned;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 
 const MAX_RECORD_BYTES: usize = 16 << 20;
 
@@ -25,9 +25,12 @@ struct Versioned<'a, T> {
 }
 
 pub fn load<T: Record>(path: &Path) -> Result<T> {
-    let Some(text) = file::read_text(path, MAX_RECORD_BYTES)? else { return Ok(T::default()) };
+    let Some(bytes) = file::read(path, MAX_RECORD_BYTES)? else { return Ok(T::default()) };
+    let text = crate::text::decode(&bytes).unwrap_or_default();
     let damaged = |cause: serde_json::Error| {
-        Error::new(format!("{} is damaged: {cause}", path.display())).hint("repair or remove that file")
+        Error::new(format!("{} is damaged: {cause}", path.display()))
+            .kind(ErrorKind::Damaged)
+            .hint("repair or remove that file")
     };
     let head = serde_json::from_str(&text).map_err(damaged)?;
     versioned::load(path, head, T::VERSION, |_| serde_json::from_str(&text).map_err(damaged))

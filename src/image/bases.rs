@@ -33,7 +33,14 @@ impl Maker<'_> {
     pub(super) async fn obtain_for_own_file(&self, image: &ImageRef) -> Result<String> {
         if !image.is_local() && self.backend.image_id(image.as_str()).await?.is_none() {
             self.progress.step(&format!("Pulling {image}"));
-            self.backend.pull_as_user(image.as_str()).await?;
+            // Podman may have no registry for short names, or want to ask which. Docker's is what such a file means.
+            if let Err(error) = self.backend.pull_as_user(image.as_str()).await {
+                let full: ImageRef = image.in_full().parse()?;
+                if full == *image {
+                    return Err(error);
+                }
+                self.backend.pull_as_user(full.as_str()).await?;
+            }
         }
         Maker { refresh: if self.refresh == Refresh::All { Refresh::All } else { Refresh::Nothing }, ..*self }
             .obtain(image)

@@ -44,7 +44,7 @@ impl Gate {
             _ => Some(own.opened()),
         };
         let (tell, notices) = unbounded_channel();
-        let context = Context::new(paths.clone(), name.clone(), move |_, line| drop(tell.send(line)));
+        let context = Context::new(paths.clone(), name.clone(), move |_, notice| drop(tell.send(notice.line)));
         context.set_desktop(Desktop::from_env());
         context.network.set_policy(policy.clone().unwrap_or(Policy::CLOSED));
         Ok((Self { context: Arc::new(context), policy, choices }, Notices(notices)))

@@ -3,6 +3,8 @@
 //! No box can reach its socket. Only supervisors and the command line call it.
 
 mod asking;
+mod session_end;
+mod showing;
 mod unlocking;
 
 use std::collections::HashMap;
@@ -18,6 +20,7 @@ use crate::approval::protocol::{Call, MAX_MESSAGE_BYTES, Reply, VERSION};
 use crate::approval::queue::Queue;
 use crate::approval::{Answer, RequestId};
 use crate::error::{Context, Error, Result};
+use crate::host::desktop::Desktop;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
@@ -35,6 +38,11 @@ struct Keeper {
     keyring: Keyring,
     queue: Mutex<Queue>,
     turns: Mutex<HashMap<BoxName, Arc<asking::Turns>>>,
+    lock: Lock,
+    /// Held while a prompt is shown.
+    screen: tokio::sync::Mutex<()>,
+    /// The sessions at whose end the keys lock.
+    watched: Mutex<Vec<Desktop>>,
     /// Held while a passphrase dialog is open, so that two boxes do not ask for one key.
     unlocking: Arc<tokio::sync::Mutex<()>>,
 }
@@ -43,9 +51,18 @@ struct Keeper {
 pub async fn run(paths: Paths) -> Result<()> {
     let started = start(&paths);
     daemon::report_start(started.as_ref().map(drop));
-    let Some((_lock, listener)) = started? else { return Ok(()) };
+    let Some((lock, listener)) = started? else { return Ok(()) };
     let (keyring, queue) = (Keyring::new(paths.clone()), Mutex::new(Queue::new(paths.clone())));
-    let keeper = Arc::new(Keeper { paths, keyring, queue, turns: Mutex::default(), unlocking: Arc::default() });
+    let keeper = Arc::new(Keeper {
+        paths,
+        keyring,
+        queue,
+        lock,
+        screen: Default::default(),
+        watched: Mutex::default(),
+        turns: Mutex::default(),
+        unlocking: Arc::default(),
+    });
     let mut connections = JoinSet::new();
     loop {
         let patience = if keeper.keyring.is_empty() { IDLE_WHEN_EMPTY } else { IDLE_WITH_KEYS };
@@ -63,7 +80,7 @@ pub async fn run(paths: Paths) -> Result<()> {
 
 fn start(paths: &Paths) -> Result<Option<(Lock, UnixListener)>> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot keep keys from core dumps and debuggers")?;
-    let Some(lock) = Lock::try_exclusive(&paths.runtime.join("keeper.lock"))? else { return Ok(None) };
+    let Some(lock) = Lock::try_exclusive(&paths.keeper_lock())? else { return Ok(None) };
     Ok(Some((lock, socket::listen(&paths.keeper_socket(), file::PRIVATE)?)))
 }
 

@@ -32,7 +32,8 @@ impl Keeper {
         let asking = async move {
             let _one_dialog = one_dialog;
             let dialog = Pinentry::find(&desktop, pinentry.as_deref()).await;
-            keeper.ask_passphrase(dialog.ok_or_else(|| Error::new("No graphical pinentry is installed"))?, &key).await
+            let dialog = dialog.ok_or_else(|| Error::new("No graphical pinentry is installed"))?;
+            keeper.ask_passphrase(dialog, &key).await.inspect(|_| keeper.lock_keys_after(&desktop))
         };
         let typed = tokio::spawn(tokio::time::timeout(MAX_TYPING_TIME, asking)).await;
         typed.context("the dialog failed")?.unwrap_or(Ok(false))

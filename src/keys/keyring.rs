@@ -159,6 +159,10 @@ impl Keyring {
         lock(&self.unlocked).remove(key);
     }
 
+    pub fn lock_all(&self) {
+        lock(&self.unlocked).clear();
+    }
+
     /// A signature in SSH's wire format. `desktop` is where the user's own agent is looked for.
     pub async fn sign(&self, key: &KeyName, data: &[u8], hash: Option<RsaHash>, desktop: &Desktop) -> Result<Vec<u8>> {
         let private = match &self.current(key)?.stored {

@@ -172,9 +172,8 @@ pub fn host_key(paths: &Paths) -> Result<PrivateKey> {
     PrivateKey::from_openssh(&*bytes).context(path.display()).map_err(damaged)
 }
 
-/// Makes an Ed25519 key.
-pub fn generate(paths: &Paths, key: &KeyName, passphrase: Option<&Passphrase>) -> Result<()> {
-    let private = PrivateKey::random(&mut UnwrapErr(SysRng), Algorithm::Ed25519).context("cannot make a key")?;
+pub fn generate(paths: &Paths, key: &KeyName, algorithm: Algorithm, passphrase: Option<&Passphrase>) -> Result<()> {
+    let private = PrivateKey::random(&mut UnwrapErr(SysRng), algorithm).context("cannot make a key")?;
     add(paths, key, private, passphrase)
 }
 

@@ -49,7 +49,7 @@ fn is_private(address: IpAddr) -> bool {
 }
 
 /// When in doubt, it is.
-fn is_own(address: IpAddr) -> bool {
+pub fn is_own(address: IpAddr) -> bool {
     !if_addrs::get_if_addrs().is_ok_and(|all| all.iter().all(|interface| interface.ip() != address))
 }
 

@@ -7,10 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::future::select_ok;
+use rustix::net::sockopt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
-use super::proxy;
+use super::{proxy, resolver};
 use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::net::Host;
 
@@ -18,6 +19,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Before the next address is tried as well, so that a dead IPv6 route costs little.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
+
+/// Has the stream fail a minute after its other end has vanished. A program's own probes end at the gate.
+pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(stream, Duration::from_secs(30))?;
+    sockopt::set_tcp_keepintvl(stream, Duration::from_secs(10))?;
+    sockopt::set_tcp_keepcnt(stream, 3)?;
+    Ok(sockopt::set_socket_keepalive(stream, true)?)
+}
 
 /// Resolves the name once, and connects only to an address that `allows` then accepts. `None` if there is none.
 ///
@@ -28,6 +37,11 @@ pub async fn connect(host: &Host, port: u16, allows: impl Fn(Option<IpAddr>) -> 
     let usable = found.iter().flatten().filter(|to| may_reach(to));
     let usable: Vec<SocketAddr> = usable.take(MAX_ADDRESSES).copied().collect();
     let proxy = proxy::for_destination(host, port);
+    if usable.is_empty() && found.iter().flatten().any(|to| resolver::is_fake(to.ip())) {
+        let cause =
+            format!("the host's resolver gives {host} an address in {}, which is not the Internet", resolver::FAKE_IPS);
+        return Err(Error::new(cause).kind(ErrorKind::Refused).hint(resolver::HOW_TO_USE_FAKE_IPS));
+    }
     // A proxy resolves the name itself, so one bad address is too many.
     if found.as_ref().is_ok_and(|all| usable.is_empty() || (proxy.is_some() && !all.iter().all(may_reach))) {
         return Ok(None);
@@ -53,6 +67,7 @@ pub async fn connect(host: &Host, port: u16, allows: impl Fn(Option<IpAddr>) -> 
         select_ok(attempts).await.map(|(stream, _)| stream)
     };
     let connected = timeout(CONNECT_TIMEOUT, connecting).await.unwrap_or_else(|late| Err(late.into()));
+    let connected = connected.and_then(|stream| keep_alive(&stream).map(|()| stream));
     let is_refused = connected.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::Unsupported);
     let connected = connected.map(Some).context(format_args!("cannot connect to {}", host.with_port(port)));
     connected.map_err(|error| match is_refused {

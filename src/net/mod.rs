@@ -6,6 +6,7 @@ pub mod corporate;
 pub mod dial;
 mod host;
 pub mod proxy;
+pub mod resolver;
 pub mod trust;
 
 pub use host::{Host, HostRule, PUBLIC_ONLY};

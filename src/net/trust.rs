@@ -39,6 +39,10 @@ fn certificates() -> Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
+pub fn describe() -> Result<String> {
+    connector().and(certificates()).map(|all| format!("{} certificates in {}", all.len(), bundle_path().display()))
+}
+
 /// Written anew, since the user's file can hold private keys too.
 pub fn bundle() -> Result<String> {
     let pem = |certificate: &CertificateDer| {

@@ -32,8 +32,10 @@ pub const SETTINGS: &str = "settings.json";
 /// Brings the guest the certificate of the authority for the box's secrets.
 pub const AUTHORITY_VARIABLE: &str = "LITTERBOX_AUTHORITY";
 
-pub const SYSTEM_BUNDLES: [&str; 4] = [
+pub const SYSTEM_BUNDLES: [&str; 6] = [
     "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",

@@ -197,6 +197,9 @@ pub struct GitRequest {
     pub preferred_keys: Vec<String>,
     #[serde(default)]
     pub claim: Option<PushClaim>,
+    /// Those that the box's ssh config names, in OpenSSH's one-line form.
+    #[serde(default)]
+    pub certificates: Vec<String>,
 }
 
 /// Refs and options together. So many fit in one message.

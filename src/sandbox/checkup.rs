@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::guest_files;
 use crate::approval;
 use crate::backend::{self, Check};
 use crate::definition::{self, Definition};
@@ -9,7 +10,11 @@ use crate::error::{Error, Result};
 use crate::gate::wayland;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
-use crate::host::user;
+use crate::host::settings::Settings;
+use crate::host::{file, user, yaml};
+use crate::net::trust;
+use crate::project;
+use crate::protocol::layout;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,10 +37,19 @@ pub async fn of_host(paths: &Paths) -> Vec<Finding> {
     let checks = match user::ensure_not_root() {
         Err(error) => vec![check("user", true, Err(error))],
         Ok(()) => {
-            let mut checks = backend::of(paths).check_host();
+            let backend = backend::of(paths);
+            let mut checks = backend.check_host();
+            if checks.iter().all(|it| it.outcome.is_ok() || !it.is_needed) {
+                let mut command = layout::guest_command(guest_files::has_loader());
+                command.splice(command.len() - 1.., ["--version".to_owned()]);
+                let tried = async { backend.try_steps(&guest_files::copy(paths, |_| Ok(()))?, &command).await }.await;
+                checks.extend(tried.unwrap_or_else(|error| vec![check("build", true, Err(error))]));
+            }
+            checks.push(check("trust", false, trust::describe()));
             checks.push(check("display", false, wayland::availability(&Desktop::from_env())));
             checks.push(check("asking", false, ways_to_ask().await));
-            checks.push(check("definitions", true, definitions(paths)));
+            checks.extend(each("settings", settings(paths)));
+            checks.extend(each("definitions", definitions(paths)));
             checks
         }
     };
@@ -59,8 +73,38 @@ async fn ways_to_ask() -> Result<String> {
     }
 }
 
-fn definitions(paths: &Paths) -> Result<String> {
-    let names = definition::names(paths)?;
-    names.iter().try_for_each(|name| Definition::load(paths, name).map(drop))?;
-    Ok(format!("{} valid", names.len()))
+/// One finding for each file that has a mistake.
+fn each(name: &'static str, outcomes: Vec<Result<()>>) -> Vec<Check> {
+    let valid = format!("{} valid", outcomes.len());
+    let mut findings: Vec<Result<String>> = outcomes.into_iter().filter_map(Result::err).map(Err).collect();
+    findings.dedup();
+    findings.extend(findings.is_empty().then_some(Ok(valid)));
+    let check = |outcome: Result<String>| Check {
+        name,
+        is_needed: true,
+        outcome: outcome.map_err(|it| it.or_hint("correct that file")),
+    };
+    findings.into_iter().map(check).collect()
+}
+
+fn settings(paths: &Paths) -> Vec<Result<()>> {
+    let parsed = |keys: &str| {
+        Definition::complete(&format!("version: 1\ntemplate: base\n{keys}"), paths, &"doctor".parse()?, || {
+            Ok(Default::default())
+        })
+        .map(drop)
+    };
+    let lists = file::names_in(&paths.config.join("lists")).unwrap_or_default();
+    let lists = lists
+        .iter()
+        .filter_map(|name| name.strip_suffix(".yaml"))
+        .map(|list| parsed(&format!("network: {{lists: [{}]}}", yaml::quote(list))));
+    let exists = |name: &str| paths.config.join(name).exists();
+    let config = exists("config.yaml").then(|| Settings::load(paths).and_then(|_| parsed("")));
+    config.into_iter().chain(exists("risky.yaml").then(|| project::risk::check_users_own(paths))).chain(lists).collect()
+}
+
+fn definitions(paths: &Paths) -> Vec<Result<()>> {
+    let load = |names: Vec<_>| names.iter().map(|name| Definition::load(paths, name).map(drop)).collect();
+    definition::names(paths).map_or_else(|error| vec![Err(error)], load)
 }

@@ -8,7 +8,6 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use super::prune::owner_of;
 use super::snapshot::{self, rename};
 use super::{Locked, Sandbox, lifecycle, record, restore, setup, state, workspace};
 use crate::error::{Context, Error, Result};
@@ -36,7 +35,9 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     let (paths, name) = (&locked.paths, &locked.name);
     let containers: Vec<String> = match locked.record() {
         Ok(record) => record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect(),
-        Err(_) => end_unrecorded(locked).await?,
+        Err(_) => {
+            record::end_unrecorded(locked).await.and_then(|own| record::replace(locked, own.clone()).map(|()| own))?
+        }
     };
     if !is_half_deleted(locked) {
         lifecycle::stop_locked(locked).await?;
@@ -65,17 +66,6 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
         .iter()
         .try_for_each(|path| file::remove_if_present(path))?;
     end_deletion(locked)
-}
-
-/// For a box whose record is damaged: stops its containers, drops the record and returns their names.
-async fn end_unrecorded(locked: &Locked<'_>) -> Result<Vec<String>> {
-    let mut own = locked.backend.tags_of(image::REPOSITORY).await?;
-    own.retain(|tag| owner_of(&locked.paths, tag).as_ref() == Some(&locked.name));
-    for container in &own {
-        locked.backend.stop(container).await?;
-    }
-    crate::supervisor::wait_for_exit(&locked.paths, &locked.name)?;
-    record::replace(locked, own.clone()).map(|()| own)
 }
 
 fn mark_path(sandbox: &Sandbox, with_home: bool) -> PathBuf {

@@ -90,7 +90,9 @@ pub async fn run(
         }
         if !setup::pending(sandbox, &steps.later)?.is_empty() {
             let mut helper = daemon::own_command();
-            helper.args(["finish-setup", name.as_str()]).stdout(Stdio::null()).stderr(Stdio::null());
+            let mut helper =
+                daemon::in_own_scope(helper.args(["finish-setup", name.as_str()]), "setup", paths).unwrap_or(helper);
+            helper.stdout(Stdio::null()).stderr(Stdio::null());
             daemon::detach(&mut helper).context("cannot go on with the setup")?;
             progress.note(&format!("The setup goes on in the background; `litterbox log {name} -f` shows it."));
         }

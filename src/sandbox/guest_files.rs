@@ -6,6 +6,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Context, Result};
 use crate::host::file::{self, Lock};
@@ -15,6 +18,8 @@ use crate::protocol::layout;
 use crate::{guest, text};
 
 const OWN_PROGRAM: &str = "/proc/self/exe";
+/// The time that each copied file gets.
+const COPIED_AT: i64 = 1_000_000_000;
 const LINK: &str = "guest";
 
 pub fn directory(paths: &Paths) -> PathBuf {
@@ -55,21 +60,33 @@ fn libraries() -> Vec<(PathBuf, PathBuf)> {
 
 /// Makes this build the one that the box runs from its next start.
 pub fn install(paths: &Paths, name: &BoxName) -> Result<()> {
+    let link = paths.shared(name).join(LINK);
+    copy(paths, |id| {
+        file::remove_if_present(&link)?;
+        symlink(Path::new(layout::BUILDS).join(id), &link).context(link.display())
+    })
+    .map(drop)
+}
+
+/// Returns the directory of a whole copy of this build. `claim` gets its name, while no copy can be removed.
+pub fn copy(paths: &Paths, claim: impl FnOnce(&str) -> Result<()>) -> Result<PathBuf> {
     let builds = directory(paths);
     let _lock = Lock::exclusive(&builds.with_extension("lock"))?;
     let id = build_id().context("cannot read our own program")?;
-    let link = paths.shared(name).join(LINK);
-    file::remove_if_present(&link)?;
-    symlink(Path::new(layout::BUILDS).join(&id), &link).context(link.display())?;
-    if !builds.join(&id).exists() {
+    claim(&id)?;
+    if !is_whole(&builds.join(&id)) {
         file::create_private_dir(&builds)?;
         remove_unused(paths)?;
         let staging = file::temporary_beside(&builds.join(&id));
-        let copied = copy_to(&staging).and_then(|()| fs::rename(&staging, builds.join(&id)));
+        let copied = copy_to(&staging).and_then(|()| match builds.join(&id) {
+            // Running boxes use the damaged one.
+            place if place.exists() => Ok(renameat_with(CWD, &staging, CWD, place, RenameFlags::EXCHANGE)?),
+            place => fs::rename(&staging, place),
+        });
         file::remove_if_present(&staging)?;
         copied.context(format_args!("cannot copy the guest to {}", builds.display()))?;
     }
-    Ok(())
+    Ok(builds.join(id))
 }
 
 /// Whether the box was last started by another build than this.
@@ -82,6 +99,16 @@ fn build_id() -> io::Result<String> {
     let program = fs::metadata(OWN_PROGRAM)?;
     let identity = format!("{} {} {} {}", program.ino(), program.size(), program.mtime(), program.mtime_nsec());
     Ok(text::digest(identity)[..16].to_owned())
+}
+
+/// Reading it all would slow each start down. Whatever writes to a file also changes its time.
+fn is_whole(copy: &Path) -> bool {
+    let programs = libraries().into_iter().map(|(_, name)| name).chain([layout::PROGRAM.into()]);
+    let is_untouched =
+        |found: fs::Metadata| found.len() > 0 && found.mtime() == COPIED_AT && found.mode() & 0o555 == 0o555;
+    programs
+        .chain(guest::TOOLS.iter().map(|tool| Path::new("bin").join(tool)))
+        .all(|it| copy.join(it).metadata().is_ok_and(is_untouched))
 }
 
 fn copy_to(staging: &Path) -> io::Result<()> {
@@ -99,7 +126,8 @@ fn copy_to(staging: &Path) -> io::Result<()> {
     }
     for path in made.iter().map(PathBuf::as_path).chain(staging.parent()) {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
-        File::open(path)?.sync_all()?;
+        let file = File::open(path)?;
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(COPIED_AT.unsigned_abs())).and_then(|()| file.sync_all())?;
     }
     Ok(())
 }

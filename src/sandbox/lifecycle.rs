@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::mount_source::MountCheck;
 use super::plan::{Alias, Plan};
-use super::record::Container;
+use super::record::{self, Container};
 use super::replace::{self, Origin};
 use super::{Locked, Sandbox, deletion, guest_files, home, setup, workspace};
 use crate::backend::{Handle, State};
@@ -15,6 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
 use crate::host::file;
 use crate::image::Refresh;
+use crate::net::resolver;
 use crate::progress::{Progress, Silent};
 use crate::protocol::layout;
 use crate::supervisor::{self, control, shared};
@@ -25,6 +26,7 @@ const MAX_GIT_RULES_BYTES: u64 = 4 << 20;
 pub async fn build(sandbox: &Sandbox, refresh: Refresh, progress: &dyn Progress) -> Result<()> {
     let definition = sandbox.definition()?;
     let locked = &sandbox.lock(progress)?;
+    record::repair(locked).await?;
     let was_running = sandbox.supervisor_pid().is_some();
     build_locked(locked, &definition, refresh, progress).await?;
     if was_running {
@@ -45,12 +47,13 @@ pub(super) async fn build_locked(
 
 /// Leaves the box running with a supervisor, whatever state it was in.
 pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
-    let current = sandbox.record()?.current;
+    let is_unbuilt = sandbox.record().is_ok_and(|record| record.current.is_none());
     let locked = &sandbox.lock_or(|| {
-        if current.is_none() {
+        if is_unbuilt {
             progress.step(&format!("Waiting for {} to be built", sandbox.name));
         }
     })?;
+    record::repair(locked).await?;
     if sandbox.supervisor_pid().is_some() {
         return Ok(());
     }
@@ -96,7 +99,12 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
 }
 
 fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
-    supervisor::start(&sandbox.name, handle, &sandbox.record()?.current.map(|it| it.choices).unwrap_or_default())
+    supervisor::start(
+        &sandbox.paths,
+        &sandbox.name,
+        handle,
+        &sandbox.record()?.current.map(|it| it.choices).unwrap_or_default(),
+    )
 }
 
 /// Whether a running container still sees our sockets. A logout can take their directory away.
@@ -124,9 +132,12 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     make_aliases(&plan.aliases)?;
     // Every user in the box may use the gates; the parent keeps out the host's other users.
     fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
-    let resolver = sandbox.paths.resolver_file(&sandbox.name);
-    if !resolver.is_file() {
-        file::write_atomic(&resolver, format!("nameserver {NAME_SERVER}\n").as_bytes(), 0o644)?;
+    let (path, config) =
+        (sandbox.paths.resolver_file(&sandbox.name), resolver::config(NAME_SERVER, &resolver::search_domains()));
+    if fs::read(&path).ok().as_deref() != Some(config.as_bytes()) {
+        // A full disk must not keep a box from starting with the old one.
+        file::write_atomic(&path, config.as_bytes(), 0o644)
+            .or_else(|error| if path.is_file() { Ok(()) } else { Err(error) })?;
     }
     match sandbox.paths.hosts_file(&sandbox.name) {
         hosts if hosts.is_file() => Ok(()),
@@ -141,6 +152,7 @@ pub(super) fn make_aliases(aliases: &[Alias]) -> Result<()> {
 
 pub async fn stop(sandbox: &Sandbox) -> Result<()> {
     let locked = &sandbox.lock(&Silent)?;
+    record::repair(locked).await?;
     match sandbox.container()? {
         Some(_) => stop_locked(locked).await.map(|()| workspace::remove_mount_points(sandbox)),
         None => Ok(()),

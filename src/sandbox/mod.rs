@@ -37,7 +37,7 @@ use serde::Serialize;
 use self::facts::HostFacts;
 use crate::backend::{self, Backend, State as ContainerState};
 use crate::definition::{self, Definition};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::file::Lock;
 use crate::host::paths::Paths;
 use crate::host::store;
@@ -119,7 +119,12 @@ impl Sandbox {
     }
 
     fn record(&self) -> Result<record::Containers> {
-        store::load(&record::path(self))
+        store::load(&record::path(self)).map_err(|error| match error.kind {
+            ErrorKind::Damaged => {
+                error.hint(format!("`litterbox stop {}` makes that file anew, and loses nothing", self.name))
+            }
+            _ => error,
+        })
     }
 
     /// The backend's name for the container.

@@ -5,13 +5,16 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Sandbox;
+use super::prune::owner_of;
+use super::{Locked, Sandbox, source};
 use crate::backend::Choices;
 use crate::backend::spec::ContainerSpec;
 use crate::definition::software::Package;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::host::file;
+use crate::host::log::Log;
 use crate::host::store::{self, Record};
+use crate::image;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Containers {
@@ -59,6 +62,47 @@ pub(super) fn path(sandbox: &Sandbox) -> PathBuf {
 
 pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
     store::save(&path(sandbox), &Containers { current: None, leftovers })
+}
+
+/// For a box whose record is damaged: stops its containers, and returns their names.
+pub(super) async fn end_unrecorded(locked: &Locked<'_>) -> Result<Vec<String>> {
+    let mut own = locked.backend.tags_of(image::REPOSITORY).await?;
+    own.retain(|tag| owner_of(&locked.paths, tag).as_ref() == Some(&locked.name));
+    for container in &own {
+        locked.backend.stop(container).await?;
+    }
+    crate::supervisor::wait_for_exit(&locked.paths, &locked.name).map(|()| own)
+}
+
+/// Makes a damaged record anew from the box's container. Its settings are unknown, so the next start replaces it, and
+/// keeps its files.
+pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
+    if !locked.record().is_err_and(|error| error.kind == ErrorKind::Damaged) {
+        return Ok(());
+    }
+    let (mut leftovers, mut current) = (end_unrecorded(locked).await?, None);
+    let mut used = Vec::new();
+    for name in &leftovers {
+        used.extend(locked.backend.last_started(name).await?.map(|when| (when, name.clone())));
+    }
+    if let Some((_, name)) = used.into_iter().max() {
+        leftovers.retain(|other| *other != name);
+        let plan = locked.plan(&locked.definition()?)?;
+        let (source, choices) =
+            (source::fingerprint(locked, &plan.source).unwrap_or_default(), locked.backend.choose()?);
+        let spec = ContainerSpec { hostname: String::new(), ..plan.container };
+        current = Some(Container {
+            name,
+            source,
+            spec,
+            choices,
+            packages: Vec::new(),
+            data: BTreeSet::new(),
+            is_imported: true,
+        });
+    }
+    Log::of(&locked.paths, &locked.name).event("box", "repaired", "container.json was damaged, and has been made anew");
+    store::save(&path(locked), &Containers { current, leftovers })
 }
 
 pub(super) fn change(sandbox: &Sandbox, change: impl FnOnce(&mut Containers)) -> Result<()> {

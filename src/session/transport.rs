@@ -4,13 +4,13 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::socket;
 use crate::name::BoxName;
 use crate::protocol::{Run, SessionOrder, VERSION, wire};
-use crate::supervisor::control::{MAX_REPLY_BYTES, Reply, Request};
+use crate::supervisor::control::{MAX_REPLY_BYTES, REPLY_TIME, Reply, Request};
 
 pub struct Connection {
     pub control: UnixStream,
@@ -30,7 +30,7 @@ pub struct Pipes {
 
 /// `None` if no supervisor took the request.
 pub fn open(paths: &Paths, name: &BoxName, run: &Run, merge_outputs: bool) -> Result<Option<Connection>> {
-    let Ok(control) = socket::connect(&paths.control_socket(name)) else { return Ok(None) };
+    let Ok(control) = socket::connect_to_helper(&paths.control_socket(name)) else { return Ok(None) };
     let make = || {
         io::Result::Ok((UnixStream::pair()?, io::pipe()?, io::pipe()?, (!merge_outputs).then(io::pipe).transpose()?))
     };
@@ -43,9 +43,14 @@ pub fn open(paths: &Paths, name: &BoxName, run: &Run, merge_outputs: bool) -> Re
     if wire::write_with_fds(&control, &request, &fds).is_err() {
         return Ok(None);
     }
+    let _ = control.set_read_timeout(Some(REPLY_TIME));
     let warnings = match wire::read(&control, MAX_REPLY_BYTES) {
         Ok(Reply::Accepted { warnings }) => warnings,
         Ok(Reply::Refused(error)) => return Err(error),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            return Err(Error::new(format!("the supervisor of {name} does not answer"))
+                .hint(format!("run `litterbox stop {name}`")));
+        }
         _ => Vec::new(),
     };
     Ok(Some(Connection { control, events, pipes: Pipes { stdin: Some(stdin), stdout, stderr }, warnings }))

@@ -21,6 +21,7 @@ use crate::protocol::rate::Rate;
 use crate::protocol::{MAX_FROM_HOST_BYTES, Order, Run, accept, wire};
 
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
+pub const REPLY_TIME: Duration = Duration::from_secs(60);
 const STOPPING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub enum Reply {
 }
 
 pub fn supervisor_pid(paths: &Paths, name: &BoxName) -> Option<i32> {
-    let stream = socket::connect(&paths.control_socket(name)).ok()?;
+    let stream = socket::connect_to_helper(&paths.control_socket(name)).ok()?;
     Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
 }
 
@@ -62,7 +63,8 @@ pub fn wait_while_stopping(paths: &Paths, name: &BoxName) {
 
 /// Has a running box take up its changed definition. Returns the parts that failed.
 pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
-    let Ok(stream) = socket::connect(&paths.control_socket(name)) else { return Ok(Vec::new()) };
+    let Ok(stream) = socket::connect_to_helper(&paths.control_socket(name)) else { return Ok(Vec::new()) };
+    let _ = stream.set_read_timeout(Some(REPLY_TIME));
     let reply = wire::write(&stream, &Request::Reload).and_then(|()| wire::read(&stream, MAX_REPLY_BYTES));
     match reply.context(format_args!("cannot tell {name} of the change"))? {
         Reply::Reloaded { failures } => Ok(failures),
@@ -89,6 +91,7 @@ async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Resu
     let name = &supervisor.context.name;
     match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
         Ok((Request::Enter { version: crate::protocol::VERSION, run, desktop }, fds)) => {
+            supervisor.running.wake();
             supervisor.move_to(desktop);
             let failures = supervisor.reload().await;
             let run = Run { display: crate::gate::wayland::is_offered(&supervisor.context), ..*run };

@@ -5,13 +5,15 @@ mod git_settings;
 mod notices;
 mod ports;
 mod requests;
+mod revival;
 pub mod shared;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use notices::Notices;
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Resource, Rlimit, Signal};
 
 use crate::backend::{self, Choices, Handle, Running};
 use crate::definition::Definition;
@@ -23,7 +25,11 @@ use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::{daemon, socket};
 use crate::name::BoxName;
+use crate::process;
 use crate::protocol::channel::Channel;
+
+const EXIT_TIME: Duration = Duration::from_secs(10);
+const DYING_TIME: Duration = Duration::from_millis(500);
 
 /// What the supervisor's tasks share.
 struct Supervisor {
@@ -34,17 +40,35 @@ struct Supervisor {
     ports: ports::Ports,
 }
 
-pub fn start(name: &BoxName, handle: &Handle, choices: &Choices) -> Result<()> {
-    daemon::start("supervisor", ["supervisor", name.as_str(), &handle.0, &choices.0])
+pub fn start(paths: &Paths, name: &BoxName, handle: &Handle, choices: &Choices) -> Result<()> {
+    daemon::start("supervisor", ["supervisor", name.as_str(), &handle.0, &choices.0], paths)
 }
 
 fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.box_runtime(name).join("supervisor.lock")
 }
 
-/// A supervisor ends with its box.
+/// A supervisor ends with its box. One that does not is killed.
 pub fn wait_for_exit(paths: &Paths, name: &BoxName) -> Result<()> {
+    if let Some(Ok(supervisor)) = control::supervisor_pid(paths, name).map(process::open)
+        && !process::ends_within(&supervisor, EXIT_TIME)
+    {
+        let _ = rustix::process::pidfd_send_signal(supervisor, Signal::KILL);
+    }
     Lock::exclusive(&lock_path(paths, name)).map(drop)
+}
+
+/// `None` if another supervisor serves the box: a command and a revival can both start one.
+fn take_over(paths: &Paths, name: &BoxName) -> Result<Option<Lock>> {
+    // At first the one that listens may be the one that is dying.
+    let dying = control::supervisor_pid(paths, name).and_then(|pid| process::open(pid).ok());
+    dying.iter().for_each(|supervisor| _ = process::ends_within(supervisor, DYING_TIME));
+    loop {
+        match Lock::try_exclusive(&lock_path(paths, name))? {
+            None if control::supervisor_pid(paths, name).is_none() => std::thread::sleep(Duration::from_millis(10)),
+            lock => return Ok(lock),
+        }
+    }
 }
 
 /// Serves the box until it ends, and then calls `clear_up`. Reports to [`start`] once commands can enter.
@@ -53,15 +77,19 @@ pub async fn run(
     name: &BoxName,
     handle: &Handle,
     choices: &Choices,
+    is_revived: bool,
     clear_up: impl FnOnce(),
 ) -> Result<()> {
-    let _only_one = Lock::exclusive(&lock_path(paths, name))?;
+    let Some(lock) = take_over(paths, name)? else {
+        daemon::report_start(Ok(()));
+        return Ok(());
+    };
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let definition = Definition::load(paths, name)?;
     let (notices, channel) = (Arc::new(Notices::new(name)), Arc::new(Channel::new()));
     let for_gates = Arc::clone(&notices);
-    let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, line| for_gates.tell(peer, line)));
+    let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, notice| for_gates.tell(peer, notice)));
     let running = backend::of(paths).attach(handle, choices, definition.shares_project(), &context, &channel).await?;
     let supervisor = Arc::new(Supervisor { context, channel, running, notices, ports: Default::default() });
     let Supervisor { context, channel, running, .. } = &*supervisor;
@@ -76,9 +104,20 @@ pub async fn run(
     tokio::spawn(requests::serve(Arc::clone(&supervisor)));
     tokio::spawn(control::serve(socket::listen(&paths.control_socket(name), file::PRIVATE)?, Arc::clone(&supervisor)));
     daemon::report_start(Ok(()));
-    context.log.event("box", "started", "the supervisor is serving the box");
-
-    running.ended().await;
+    let until_ended = async {
+        if is_revived {
+            context.log.event("box", "revived", "the supervisor was killed, and has been started again");
+            supervisor.reload().await.iter().for_each(|error| context.log.event("box", "limited", &error.to_string()));
+        } else {
+            context.log.event("box", "started", "the supervisor is serving the box");
+        }
+        running.ended().await
+    };
+    revival::stand_by(name, handle, choices, until_ended).await;
+    // After a logout these may be another instance's.
+    if !lock.is_still_at(&lock_path(paths, name)) {
+        return Ok(());
+    }
     context.log.event("box", "stopped", "the box has stopped");
     clear_up();
     file::remove_if_present(&paths.control_socket(name))

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use crate::approval;
+use crate::gate::Notice;
 use crate::host::desktop::Desktop;
 use crate::name::BoxName;
 use crate::protocol::channel::{Caller, Peer};
@@ -53,11 +54,11 @@ impl Notices {
     }
 
     /// `peer` is the program that the notice is about.
-    pub fn tell(&self, peer: Peer<'_>, line: String) {
-        self.tell_command(peer.map(Caller::command), line);
+    pub fn tell(&self, peer: Peer<'_>, notice: Notice) {
+        self.tell_command(peer.map(Caller::command), notice);
     }
 
-    fn tell_command(&self, command: Option<i32>, line: String) {
+    fn tell_command(&self, command: Option<i32>, Notice { line, may_go_to_desktop }: Notice) {
         let mut audience = lock(&self.audience);
         // Where the cause is unknown, as with a connection, every session hears of it.
         let sessions = audience.sessions.iter().filter(|(pid, _)| command.is_none_or(|command| command == **pid));
@@ -70,7 +71,7 @@ impl Notices {
         audience.unheard.push((command, Arc::clone(&line)));
         tokio::spawn(async move {
             tokio::time::sleep(WAIT_FOR_SESSION).await;
-            let Some(line) = lock(&line).take() else { return };
+            let Some(line) = lock(&line).take().filter(|_| may_go_to_desktop) else { return };
             approval::notice::show(&desktop, &title, &line).await;
         });
     }
@@ -83,7 +84,7 @@ mod tests {
     #[tokio::test]
     async fn a_notice_that_comes_before_its_session_reaches_that_one_alone() {
         let notices = Notices::new(&"a".parse().unwrap());
-        notices.tell_command(Some(7), "early".to_owned());
+        notices.tell_command(Some(7), Notice { line: "early".to_owned(), may_go_to_desktop: false });
         assert!(notices.subscribe(8).try_recv().is_err());
         assert_eq!(notices.subscribe(7).try_recv().unwrap(), "early");
     }

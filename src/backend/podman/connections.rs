@@ -40,6 +40,10 @@ impl Running for Container {
         self.network.lock().await.apply(policy).await
     }
 
+    fn wake(&self) {
+        let _ = rustix::process::pidfd_send_signal(self.first_process.get_ref(), rustix::process::Signal::CONT);
+    }
+
     async fn ended(&self) {
         let _ = self.first_process.readable().await;
     }
@@ -49,6 +53,7 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
     let first_process = readiness::of_process(pid).context("the box has ended")?;
     let (network, mut tasks) = (Arc::new(Mutex::new(network)), JoinSet::new());
     tasks.spawn(network::follow_addresses(Arc::clone(&network)).map(drop));
+    tasks.spawn(network::follow_uplink(Arc::clone(&network)));
     let shared = gates.paths.shared(&gates.name);
     let is_multiplexed = std::env::var_os(CHANNEL_VARIABLE).is_some_and(|value| value == "multiplexed");
     let mut for_guest = Vec::new();

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,9 +13,8 @@ use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
 use futures_util::StreamExt;
-use rustix::io::Errno;
-use rustix::process::{Signal, pidfd_send_signal};
 
+use super::first_process::{STOP_TIME, end};
 use super::namespace::{self, Namespace};
 use super::network::Network;
 use super::uplink::{SLIRP_HOST, Uplink};
@@ -30,8 +28,10 @@ use crate::name::BoxName;
 use crate::protocol::channel::Channel;
 use crate::{process, text};
 
-const STOP_TIMEOUT_SECS: i32 = 5;
 const MAX_RUN_TIME: Duration = Duration::from_secs(3600);
+/// Marks the layer that each change of settings adds. With too many, they all become one.
+const SAVED: &str = "saved by Litterbox";
+const MAX_SAVED_LAYERS: usize = 3;
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
 const SETTLE_TRIES: u32 = 400;
 
@@ -63,18 +63,16 @@ fn start_failure(said: &str, spec: &ContainerSpec) -> Error {
     if has_limits && said.contains("cgroup") { error.or_hint(enforcement::DELEGATION) } else { error }
 }
 
-/// Ends a container's first process, and with it all others. False if that failed.
-fn end(pid: i32) -> bool {
-    let patience = Duration::from_secs(STOP_TIMEOUT_SECS.unsigned_abs().into());
-    let ends_at = |first: &OwnedFd, signal| {
-        let _ = pidfd_send_signal(first, signal);
-        process::ends_within(first, patience)
-    };
-    process::open(pid)
-        .map_or_else(|it| it == Errno::SRCH, |it| ends_at(&it, Signal::TERM) || ends_at(&it, Signal::KILL))
-}
-
 impl Podman {
+    /// Podman waits for conmon, the first process's parent, to report the end.
+    fn wake(&self, id: &str) {
+        self.noted_first_process(id)
+            .into_iter()
+            .flat_map(|pid| [Some(pid), process::parent_of(pid)])
+            .flatten()
+            .for_each(process::wake);
+    }
+
     async fn create_with(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<()> {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
@@ -135,7 +133,20 @@ impl Backend for Podman {
         Ok(pid.map_or(State::Stopped, |pid| State::Running(Handle(pid.to_string()))))
     }
 
+    async fn last_started(&self, id: &str) -> Result<Option<String>> {
+        if self.state(id).await? == State::Missing {
+            return Ok(None);
+        }
+        let found = self.api()?.inspect_container(id, None).await.map_err(failure("cannot inspect the container"))?;
+        Ok(Some(found.state.and_then(|state| state.started_at).unwrap_or_default()))
+    }
+
     async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle> {
+        if !self.end_noted(id) {
+            return Err(
+                Error::new(format!("an earlier instance of {name} cannot be ended")).hint("restart the machine")
+            );
+        }
         if guards_mounts {
             // Before the first process runs, since its loader obeys the image's /etc/ld.so.preload.
             let pid = service::initialize(&self.service()?.socket, id, |said| start_failure(said, spec))?;
@@ -154,6 +165,7 @@ impl Backend for Podman {
             let hint = format!("`podman start --attach {id}` shows why");
             return Err(Error::new(format!("{name} ended as soon as it started")).hint(hint));
         };
+        self.note_first_process(id, pid_of(&handle)?);
         Ok(handle)
     }
 
@@ -174,19 +186,24 @@ impl Backend for Podman {
     }
 
     async fn ask_to_stop(&self, id: &str) -> bool {
+        self.wake(id);
         let Ok(api) = self.api() else { return false };
         api.kill_container(id, Some(KillContainerOptions { signal: "SIGTERM".to_owned() })).await.is_ok()
     }
 
     async fn stop(&self, id: &str) -> Result<()> {
-        let options = StopContainerOptions { t: Some(STOP_TIMEOUT_SECS), ..Default::default() };
-        let Err(error) = none_if_missing(self.api()?.stop_container(id, Some(options)).await) else { return Ok(()) };
-        match self.state(id).await? {
-            // Podman 5 stops nothing while it cannot write, and a box can fill the disk.
-            State::Running(handle) if !end(pid_of(&handle)?) => Err(failure("cannot stop the container")(error)),
-            // Podman also reports trouble with the clean-up of a container that did stop.
-            _ => Ok(()),
+        self.wake(id);
+        let options = StopContainerOptions { t: STOP_TIME.as_secs().try_into().ok(), ..Default::default() };
+        let failed = none_if_missing(self.api()?.stop_container(id, Some(options)).await).err();
+        // Podman 5 stops nothing while it cannot write, and a box can fill the disk.
+        // Podman also reports trouble with the clean-up of a container that did stop.
+        if let Some(error) = failed
+            && let State::Running(handle) = self.state(id).await?
+            && !end(pid_of(&handle)?)
+        {
+            return Err(failure("cannot stop the container")(error));
         }
+        self.end_noted(id).then_some(()).ok_or_else(|| Error::new("the box's processes cannot be ended"))
     }
 
     async fn remove(&self, id: &str) -> Result<()> {
@@ -217,19 +234,36 @@ impl Backend for Podman {
     }
 
     async fn save(&self, id: &str, repository: &str, tag: &str) -> Result<()> {
+        const FAILED: &str = "cannot save the box's installed packages";
+        // What is saved must hold still, and Podman may have lost track of an instance.
+        self.end_noted(id);
+        let api = self.api()?;
+        let image = api.inspect_container(id, None).await.map_err(failure(FAILED))?.image.unwrap_or_default();
+        let history = api.image_history(&image).await.unwrap_or_default();
+        if history.iter().filter(|layer| layer.comment == SAVED).count() >= MAX_SAVED_LAYERS {
+            // Only the command can do that. It gives up the layers that the box shares with others.
+            let mut squash = service::podman();
+            squash.args(["commit", "--quiet", "--squash", "--format=docker", id, &format!("{repository}:{tag}")]);
+            return super::build::output_of(squash, FAILED.to_owned()).await.map(drop);
+        }
         let options = CommitContainerOptions {
+            comment: Some(SAVED.to_owned()),
             container: Some(id.to_owned()),
             repo: Some(repository.to_owned()),
             tag: Some(tag.to_owned()),
             pause: false,
             ..Default::default()
         };
-        let saved = self.api()?.commit_container(options, ContainerConfig::default()).await;
-        saved.map(drop).map_err(failure("cannot save the box's installed packages"))
+        let saved = api.commit_container(options, ContainerConfig::default()).await;
+        saved.map(drop).map_err(failure(FAILED))
     }
 
     fn check_host(&self) -> Vec<Check> {
         checkup::of_host(self)
+    }
+
+    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>> {
+        super::build::trial::run(self, guest, command).await
     }
 
     fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String> {

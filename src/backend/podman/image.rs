@@ -80,7 +80,11 @@ impl Images for Podman {
     async fn image_file(&self, image: &str, id: &str, path: &str, limit: usize) -> Result<Vec<u8>> {
         let (api, doing) = (self.api()?, format!("cannot read the image's {path}"));
         self.ensure_asks_for_no_variables(image).await?;
-        let host_config = Some(HostConfig { network_mode: Some("none".to_owned()), ..Default::default() });
+        let host_config = Some(HostConfig {
+            network_mode: Some("none".to_owned()),
+            security_opt: Some(vec!["label=disable".to_owned()]),
+            ..Default::default()
+        });
         let (image, user, entrypoint) =
             (Some(image.to_owned()), Some("0:0".to_owned()), Some(vec!["/none".to_owned()]));
         let body = ContainerCreateBody { image, user, entrypoint, host_config, ..Default::default() };
@@ -164,7 +168,8 @@ impl Images for Podman {
     }
 
     async fn build(&self, build: Build<'_>, progress: &dyn Progress) -> Result<Result<String, BuildFailure>> {
-        build.run(self, progress).await
+        let cache = build.cache_of.map(|name| JailedStore::of(self, name));
+        build.run(cache.as_ref(), progress).await
     }
 
     fn cache(&self, name: &BoxName) -> Box<dyn Cache + '_> {

@@ -8,9 +8,11 @@ mod container;
 mod create;
 mod enforcement;
 mod firewall;
+mod first_process;
 mod image;
 mod namespace;
 mod network;
+mod programs;
 mod service;
 mod uplink;
 
@@ -46,6 +48,9 @@ pub struct Podman {
 /// The hidden subcommands by which this backend runs parts of itself, if `word` is one.
 pub fn helper(word: &str, arguments: &[OsString]) -> Option<Result<ExitCode>> {
     Some(match word {
+        "build-namespaces" => {
+            build::worker::start_in_namespaces(!arguments.is_empty()).context("cannot make the build's namespaces")
+        }
         "build-worker" => build::worker::run().context("cannot isolate the build"),
         "network-helper" => namespace::serve().map(|()| ExitCode::SUCCESS).context("cannot set up the box's network"),
         "tethered-pasta" => uplink::run_pasta(arguments).context("cannot run pasta"),
@@ -66,7 +71,7 @@ impl Podman {
         let service = match &*known {
             Some((service, answered)) if answered.elapsed() < TRUSTED_FOR => return Ok(Rc::clone(service)),
             Some((service, _)) if service.answers() => Rc::clone(service),
-            Some(_) => service::private(&self.paths.runtime)?.into(),
+            Some(_) => service::private(&self.paths)?.into(),
             None => service::find_or_start(&self.paths)?.into(),
         };
         *known = Some((Rc::clone(&service), Instant::now()));

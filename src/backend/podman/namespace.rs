@@ -4,16 +4,17 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
+use super::programs;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::BOX_ADDRESS;
-use crate::host::{daemon, programs};
+use crate::host::daemon;
 use crate::protocol::wire;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -29,11 +30,10 @@ enum Job {
 /// A helper that is inside. It ends when this is dropped.
 pub struct Namespace(tokio::net::UnixStream);
 
-/// `ip` and `nft`. Debian keeps them where a user's PATH does not look.
+/// `ip` and `nft`.
 pub fn programs() -> Result<(PathBuf, PathBuf)> {
     let find = |name: &str, package: &str| {
-        let in_sbin = ["/usr/sbin", "/sbin"].map(|directory| Path::new(directory).join(name));
-        programs::find(name).or_else(|| in_sbin.into_iter().find(|path| path.exists())).ok_or_else(|| {
+        programs::find(name).ok_or_else(|| {
             Error::new(format!("{name} is not installed, so a box's network cannot be limited"))
                 .hint(format!("install the `{package}` package"))
         })

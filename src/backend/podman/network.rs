@@ -7,10 +7,12 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::io::Interest;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::firewall::{self, Ports, Route};
@@ -23,6 +25,8 @@ use crate::gate::policy::Policy;
 use crate::gate::{self, Context};
 use crate::{process, readiness};
 
+const PAUSE_BEFORE_NEW_UPLINK: Duration = Duration::from_millis(300);
+
 pub struct Network {
     pid: i32,
     process: OwnedFd,
@@ -32,6 +36,8 @@ pub struct Network {
     /// Has the gate refuse connections to the LAN in open mode, so that the user hears of them.
     explains_refusals: bool,
     attached: Option<tokio::process::Child>,
+    /// The pid of the last uplink that was attached.
+    latest: watch::Sender<Option<u32>>,
     /// With the task that serves them.
     ports: Option<(Ports, JoinSet<()>)>,
     /// Listed anew only when they change, which keeps that off each `enter`.
@@ -55,6 +61,7 @@ impl Network {
             guards_mounts,
             explains_refusals: false,
             attached: None,
+            latest: watch::Sender::new(None),
             ports: None,
             own_addresses: None,
             in_force: None,
@@ -103,6 +110,11 @@ impl Network {
         let (policy, own) = &wanted;
         self.gates.network.set_policy(policy.clone());
         if self.attached.as_mut().is_some_and(|uplink| !matches!(uplink.try_wait(), Ok(None))) {
+            self.gates.log.event(
+                "network",
+                "revived",
+                &format!("{} has ended, and is started again", self.uplink.program()),
+            );
             (self.attached, self.in_force) = (None, None);
         }
         if self.in_force.as_ref() == Some(&wanted) {
@@ -123,7 +135,7 @@ impl Network {
             self.attached = None;
         } else if self.attached.is_none() {
             match self.attach_uplink().await {
-                Ok(attached) => self.attached = Some(attached),
+                Ok(attached) => _ = self.latest.send_replace(self.attached.insert(attached).id()),
                 Err(error) => {
                     namespace.load(&firewall::rules(policy, Route::ByProxy, ports, own)).await?;
                     let cause = format!("only TCP works in the box, since {}", error.cause);
@@ -144,6 +156,23 @@ async fn listen(namespace: &mut Namespace, gates: &Arc<Context>) -> Result<(Port
         std::io::Result::Ok((ports, JoinSet::from_iter([serving])))
     };
     serve().context("cannot serve the box's network")
+}
+
+/// Attaches a new uplink when one is killed.
+pub(super) async fn follow_uplink(network: Arc<tokio::sync::Mutex<Network>>) {
+    let mut latest = network.lock().await.latest.subscribe();
+    latest.mark_changed();
+    while latest.changed().await.is_ok() {
+        let Some(pid) = *latest.borrow_and_update() else { continue };
+        readiness::until_ended(pid.cast_signed()).await;
+        // It also ends with the box, and one that keeps failing must not take a processor.
+        tokio::time::sleep(PAUSE_BEFORE_NEW_UPLINK).await;
+        let mut network = network.lock().await;
+        let policy = Policy::clone(&network.gates.network.policy());
+        if let Err(error) | Ok(Some(error)) = network.apply(policy).await {
+            network.gates.log.event("network", "limited", &error.to_string());
+        }
+    }
 }
 
 /// A laptop gains addresses as it moves, and each must be closed to the box.

@@ -123,7 +123,9 @@ pub fn info(socket: &Path) -> Result<Info> {
 
 /// The ping also restarts the service's idle timer.
 fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
-    let Ok(stream) = socket::connect(path) else { return Ok(None) };
+    let Ok(stream) = (if is_private { socket::connect_to_helper(path) } else { socket::connect(path) }) else {
+        return Ok(None);
+    };
     let peer = rustix::net::sockopt::socket_peercred(&stream).context("cannot identify the container engine")?;
     if peer.uid != rustix::process::getuid() {
         return Err(not_rootless());
@@ -142,16 +144,22 @@ pub fn find_or_start(paths: &Paths) -> Result<Service> {
     {
         return Ok(service);
     }
-    private(&paths.runtime)
+    private(paths)
 }
 
-pub fn private(runtime: &Path) -> Result<Service> {
-    let socket = runtime.join("podman.sock");
-    let _one_starter = Lock::exclusive(&runtime.join("podman.lock"))?;
-    ping(&socket, true)?.map_or_else(|| start(&socket), Ok)
+pub fn private(paths: &Paths) -> Result<Service> {
+    let socket = paths.runtime.join("podman.sock");
+    let _one_starter = Lock::exclusive(&paths.runtime.join("podman.lock"))?;
+    if let Some(running) = ping(&socket, true)? {
+        return Ok(running);
+    }
+    let mut plain = podman();
+    plain.args(["system", "service", &format!("--time={IDLE_SECS}"), &format!("unix://{}", socket.display())]);
+    let in_scope = daemon::in_own_scope(&plain, "podman", paths).and_then(|scoped| start(&socket, scoped).ok());
+    in_scope.map_or_else(|| start(&socket, plain), Ok)
 }
 
-fn start(socket: &Path) -> Result<Service> {
+fn start(socket: &Path, mut command: Command) -> Result<Service> {
     if socket.as_os_str().len() > socket::MAX_ADDRESS_BYTES {
         return Err(Error::new(format!("{} is too long for Podman's socket", socket.display()))
             .hint("set XDG_RUNTIME_DIR to a shorter path"));
@@ -159,8 +167,6 @@ fn start(socket: &Path) -> Result<Service> {
     file::remove_if_present(socket)?;
     let log_path = socket.with_extension("log");
     let log = File::create(&log_path).context(log_path.display())?;
-    let mut command = podman();
-    command.args(["system", "service", &format!("--time={IDLE_SECS}"), &format!("unix://{}", socket.display())]);
     // The service prints nothing on standard output, which only tells us when it has ended.
     command.stdout(Stdio::piped()).stderr(log);
     let launcher = daemon::detach(&mut command).map_err(cannot_run)?;

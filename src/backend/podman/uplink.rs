@@ -13,9 +13,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
+use super::programs;
 use crate::backend::Choices;
 use crate::error::{Context, Error, Result};
-use crate::host::{daemon, programs};
+use crate::host::daemon;
 use crate::process;
 
 /// Where both programs answer DNS, by asking the host's resolver.
@@ -24,6 +25,7 @@ pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 3)
 /// Where slirp4netns offers the host's loopback, unless it is told not to.
 pub const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
 
+const APPARMOR_LABEL: &str = "/proc/thread-self/attr/apparmor/current";
 const START_TIMEOUT: Duration = Duration::from_secs(3);
 
 const PASTA_OPTIONS: &str =
@@ -45,11 +47,14 @@ impl From<Uplink> for Choices {
 impl Uplink {
     /// The pasta that comes with Podman 4 is too young to rely on.
     pub fn choose(podman_major: u32) -> Result<Self> {
-        match (programs::find("pasta"), programs::find("slirp4netns")) {
-            (Some(_), _) if podman_major >= 5 => Ok(Self::Pasta),
-            (_, Some(_)) => Ok(Self::Slirp),
-            _ => Err(Error::new("rootless Podman has no way to a network").hint("install the `slirp4netns` package")),
-        }
+        let mut usable = [Self::Pasta, Self::Slirp].into_iter().filter(|it| *it == Self::Slirp || podman_major >= 5);
+        usable.find(|it| programs::find(it.program()).is_some()).ok_or_else(|| {
+            Error::new("rootless Podman has no way to a network").hint("install the `slirp4netns` package")
+        })
+    }
+
+    fn command(self) -> std::process::Command {
+        std::process::Command::new(programs::find(self.program()).unwrap_or_else(|| self.program().into()))
     }
 
     pub fn program(self) -> &'static str {
@@ -106,7 +111,7 @@ async fn start_pasta(pid: i32, owner: i32) -> io::Result<(Child, bool)> {
 
 async fn start_slirp(pid: i32) -> io::Result<(Child, bool)> {
     let (ready, tell_ready) = io::pipe()?;
-    let mut command = std::process::Command::new("slirp4netns");
+    let mut command = Uplink::Slirp.command();
     command.args(SLIRP_OPTIONS.split(' ')).arg(format!("--ready-fd={}", tell_ready.as_raw_fd()));
     daemon::hand_down(command.args([&pid.to_string(), "tap0"]), tell_ready.into());
     let child = spawn(command)?;
@@ -120,7 +125,12 @@ pub fn run_pasta(arguments: &[OsString]) -> io::Result<ExitCode> {
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
         signal_hook::flag::register(signal, Arc::default())?;
     }
-    let mut pasta = std::process::Command::new("pasta").args(arguments).stdin(Stdio::null()).spawn()?;
+    // pasta's AppArmor profile takes signals only from a process with no label, and VS Code's terminals have one.
+    // That label confines nothing, so nothing is gained by leaving it.
+    if std::fs::read_to_string(APPARMOR_LABEL).is_ok_and(|label| label.trim_end().ends_with(" (unconfined)")) {
+        let _ = std::fs::write(APPARMOR_LABEL, "changeprofile unconfined");
+    }
+    let mut pasta = Uplink::Pasta.command().args(arguments).stdin(Stdio::null()).spawn()?;
     let watched = process::open(pasta.id().cast_signed()).and_then(|ended| {
         let mut either = [rustix::stdio::stdin(), ended.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         rustix::io::retry_on_intr(|| poll(&mut either, None))

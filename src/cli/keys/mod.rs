@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use protection::Protection;
 use serde::Serialize;
+use ssh_key::{Algorithm, EcdsaCurve};
 
 use super::output::{self, Format};
 use super::progress::Reporter;
@@ -28,9 +29,12 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make an Ed25519 key and print its public half
+    /// Make a key and print its public half
     Generate {
         key: String,
+        /// Some servers, such as Azure DevOps, take only rsa
+        #[arg(long = "type", short = 't', default_value = "ed25519")]
+        kind: Kind,
         /// Store the key unencrypted
         #[arg(long, conflicts_with = "passphrase_stdin")]
         no_passphrase: bool,
@@ -97,6 +101,13 @@ enum Command {
     },
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Ed25519,
+    Ecdsa,
+    Rsa,
+}
+
 #[derive(Serialize)]
 struct Listed {
     name: KeyName,
@@ -131,12 +142,17 @@ struct Public {
 
 pub fn run(paths: &Paths, args: Args) -> Result<()> {
     match args.command {
-        Command::Generate { key, no_passphrase, passphrase_stdin } => {
+        Command::Generate { key, kind, no_passphrase, passphrase_stdin } => {
             let key = key.parse()?;
             keys::ensure_unused(paths, &key)?;
             let passphrase =
                 Protection { no_passphrase, passphrase_stdin }.new_passphrase(paths, &format!("key {key}"))?;
-            keys::generate(paths, &key, passphrase.as_ref())?;
+            let algorithm = match kind {
+                Kind::Ed25519 => Algorithm::Ed25519,
+                Kind::Ecdsa => Algorithm::Ecdsa { curve: EcdsaCurve::NistP256 },
+                Kind::Rsa => Algorithm::Rsa { hash: None },
+            };
+            keys::generate(paths, &key, algorithm, passphrase.as_ref())?;
             output::message(format!("Made key {key}. Let a box use it with `litterbox keys attach {key} NAME`."));
             output::result(public(paths, &key)?.public_key)
         }
@@ -282,7 +298,7 @@ pub fn offer_key(paths: &Paths, name: &BoxName) -> Result<()> {
         let Ok(key) = answer.parse::<KeyName>().inspect_err(output::error) else { continue };
         if !known.contains(&key) {
             let passphrase = Protection::default().new_passphrase(paths, &format!("key {key}"))?;
-            keys::generate(paths, &key, passphrase.as_ref())?;
+            keys::generate(paths, &key, Algorithm::Ed25519, passphrase.as_ref())?;
             output::message(format!("Add this public key to your git server:\n{}", public(paths, &key)?.public_key));
         }
         return attach(paths, attachments::from_key_file(paths, &key)?, name);

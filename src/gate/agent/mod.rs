@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64ct::{Base64, Encoding};
+use ssh_key::{Certificate, PublicKey};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -58,6 +59,12 @@ struct Client {
 fn blobs(attached: &Attachment) -> impl Iterator<Item = Vec<u8>> {
     let lines = [&attached.public].into_iter().chain(&attached.certificate);
     lines.filter_map(|line| Base64::decode_vec(line.split(' ').nth(1)?).ok())
+}
+
+/// Whether it is that key, or a certificate of it. Certificates are public, so the box may have one of its own.
+fn stands_for(blob: &[u8], attached: &Attachment) -> bool {
+    let certified = Certificate::from_bytes(blob).ok().zip(PublicKey::from_openssh(&attached.public).ok());
+    blobs(attached).any(|own| own == blob) || certified.is_some_and(|(it, key)| it.public_key() == key.key_data())
 }
 
 /// Ends when the client hangs up while it waits for a response.
@@ -152,11 +159,11 @@ impl Client {
     }
 
     async fn sign(&self, encoded_key: &[u8], data: &[u8], flags: u32) -> Result<Response> {
-        let key = self.offered()?.into_iter().find(|key| blobs(key).any(|blob| blob == encoded_key));
+        let key = self.offered()?.into_iter().find(|key| stands_for(encoded_key, key));
         let key = key.ok_or_else(|| Error::new(format!("that key is not attached to {}", self.context.name)))?;
         // ssh may name the plain key in its request, and the certificate in the login.
         let purpose = Purpose::parse(data)
-            .filter(|purpose| !matches!(purpose, Purpose::Login(login) if !blobs(&key).any(|blob| blob == login.key)))
+            .filter(|purpose| !matches!(purpose, Purpose::Login(login) if !stands_for(login.key, &key)))
             .ok_or_else(|| Error::new("the data is neither a login with that key nor an SSH signature"))?;
         if let Purpose::Login(login) = &purpose {
             self.ensure_may_log_in(&key, self.binding.destination(login)).await?;

@@ -6,7 +6,7 @@ use ssh_key::HashAlg;
 
 use super::binding::{Binding, VerifiedHost};
 use super::message::{Login, Purpose};
-use crate::approval::{Request, Scope};
+use crate::approval::{Point, Request, Scope};
 use crate::error::{Error, Result};
 use crate::gate::Context;
 use crate::gate::known_hosts::{self, Identity, pins};
@@ -30,14 +30,15 @@ fn word(bytes: &[u8]) -> String {
 }
 
 pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, binding: &Binding) -> Result<Request> {
-    let mut warning = "";
-    let (kind, action, scope_id) = match purpose {
+    let mut warning = None;
+    let (kind, headline, action, scope_id) = match purpose {
         Purpose::Signature { namespace } => {
             let action = match *namespace {
                 b"git" => "make a git signature".to_owned(),
                 other => format!("make a signature for namespace {}", word(other)),
             };
-            ("signature", action, Some(text::hex(namespace)))
+            let headline = if *namespace == b"git" { "sign a commit or tag" } else { "sign some data" };
+            ("signature", headline.to_owned(), action, Some(text::hex(namespace)))
         }
         Purpose::Login(login) => {
             let (place, scope_id) = match binding.destination(login) {
@@ -48,16 +49,26 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
             let is_git_server = GIT_ACCOUNTS.iter().any(|account| account.as_bytes() == login.user)
                 || fingerprint.is_some_and(|it| known_hosts::is_git_server(context, &place, &it.to_string()));
             if is_git_server {
-                warning = ". This bypasses the git gate and opens every repository there";
+                warning = Some("This bypasses the git gate and opens every repository there");
             }
-            ("login", format!("log in as {} to {place}", word(login.user)), scope_id.filter(|_| !is_git_server))
+            let headline = format!("log in to {}", if place.contains(' ') { "an unknown server" } else { &place });
+            (
+                "login",
+                headline,
+                format!("log in as {} to {place}", word(login.user)),
+                scope_id.filter(|_| !is_git_server),
+            )
         }
     };
-    let action = format!("{action} with key {key}{warning}");
     let forwarded = binding.is_forwarded();
-    let detail = Vec::from_iter(forwarded.then(|| "Another machine asks, by agent forwarding.".to_owned()));
+    let forwarding = forwarded.then_some("Another machine asks, by agent forwarding");
+    let warnings = warning.into_iter().chain(forwarding).map(|it| format!("Warning: {it}"));
+    let points = warnings.chain([format!("It wants to {action}, with key {key}")]).map(Point::says).collect();
+    let action = format!("{action} with key {key}{}", warning.map(|it| format!(". {it}")).unwrap_or_default());
+    let detail = Vec::from_iter(forwarding.map(|it| format!("{it}.")));
     let scope = scope_id.filter(|_| !forwarded).map(|id| Scope::new(id, &action));
-    Ok(Request { detail, key: Some(key.clone()), ..Request::new(&context.name, kind, action, scope) })
+    Ok(Request { detail, key: Some(key.clone()), ..Request::new(&context.name, kind, action, scope) }
+        .briefly(headline, points))
 }
 
 /// The host in words, and the id of a grant's scope if it may have one.

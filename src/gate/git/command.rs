@@ -2,10 +2,12 @@
 //!
 //! Reads hostile input. The command is parsed into a service and a path, and written anew from those.
 
+use percent_encoding::percent_decode_str;
+
 use crate::error::{Error, Result};
 use crate::text;
 
-const MAX_PATH_BYTES: usize = 200;
+const MAX_PATH_BYTES: usize = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -41,12 +43,14 @@ pub struct RepositoryPath(String);
 
 impl RepositoryPath {
     fn parse(path: &str) -> Result<Self> {
-        // Azure DevOps spells spaces as %20; any other escape could hide a dot or a slash.
-        let is_allowed = |c: char| (c.is_alphanumeric() && !text::is_deceptive(c)) || "/._-~+@:,= '".contains(c);
+        let is_allowed = |c: char| (c.is_alphanumeric() && !text::is_deceptive(c)) || "/._-~+@:,= '()!".contains(c);
+        // Azure DevOps escapes spaces and all letters beyond ASCII. No escape may hide a dot or a slash.
+        let decoded = percent_decode_str(path).decode_utf8().unwrap_or_default();
         let is_sound = path.len() <= MAX_PATH_BYTES
-            && path.replace("%20", "_").chars().all(is_allowed)
-            && !path.trim_matches('/').is_empty()
-            && !path.split('/').any(|part| part == ".." || part.starts_with('-'));
+            && decoded.chars().all(is_allowed)
+            && decoded.matches(['.', '/']).eq(path.matches(['.', '/']))
+            && !decoded.trim_matches('/').is_empty()
+            && !decoded.split('/').any(|part| part == ".." || part.starts_with('-'));
         if is_sound {
             return Ok(Self(path.to_owned()));
         }
@@ -75,7 +79,9 @@ impl Service {
         match self.lfs_operation {
             None => format!("{} {quoted}", self.program),
             // git-lfs itself never quotes, and not every server understands it if we do.
-            Some(operation) if !path.0.contains([' ', '\'']) => format!("{} {} {operation}", self.program, path.0),
+            Some(operation) if !path.0.contains([' ', '\'', '(', ')', '!']) => {
+                format!("{} {} {operation}", self.program, path.0)
+            }
             Some(operation) => format!("{} {quoted} {operation}", self.program),
         }
     }
@@ -112,6 +118,9 @@ mod tests {
             "'/-x'",
             "'a\nb'",
             "'%2e%2e/b'",
+            "'a%2Fb'",
+            "'%252e'",
+            "'a%0A'",
             "'a\u{202e}b'",
             "''",
             "'a\\'",
@@ -134,7 +143,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn a_shell_reads_an_accepted_path_as_one_word(path in "[a' /:=,é.+]{1,8}[;$\\\\\"]?") {
+        fn a_shell_reads_an_accepted_path_as_one_word(path in "[a' /:=,é.+()!]{1,8}[;$\\\\\"]?") {
             if let Some(Ok((service, accepted))) = parse(&format!("git-upload-pack {}", text::shell_quote(&path))) {
                 let script = service.command_on(&accepted).replacen("git-upload-pack", "printf '<%s>'", 1);
                 let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;

@@ -4,15 +4,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use std::time::Instant;
 
+use futures_util::FutureExt;
+
 use super::command::Access;
 use super::remote::Remote;
-use super::server::Server;
-use crate::approval::{Request, Scope};
+use super::server::{Entry, Server, Turned, candidates};
+use crate::approval::{Point, Request, Scope};
 use crate::error::{Error, Result};
 use crate::gate::Context;
-use crate::gate::known_hosts::{self, Standing};
+use crate::gate::known_hosts::{self, Standing, pins};
 use crate::gate::push::{Commands, with_claim};
-use crate::keys::attachments::{self, Attachment};
 use crate::name::KeyName;
 use crate::protocol::channel::Peer;
 
@@ -30,79 +31,53 @@ pub struct Login {
 }
 
 fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, access: Access) -> Request {
-    let (kind, verb) = if access == Access::Fetch { ("fetch", "fetch from") } else { ("push", "push to") };
-    let fingerprint = server.fingerprint();
-    let mut detail = Vec::new();
-    if let Standing::Unknown { known_as } = &server.standing {
-        detail.push(format!("Unknown host key {fingerprint}. Allowing pins it for this box."));
-        detail.extend(known_as.iter().map(|name| format!("You know this host key as {name}.")));
-    }
-    // Only a forge takes `/a.git` and `a` for one repository.
-    if !known_hosts::is_forge(&remote.known_as) {
-        detail.push(format!("Repository {}.", remote.exact()));
-    }
+    let (kind, verb, side) =
+        if access == Access::Fetch { ("fetch", "fetch from", "From") } else { ("push", "push to", "To") };
+    let detail =
+        Vec::from_iter((!known_hosts::is_forge(&remote.known_as)).then(|| format!("Repository {}.", remote.exact())));
     let action = format!("{verb} {remote} with key {key}");
-    let id = format!("{}@{} {fingerprint} {}", remote.user, remote.server(), remote.path.as_str());
+    let id = format!("{}@{} {} {}", remote.user, remote.server(), server.fingerprint(), remote.path.as_str());
     let always = (access == Access::Fetch).then(|| "Always for this repository".to_owned());
     let scope = Scope { always, ..Scope::new(id, &action) };
-    Request { detail, key: Some(key.clone()), ..Request::new(&context.name, kind, action, Some(scope)) }
-}
-
-/// The attached keys that may be used here, the likeliest first.
-fn candidates(context: &Context, remote: &Remote) -> Result<Vec<Attachment>> {
-    let mut keys = attachments::of(&context.paths, &context.name)?;
-    keys.retain(|key| key.allows_host(&known_hosts::name_of(&remote.host, remote.port)));
-    if keys.is_empty() {
-        let hint = format!("on the host, run `litterbox keys attach KEY {} --host {}`", context.name, remote.server());
-        return Err(Error::new(format!("no attached key may be used for {}", remote.server())).hint(hint));
-    }
-    let preference = |key: &Attachment| remote.preferred_keys.iter().position(|name| name == key.key.as_str());
-    keys.sort_by_key(|key| (preference(key).unwrap_or(usize::MAX), key.hosts.is_empty()));
-    Ok(keys)
+    let points = vec![Point::says(format!("{side} {}, with key {key}", remote.in_words()))];
+    let request = Request { detail, ..Request::new(&context.name, kind, action, Some(scope)) };
+    server.with_key_and_warnings(request.briefly(format!("{verb} {}", remote.host), points), key)
 }
 
 impl Login {
+    /// `None` if only OpenSSH has an algorithm in common with the server.
     pub async fn open(
         context: &Context,
         peer: Peer<'_>,
         remote: Remote,
         access: Access,
         claim: Option<Commands>,
-    ) -> Result<Self> {
-        let keys = candidates(context, &remote)?;
-        let mut server = Server::connect(context, &remote).await?;
-        for key in &keys {
-            let about = |access| question(context, &remote, &server, &key.key, access);
-            let mut request = about(access);
+    ) -> Result<Option<Self>> {
+        let ask = |server: &Server, key: &KeyName| {
+            let [mut request, mut fetch] =
+                [access, Access::Fetch].map(|it| question(context, &remote, server, key, it));
             if access != Access::Fetch {
                 request = with_claim(request, claim.as_ref());
             }
-            let is_granted = |request: Request| context.keeper.is_granted(request);
-            let mut waits_for_refs = false;
-            if server.standing != Standing::Known {
-                // A grant must not pin a host key unseen, as after `unpin`.
-                if is_granted(request.clone()).await? {
-                    request.scope = None;
-                }
-            } else if access == Access::Push
-                && !is_granted(request.clone()).await?
-                && is_granted(about(Access::Fetch)).await?
-            {
+            fetch.action = format!("list the refs of {remote} with key {key}");
+            let may_wait = access == Access::Push && server.standing == Standing::Known;
+            let is_granted = |request: &Request| context.keeper.is_granted(request.clone());
+            async move {
                 // The box may see the server's refs anyway, so the question can wait until its own are known.
-                request = about(Access::Fetch);
-                request.action = format!("list the refs of {remote} with key {}", key.key);
-                waits_for_refs = true;
+                let waits_for_refs = may_wait && !is_granted(&request).await? && is_granted(&fetch).await?;
+                Ok((if waits_for_refs { fetch } else { request }, waits_for_refs))
             }
-            if let Some(once) = server.log_in(context, peer, &remote, key, request).await? {
-                let (key, answered) = (key.key.clone(), once && !waits_for_refs);
-                let (opened, lfs_answered) = (Instant::now(), false.into());
-                return Ok(Self { server, remote, access, key, opened, answered, lfs_answered, claim });
-            }
-        }
-        let tried: Vec<&str> = keys.iter().map(|key| key.key.as_str()).collect();
-        let cause =
-            format!("{}@{} accepts none of the attached keys ({})", remote.user, remote.server(), tried.join(", "));
-        Err(Error::new(cause).hint("give the server the public key that `litterbox keys print KEY` shows"))
+            .boxed()
+        };
+        let Entry { server, key, once, note: waits_for_refs } =
+            match Server::log_in(context, peer, &remote, &ask).await? {
+                Ok(entry) => entry,
+                Err(Turned::NoKey(why)) => return Err(why),
+                Err(Turned::NoAlgorithm) => return Ok(None),
+            };
+        pins::note_git_server(&context.paths, &context.name, &server.fingerprint())?;
+        let (answered, opened, lfs_answered) = (once && !waits_for_refs, Instant::now(), false.into());
+        Ok(Some(Self { server, remote, access, key, opened, answered, lfs_answered, claim }))
     }
 
     pub fn ensure_attached(&self, context: &Context) -> Result<()> {

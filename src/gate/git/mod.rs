@@ -8,6 +8,7 @@ pub mod fuzz;
 mod login;
 mod operation;
 mod remote;
+mod route;
 mod server;
 
 use std::io;
@@ -106,7 +107,9 @@ async fn run(stream: &mut UnixStream, peer: Peer<'_>, request: &GitRequest, cont
     let attempt = Attempt::new(git.as_ref().map(|git| git.id), &remote, service);
     context.git.refusals.check(&attempt)?;
     let opened = open(context, peer, git, remote, service, claim).await;
-    let (login, channel, mut running) = opened.inspect_err(|why| context.git.refusals.note(attempt, why))?;
+    let no_algorithm = || Stop::Fallback("the server needs an algorithm that only OpenSSH has".to_owned());
+    let (login, channel, mut running) =
+        opened.inspect_err(|why| context.git.refusals.note(attempt, why))?.ok_or_else(no_algorithm)?;
 
     let lost = "the connection to the server was lost";
     if let Some(version @ ("version=1" | "version=2")) = request.protocol.as_deref() {
@@ -155,7 +158,7 @@ async fn open(
     remote: Remote,
     service: Service,
     claim: Option<Commands>,
-) -> Result<(Arc<Login>, Channel<client::Msg>, Option<Running>)> {
+) -> Result<Option<(Arc<Login>, Channel<client::Msg>, Option<Running>)>> {
     if let Some(login) = git.as_ref().and_then(|git| context.git.operations.find(git.id, &remote, service)) {
         login.ensure_attached(context)?;
         outbound::authorize(context, &login.remote.host, login.remote.port).await?;
@@ -166,14 +169,16 @@ async fn open(
             if service.access == Access::UploadLfs {
                 login.approve_lfs_upload(context, peer).await?;
             }
-            return Ok((login, channel, None));
+            return Ok(Some((login, channel, None)));
         }
     }
-    let login = Arc::new(Login::open(context, peer, remote, service.access, claim).await?);
+    let Some(login) = Login::open(context, peer, remote, service.access, claim).await?.map(Arc::new) else {
+        return Ok(None);
+    };
     let channel = login.server.open_channel().await?;
     let is_worth_keeping = login.answered || service.access == Access::Push;
     let running = git.filter(|_| is_worth_keeping).map(|git| context.git.operations.begin(git, &login));
-    Ok((login, channel, running))
+    Ok(Some((login, channel, running)))
 }
 
 /// If either side breaks off, the server's exit status tells the story.

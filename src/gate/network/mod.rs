@@ -8,15 +8,18 @@ mod inspect;
 pub mod names;
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddrV4;
-use std::sync::{Arc, OnceLock};
+use std::pin::pin;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rustix::net::{RecvFlags, Shutdown};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use self::names::{NAME_SERVER, STAND_INS};
@@ -25,12 +28,13 @@ use super::policy::WEB_PORTS;
 use crate::definition::network::Mode;
 use crate::error::Error;
 use crate::gate::Context;
-use crate::net::{Host, proxy};
+use crate::net::{Host, dial, proxy, resolver};
 use crate::protocol::accept;
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
 
 const MAX_CONNECTIONS: usize = 4096;
+const MAX_HALF_CLOSED: usize = 2048;
 const BURST: u32 = 5000;
 const TIME_PER_CONNECTION: Duration = Duration::from_micros(100);
 const INSPECTION_BUFFER_BYTES: usize = 16 << 10;
@@ -58,10 +62,11 @@ fn destination(context: &Context, to: SocketAddrV4) -> Option<Host> {
 async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecret) -> io::Result<()> {
     let to = rustix::net::sockopt::ip_original_dst(&client)?;
     client.set_nodelay(true)?;
+    dial::keep_alive(&client)?;
     let mut changes = context.network.policy.subscribe();
     let at_start = context.network.policy();
     if to == SocketAddrV4::new(NAME_SERVER, 53) && at_start.mode == Mode::Open {
-        let resolver = TcpStream::connect(&names::host_resolvers()[..]).await?;
+        let resolver = TcpStream::connect(&resolver::servers()[..]).await?;
         return tokio::select! {
             relayed = async { tokio::try_join!(pump(&client, &resolver), pump(&resolver, &client)) } => relayed.map(drop),
             _ = changes.wait_for(|policy| policy.mode != Mode::Open) => Ok(()),
@@ -98,7 +103,7 @@ async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecre
             let _ = dialled.set(server.peer_addr()?.ip());
         }
         let accepts = |claimed: Option<&Host>| policy.accepts_site(&host, port, claimed);
-        let relayed = relay(client, server, WEB_PORTS.contains(&port) && !accepts(None), accepts).await;
+        let relayed = relay(&context, client, server, WEB_PORTS.contains(&port) && !accepts(None), accepts).await;
         if let Some(why) = relayed.as_ref().err().filter(|error| error.kind() == ErrorKind::PermissionDenied) {
             tell_once(&context, &host, port, &report_refusal(&context, &host, port, Error::new(why)));
         }
@@ -134,6 +139,7 @@ async fn refuse(mut client: TcpStream, why: &Error) -> io::Result<()> {
 }
 
 async fn relay(
+    context: &Context,
     mut client: TcpStream,
     mut server: TcpStream,
     only_web: bool,
@@ -147,7 +153,47 @@ async fn relay(
         to_server.write_all(buffered.buffer()).await?;
         pump(buffered.into_inner().as_ref(), to_server.as_ref()).await
     };
-    tokio::try_join!(upload, pump(from_server.as_ref(), to_client.as_ref())).map(drop)
+    let both = async {
+        let (mut upload, mut download) = (pin!(upload), pin!(pump(from_server.as_ref(), to_client.as_ref())));
+        tokio::select! {
+            done = &mut download => match done {
+                Err(error) => Err(error),
+                Ok(()) => upload.await,
+            },
+            done = &mut upload => match done {
+                Err(error) => Err(error),
+                Ok(()) => tokio::select! {
+                    done = download => done,
+                    _ = context.half_closed.until_crowded_out() => Err(ErrorKind::TimedOut.into()),
+                },
+            },
+        }
+    };
+    let relayed = tokio::select! {
+        biased;
+        relayed = both => relayed,
+        // As when our probes find that the box has closed a connection on which the server is silent.
+        _ = to_client.as_ref().ready(Interest::ERROR) => Err(ErrorKind::ConnectionReset.into()),
+    };
+    // A cut download must not look like a whole one.
+    relayed.or_else(|error| reset(to_client.as_ref()).and(reset(from_server.as_ref())).and(Err(error)))
+}
+
+/// The connections on which the box has sent all that it will, oldest first. Nothing tells whether it still listens.
+#[derive(Default)]
+pub struct HalfClosed(Mutex<VecDeque<oneshot::Sender<()>>>);
+
+impl HalfClosed {
+    fn until_crowded_out(&self) -> oneshot::Receiver<()> {
+        let ((place, lost), mut all) = (oneshot::channel(), lock(&self.0));
+        if all.len() == MAX_HALF_CLOSED {
+            all.retain(|place| !place.is_closed());
+            let excess = all.len().saturating_sub(MAX_HALF_CLOSED / 2);
+            all.drain(..excess);
+        }
+        all.push_back(place);
+        lost
+    }
 }
 
 /// Takes from `from` only what `to` has accepted, so a connection that stalls holds no memory of ours.

@@ -1,10 +1,11 @@
 //! A box's DNS. Names get stand-in addresses that lead to the proxy, so a look-up carries nothing out.
 //!
-//! Reads hostile input: DNS queries. Only in open mode are they passed on to the host's resolver.
+//! Reads hostile input: DNS queries. In open mode they are passed on to the host's resolver. In the others only
+//! SRV and TXT questions about an allowed name are, and those are written anew.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,12 +16,12 @@ use tokio::time::timeout;
 
 use crate::definition::network::Mode;
 use crate::gate::Context;
-use crate::net::Host;
+use crate::gate::policy::Policy;
+use crate::net::{Host, resolver};
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
 
-/// Set aside for benchmarks, so no real host has one.
-pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+pub const STAND_INS: Ipv4Net = resolver::FAKE_IPS;
 pub const BOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 
@@ -34,6 +35,8 @@ const RESOLVER_TIMEOUT: Duration = Duration::from_secs(2);
 const TTL_SECS: u8 = 5;
 const HEADER_BYTES: usize = 12;
 const TYPE_A: [u8; 2] = [0, 1];
+const TYPE_TXT: [u8; 2] = [0, 16];
+const TYPE_SRV: [u8; 2] = [0, 33];
 const NO_ERROR: u8 = 0;
 const SERVER_FAILURE: u8 = 2;
 const NO_SUCH_NAME: u8 = 3;
@@ -68,7 +71,7 @@ pub(super) struct Query<'a> {
     /// The header and the one question.
     bytes: &'a [u8],
     pub name: Option<Host>,
-    wants_ipv4: bool,
+    kind: [u8; 2],
 }
 
 impl<'a> Query<'a> {
@@ -85,7 +88,7 @@ impl<'a> Query<'a> {
         let is_plain = !labels.iter().any(|label| label.contains('.'));
         let name = Host::parse(&labels.join(".")).filter(|host| is_plain && matches!(host, Host::Name(_)));
         let bytes = &packet[..packet.len() - rest.len()];
-        (flags & 0xf8 == 0).then_some(Self { bytes, name, wants_ipv4: *kind == TYPE_A })
+        (flags & 0xf8 == 0).then_some(Self { bytes, name, kind: *kind })
     }
 
     pub fn reply(&self, code: u8, address: Option<Ipv4Addr>) -> Vec<u8> {
@@ -95,16 +98,63 @@ impl<'a> Query<'a> {
         let answer = address.map_or(Vec::new(), |address| [&record[..], &address.octets()].concat());
         [&self.bytes[..2], &flags, &counts, &self.bytes[HEADER_BYTES..], &answer].concat()
     }
+
+    fn with_stand_in(&self, name: &Host, context: &Context) -> Vec<u8> {
+        self.reply(NO_ERROR, (self.kind == TYPE_A).then(|| lock(&context.stand_ins).assign(name)))
+    }
+
+    /// The same question with nothing else of the box's, if it is about a service or text of an allowed name.
+    fn for_allowed_name(&self, policy: &Policy) -> Option<Vec<u8>> {
+        let name = self.name.as_ref().filter(|_| [TYPE_SRV, TYPE_TXT].contains(&self.kind))?.to_string();
+        // As in `_mongodb._tcp.NAME`.
+        let owners = std::iter::successors(Some(&*name), |rest| Some(rest.strip_prefix('_')?.split_once('.')?.1));
+        let owners: Vec<Host> = owners.take(3).filter_map(Host::parse).collect();
+        (owners.iter().any(|it| policy.lists(it)) && !owners.iter().any(|it| policy.denies_all_of(it))).then_some(())?;
+        let labels: Vec<u8> =
+            name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect();
+        // With room for a long answer, since the box cannot ask again over TCP.
+        let (head, room) = ([1, 0, 0, 1, 0, 0, 0, 0, 0, 1], [0, 0, 41, 16, 0, 0, 0, 0, 0, 0, 0]);
+        Some(
+            [
+                &RandomState::new().hash_one(&name).to_be_bytes()[..2],
+                &head[..],
+                &labels,
+                &[0],
+                &self.kind,
+                &[0, 1],
+                &room,
+            ]
+            .concat(),
+        )
+    }
+
+    /// The resolver's reply, under this query's number and spelling.
+    fn with_answer(&self, mut reply: Vec<u8>) -> Option<Vec<u8>> {
+        reply.get_mut(HEADER_BYTES..self.bytes.len())?.copy_from_slice(&self.bytes[HEADER_BYTES..]);
+        reply[..2].copy_from_slice(&self.bytes[..2]);
+        Some(reply)
+    }
 }
 
-pub fn host_resolvers() -> Vec<SocketAddr> {
-    let config = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let listed = config.lines().filter_map(|line| line.strip_prefix("nameserver")?.trim().parse::<IpAddr>().ok());
-    listed.take(3).chain([Ipv4Addr::LOCALHOST.into()]).map(|address| (address, 53).into()).collect()
+/// Whether a search domain has made `name` of a short one that an entry has under another spelling.
+/// With a stand-in for it, the box's resolver would never get to that one.
+fn is_wrong_guess(name: &Host, policy: &Policy, search_domains: &[String]) -> bool {
+    let (spelled, is_named) =
+        (name.to_string(), |host: &Host| policy.takes_over(host) || (policy.mode != Mode::Open && policy.lists(host)));
+    let short = search_domains.iter().find_map(|domain| spelled.strip_suffix(domain)?.strip_suffix('.'));
+    short.filter(|short| !short.contains('.') && !is_named(name)).is_some_and(|short| {
+        let others = search_domains.iter().map(|domain| format!("{short}.{domain}")).chain([short.to_owned()]);
+        others.filter_map(|it| Host::parse(&it)).any(|it| is_named(&it))
+    })
+}
+
+/// Whether it has an address from the range of our own stand-ins. A chance match only sends a connection by the gate.
+fn has_fake_ip(reply: &[u8]) -> bool {
+    reply.windows(12).any(|record| matches!(record, [0, 1, 0, 1, _, _, _, _, 0, 4, 198, 18 | 19]))
 }
 
 async fn pass_on(packet: &[u8]) -> Option<Vec<u8>> {
-    for resolver in host_resolvers() {
+    for resolver in resolver::servers() {
         let ask = async {
             let socket = UdpSocket::bind(if resolver.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
             socket.connect(resolver).await?;
@@ -122,25 +172,38 @@ async fn pass_on(packet: &[u8]) -> Option<Vec<u8>> {
 pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
     let (socket, places, rate) =
         (Arc::new(socket), Arc::new(Semaphore::new(MAX_PASSED_ON)), Rate::new(BURST, TIME_PER_QUERY));
-    let mut buffer = [0; MAX_PACKET_BYTES];
+    let (mut buffer, search_domains) = ([0; MAX_PACKET_BYTES], resolver::search_domains());
     loop {
         rate.pass().await;
         let Ok((length, client)) = socket.recv_from(&mut buffer).await else { continue };
         let Some(query) = Query::parse(&buffer[..length]) else { continue };
         let policy = context.network.policy();
-        let reply = match &query.name {
-            name if policy.mode == Mode::Open && !name.as_ref().is_some_and(|name| policy.takes_over(name)) => {
+        let is_open = policy.mode == Mode::Open && !query.name.as_ref().is_some_and(|name| policy.takes_over(name));
+        let outgoing = if is_open { Some(buffer[..length].to_vec()) } else { query.for_allowed_name(&policy) };
+        let reply = match (&query.name, outgoing) {
+            (Some(name), _) if is_wrong_guess(name, &policy, &search_domains) => query.reply(NO_SUCH_NAME, None),
+            (_, Some(outgoing)) => {
                 let Ok(place) = Arc::clone(&places).try_acquire_owned() else { continue };
-                let (socket, packet, failure) =
-                    (Arc::clone(&socket), buffer[..length].to_vec(), query.reply(SERVER_FAILURE, None));
+                let (socket, context, packet) = (Arc::clone(&socket), Arc::clone(&context), buffer[..length].to_vec());
                 tokio::spawn(async move {
-                    (socket.send_to(&pass_on(&packet).await.unwrap_or(failure), client).await, place)
+                    let query = Query::parse(&packet)?;
+                    let reply = match (pass_on(&outgoing).await, &query.name) {
+                        (Some(reply), Some(name)) if query.kind == TYPE_A && has_fake_ip(&reply) => {
+                            Some(query.with_stand_in(name, &context))
+                        }
+                        (reply, _) if is_open => reply,
+                        (reply, _) => reply.and_then(|reply| query.with_answer(reply)),
+                    };
+                    Some((
+                        socket.send_to(&reply.unwrap_or_else(|| query.reply(SERVER_FAILURE, None)), client).await,
+                        place,
+                    ))
                 });
                 continue;
             }
             // Also for a name that is not allowed: the refusal is clearer once the port is known.
-            Some(name) => query.reply(NO_ERROR, query.wants_ipv4.then(|| lock(&context.stand_ins).assign(name))),
-            None => query.reply(NO_SUCH_NAME, None),
+            (Some(name), None) => query.with_stand_in(name, &context),
+            (None, None) => query.reply(NO_SUCH_NAME, None),
         };
         let _ = socket.send_to(&reply, client).await;
     }

@@ -115,3 +115,14 @@ pub fn scrubbed(body: Incoming, ends_by_closing: bool, decoder: Decoder, scrubbe
     });
     StreamBody::new(pieces.map_ok(|clean| Frame::data(Bytes::from(clean)))).boxed_unsync()
 }
+
+/// `length` bytes of a body, after its first `skip`.
+pub fn part(whole: Body, mut skip: u64, mut length: u64) -> Body {
+    let pieces = whole.into_data_stream().map_ok(move |mut piece| {
+        skip -= piece.split_to(skip.min(piece.len() as u64) as usize).len() as u64;
+        piece.truncate(length.min(piece.len() as u64) as usize);
+        length -= piece.len() as u64;
+        Frame::data(piece)
+    });
+    StreamBody::new(pieces).boxed_unsync()
+}

@@ -5,6 +5,7 @@ mod body;
 pub mod manage;
 mod proxy;
 mod push;
+mod range;
 pub mod record;
 mod scrub;
 mod swap;

@@ -23,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::body::{self, Body, Decoder, Peek};
+use super::range::{self, Wanted};
 use super::record::{self, Destination};
 use super::scrub::Scrubber;
 use super::swap::{self, Loaded};
@@ -36,8 +37,8 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(5 * 60);
 const MAX_HEAD_BYTES: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 22;
 /// These would cut a value into parts, pack it, or change the protocol.
-const NOT_FORWARDED: [&str; 8] =
-    ["range", "if-range", "request-range", "te", "expect", "upgrade", "http2-settings", "sec-websocket-extensions"];
+const NOT_FORWARDED: [&str; 6] =
+    ["request-range", "te", "expect", "upgrade", "http2-settings", "sec-websocket-extensions"];
 
 struct Connection {
     context: Arc<Context>,
@@ -133,9 +134,13 @@ impl Connection {
         let upgrade = is_websocket(request.headers()).then(|| upgrade::on(&mut request));
         let (status, why) = match self.admit(request, upgrade.is_some()).await {
             Err(why) => (StatusCode::FORBIDDEN, why),
-            Ok((request, scrubber)) => {
+            Ok((request, scrubber, wanted)) => {
                 let mut tunnel = self.tunnel.lock().await;
-                match self.send(request).await.and_then(|response| scrub(response, scrubber, upgrade, &mut tunnel)) {
+                match self
+                    .send(request)
+                    .await
+                    .and_then(|response| scrub(response, scrubber, wanted, upgrade, &mut tunnel))
+                {
                     Ok(response) => return response,
                     Err(why) => (StatusCode::BAD_GATEWAY, why),
                 }
@@ -147,7 +152,11 @@ impl Connection {
     }
 
     /// The request as the server gets it.
-    async fn admit(&self, request: Request<Incoming>, is_upgrade: bool) -> Result<(Request<Body>, Scrubber)> {
+    async fn admit(
+        &self,
+        request: Request<Incoming>,
+        is_upgrade: bool,
+    ) -> Result<(Request<Body>, Scrubber, Option<Wanted>)> {
         let (mut head, body) = request.into_parts();
         self.check_target(&head)?;
         head.version = Version::HTTP_11;
@@ -157,13 +166,14 @@ impl Connection {
             head.headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
         }
         let (used, scrubber) = swap::apply(&mut head.headers, &self.secrets().await?)?;
+        let wanted = range::widen(&mut head.headers, scrubber.longest() as u64);
         let mut body = Peek::new(body);
         if !used.is_empty() {
             let used = used.join(", ");
             push::approve(&self.context, &self.to, &used, &head, &mut body).await?;
             self.context.log.usage("secret", "used", &format!("{used} at {}", self.to))?;
         }
-        Ok((Request::from_parts(head, body.into_body()), scrubber))
+        Ok((Request::from_parts(head, body.into_body()), scrubber, wanted))
     }
 
     async fn connect(&self) -> Result<SendRequest<Body>> {
@@ -204,6 +214,7 @@ impl Connection {
 fn scrub(
     mut from: Response<Incoming>,
     scrubber: Scrubber,
+    wanted: Option<Wanted>,
     client: Option<OnUpgrade>,
     tunnel: &mut JoinSet<()>,
 ) -> Result<Response<Body>> {
@@ -213,13 +224,29 @@ fn scrub(
         let clean = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes())).context("a header is malformed")?;
         response.headers_mut().append(name, clean);
     }
-    response.headers_mut().remove(header::ACCEPT_RANGES);
     match (from.status(), client.filter(|_| is_websocket(from.headers()))) {
         (StatusCode::SWITCHING_PROTOCOLS, Some(client)) => {
             tunnel.spawn(join(client, upgrade::on(&mut from), scrubber));
         }
+        (StatusCode::PARTIAL_CONTENT, _) if matches!(Decoder::for_response(from.headers())?, Decoder::Plain) => {
+            let cut = range::cut(from.headers(), wanted, scrubber.longest() as u64)?;
+            let headers = response.headers_mut();
+            // The server's checksums are those of the wider range.
+            ["transfer-encoding", "trailer", "content-md5", "content-digest"]
+                .iter()
+                .for_each(|name| drop(headers.remove(*name)));
+            headers.insert(header::CONTENT_LENGTH, cut.length.into());
+            headers.insert(header::CONTENT_RANGE, cut.content_range.try_into().context("a header is malformed")?);
+            if cut.length == 0 {
+                *response.status_mut() = StatusCode::RANGE_NOT_SATISFIABLE;
+            }
+            let whole = body::scrubbed(from.into_body(), false, Decoder::Plain, scrubber.for_a_part());
+            *response.body_mut() = body::part(whole, cut.skip, cut.length);
+        }
         (StatusCode::SWITCHING_PROTOCOLS | StatusCode::PARTIAL_CONTENT, _) => {
-            return Err(Error::new("the server sent a part or a protocol that cannot be searched for the secret"));
+            return Err(Error::new(
+                "the server sent a packed part or a protocol that cannot be searched for the secret",
+            ));
         }
         _ if from.body().is_end_stream() => {}
         _ => {

@@ -15,7 +15,7 @@ use tokio::io::AsyncReadExt;
 
 use super::body::Peek;
 use super::record::Destination;
-use crate::approval::{Request, Scope};
+use crate::approval::{Point, Request, Scope};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::push::{Commands, with_claim};
@@ -121,7 +121,8 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let action = format!("push to {remote} with secret {used}");
     let id = format!("https://{remote} {used}");
     let scope = Scope::new(id.clone(), &action);
-    let request = Request::new(&context.name, "push", action, Some(scope));
+    let request = Request::new(&context.name, "push", action, Some(scope))
+        .briefly("push", vec![Point::says(format!("To {remote}, with secret {used}"))]);
     let uploads = &context.secrets.uploads;
     if !sends_refs {
         let is_post_to = |end| head.method == Method::POST && lower.ends_with(end);

@@ -58,6 +58,18 @@ impl Scrubber {
         }
     }
 
+    /// The most bytes that one spelling of a value has.
+    pub fn longest(&self) -> usize {
+        self.rules.first().map_or(0, |(longest, _)| longest.len())
+    }
+
+    /// For a part of a body, in which every byte must keep its place.
+    #[must_use]
+    pub fn for_a_part(mut self) -> Self {
+        self.rules.iter_mut().for_each(|(real, shown)| *shown = vec![b'*'; real.len()]);
+        self
+    }
+
     /// Scrubs up to `until`, or past it to finish a match. Returns how far it got.
     fn replace(&self, text: &[u8], until: usize) -> (Vec<u8>, usize) {
         let (mut clean, mut copied, mut at) = (Vec::with_capacity(until), 0, 0);
@@ -89,7 +101,7 @@ impl Scrubber {
     /// Holds back any unfinished token. Holding only a true start of a value would let a box guess it byte by byte.
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(piece);
-        let most = self.rules.first().map_or(0, |(longest, _)| longest.len() - 1);
+        let most = self.longest().saturating_sub(1);
         let open = self.held.iter().rev().take(most).take_while(|&&byte| self.in_token[usize::from(byte)]).count();
         let (clean, used) = self.replace(&self.held, self.held.len() - open);
         self.held.drain(..used);

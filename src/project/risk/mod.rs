@@ -73,16 +73,23 @@ pub struct Rules {
     links: Vec<(PathBuf, PathBuf)>,
 }
 
+fn users_own(paths: &Paths) -> Result<Vec<Rule>> {
+    let own = paths.config.join("risky.yaml");
+    let Some(text) = file::read_text(&own, MAX_FILE_BYTES)? else { return Ok(Vec::new()) };
+    let read = |_| compile(yaml::read(&text, &own)?).map_err(|error| error.within(own.display()));
+    let rules = yaml::read(&text, &own).and_then(|head| versioned::load(&own, head, VERSION, read));
+    rules.map_err(|error| error.or_hint("correct or remove that file"))
+}
+
+pub fn check_users_own(paths: &Paths) -> Result<()> {
+    users_own(paths).map(drop)
+}
+
 impl Rules {
     /// The built-in table, the user's `risky.yaml`, and what the host's git runs in `project`.
     pub fn load(paths: &Paths, git: &Git) -> Result<Self> {
         let mut rules = compile(yaml::read(BUILT_IN, "rules.yaml".as_ref())?)?;
-        let own = paths.config.join("risky.yaml");
-        if let Some(text) = file::read_text(&own, MAX_FILE_BYTES)? {
-            let read = |_| compile(yaml::read(&text, &own)?).map_err(|error| error.within(own.display()));
-            let own_rules = yaml::read(&text, &own).and_then(|head| versioned::load(&own, head, VERSION, read));
-            rules.extend(own_rules.map_err(|error| error.or_hint("correct or remove that file"))?);
-        }
+        rules.extend(users_own(paths)?);
         let project = git.directory().to_owned();
         let mut used = git_config::used_files(paths, git)?;
         let BuildInputs { places: built_from, patterns } = BuildInputs::of(paths, &project)?;

@@ -41,7 +41,11 @@ impl store::Record for Copied {}
 
 impl<'a> JailedStore<'a> {
     pub fn of(podman: &'a Podman, name: &BoxName) -> Self {
-        Self { podman, directory: podman.paths.records(name).join("build-cache") }
+        Self::at(podman, podman.paths.records(name).join("build-cache"))
+    }
+
+    pub(super) fn at(podman: &'a Podman, directory: PathBuf) -> Self {
+        Self { podman, directory }
     }
 
     fn record(&self) -> PathBuf {

@@ -6,13 +6,13 @@
 mod cache;
 mod jail;
 mod task;
+pub mod trial;
 pub mod worker;
 
 use std::path::Path;
 
 use task::{Place, Task};
 
-use super::Podman;
 use crate::backend::images::{Build, BuildFailure, Lack};
 use crate::error::{Error, Result};
 use crate::host::new_root::Visible;
@@ -24,7 +24,11 @@ pub use task::output_of;
 
 impl Build<'_> {
     /// A build that named the image itself could lose the name that another gives it.
-    pub(super) async fn run(self, podman: &Podman, progress: &dyn Progress) -> Result<Result<String, BuildFailure>> {
+    pub(super) async fn run(
+        self,
+        cache: Option<&JailedStore<'_>>,
+        progress: &dyn Progress,
+    ) -> Result<Result<String, BuildFailure>> {
         // The "host" whose network the steps share is the new namespace. The others are whatever containers.conf says.
         let fixed = "build --network=host --pid=private --ipc=private --uts=private --layers --force-rm --pull=missing \
             --format=docker --cap-drop=NET_RAW --security-opt=label=disable";
@@ -38,7 +42,7 @@ impl Build<'_> {
         let mut visible = Visible { read: vec![self.containerfile.to_owned()], write: Vec::new() };
         visible.read.extend(self.shared.map(Path::to_owned));
         if self.owns_context { &mut visible.write } else { &mut visible.read }.push(self.context.to_owned());
-        let place = self.cache_of.map_or(Place::UsersStore, |name| JailedStore::of(podman, name).place(visible));
+        let place = cache.map_or(Place::UsersStore, |cache| cache.place(visible));
         let mut task = Task::new(place, words);
         task.arguments.extend(["--file".into(), self.containerfile.into(), self.context.into()]);
         // By the environment, since a password on the command line would show in `ps`.

@@ -84,9 +84,8 @@ impl Task {
         const FAILED: &str = "cannot start Podman in a namespace";
         let ((link, far), (reader, writer)) = (UnixStream::pair().context(FAILED)?, io::pipe().context(FAILED)?);
         let mut command = podman();
-        command.args(["unshare", "unshare", "--mount", "--ipc", "--pid", "--fork", "--kill-child"]);
+        command.arg("unshare").arg(daemon::own_program()).arg("build-namespaces");
         command.args((!self.keeps_hosts_network).then_some("--net"));
-        command.arg(daemon::own_program()).arg("build-worker");
         // Ctrl-C must reach only us, so that the worker can end the build tidily.
         daemon::leave_terminal(&mut command);
         daemon::close_inherited(&mut command);

@@ -6,37 +6,45 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::mount::{self, MountFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags};
 use rustix::process::{Pid, Signal};
+use rustix::thread::UnshareFlags;
 
 use super::jail;
 use super::task::{MAX_MESSAGE_BYTES, Place, Started, Task};
 use crate::backend::podman::service::podman;
-use crate::net::proxy;
+use crate::host::daemon;
+use crate::net::{proxy, resolver};
 use crate::process;
 use crate::protocol::wire;
 
 /// For a pull or a copy that is under way when Litterbox ends.
 const PATIENCE: Duration = Duration::from_secs(60);
 const KILL_INTERVAL: Duration = Duration::from_millis(100);
-/// Any directory will do: it is covered for a moment, in this mount namespace only.
-const SCRATCH: &str = "/sys";
 
 pub fn mount_proc(target: &Path) -> io::Result<()> {
     fs::create_dir_all(target)?;
     Ok(mount::mount("proc", target, "proc", MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, None)?)
 }
 
-fn replace_resolver(text: &str) -> io::Result<()> {
-    let scratch = Path::new(SCRATCH);
-    mount::mount("tmpfs", scratch, "tmpfs", MountFlags::empty(), None)?;
-    fs::write(scratch.join("file"), text)?;
-    mount::mount_bind(scratch.join("file"), "/etc/resolv.conf")?;
-    Ok(mount::unmount(scratch, mount::UnmountFlags::DETACH)?)
+/// The hidden `litterbox build-namespaces`. Ubuntu's profile for the `unshare` program would refuse the worker's steps.
+#[allow(unsafe_code)]
+pub fn start_in_namespaces(with_network: bool) -> io::Result<ExitCode> {
+    let network = if with_network { UnshareFlags::NEWNET } else { UnshareFlags::empty() };
+    // SAFETY: the table of descriptors stays shared.
+    unsafe {
+        rustix::thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWIPC | UnshareFlags::NEWPID | network)
+    }?;
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    let mut worker = daemon::own_command();
+    // SAFETY: the call is async-signal-safe.
+    unsafe { worker.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    Ok(if worker.arg("build-worker").status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Podman removes its working containers when a step fails, but not when it is signalled itself.
@@ -65,19 +73,21 @@ pub fn run() -> io::Result<ExitCode> {
     let pid: i32 = fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(io::Error::other)?;
     wire::write(&link, &Started { pid })?;
     let (task, files) = wire::read_with_fds::<Task>(&link, MAX_MESSAGE_BYTES)?;
-    let resolver = task.names.as_ref().map(|names| format!("nameserver {}\n", names.server));
+    // The host's search domains are for the user's own builds, as its hosts file is.
+    let search_domains =
+        task.names.as_ref().filter(|it| it.with_hosts_file).map(|_| resolver::search_domains()).unwrap_or_default();
+    let resolver = task.names.as_ref().map(|names| resolver::config(names.server, &search_domains));
     let mut _one_at_a_time = None;
     let mut command = match &task.place {
         Place::Jail { cache, visible } => {
             _one_at_a_time = Some(File::open(cache).and_then(|cache| cache.lock().map(|()| cache))?);
-            // `podman unshare` has started `unshare`, and that has started us.
+            // `podman unshare` has started `build-namespaces`, and that has started us.
             let podman = process::parent_of(pid).and_then(process::parent_of).unwrap_or_default();
             let with_hosts_file = task.names.as_ref().is_some_and(|names| names.with_hosts_file);
             jail::enter(&fs::read_link(format!("/proc/{podman}/exe"))?, cache, visible, resolver, with_hosts_file)?
         }
         Place::UsersStore => {
             mount_proc("/proc".as_ref())?;
-            resolver.as_deref().map(replace_resolver).transpose()?;
             let mut command = podman();
             for name in proxy::VARIABLES {
                 command.env_remove(name).env_remove(name.to_uppercase());
@@ -86,7 +96,15 @@ pub fn run() -> io::Result<ExitCode> {
         }
     };
     let (mut output, writer) = io::pipe()?;
-    command.args(&task.arguments).envs(task.variables).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    command.args(&task.arguments);
+    // A mount over the host's resolv.conf would vanish whenever systemd-resolved replaces that file.
+    let is_build = task.arguments.first().is_some_and(|word| word == "build");
+    command.args(
+        task.names
+            .filter(|_| is_build && matches!(task.place, Place::UsersStore))
+            .map(|it| format!("--dns={}", it.server)),
+    );
+    command.envs(task.variables).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     for file in files {
         if task.file_is_output {
             command.stdout(file)
