@@ -8,8 +8,11 @@ log_out_and_in() {
     log_in
 }
 
-# As from cron or `su`: outside logind's units, so that a logout does not end the box.
+# A logout ends all in the user's systemd and session. A box outlasts it if it is in neither, as when cron starts it
+# for a user with no systemd.
 start_outside_login() {
+    systemctl stop user@1000.service
+    rm -rf "${RUNTIME_DIRECTORY:?}"/{bus,systemd}
     systemd-run --quiet --unit="alice-$RANDOM" --uid=alice --service-type=oneshot --remain-after-exit \
         --setenv=XDG_RUNTIME_DIR="$RUNTIME_DIRECTORY" litterbox enter box -- true
 }
@@ -21,8 +24,7 @@ check "a box ends with an ordinary logout" eventually fails instances
 check "it starts again at the next login" prints kept in_box 'cat ~/file'
 litterbox delete box --yes
 
-# Podman's systemd manager would move the box into the user's units.
-printf '%s\n' '[engine]' 'cgroup_manager = "cgroupfs"' | write_file .config/containers/containers.conf
+# This ends the Podman service that the login has started.
 log_out_and_in
 define_box 'image: localhost/busybox'
 start_outside_login

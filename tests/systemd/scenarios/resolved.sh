@@ -12,7 +12,10 @@ make_base_image() {
     chmod 755 "$tree"
     install -d -m 1777 "$tree/tmp"
     as_alice podman run --rm --network=none localhost/busybox tar -c bin | tar -C "$tree" -x
-    rm -f "$tree/bin/dpkg"
+    # busybox's shell would run its own dpkg.
+    ldd /bin/dash | grep -o '/[^ ]*' | xargs cp --parents --target-directory="$tree"
+    rm -f "$tree"/bin/{sh,dpkg}
+    cp /bin/dash "$tree/bin/sh"
     install /dev/stdin "$tree/bin/dpkg" <<'END'
 #!/bin/sh
 until wget -q -O- http://203.0.113.10/replaced; do sleep 1; done
@@ -26,7 +29,7 @@ END
 
 rm -f /srv/www/replaced
 make_base_image
-define_box 'template: base' 'packages: [anything]'
+define_box 'template: python'
 litterbox build box 3>&- &
 build=$!
 eventually pgrep --full '^/bin/sh /bin/dpkg'

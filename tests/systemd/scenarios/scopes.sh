@@ -30,3 +30,7 @@ check "the box still has its network" box_has_network
 for helper in supervisor keeper uplink; do
     check "the same $helper still runs" prints "${pids[$helper]}" "$helper"
 done
+# Podman's own helpers may have ended with the terminal.
+litterbox stop box
+check "the box still stops" fails instances
+check "and starts again" in_box true

@@ -6,22 +6,24 @@ set_locked_hint() {
         org.freedesktop.login1.Session SetLockedHint b "$1"
 }
 
-lock_and_unlock_screen() {
-    set_locked_hint true
-    set_locked_hint false
+# The keeper gets time to lock the key wrongly.
+key_stays_unlocked() {
+    sleep 5
+    request_has '.locked_key == null'
 }
 
 define_box 'image: localhost/debian'
 attach_key
 unlock_key
-lock_and_unlock_screen
+set_locked_hint true
 ask_for_signature
-check "by default the key stays unlocked" request_has '.locked_key == null'
+check "by default the key stays unlocked" key_stays_unlocked
 deny
+set_locked_hint false
 
 printf '%s\n' 'version: 1' 'lock_with_screen: true' | write_file .config/litterbox/config.yaml
 ask_for_signature
-check "the setting alone does not lock it" request_has '.locked_key == null'
+check "the setting alone does not lock it" key_stays_unlocked
 deny
 
 set_locked_hint true

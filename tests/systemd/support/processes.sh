@@ -15,8 +15,7 @@ uplink() {
 
 # The first process of each running container, whether or not Podman still knows of it.
 instances() {
-    local monitors
-    monitors=$(pgrep --delimiter , --exact conmon) && pgrep --parent "$monitors"
+    { grep -hs '^NSpid:' /proc/[0-9]*/status || true; } | awk '$3 == 1 { print $2; found = 1 } END { exit !found }'
 }
 
 unit_of() {
