@@ -39,8 +39,7 @@ def check_a_link_opens_only_by_the_button(world: World, user: User) -> None:
 def check_a_paste(world: World, user: User) -> None:
     image = world.session.home / "copied.png"
     user.desktop.screen.save(image)
-    world.on_host(f"exec wl-copy --foreground --type image/png <{image}")
-    wait_for("the clipboard", lambda: "image/png" in world.on_host("wl-paste --list-types || true").succeeds())
+    world.on_host(f"wl-copy --type image/png <{image}").succeeds()
 
     paste = world.in_box("wl-paste --type image/png | sha256sum")
     prompt = user.read("myproj: paste your clipboard's image", "paste")

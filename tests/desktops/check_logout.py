@@ -1,7 +1,5 @@
 """A key with a passphrase, from its dialog to the end of the session."""
 
-import time
-
 from check_keys import sign
 from user import READING_SECONDS, User
 from waiting import wait_for
@@ -21,7 +19,7 @@ def check_a_passphrase_unlocks_a_key_until_logout(world: World, user: User) -> N
     signing = sign(world, "personal")
     user.click(user.read("myproj: sign", "signature-locked"), "Allow once")
     wait_for("the passphrase dialog", user.desktop.asks_for_passphrase)
-    time.sleep(READING_SECONDS)
+    user.desktop.screen.idle(READING_SECONDS)
     user.record("passphrase")
     user.desktop.screen.type_line(PASSPHRASE)
     assert "BEGIN SSH SIGNATURE" in signing.succeeds()

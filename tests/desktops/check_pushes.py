@@ -34,7 +34,7 @@ def check_a_long_push_is_allowed_on_its_last_page(world: World, user: User) -> N
     repository.add_on_server("retired")
     branches = [f"feature/PROJ-{1200 + number}-fix-the-flaky-payment-test" for number in range(10)]
     push = repository.push(branches, deleting=["retired"])
-    pages = user.read_pages("myproj: push", "long-push")
+    pages = user.read_pages("myproj: delete 1 branch, push 10 branches", "long-push")
     assert list(repository.on_server()) == ["retired"], "the push landed before its last page was allowed"
     user.click(pages[-1], "Allow once")
     push.succeeds()
@@ -68,6 +68,11 @@ def check_a_push_of_wide_letters_is_not_cut_off(world: World, user: User) -> Non
 
 def check_a_push_of_cjk_names_is_not_cut_off(world: World, user: User) -> None:
     push_and_read(world, user, "cjk", [f"{'修复支付页面' * 5}{number}" for number in range(4)])
+
+
+def check_a_push_of_digraphs_is_not_cut_off(world: World, user: User) -> None:
+    # One character that is as wide as two capitals.
+    push_and_read(world, user, "digraphs", [f"{'Ǆ' * 13}{number}" for number in range(8)])
 
 
 def check_a_push_of_names_like_links_has_no_link(world: World, user: User) -> None:

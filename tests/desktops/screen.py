@@ -18,11 +18,15 @@ class Area(NamedTuple):
     width: int
     height: int
 
+    def with_margin(self, pixels: int) -> "Area":
+        return Area(self.x - pixels, self.y - pixels, self.width + 2 * pixels, self.height + 2 * pixels)
+
 
 WHOLE: Area = Area(0, 0, 1280, 800)
 SHELL: DBusAddress = DBusAddress("/org/gnome/Shell", "org.gnome.Shell", "org.gnome.Shell")
 CAMERA: DBusAddress = DBusAddress("/org/gnome/Shell/Screenshot", "org.gnome.Shell", "org.gnome.Shell.Screenshot")
 HOVER_SECONDS: float = 0.3
+IDLE_STEPS: int = 8
 
 
 class Screen:
@@ -52,6 +56,12 @@ class Screen:
         for offset in (1, 0):
             self.evaluate(f"suite.movePointer({x + offset}, {y})")
             time.sleep(HOVER_SECONDS / 2)
+
+    def idle(self, seconds: float) -> None:
+        """Drifts the pointer clear of any prompt. Without input, a headless shell stops drawing Plasma's window."""
+        for step in range(IDLE_STEPS):
+            self.evaluate(f"suite.movePointer({100 + step}, {WHOLE.height // 2})")
+            time.sleep(seconds / IDLE_STEPS)
 
     def click(self, area: Area) -> None:
         self.hover(area)

@@ -6,6 +6,7 @@
     const keyboard = seat.create_virtual_device(Clutter.InputDeviceType.KEYBOARD_DEVICE);
     const now = () => GLib.get_monotonic_time();
 
+    const isOurs = source => source.title === 'Litterbox';
     const areaOf = actor => [...actor.get_transformed_position(), ...actor.get_transformed_size()].map(Math.round);
     const descendants = actor => actor.get_children().flatMap(child => [child, ...descendants(child)]);
     const buttonsOf = actor => Object.fromEntries(descendants(actor)
@@ -31,19 +32,24 @@
         },
 
         // Also those that wait their turn behind the banner.
-        notifications: () => Main.messageTray.getSources().flatMap(source => source.notifications),
+        notifications: () => Main.messageTray.getSources().filter(isOurs).flatMap(source => source.notifications),
 
         banner() {
             const banner = Main.messageTray._banner;
             if (!banner || Main.messageTray._notificationState !== 2 /* SHOWN */)
                 return null;
+            // Such as "Screen Lock disabled", which comes some time after the start.
+            if (!isOurs(banner.notification.source)) {
+                banner.notification.destroy();
+                return null;
+            }
             const label = banner._bodyLabel.clutter_text;
             return {
                 title: banner.titleLabel.text,
                 body: label.text,
                 area: areaOf(banner),
                 buttons: buttonsOf(banner),
-                text_width: Math.round(label.width),
+                text_width: Math.round(banner._bodyBin.width),
                 lines: label.get_layout().get_line_count(),
                 is_cut_off: isCutOff(label) || isCutOff(banner.titleLabel.clutter_text),
                 links: banner._bodyLabel._urls.map(link => link.url),
@@ -63,6 +69,4 @@
     // Software rendering makes each frame of an animation costly.
     St.Settings.get().inhibit_animations();
     Main.overview.hide();
-    // Such as "Screen Lock disabled".
-    suite.notifications().forEach(notification => notification.destroy());
 })();

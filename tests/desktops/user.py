@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-import time
 from pathlib import Path
 
 from desktop import Desktop, Prompt
 from waiting import wait_for
 
 # Longer than the half second in which an Allow is ignored.
-READING_SECONDS: float = 0.8
+READING_SECONDS: float = 1
 
 
 class User:
@@ -18,9 +17,9 @@ class User:
         self.results = results
 
     def read(self, title: str, screenshot: str | None = None) -> Prompt:
-        """Waits for a prompt with this title, apart from a page number or a count of waiting requests."""
+        """Waits for a prompt whose title starts this way."""
         wait_for("a prompt", self.desktop.prompt)
-        time.sleep(READING_SECONDS)
+        self.desktop.screen.idle(READING_SECONDS)
         prompt = wait_for("the prompt to stay", self.desktop.prompt)
         if screenshot:
             self.record(screenshot, prompt)
@@ -50,6 +49,6 @@ class User:
         if not prompt:
             self.desktop.screen.save(self.results / f"{stem}.png")
             return
-        self.desktop.screen.save(self.results / f"{stem}.png", prompt.area)
+        self.desktop.screen.save(self.results / f"{stem}.png", prompt.area.with_margin(4))
         with (self.results / "prompts.jsonl").open("a") as measured:
             print(json.dumps({"screenshot": stem} | dataclasses.asdict(prompt), ensure_ascii=False), file=measured)
