@@ -32,9 +32,9 @@ IDLE_STEPS: int = 8
 class Screen:
     def __init__(self, session: Session) -> None:
         self.session = session
-        monitor = f"{WHOLE.width}x{WHOLE.height}"
+        monitor = f"--virtual-monitor={WHOLE.width}x{WHOLE.height}"
         # Unsafe mode opens Eval and screenshots to the session's programs.
-        session.start("gnome-shell", "--headless", "--wayland", "--no-x11", "--virtual-monitor", monitor, "--unsafe-mode")
+        session.start("gnome-shell", "--headless", "--wayland", "--no-x11", monitor, "--unsafe-mode")
         wait_for("GNOME Shell", self.has_started, STARTUP_SECONDS)
         self.evaluate((HERE / "shell.js").read_text())
 

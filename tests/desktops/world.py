@@ -16,7 +16,7 @@ PASSPHRASE: str = "catnip"
 BOXES: tuple[str, str] = ("myproj", "installer")
 
 # sshd can only log in to its own account, so it gets a passwd file that names that account `git`.
-SERVE: str = f"""
+SERVE: str = """
 echo "git:x:$(id -u):$(id -g)::$HOME/server:/bin/sh" >server/passwd
 exec in-peer bwrap --dev-bind / / --ro-bind server/passwd /etc/passwd --die-with-parent \\
     /usr/sbin/sshd -D -e -f /dev/null -h ~/server/key -o ListenAddress=203.0.113.10 -o PidFile=none \\
