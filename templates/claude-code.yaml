@@ -4,6 +4,9 @@ version: 1
 template: claude-code
 
 setup: ["npm install --global @anthropic-ai/claude-code"]   # once per home; asks for your registry
+env:   # without these it raises prompts for more hosts
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
 network:
   mode: ask   # a connection to any other host waits for your answer
-  allow: ["api.anthropic.com:443"]
+  allow: ["api.anthropic.com:443", "platform.claude.com:443"]   # the first start ends unless both answer

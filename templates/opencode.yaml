@@ -4,6 +4,9 @@ version: 1
 template: opencode
 
 setup: ["npm install --global opencode-ai"]   # once per home; asks for your registry
+env:   # without these it raises prompts at each start
+  OPENCODE_DISABLE_MODELS_FETCH: "1"
+  OPENCODE_DISABLE_AUTOUPDATE: "1"
 network:
   mode: ask   # a connection to any other host waits for your answer
   allow: ["api.openai.com:443"]

@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary on real rootless Podman. See docs/testing.md.
 
+mod agents;
 mod asking;
 mod box_state;
 mod boxes;

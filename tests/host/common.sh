@@ -51,6 +51,10 @@ mirror_directory() {
     echo "$CACHE/mirror-$({ cat tests/host/mirror.sh && mise_version; } | digest)"
 }
 
+agents_directory() {
+    echo "$CACHE/agents-$(digest <tests/host/agents.sh)"
+}
+
 mise_version() {
     sed -n 's/^version=//p' src/sandbox/setup/tools.sh
 }

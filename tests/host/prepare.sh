@@ -40,6 +40,10 @@ if [[ ! -d $(mirror_directory) ]]; then
     tests/host/mirror.sh "$(mirror_directory)" "$micromamba" >"$CACHE/bootstrap.log" 2>&1 ||
         fail "$(tail "$CACHE/bootstrap.log")"
 fi
+if [[ ! -d $(agents_directory) ]]; then
+    say "fetching Claude Code, Codex and OpenCode, once"
+    tests/host/agents.sh "$(agents_directory)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
+fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
 if [[ ! -f $(desktop_tarball) ]]; then
     say "bootstrapping the desktop image, once"
