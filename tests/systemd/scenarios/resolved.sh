@@ -11,7 +11,7 @@ make_base_image() {
     tree=$(mktemp -d)
     chmod 755 "$tree"
     install -d -m 1777 "$tree/tmp"
-    as_alice podman run --rm --network=none localhost/busybox tar -c bin | tar -C "$tree" -x
+    as_alice podman run --rm --network=none --log-driver=none localhost/busybox tar -c bin | tar -C "$tree" -x
     # busybox's shell would run its own dpkg.
     ldd /bin/dash | grep -o '/[^ ]*' | xargs cp --parents --target-directory="$tree"
     rm -f "$tree"/bin/{sh,dpkg}
