@@ -2,5 +2,5 @@
 version: 1
 template: node
 
-# packages: [ripgrep]
+# packages: [postgresql-client]
 # setup: ["npm install --global typescript"]   # once per home

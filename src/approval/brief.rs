@@ -4,12 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::text;
 
+const MAX_REMINDER_CHARS: usize = 60;
 const MAX_HEADLINE_CHARS: usize = 80;
 /// A link's length, with room to spare. No gate lets anything longer through.
 const MAX_ITEM_CHARS: usize = 5000;
 /// A shorter start of a long item is not worth leaving on a page.
 const MIN_PIECE_CHARS: usize = 4;
-const WHERE_ALL_IS: &str = "`litterbox pending` shows all pages.";
+const WHERE_ALL_IS: &str = "(All pages: litterbox pending)";
 
 /// It says all that an Allow allows.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +19,9 @@ pub struct Brief {
     pub headline: String,
     /// Warnings and deletions come first.
     pub points: Vec<Point>,
+    /// What later pages say again, such as where a push goes.
+    #[serde(default)]
+    pub reminder: String,
 }
 
 /// One sentence: a lead such as "Deletes", and a list. A page that continues the list repeats the lead.
@@ -48,7 +52,7 @@ pub struct Room {
 
 impl Room {
     pub const GNOME: Self = Self { pixels: 470, lines: 6, keeps_line_ends: false };
-    pub const USUAL: Self = Self { pixels: 330, lines: 8, keeps_line_ends: true };
+    pub const USUAL: Self = Self { pixels: 275, lines: 8, keeps_line_ends: true };
 
     pub fn holds(self, text: &str) -> bool {
         match self.keeps_line_ends {
@@ -81,16 +85,22 @@ fn width(text: &str) -> u32 {
         'm' | 'w' | 'M' | 'W' | '@' | '%' => 15,
         'a'..='z' | '0'..='9' => 9,
         '!'..='~' => 11,
-        '\u{a0}'..='\u{97f}' | '\u{e00}'..='\u{e7f}' | '\u{1e00}'..='\u{2027}' => 16,
-        '\u{3000}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{1f300}'..='\u{1faff}' => 20,
+        '\u{a0}'..='\u{17f}' | '\u{370}'..='\u{45f}' | '…' | '“' | '”' => 16,
+        '\u{3040}'..='\u{30ff}' | '\u{4e00}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => 18,
+        '\u{180}'..='\u{97f}' | '\u{e00}'..='\u{e7f}' | '\u{1e00}'..='\u{2027}' | '\u{1f300}'..='\u{1faff}' => 28,
         _ => 150,
     };
     text.chars().map(of).sum()
 }
 
 impl Brief {
+    pub fn new(headline: impl Into<String>, points: Vec<Point>) -> Self {
+        Self { headline: headline.into(), points, reminder: String::new() }
+    }
+
     pub(super) fn clean(&mut self) {
         self.headline = text::line(&self.headline, MAX_HEADLINE_CHARS);
+        self.reminder = text::line(&self.reminder, MAX_REMINDER_CHARS);
         for words in self.points.iter_mut().flat_map(|point| point.items.iter_mut().chain([&mut point.lead])) {
             *words = text::line(words, MAX_ITEM_CHARS);
         }
@@ -98,22 +108,28 @@ impl Brief {
 
     /// At least one. Together they hold every character, even if `fits` takes no text at all.
     pub fn pages(&self, fits: impl Fn(&str) -> bool) -> Vec<String> {
-        match &self.divided(&fits)[..] {
+        match &self.divided(&|_, page| fits(page))[..] {
             [only] => vec![only.clone()],
             _ => {
-                let with_hint = |page: &str| format!("{page}\n{WHERE_ALL_IS}");
-                self.divided(&|page| fits(&with_hint(page))).iter().map(|page| with_hint(page)).collect()
+                let whole = |index: usize, page: &str| match index {
+                    0 => format!("{page}\n{WHERE_ALL_IS}"),
+                    _ => format!("{}\n{page}", self.reminder).trim_start().to_owned(),
+                };
+                let pages = self.divided(&|index, page| fits(&whole(index, page)));
+                pages.iter().enumerate().map(|(index, page)| whole(index, page)).collect()
             }
         }
     }
 
-    fn divided(&self, fits: &dyn Fn(&str) -> bool) -> Vec<String> {
+    fn divided(&self, fits_on: &dyn Fn(usize, &str) -> bool) -> Vec<String> {
         let (mut pages, mut page) = (Vec::new(), String::new());
         for Point { lead, items } in &self.points {
             let mut is_begun = false;
             for item in items {
                 let mut rest = item.clone();
                 loop {
+                    let index = pages.len();
+                    let fits = |text: &str| fits_on(index, text);
                     let with = |words: &str| match page.strip_suffix('.').filter(|_| is_begun) {
                         Some(so_far) => format!("{so_far}, {words}"),
                         None => format!("{page}\n{lead}{words}").trim_start().to_owned(),
@@ -126,7 +142,7 @@ impl Brief {
                     // What has room on a page of its own stays in one piece.
                     let ends: Vec<usize> = rest.char_indices().map(|(at, _)| at).skip(MIN_PIECE_CHARS).collect();
                     let fitting = ends.partition_point(|&end| fits(&with(&format!("{}…", &rest[..end]))));
-                    if page.is_empty() || (fitting > 0 && !fits(&format!("{lead}{rest}."))) {
+                    if page.is_empty() || (fitting > 0 && !fits_on(index + 1, &format!("{lead}{rest}."))) {
                         let (start, end) = rest.split_at(ends[fitting.saturating_sub(1)]);
                         (page, rest) = (with(&format!("{start}…")), format!("…{end}"));
                     }
@@ -148,7 +164,7 @@ mod tests {
     use super::*;
 
     fn deleting(names: &[String]) -> Brief {
-        Brief { headline: String::new(), points: vec![Point::says("Mind"), Point::list("Deletes", names.to_vec())] }
+        Brief::new("", vec![Point::says("Mind"), Point::list("Deletes", names.to_vec())])
     }
 
     #[test]

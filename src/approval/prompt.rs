@@ -1,5 +1,6 @@
 //! One question on the desktop: a notification, and a dialog where that has no buttons.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -99,10 +100,13 @@ impl Prompt<'_> {
             return only.brief();
         }
         let places = self.requests.iter().filter_map(|(_, request)| Some(request.scope.as_ref()?.id.clone()));
-        Brief { headline: format!("connect to {} hosts", self.requests.len()), points: vec![Point::list("To", places)] }
+        Brief::new(
+            format!("connect to {} hosts", self.requests.len()),
+            vec![Point::list("To", BTreeSet::from_iter(places))],
+        )
     }
 
-    /// Only the last can allow, so that nothing is approved unseen.
+    /// Only the last can allow, so that nothing is approved unseen. It offers no grant, which one click too many would give.
     fn page<'a>(&'a self, texts: &'a [String], index: usize) -> Page<'a> {
         let (request, is_burst) = (&self.requests[0].1, self.requests.len() > 1);
         let mut title = format!("{}: {}", request.name, self.brief().headline);
@@ -116,7 +120,7 @@ impl Prompt<'_> {
         let always = |label| answer(Answer::AllowAlways, "always", label);
         let grant = request.scope.as_ref().map(|scope| scope.always.as_deref().map_or(A_WHILE, always));
         let is_last = index + 1 == texts.len();
-        let third = if is_burst { Some(ONE_BY_ONE) } else { grant.filter(|_| is_last) };
+        let third = if is_burst { Some(ONE_BY_ONE) } else { grant.filter(|_| texts.len() == 1) };
         let choices = [refusal, if is_last { ONCE } else { NEXT_PAGE }].into_iter().chain(third).collect();
         Page { title, text: &texts[index], choices }
     }
@@ -135,7 +139,8 @@ impl Prompt<'_> {
                 (self.on_reading)();
                 index += 1;
             }
-            reading_time = MIN_READING_TIME;
+            // Allow has taken the place of Next page.
+            reading_time = if index > 0 && index + 1 == texts.len() { MIN_REREADING_TIME } else { MIN_READING_TIME };
         }
     }
 

@@ -57,15 +57,13 @@ impl Request {
 
     #[must_use]
     pub fn briefly(self, headline: impl Into<String>, points: Vec<Point>) -> Self {
-        Self { brief: Some(Brief { headline: headline.into(), points }), ..self }
+        Self { brief: Some(Brief::new(headline, points)), ..self }
     }
 
     pub fn brief(&self) -> Brief {
         let lines =
             [self.summary()].into_iter().chain(self.detail.iter().map(|it| it.trim_end_matches('.').to_owned()));
-        self.brief
-            .clone()
-            .unwrap_or_else(|| Brief { headline: self.kind.clone(), points: lines.map(Point::says).collect() })
+        self.brief.clone().unwrap_or_else(|| Brief::new(&self.kind, lines.map(Point::says).collect()))
     }
 
     pub fn summary(&self) -> String {

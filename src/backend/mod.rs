@@ -40,6 +40,8 @@ pub struct Choices(pub String);
 pub enum State {
     Missing,
     Stopped,
+    /// It does not run, and the engine will never start it again. Its files can still be saved.
+    Stuck,
     Running(Handle),
 }
 

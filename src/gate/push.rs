@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::approval::{Point, Request};
+use crate::approval::{Brief, Point, Request};
 use crate::error::{Context, Error, Result};
 use crate::host::log::Log;
 use crate::protocol::channel::Peer;
@@ -243,13 +243,14 @@ impl Commands {
         let headline = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         // The last of its own says where the push goes. Those before it are warnings.
         let mut all = request.brief().points;
+        let reminder = all.last().map(|place| format!("{}.", place.items.concat())).unwrap_or_default();
         all.splice(all.len().saturating_sub(1)..all.len().saturating_sub(1), points(&deleted));
         all.extend(points(&written));
         all.push(Point::list(
             "Push options:",
             self.options.iter().map(|it| format!("{:?}", text::line(it, MAX_REF_BYTES))),
         ));
-        request.briefly(headline, all)
+        Request { brief: Some(Brief { reminder, ..Brief::new(headline, all) }), ..request }
     }
 
     /// Succeeds once a prompt has named every ref, or a grant covers them, and they are in the log.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Keeper;
 use crate::approval::prompt::{Prompt, Reaction};
-use crate::approval::{Answer, Request, RequestId, notice};
+use crate::approval::{Answer, Point, Request, RequestId, notice};
 use crate::host::desktop::Desktop;
 use crate::host::settings::Settings;
 
@@ -62,7 +62,10 @@ impl Showing<'_> {
     async fn ask(&self) -> Option<(Answer, Vec<RequestId>)> {
         let (icon, mut replaces_another) = (notice::icon(&self.keeper.paths), false);
         loop {
-            let requests = &self.keeper.queue().asked_together_with(self.id)?;
+            let requests = &mut self.keeper.queue().asked_together_with(self.id)?;
+            if let (Some(brief), Some(_)) = (&mut requests[0].1.brief, self.keeper.locked_key(self.request)) {
+                brief.points.push(Point::says("The key's passphrase is asked next"));
+            }
             let ids: Vec<RequestId> = requests.iter().map(|(id, _)| *id).collect();
             let others = self.keeper.queue().waiting_for(&self.request.name).saturating_sub(requests.len());
             let on_reading = &|| self.user_needs_time.notify_one();

@@ -28,6 +28,20 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
         .hint("copy the whole file again; Ed25519, ECDSA (NIST curves) and RSA keys work")
 }
 
+fn unusual(what: impl std::fmt::Display) -> Error {
+    Error::new(format!("the key has a form that Litterbox cannot read ({what})"))
+        .hint("if ssh can use it, convert a copy with `ssh-keygen -p -f COPY`, and import that")
+}
+
+/// Whether it is one complete DER value, which a cut file or a wrong passphrase does not give.
+fn is_whole(der: &[u8]) -> bool {
+    der.starts_with(&[0x30]) && <pkcs8::der::AnyRef as pkcs8::der::Decode>::from_der(der).is_ok()
+}
+
+fn unreadable(der: &[u8], cause: impl std::fmt::Display) -> Error {
+    if is_whole(der) { unusual(cause) } else { damaged(cause) }
+}
+
 fn too_weak(what: &str) -> Error {
     Error::new(format!("{what} is too weak")).hint(USE_A_NEW_KEY)
 }
@@ -116,9 +130,10 @@ impl Encoded {
             (OPENSSH, _) if self.is_encrypted() => self.openssh()?.decrypt(passphrase).ok(),
             (OPENSSH, _) => Some(self.openssh()?),
             (ENCRYPTED_PKCS8, _) => decrypt_pkcs8(&self.body, passphrase.as_bytes())?,
-            (label, Some(dek_info)) => {
-                decrypt_traditional(dek_info, &self.body, passphrase)?.and_then(|der| plain(label, &der).ok())
-            }
+            (label, Some(dek_info)) => decrypt_traditional(dek_info, &self.body, passphrase)?
+                .filter(|der| is_whole(der))
+                .map(|der| plain(label, &der))
+                .transpose()?,
             (label, None) => Some(plain(label, &self.body)?),
         };
         private.iter().try_for_each(|private| ensure_usable(private.public_key().key_data()))?;
@@ -129,21 +144,17 @@ impl Encoded {
 fn plain(label: &str, der: &[u8]) -> Result<PrivateKey> {
     let base64 = Zeroizing::new(Base64::encode_string(der));
     let pem = Zeroizing::new(["-----BEGIN ", label, "-----\n", &base64, "\n-----END ", label, "-----\n"].concat());
-    russh::keys::decode_secret_key(&pem, None).map_err(damaged)
+    russh::keys::decode_secret_key(&pem, None).map_err(|cause| unreadable(der, cause))
 }
 
 /// Opens an encrypted PKCS#8 key in DER. `None` if the passphrase is wrong.
 pub fn decrypt_pkcs8(der: &[u8], passphrase: &[u8]) -> Result<Option<PrivateKey>> {
     use pkcs8::pkcs5::Error::{DecryptFailed, EncryptFailed};
-    let unsupported = |cause: &dyn std::fmt::Display| {
-        Error::new(format!("the key is damaged, or its encryption is not supported ({cause})"))
-            .hint("convert a copy with `ssh-keygen -p -f COPY`, and import that")
-    };
-    let encrypted = pkcs8::EncryptedPrivateKeyInfoRef::try_from(der).map_err(|cause| unsupported(&cause))?;
+    let encrypted = pkcs8::EncryptedPrivateKeyInfoRef::try_from(der).map_err(|cause| unreadable(der, cause))?;
     match encrypted.decrypt(passphrase) {
         Ok(document) => plain("PRIVATE KEY", document.as_bytes()).map(Some),
         Err(pkcs8::Error::EncryptedPrivateKey(DecryptFailed | EncryptFailed) | pkcs8::Error::Asn1(_)) => Ok(None),
-        Err(cause) => Err(unsupported(&cause)),
+        Err(cause) => Err(unusual(cause)),
     }
 }
 
@@ -170,6 +181,6 @@ fn decrypt_traditional(dek_info: &str, body: &[u8], passphrase: &str) -> Result<
         "AES-192-CBC" => cbc::<aes::Aes192>(&material, &iv, body),
         "AES-256-CBC" => cbc::<aes::Aes256>(&material, &iv, body),
         "DES-EDE3-CBC" => cbc::<des::TdesEde3>(&material, &iv, body),
-        other => return Err(damaged(format_args!("its cipher is {}", text::line(other, 40)))),
+        other => return Err(unusual(format_args!("its cipher is {}", text::line(other, 40)))),
     })
 }

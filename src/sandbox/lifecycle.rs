@@ -62,8 +62,13 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
         Some(container) => match locked.backend.state(&container.name).await? {
             State::Missing => None,
             State::Running(handle) if is_reachable(sandbox, &container)? => return supervise(sandbox, &handle),
-            State::Running(_) => locked.backend.stop(&container.name).await.map(|()| Some(container))?,
+            State::Running(_) => {
+                locked.backend.stop(&container.name).await?;
+                let is_stuck = locked.backend.state(&container.name).await? == State::Stuck;
+                Some(if is_stuck { container.marked_for_replacement() } else { container })
+            }
             State::Stopped => Some(container),
+            State::Stuck => Some(container.marked_for_replacement()),
         },
         None => None,
     };

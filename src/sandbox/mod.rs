@@ -143,7 +143,7 @@ impl Sandbox {
         }
         Ok(match self.backend().state(&container).await? {
             ContainerState::Running(_) => State::Running,
-            ContainerState::Stopped => State::Stopped,
+            ContainerState::Stopped | ContainerState::Stuck => State::Stopped,
             ContainerState::Missing => State::NotBuilt,
         })
     }

@@ -44,6 +44,13 @@ pub struct Container {
 }
 
 impl Container {
+    /// With settings that match no plan, so that a start makes a new container of its files.
+    #[must_use]
+    pub fn marked_for_replacement(mut self) -> Self {
+        self.spec.hostname.clear();
+        self
+    }
+
     pub fn lacks<'a>(&self, wanted: &'a [Package]) -> Vec<&'a str> {
         wanted.iter().filter(|package| !self.packages.contains(package)).map(Package::as_str).collect()
     }
@@ -90,16 +97,11 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
         let plan = locked.plan(&locked.definition()?)?;
         let (source, choices) =
             (source::fingerprint(locked, &plan.source).unwrap_or_default(), locked.backend.choose()?);
-        let spec = ContainerSpec { hostname: String::new(), ..plan.container };
-        current = Some(Container {
-            name,
-            source,
-            spec,
-            choices,
-            packages: Vec::new(),
-            data: BTreeSet::new(),
-            is_imported: true,
-        });
+        let spec = plan.container;
+        current = Some(
+            Container { name, source, spec, choices, packages: Vec::new(), data: BTreeSet::new(), is_imported: true }
+                .marked_for_replacement(),
+        );
     }
     Log::of(&locked.paths, &locked.name).event("box", "repaired", "container.json was damaged, and has been made anew");
     store::save(&path(locked), &Containers { current, leftovers })

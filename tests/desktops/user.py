@@ -7,8 +7,8 @@ from pathlib import Path
 from desktop import Desktop, Prompt
 from waiting import wait_for
 
-# Longer than the half second in which an Allow is ignored.
-READING_SECONDS: float = 1
+# Longer than the two seconds in which a last page ignores an Allow.
+READING_SECONDS: float = 2.3
 
 
 class User:

@@ -1,9 +1,11 @@
 //! Prompts on a real desktop: notifications and pinentry dialogs.
 
 use crate::support::desktop::{Desktop, read_the_prompt};
+use crate::support::peer::Host;
 use crate::support::requests::{PASSPHRASE, sign};
 use crate::support::sshd::Sshd;
-use crate::support::{Run, World, wait_for, wait_until};
+use crate::support::web::WebServer;
+use crate::support::{BUSYBOX_IMAGE, Run, World, wait_for, wait_until};
 
 const NOTIFICATIONS: &str = "org.freedesktop.Notifications";
 const DIALOG: &str = "Litterbox";
@@ -47,7 +49,7 @@ fn a_push_lands_only_on_allow() {
     let mut world = World::with_key();
     let desktop = Desktop::with_mako(&mut world);
     let sshd = Sshd::known(&world);
-    let text = format!("myproj wants to push to {}{}/repo with key work", sshd.host, sshd.dir.display());
+    let text = "myproj: push 1 branch".to_owned();
     only_allow_lets_it_happen(&world, &desktop, &sshd.push("one"), &text, || sshd.newest_commit(&world) == "one");
 }
 
@@ -104,7 +106,7 @@ fn a_commit_is_signed_only_on_allow() {
         git config gpg.format ssh && git config gpg.ssh.defaultKeyCommand 'ssh-add -L' &&
         echo "t@example.test $(ssh-add -L)" >~/signers && git config gpg.ssh.allowedSignersFile ~/signers"#;
     world.sh("myproj", prepare).ok();
-    let text = "myproj wants to make a git signature with key work";
+    let text = "The box wants to make a git signature, with key “work”.";
     let verifies = || world.sh("myproj", "git -C ~/repo verify-commit HEAD").status.success();
     only_allow_lets_it_happen(&world, &desktop, "git -C ~/repo commit -S --allow-empty -m one", text, verifies);
 }
@@ -157,7 +159,7 @@ fn a_client_that_gives_up_withdraws_its_prompt() {
     let desktop = Desktop::with_mako(&mut world);
     world.configure("pinentry: pinentry-gtk-2");
     let running = world.script("myproj", &sign("\"$(printf '<b>&\\nx')\"")).start();
-    desktop.notification(&world, r#"namespace "&lt;b&gt;&amp;\nx" with key work"#);
+    desktop.notification(&world, r#"namespace "&lt;b&gt;&amp;\nx", with key"#);
     wait_until("the dialog", || desktop.has_window(&world, DIALOG));
     let request = world.request();
     drop(running);
@@ -238,4 +240,108 @@ fn a_terminal_pinentry_is_never_used() {
     let _running = world.script("myproj", &sign("git")).start();
     let (_, fields) = desktop.notification(&world, "git signature");
     assert!(fields.contains("litterbox approve") && !fields.contains("dialog"), "{fields}");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_long_push_is_allowed_only_on_its_last_page_and_its_deletions_come_first() {
+    let mut world = World::with_key();
+    let desktop = Desktop::with_mako(&mut world);
+    let sshd = Sshd::known(&world);
+    let first = sshd.push("one") + " main:old";
+    world.answering("myproj", &first, &["approve"]).1.ok();
+    let names: Vec<String> = (10..22).map(|number| format!("feature/PROJ-{number}-example.org/a-long-name")).collect();
+    let refs: String = names.iter().map(|name| format!(" main:refs/heads/{name}")).collect();
+    let running = world.script("myproj", &format!("{}{refs} :old", sshd.push("two"))).start();
+    let (mut id, mut fields) = desktop.notification(&world, "myproj: delete 1 branch, push 13 branches (1/");
+    assert!(fields.contains("DELETES branch old.\nRepository ") && fields.contains("litterbox.svg"), "{fields}");
+    let mut seen = fields.clone();
+    for page in 2.. {
+        if fields.contains("Allow once") {
+            break;
+        }
+        read_the_prompt();
+        desktop.invoke(&world, id, "next");
+        (id, fields) = desktop.notification(&world, &format!("branches ({page}/"));
+        seen += &fields;
+    }
+    assert!(names.iter().all(|name| seen.replace('\u{2060}', "").contains(name)) && !seen.contains(".org/"), "{seen}");
+    assert!(fields.contains("Repository ") && !fields.contains("15 minutes"), "{fields}");
+    (0..3).for_each(|_| read_the_prompt());
+    desktop.invoke(&world, id, "once");
+    running.finish().exits(0).says("waiting for approval; answer on your desktop");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_prompts_of_two_boxes_come_one_after_the_other() {
+    let mut world = World::with_key();
+    let desktop = Desktop::with_mako(&mut world);
+    world.add_box_with_key("other");
+    let first = world.script("myproj", &sign("git")).start();
+    let (id, _) = desktop.notification(&world, "myproj: sign");
+    let second = world.script("other", &sign("git")).start();
+    world.requests(2);
+    read_the_prompt();
+    assert_eq!(desktop.notification(&world, "myproj: sign").0, id);
+    desktop.invoke(&world, id, "once");
+    first.finish().ok();
+    desktop.invoke(&world, desktop.notification(&world, "other: sign").0, "deny");
+    second.finish().fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_burst_of_hosts_is_one_prompt_that_a_late_host_joins() {
+    let mut world = World::new();
+    let desktop = Desktop::with_mako(&mut world);
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\nnetwork: ask"));
+    let hosts = [(); 5].map(|()| Host::reserve());
+    let _servers = hosts.each_ref().map(|host| WebServer::on_peer(&world, host));
+    let get = |host: &Host| world.script("a", &format!("wget -qO- {}", host.name)).start();
+    let mut running = vec![get(&hosts[0])];
+    desktop.notification(&world, &format!("a: connect to {}", hosts[0].name));
+    running.extend(hosts[1..3].iter().map(get));
+    let (id, fields) = desktop.notification(&world, "a: connect to 3 hosts");
+    assert!(hosts[..3].iter().all(|host| fields.contains(&host.name)));
+    // It has taken the place of another, which the user may have been about to allow.
+    (0..3).for_each(|_| read_the_prompt());
+    desktop.invoke(&world, id, "once");
+    running.into_iter().for_each(|get| drop(get.finish().ok()));
+
+    let running = [get(&hosts[3]), get(&hosts[4])];
+    let (id, _) = desktop.notification(&world, "a: connect to 2 hosts");
+    (0..3).for_each(|_| read_the_prompt());
+    desktop.invoke(&world, id, "each");
+    let (id, _) = desktop.notification(&world, "(1 more waiting)");
+    read_the_prompt();
+    desktop.invoke(&world, id, "once");
+    world.request();
+    wait_until("the last prompt", || desktop.notifications(&world).iter().any(|(shown, _)| *shown > id));
+    desktop.dismiss(&world);
+    assert_eq!(running.map(|get| get.finish().status.success()).iter().filter(|it| **it).count(), 1);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn keys_lock_when_the_session_ends_and_by_a_setting_with_the_screen() {
+    let mut world = World::with_locked_key();
+    let desktop = Desktop::with_mako(&mut world);
+    let is_locked = || {
+        let running = world.script("myproj", &sign("git")).start();
+        let request = world.request();
+        world.litterbox(&["approve", &request.id, "--passphrase-stdin"]).run_with_input(PASSPHRASE).ok();
+        running.finish().ok();
+        !request.json["locked_key"].is_null()
+    };
+    let lock_screen =
+        || world.host_sh("dbus-send --type=signal / org.gnome.ScreenSaver.ActiveChanged boolean:true").ok();
+    assert!(is_locked() && !is_locked());
+    lock_screen();
+    assert!(!is_locked());
+    world.configure("pinentry: /no/such/program\nlock_with_screen: true");
+    lock_screen();
+    assert!(is_locked() && !is_locked());
+    drop(desktop);
+    assert!(is_locked());
 }

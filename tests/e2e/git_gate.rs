@@ -114,7 +114,7 @@ fn aliases_keys_and_submodules_lead_to_the_real_repository() {
         world.run(&["keys", "attach", key, "myproj"]).ok();
     }
     let (Sshd { host, user, .. }, at) = (&sshd, sshd.dir.display());
-    world.write(".ssh/config", format!("Host outer\n HostName {host}\n User {user}\nHost far\n ProxyJump outer\n"));
+    world.write(".ssh/config", format!("Host outer\n HostName {host}\n User {user}\n"));
     let inner = format!("Host inner\n HostName {host}\n User {user}\n IdentityFile ~/.ssh/work.pub\n");
     world.sh("myproj", &format!("mkdir -p .ssh && echo '{inner}' >.ssh/config")).ok();
     for (git, alias, key) in
@@ -125,6 +125,7 @@ fn aliases_keys_and_submodules_lead_to_the_real_repository() {
         assert_eq!(request.summary, format!("myproj wants to fetch from {} with key {key}", shown(&sshd, "repo")));
         listed.ok();
     }
+    world.sh("myproj", r"printf 'Host far\n ProxyCommand false\n' >>.ssh/config").ok();
     unasked(&world, "git ls-remote far:repo.git").says("using plain ssh and the agent");
 
     let nest = format!(

@@ -173,6 +173,8 @@ fn a_box_without_its_supervisor_has_no_more_access_and_still_takes_a_change() {
     };
     let kill = || {
         let pid = world.supervisor_pid("a");
+        // First the shell that would start it again.
+        send_signal(world.host_sh(&format!("pgrep -xP {pid} sh")).ok().parse().unwrap(), Signal::KILL);
         send_signal(pid, Signal::KILL);
         wait_until("the supervisor to end", || !is_alive(pid));
     };

@@ -44,7 +44,7 @@ impl Scene {
 fn the_server_gets_the_value_and_the_box_never_does() {
     let scene = Scene::new("open");
     let placeholder = scene.sh("echo $TOKEN").ok().trim().to_owned();
-    scene.sh(r#"curl -fsSi -r 0-9 -H "$AUTH" -H "X-Key: $TOKEN" -H "X-Other: $TOKEN" https://$H/ >echoed"#).ok();
+    scene.sh(r#"curl -fsSi -H "$AUTH" -H "X-Key: $TOKEN" -H "X-Other: $TOKEN" https://$H/ >echoed"#).ok();
     assert_eq!(scene.last_seen(), format!("/ Bearer {TOKEN}|{TOKEN}|{placeholder}|None"));
     for path in ["gzip", "split", "unframed"] {
         let echo = scene.sh(&format!(r#"curl -fsS -H "$AUTH" https://$H/{path}"#)).ok();
@@ -168,4 +168,58 @@ fn bad_input_stores_nothing_and_is_not_repeated() {
     assert_eq!(world.run(&["secret", "list", "myproj", "--json"]).json(), serde_json::json!([]));
     set("TOKEN", "a.example.test:8443", "hush").says("in a file").ok();
     assert_eq!(world.host_sh("stat -c %a $(grep -rl hush .local)").ok().trim(), "600");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_range_gives_its_bytes_and_no_part_of_a_value() {
+    let scene = Scene::new("open");
+    let text = format!("{}{TOKEN}{}", "0123456789".repeat(100), "abcdefghij".repeat(100));
+    scene.world.write("file", &text);
+    let hidden = text.replace(TOKEN, &"*".repeat(TOKEN.len()));
+    for path in ["file", "file-without-ranges"] {
+        for (range, span) in [
+            ("0-9", 0..10),
+            ("995-1004", 995..1005),
+            ("1010-1012", 1010..1013),
+            ("1020-", 1020..text.len()),
+            ("-5", text.len() - 5..text.len()),
+        ] {
+            let got = scene.sh(&format!("curl -fsS -r {range} -w ' %{{http_code}}' https://$H/{path}")).ok();
+            assert_eq!(got, format!("{} 206", &hidden[span]), "{path} {range}");
+        }
+        assert_eq!(scene.sh(&format!("curl -s -r {}- -w %{{http_code}} https://$H/{path}", text.len())).ok(), "416");
+    }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_systems_store_trusts_the_gate_for_as_long_as_there_is_a_secret() {
+    let scene = Scene::new("open");
+    scene.sh("env -i /usr/bin/curl -fsS https://$H/ && sudo env -i /usr/bin/curl -fsS https://$H/").ok();
+    scene.sh("sudo update-ca-certificates --fresh && env -i /usr/bin/curl -fsS https://$H/").ok();
+    let count = || scene.sh("grep -c BEGIN /etc/ssl/certs/ca-certificates.crt").ok().parse::<u32>().unwrap();
+    let with_secret = count();
+    scene.world.host_sh("litterbox secret remove myproj TOKEN && litterbox stop myproj").ok();
+    assert_eq!(count(), with_secret - 1);
+
+    // Where Fedora 44 has its only bundle.
+    let fedoras = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
+    scene
+        .sh(&format!(
+            "sudo install -D /etc/ssl/certs/ca-certificates.crt {fedoras} && sudo rm /etc/ssl/certs/ca-certificates.crt"
+        ))
+        .ok();
+    scene
+        .world
+        .host_sh(&format!("echo {TOKEN} | litterbox secret set myproj TOKEN --host {} --store file", scene.host.name))
+        .ok();
+    assert!(
+        scene
+            .sh(&format!("curl -fsS --cacert {fedoras} https://$H/ >&2; grep -c BEGIN $PIP_CERT"))
+            .ok()
+            .parse::<u32>()
+            .unwrap()
+            >= with_secret
+    );
 }

@@ -5,11 +5,13 @@
 GATEWAY=203.0.113.1
 OWN_ADDRESS=203.0.113.2
 PRIVATE_ADDRESS=192.168.77.10
+FAKE_ADDRESS=198.18.7.7
 
 peer_names() {
     echo "203.0.113.10 git.example.test"
     echo "203.0.113.11 www.example.test"
     echo "$PRIVATE_ADDRESS private.example.test"
+    echo "$FAKE_ADDRESS fake.example.test"
     for number in {20..250}; do
         echo "203.0.113.$number host$number.example.test"
     done
@@ -52,8 +54,9 @@ END
     install -m 666 /dev/null "$INSIDE/queries"
     "${in_peer[@]}" dnsmasq --conf-file=/dev/null --pid-file= --no-resolv --no-hosts --local=/#/ \
         --hostsdir="$INSIDE/names" --log-queries --log-facility="$INSIDE/queries" \
+        --srv-host=_mongodb._tcp.db.example.test,shard.db.example.test,27017 --txt-record=db.example.test,replicaSet=one \
         --addn-hosts="$INSIDE/peer-names" --listen-address="$GATEWAY" --bind-interfaces
-    replace_file /etc/resolv.conf <<<"nameserver $GATEWAY"
+    replace_file /etc/resolv.conf <<<"nameserver $GATEWAY"$'\nsearch first.example.test second.example.test'
     replace_file /etc/hosts <<<"127.0.0.1 localhost $HOSTNAME"
 
     add_tool in-peer <<<"exec nsenter --target $peer --user --net --preserve-credentials -- \"\$@\""

@@ -29,8 +29,8 @@ use crate::protocol::channel::Channel;
 use crate::{process, text};
 
 const MAX_RUN_TIME: Duration = Duration::from_secs(3600);
-/// Marks the layer that each change of settings adds. With too many, they all become one.
-const SAVED: &str = "saved by Litterbox";
+/// An image's comment counts the layers that each change of settings has added. With too many, they all become one.
+const SAVED: &str = "layers saved by Litterbox: ";
 const MAX_SAVED_LAYERS: usize = 3;
 const SETTLE_PAUSE: Duration = Duration::from_millis(25);
 const SETTLE_TRIES: u32 = 400;
@@ -129,8 +129,14 @@ impl Backend for Podman {
             tokio::time::sleep(SETTLE_PAUSE).await;
         };
         let Some(container) = found else { return Ok(State::Missing) };
-        let pid = container.state.filter(|state| state.running == Some(true)).and_then(|state| state.pid);
-        Ok(pid.map_or(State::Stopped, |pid| State::Running(Handle(pid.to_string()))))
+        let state = container.state.unwrap_or_default();
+        // Podman 4 waits for ever for the word of a conmon that was killed.
+        Ok(match state.pid.filter(|_| state.running == Some(true)) {
+            Some(pid) if process::open(pid as i32).is_ok() => State::Running(Handle(pid.to_string())),
+            Some(_) => State::Stuck,
+            None if state.status.is_some_and(|status| status.to_string() == "stopping") => State::Stuck,
+            None => State::Stopped,
+        })
     }
 
     async fn last_started(&self, id: &str) -> Result<Option<String>> {
@@ -239,15 +245,24 @@ impl Backend for Podman {
         self.end_noted(id);
         let api = self.api()?;
         let image = api.inspect_container(id, None).await.map_err(failure(FAILED))?.image.unwrap_or_default();
-        let history = api.image_history(&image).await.unwrap_or_default();
-        if history.iter().filter(|layer| layer.comment == SAVED).count() >= MAX_SAVED_LAYERS {
+        let comment = self.inspect_image(&image).await?.and_then(|image| image.comment).unwrap_or_default();
+        let layers: usize = comment.strip_prefix(SAVED).and_then(|count| count.parse().ok()).unwrap_or(0);
+        if layers >= MAX_SAVED_LAYERS {
             // Only the command can do that. It gives up the layers that the box shares with others.
             let mut squash = service::podman();
-            squash.args(["commit", "--quiet", "--squash", "--format=docker", id, &format!("{repository}:{tag}")]);
+            squash.args([
+                "commit",
+                "--quiet",
+                "--squash",
+                "--format=docker",
+                "--message=squashed",
+                id,
+                &format!("{repository}:{tag}"),
+            ]);
             return super::build::output_of(squash, FAILED.to_owned()).await.map(drop);
         }
         let options = CommitContainerOptions {
-            comment: Some(SAVED.to_owned()),
+            comment: Some(format!("{SAVED}{}", layers + 1)),
             container: Some(id.to_owned()),
             repo: Some(repository.to_owned()),
             tag: Some(tag.to_owned()),

@@ -38,7 +38,7 @@ async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl 
 }
 
 impl Podman {
-    async fn inspect_image(&self, image: &str) -> Result<Option<ImageInspect>> {
+    pub(super) async fn inspect_image(&self, image: &str) -> Result<Option<ImageInspect>> {
         let api = self.api()?;
         let found = none_if_missing(despite_removals(|| api.inspect_image(image)).await);
         found.map_err(failure(format_args!("cannot inspect {image}")))
@@ -156,6 +156,12 @@ impl Images for Podman {
         match none_if_missing(self.api()?.remove_image(image, None::<RemoveImageOptions>, None).await) {
             // Podman goes on to the image's parents, and fails at one that a killed build still holds.
             Err(DockerResponseServerError { status_code: 409, .. }) if self.image_id(image).await?.is_none() => Ok(()),
+            // Another box's build is using it as a cached step. It goes when the image that is built on it does.
+            Err(DockerResponseServerError { status_code: 409, .. }) => {
+                let mut untag = podman();
+                untag.args(["untag", image, image]);
+                output_of(untag, format!("cannot remove {image}")).await.map(drop)
+            }
             other => other.map(drop).map_err(failure(format_args!("cannot remove {image}"))),
         }
     }

@@ -63,7 +63,7 @@ pub async fn request(context: &Context, key: &KeyName, purpose: &Purpose<'_>, bi
     let forwarded = binding.is_forwarded();
     let forwarding = forwarded.then_some("Another machine asks, by agent forwarding");
     let warnings = warning.into_iter().chain(forwarding).map(|it| format!("Warning: {it}"));
-    let points = warnings.chain([format!("It wants to {action}, with key {key}")]).map(Point::says).collect();
+    let points = warnings.chain([format!("The box wants to {action}, with key “{key}”")]).map(Point::says).collect();
     let action = format!("{action} with key {key}{}", warning.map(|it| format!(". {it}")).unwrap_or_default());
     let detail = Vec::from_iter(forwarding.map(|it| format!("{it}.")));
     let scope = scope_id.filter(|_| !forwarded).map(|id| Scope::new(id, &action));

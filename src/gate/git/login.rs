@@ -31,15 +31,14 @@ pub struct Login {
 }
 
 fn question(context: &Context, remote: &Remote, server: &Server, key: &KeyName, access: Access) -> Request {
-    let (kind, verb, side) =
-        if access == Access::Fetch { ("fetch", "fetch from", "From") } else { ("push", "push to", "To") };
+    let (kind, verb) = if access == Access::Fetch { ("fetch", "fetch from") } else { ("push", "push to") };
     let detail =
         Vec::from_iter((!known_hosts::is_forge(&remote.known_as)).then(|| format!("Repository {}.", remote.exact())));
     let action = format!("{verb} {remote} with key {key}");
     let id = format!("{}@{} {} {}", remote.user, remote.server(), server.fingerprint(), remote.path.as_str());
     let always = (access == Access::Fetch).then(|| "Always for this repository".to_owned());
     let scope = Scope { always, ..Scope::new(id, &action) };
-    let points = vec![Point::says(format!("{side} {}, with key {key}", remote.in_words()))];
+    let points = vec![Point::says(format!("Repository {}, key “{key}”", remote.in_words()))];
     let request = Request { detail, ..Request::new(&context.name, kind, action, Some(scope)) };
     server.with_key_and_warnings(request.briefly(format!("{verb} {}", remote.host), points), key)
 }

@@ -170,7 +170,7 @@ impl Remote {
     pub fn in_words(&self) -> String {
         match known_hosts::is_forge(&self.known_as) {
             true => format!("{} on {}", one_word(self.path.short()), self.server()),
-            false => self.exact(),
+            false => format!("{} on {}@{}", one_word(self.path.as_str()), self.user, self.server()),
         }
     }
 }

@@ -77,7 +77,7 @@ fn question(context: &Context, to: &Account, how: &str, proof: &str) -> Request 
     let scope =
         Scope { always: Some("Always for this server".to_owned()), ..Scope::new(format!("{action} {proof}"), &action) };
     let points = vec![
-        Point::says(format!("It wants to {action}")),
+        Point::says(format!("The box wants to {action}")),
         Point::says("The repository there is a question of its own"),
     ];
     Request::new(&context.name, "jump", action, Some(scope)).briefly(format!("reach {}", to.host), points)

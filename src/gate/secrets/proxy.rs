@@ -136,11 +136,15 @@ impl Connection {
             Err(why) => (StatusCode::FORBIDDEN, why),
             Ok((request, scrubber, wanted)) => {
                 let mut tunnel = self.tunnel.lock().await;
-                match self
-                    .send(request)
-                    .await
-                    .and_then(|response| scrub(response, scrubber, wanted, upgrade, &mut tunnel))
-                {
+                let is_unconditional =
+                    request.method() == Method::GET && !request.headers().contains_key(header::IF_RANGE);
+                let sent = self.send(request).await.map(|mut response| {
+                    if wanted.is_some() && is_unconditional {
+                        range::take_whole_for_part(&mut response);
+                    }
+                    response
+                });
+                match sent.and_then(|response| scrub(response, scrubber, wanted, upgrade, &mut tunnel)) {
                     Ok(response) => return response,
                     Err(why) => (StatusCode::BAD_GATEWAY, why),
                 }

@@ -122,7 +122,7 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let id = format!("https://{remote} {used}");
     let scope = Scope::new(id.clone(), &action);
     let request = Request::new(&context.name, "push", action, Some(scope))
-        .briefly("push", vec![Point::says(format!("To {remote}, with secret {used}"))]);
+        .briefly("push", vec![Point::says(format!("Repository {remote}, secret {used}"))]);
     let uploads = &context.secrets.uploads;
     if !sends_refs {
         let is_post_to = |end| head.method == Method::POST && lower.ends_with(end);

@@ -3,7 +3,8 @@
 //! Reads hostile input from both sides. The server is asked for a margin on both sides of the range, so that a value
 //! which reaches into the range is seen whole.
 
-use hyper::header::{CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, HeaderMap, HeaderValue, RANGE};
+use hyper::{Response, StatusCode};
 
 use crate::error::{Error, Result};
 
@@ -43,6 +44,19 @@ pub fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Wanted> {
     };
     headers.insert(RANGE, HeaderValue::try_from(format!("bytes={wider}")).ok()?);
     Some(wanted)
+}
+
+/// A server may answer a range with the whole body. The box still gets its part, unless `If-Range` says otherwise.
+pub fn take_whole_for_part<B>(response: &mut Response<B>) {
+    let length = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let all =
+        length.and_then(|length| HeaderValue::try_from(format!("bytes 0-{}/{length}", length.checked_sub(1)?)).ok());
+    if let Some(all) =
+        all.filter(|_| response.status() == StatusCode::OK && !response.headers().contains_key(CONTENT_ENCODING))
+    {
+        response.headers_mut().insert(CONTENT_RANGE, all);
+        *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+    }
 }
 
 pub fn cut(headers: &HeaderMap, wanted: Option<Wanted>, margin: u64) -> Result<Cut> {

@@ -22,6 +22,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
         self.wfile.write(b"0\r\n\r\n")
 
+    def part(self, whole: bytes) -> None:
+        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        start = int(first) if first else len(whole) - int(last)
+        part = whole[start:int(last) + 1 if first and last else None]
+        self.reply(part, 206, [("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(whole)}")])
+
     def events(self):
         yield b"data: first\n\n"
         released.wait()
@@ -57,6 +63,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(b"{}")
         elif ".git/" in self.path:
             self.git(body)
+        elif self.path == "/file":
+            self.part(open("file", "rb").read())
+        elif self.path == "/file-without-ranges":
+            self.reply(open("file", "rb").read())
         elif self.path == "/gzip":
             self.reply(gzip.compress(echo), headers=[("Content-Encoding", "gzip")])
         elif self.path == "/brotli":
