@@ -27,6 +27,11 @@ END
     tar -C "$tree" -c . | as_alice podman import --quiet - localhost/litterbox-base
 }
 
+# After a failed build, `enter` would build again.
+build_has_fetched() {
+    wait "$build" && prints hello in_box 'cat /fetched'
+}
+
 rm -f /srv/www/replaced
 make_base_image
 define_box 'template: python'
@@ -38,8 +43,7 @@ old_inode=$(stub_inode)
 resolvectl domain uplink "d$RANDOM.example.test"
 check "resolved replaces its file" eventually fails prints "$old_inode" stub_inode
 touch /srv/www/replaced
-check "the build succeeds" wait "$build"
-check "its later step has looked up a name" prints hello in_box 'cat /fetched'
+check "the build's later step still looks up a name" build_has_fetched
 
 resolvectl domain uplink ''
 as_alice podman untag localhost/litterbox-base
