@@ -38,11 +38,20 @@ fn read(pid: i32) -> Option<Process> {
     Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
 }
 
-/// In clock ticks since the boot. `None` once it has ended, even if its parent has not noticed.
+/// One of the fields that follow the name in its `stat`.
+fn stat_field<T: std::str::FromStr>(pid: i32, index: usize) -> Option<T> {
+    about(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(index)?.parse().ok()
+}
+
+/// In clock ticks since the boot.
 pub fn start_time(pid: i32) -> Option<u64> {
-    let stat = about(pid, "stat");
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|state| *state != "Z").and_then(|_| fields.nth(18)?.parse().ok())
+    stat_field(pid, 19)
+}
+
+pub fn wake_group_of(pid: i32) {
+    // To `kill`, group 0 means our own, and 1 means every process.
+    let group = stat_field(pid, 2).filter(|group| *group > 1).and_then(Pid::from_raw);
+    let _ = group.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::CONT));
 }
 
 /// Lets it go on, if a signal has stopped it.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::text;
 
 const MAX_REMINDER_CHARS: usize = 60;
+const MAX_REMINDER_PIXELS: u32 = 700;
+const MAX_PAGES: usize = 30;
 const MAX_HEADLINE_CHARS: usize = 80;
 /// A link's length, with room to spare. No gate lets anything longer through.
 const MAX_ITEM_CHARS: usize = 5000;
@@ -106,29 +108,28 @@ impl Brief {
         }
     }
 
-    /// At least one. Together they hold every character, even if `fits` takes no text at all.
-    pub fn pages(&self, fits: impl Fn(&str) -> bool) -> Vec<String> {
-        match &self.divided(&|_, page| fits(page))[..] {
-            [only] => vec![only.clone()],
-            _ => {
-                let whole = |index: usize, page: &str| match index {
-                    0 => format!("{page}\n{WHERE_ALL_IS}"),
-                    _ => format!("{}\n{page}", self.reminder).trim_start().to_owned(),
-                };
-                let pages = self.divided(&|index, page| fits(&whole(index, page)));
-                pages.iter().enumerate().map(|(index, page)| whole(index, page)).collect()
-            }
+    /// Together they hold every character. `None` if there would be too many to leaf through.
+    pub fn pages(&self, fits: impl Fn(&str) -> bool) -> Option<Vec<String>> {
+        if let [only] = &self.divided(&|_, page| fits(page))?[..] {
+            return Some(vec![only.clone()]);
         }
+        let whole = |index: usize, page: &str| match index {
+            0 => format!("{page}\n{WHERE_ALL_IS}"),
+            _ if width(&self.reminder) > MAX_REMINDER_PIXELS => page.to_owned(),
+            _ => format!("{}\n{page}", self.reminder).trim_start().to_owned(),
+        };
+        let pages = self.divided(&|index, page| fits(&whole(index, page)))?;
+        Some(pages.iter().enumerate().map(|(index, page)| whole(index, page)).collect())
     }
 
-    fn divided(&self, fits_on: &dyn Fn(usize, &str) -> bool) -> Vec<String> {
+    fn divided(&self, fits_on: &dyn Fn(usize, &str) -> bool) -> Option<Vec<String>> {
         let (mut pages, mut page) = (Vec::new(), String::new());
         for Point { lead, items } in &self.points {
             let mut is_begun = false;
             for item in items {
                 let mut rest = item.clone();
                 loop {
-                    let index = pages.len();
+                    let index = Some(pages.len()).filter(|index| *index < MAX_PAGES)?;
                     let fits = |text: &str| fits_on(index, text);
                     let with = |words: &str| match page.strip_suffix('.').filter(|_| is_begun) {
                         Some(so_far) => format!("{so_far}, {words}"),
@@ -152,7 +153,7 @@ impl Brief {
             }
         }
         pages.push(page);
-        pages
+        Some(pages)
     }
 }
 
@@ -170,9 +171,13 @@ mod tests {
     #[test]
     fn a_list_is_one_sentence_whose_lead_is_on_every_page() {
         let names = |count: usize, letter: &str| vec![letter.repeat(20); count];
-        assert_eq!(deleting(&names(2, "i")).pages(|_| true), [format!("Mind.\nDeletes {0}, {0}.", "i".repeat(20))]);
-        let pages = |letter| deleting(&names(12, letter)).pages(|page| Room::GNOME.holds(page));
+        assert_eq!(
+            deleting(&names(2, "i")).pages(|_| true).unwrap(),
+            [format!("Mind.\nDeletes {0}, {0}.", "i".repeat(20))]
+        );
+        let pages = |letter| deleting(&names(12, letter)).pages(|page| Room::GNOME.holds(page)).unwrap();
         assert_eq!(pages("i").len(), 1);
+        assert_eq!(deleting(&names(200, "W")).pages(|page| Room::GNOME.holds(page)), None);
         assert!(pages("W").len() > 2 && pages("W").iter().all(|page| page.contains("Deletes W")));
     }
 
@@ -180,9 +185,9 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(16), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn every_page_fits_and_nothing_is_left_out(names in prop::collection::vec("[XYZ漢/-]{1,255}", 1..8)) {
+        fn every_page_fits_and_nothing_is_left_out(names in prop::collection::vec("[XYZ漢/-]{1,255}", 1..5)) {
             for room in [Room::GNOME, Room::USUAL] {
-                let pages = deleting(&names).pages(|page| room.holds(page));
+                let pages = deleting(&names).pages(|page| room.holds(page)).unwrap();
                 prop_assert!(pages.iter().all(|page| room.holds(page)));
                 let shown: String = pages.concat().chars().filter(|c| "XYZ漢/-".contains(*c)).collect();
                 prop_assert_eq!(shown, names.concat());

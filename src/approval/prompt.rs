@@ -9,7 +9,7 @@ use futures_util::future::{FutureExt, select_ok};
 use super::notification::{Event, Server};
 use super::pinentry::{self, Button, Pinentry};
 use super::{Answer, Brief, Point, Request, RequestId};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 
 /// An Allow this early was meant for whatever was there before.
@@ -145,13 +145,19 @@ impl Prompt<'_> {
     }
 
     async fn by_notification(&self, server: &Server, how_to_answer: &str) -> Result<Reaction> {
-        let pages = self.brief().pages(|page| server.room().holds(&format!("{how_to_answer}{page}")));
-        self.leaf_through(&pages, Notification { server, how_to_answer, icon: self.icon }).await
+        let mut way = Notification { server, how_to_answer, icon: self.icon };
+        if let Some(pages) = self.brief().pages(|page| server.room().holds(&format!("{how_to_answer}{page}"))) {
+            return self.leaf_through(&pages, way).await;
+        }
+        let text = ["This is too long to show here. To read and answer it, run: litterbox pending".to_owned()];
+        let mut page = self.page(&text, 0);
+        page.choices.truncate(1);
+        way.ask(&page).await.map(|_| Reaction::Answer(if self.others > 0 { Answer::DenyAll } else { Answer::Deny }))
     }
 
     async fn by_dialog(&self, dialog: Pinentry) -> Result<Reaction> {
         let pages = self.brief().pages(|page| pinentry::fits_description(page, DIALOG_MARGIN_BYTES));
-        self.leaf_through(&pages, dialog).await
+        self.leaf_through(&pages.ok_or_else(|| Error::new("the request is too long for a dialog"))?, dialog).await
     }
 }
 

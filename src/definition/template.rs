@@ -28,8 +28,8 @@ macro_rules! template {
     };
 }
 
-const NODE: Template =
-    template!("node", "nodejs npm build-essential python3 ripgrep", "NPM_CONFIG_PREFIX=/home/user/.local");
+const NODE_PACKAGES: &str = "nodejs npm build-essential python3 ripgrep";
+const NODE: Template = template!("node", NODE_PACKAGES, "NPM_CONFIG_PREFIX=/home/user/.local");
 const TEMPLATES: [Template; 9] = [
     template!("base", "", ""),
     template!(

@@ -82,10 +82,12 @@ pub async fn dial(context: &Context, host: &Host, port: u16) -> Result<Option<Tc
 }
 
 pub(super) async fn dial_or_refuse(context: &Context, host: &Host, port: u16) -> Result<TcpStream> {
-    dial(context, host, port).await?.ok_or_else(|| {
-        let why = Error::new(format!("{host} is this machine, in a private network or denied"));
-        report_refusal(context, host, port, why.hint(how_to_allow(context, host, port)))
-    })
+    dial(context, host, port).await?.ok_or_else(|| refuse_address(context, host, port))
+}
+
+pub(super) fn refuse_address(context: &Context, host: &Host, port: u16) -> Error {
+    let why = Error::new(format!("{host} is this machine, in a private network or denied"));
+    report_refusal(context, host, port, why.hint(how_to_allow(context, host, port)))
 }
 
 /// Ends when the rules stop allowing a connection that they allow now. `dialled` is its address, once it has one.

@@ -115,8 +115,9 @@ impl Policy {
             return !claimed.is_some_and(|claimed| self.denies(claimed, port));
         }
         // A search domain has completed the name that the program was given.
-        let is_short_for =
-            |claimed: &Host| matches!(host, Host::Name(name) if name.split('.').next() == Some(&claimed.to_string()));
+        let is_short_for = |claimed: &Host| {
+            resolver::search_domains().iter().any(|domain| format!("{claimed}.{domain}") == host.to_string())
+        };
         claimed.map_or_else(is_listed_service, |claimed| claimed == host || is_short_for(claimed))
     }
 

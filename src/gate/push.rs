@@ -21,6 +21,9 @@ const LOG_LINE_BYTES: usize = 1500;
 /// With the options and the other lines, all that one request can hold.
 const REFS_PER_QUESTION: usize = 200;
 const MAX_OPTIONS: usize = 32;
+/// Of all options together.
+const MAX_OPTION_BYTES: usize = 4096;
+const OPTION_CHARS_PER_LINE: usize = 400;
 const REFS_IN_SUMMARY: usize = 3;
 const MAX_REF_CHARS_IN_SUMMARY: usize = 60;
 
@@ -185,8 +188,12 @@ impl Commands {
         certificate.map(|certificate| commands.add_signed(&certificate)).transpose()?;
         while has_options && let Some(option) = commands.next_packet(stream).await? {
             commands.options.push(option.trim_end().to_owned());
-            if commands.options.len() > MAX_OPTIONS {
-                return Err(Error::new(format!("the push has more than {MAX_OPTIONS} options")));
+            if commands.options.len() > MAX_OPTIONS
+                || format!("{:?}", commands.options.concat()).len() > MAX_OPTION_BYTES
+            {
+                return Err(Error::new(format!(
+                    "the push has more than {MAX_OPTIONS} options, or over {MAX_OPTION_BYTES} bytes in them"
+                )));
             }
         }
         Ok(commands.sorted())
@@ -246,10 +253,7 @@ impl Commands {
         let reminder = all.last().map(|place| format!("{}.", place.items.concat())).unwrap_or_default();
         all.splice(all.len().saturating_sub(1)..all.len().saturating_sub(1), points(&deleted));
         all.extend(points(&written));
-        all.push(Point::list(
-            "Push options:",
-            self.options.iter().map(|it| format!("{:?}", text::line(it, MAX_REF_BYTES))),
-        ));
+        all.push(Point::list("Push options:", self.options.iter().map(|it| format!("{it:?}"))));
         Request { brief: Some(Brief { reminder, ..Brief::new(headline, all) }), ..request }
     }
 
@@ -311,7 +315,18 @@ impl Commands {
 
     /// One line for each ref and each push option.
     pub(super) fn lines(&self) -> Vec<String> {
-        let options = self.options.iter().map(|option| format!("push option {}", text::line(option, MAX_REF_BYTES)));
+        let pieces = |option: &String| {
+            let all: Vec<char> = text::line(option, usize::MAX).chars().collect();
+            let piece = |(index, piece): (usize, &[char])| {
+                format!("push option {}{}", if index == 0 { "" } else { "…" }, String::from_iter(piece))
+            };
+            if all.is_empty() {
+                vec!["push option".to_owned()]
+            } else {
+                all.chunks(OPTION_CHARS_PER_LINE).enumerate().map(piece).collect()
+            }
+        };
+        let options = self.options.iter().flat_map(pieces);
         let updates = self.updates.iter().map(|update| match &update.ids {
             Some([old, new]) => format!("{} {old:.10}..{new:.10}", update.describe(MAX_REF_BYTES)),
             None => update.describe(MAX_REF_BYTES),

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 
 use super::push_claim;
-use crate::protocol::{GateRequest, GitFrame, GitRequest, key_name_of, layout, wire};
+use crate::protocol::{GateRequest, GitFrame, GitRequest, MAX_FROM_BOX_BYTES, PushClaim, key_name_of, layout, wire};
 
 /// What ssh exits with when it fails by itself.
 const FAILED: u8 = 255;
@@ -67,7 +67,8 @@ fn parse(words: &[String]) -> Option<GitRequest> {
     let configured = |_| output_of(Command::new("git").args(["config", "litterbox.key"]));
     let chosen_key = std::env::var("LITTERBOX_KEY").unwrap_or_else(configured);
     let preferred_keys = chosen_key.lines().map(str::to_owned).collect();
-    let claim = pushed_to(command).and_then(push_claim::of_caller);
+    let fits = |claim: &PushClaim| format!("{claim:?}").len() <= MAX_FROM_BOX_BYTES - 2 * MAX_CERTIFICATE_BYTES;
+    let claim = pushed_to(command).and_then(push_claim::of_caller).filter(fits);
     Some(GitRequest {
         user,
         host: host.to_owned(),
@@ -119,7 +120,7 @@ fn with_box_config(mut request: GitRequest, ssh_args: &[OsString]) -> Result<Git
 
 /// The exit status, or why the gate passes.
 fn through_gate(request: GitRequest) -> io::Result<Result<u8, String>> {
-    let gone = |_| io::Error::other("the git gate does not answer; `litterbox enter` on the host starts it again");
+    let gone = |_| io::Error::other("the git gate does not answer; try again, or run `litterbox enter` on the host");
     let mut gate = UnixStream::connect(layout::shared(layout::GATE_SOCKET)).map_err(gone)?;
     wire::write(&gate, &GateRequest::Git(request))?;
     // Not through `Stdout`, which would hold back a packet that has no line end.

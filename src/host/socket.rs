@@ -7,10 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
-use rustix::process::{Signal, getpgid, kill_process_group};
-
 use crate::error::{Context, Result};
 use crate::host::file;
+use crate::process;
 
 pub const MAX_ADDRESS_BYTES: usize = 107;
 
@@ -31,8 +30,9 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 /// To a background process of ours. One that a signal has stopped would never answer, so it is woken with its children.
 pub fn connect_to_helper(path: &Path) -> io::Result<UnixStream> {
     let stream = connect(path)?;
-    let helper = rustix::net::sockopt::socket_peercred(&stream).and_then(|peer| getpgid(Some(peer.pid)));
-    let _ = helper.and_then(|group| kill_process_group(group, Signal::CONT));
+    rustix::net::sockopt::socket_peercred(&stream)
+        .iter()
+        .for_each(|helper| process::wake_group_of(helper.pid.as_raw_pid()));
     Ok(stream)
 }
 

@@ -33,6 +33,9 @@ impl Options {
             match keyword.to_ascii_lowercase().as_str() {
                 "host" => applies = is_listed(values.iter().map(String::as_str), host),
                 "match" => applies = self.matches(&values, host),
+                // Of these two also, the first wins.
+                "proxycommand" | "proxyjump"
+                    if self.0.contains_key("proxycommand") || self.0.contains_key("proxyjump") => {}
                 "proxycommand" if applies => {
                     self.0
                         .entry("proxycommand".to_owned())

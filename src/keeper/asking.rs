@@ -45,6 +45,7 @@ impl Keeper {
             let Some(_turn) = turns.compute(caller).await else { return Ok(Verdict::Denied) };
             if let Some(key) = self.locked_key(&request) {
                 self.keyring.unlock_if_remembered(key, &desktop).await?;
+                self.lock_keys_after(&desktop);
             }
             self.ensure_attached(&request)?;
         }

@@ -1,12 +1,12 @@
 //! Puts a waiting request on the desktop when its turn has come. One prompt shows at a time, whatever its box.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Keeper;
 use crate::approval::prompt::{Prompt, Reaction};
@@ -30,7 +30,7 @@ pub struct Showing<'a> {
     pub request: &'a Request,
     pub desktop: &'a Desktop,
     pub settings: Settings,
-    /// Starts the time-out anew: when the prompt has had to wait for another box's, at each page, and for a passphrase.
+    /// Starts the time-out anew: while the prompt waits for another box's, at each page, and for a passphrase.
     pub user_needs_time: Notify,
 }
 
@@ -41,9 +41,12 @@ impl Showing<'_> {
         let mut next_prompt = turns.prompt.lock().await;
         sleep_until(*next_prompt).await;
         // Only one request of each box waits for this, so a flood holds up another box for one prompt at most.
-        let screen = match self.keeper.screen.try_lock() {
-            Ok(screen) => screen,
-            Err(_) => self.keeper.screen.lock().inspect(|_| self.user_needs_time.notify_one()).await,
+        let mut turn = pin!(self.keeper.screen.lock());
+        let screen = loop {
+            match timeout(GATHERING_TIME, &mut turn).await {
+                Ok(screen) => break screen,
+                Err(_) => self.user_needs_time.notify_one(),
+            }
         };
         sleep(GATHERING_TIME).await;
         *next_prompt = Instant::now() + MIN_TIME_BETWEEN_PROMPTS;

@@ -99,8 +99,16 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
             (source::fingerprint(locked, &plan.source).unwrap_or_default(), locked.backend.choose()?);
         let spec = plan.container;
         current = Some(
-            Container { name, source, spec, choices, packages: Vec::new(), data: BTreeSet::new(), is_imported: true }
-                .marked_for_replacement(),
+            Container {
+                name,
+                source,
+                spec,
+                choices,
+                packages: Vec::new(), // It may have data anywhere, so a build takes a snapshot first.
+                data: BTreeSet::from(["/".into()]),
+                is_imported: true,
+            }
+            .marked_for_replacement(),
         );
     }
     Log::of(&locked.paths, &locked.name).event("box", "repaired", "container.json was damaged, and has been made anew");

@@ -11,7 +11,7 @@ use crate::host::daemon;
 use crate::name::BoxName;
 
 /// A line on its input says that the supervisor has ended by itself.
-const SCRIPT: &str = r#"trap '' HUP TERM; read -r _ || { trap - HUP TERM; exec "$@"; }"#;
+const SCRIPT: &str = r#"read -r _ || exec "$@""#;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Returns when `box_ended` does.

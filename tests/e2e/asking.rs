@@ -280,9 +280,11 @@ fn the_prompts_of_two_boxes_come_one_after_the_other() {
     world.add_box_with_key("other");
     let first = world.script("myproj", &sign("git")).start();
     let (id, _) = desktop.notification(&world, "myproj: sign");
+    world.configure("pinentry: /no/such/program\napproval_timeout: 4s");
     let second = world.script("other", &sign("git")).start();
     world.requests(2);
-    read_the_prompt();
+    // Its time does not run while it waits for the screen.
+    (0..6).for_each(|_| read_the_prompt());
     assert_eq!(desktop.notification(&world, "myproj: sign").0, id);
     desktop.invoke(&world, id, "once");
     first.finish().ok();

@@ -42,7 +42,9 @@ fn init_defines_a_box_from_what_it_finds_and_asks_only_on_a_terminal() {
 
     run(&world, "init --yes").exits(0).says("python 3.13 (.python-version)").says("none found");
     let text = definition(&world, "my-app-2");
-    for line in ["template: python\n", "tools: project", "packages: [nodejs, npm]\n", "shell: zsh\n", "my app\"\n"] {
+    for line in
+        ["template: python\n", "tools: project", "packages: [nodejs, npm, ripgrep]\n", "shell: zsh\n", "my app\"\n"]
+    {
         assert!(text.contains(line), "{line}: {text}");
     }
     run(&world, "init --yes").exits(1).says("has the box my-app-2 already");

@@ -152,6 +152,7 @@ fn a_damaged_guest_or_record_is_made_anew_and_nothing_is_lost() {
     world.run(&["stop", "a"]).ok();
     world.sh("a", "test -e /installed").ok();
     assert_eq!(containers(&world, "a"), 1);
+    world.run(&["build", "a"]).exits(0).says("before-build-1");
 }
 
 #[test]
@@ -189,4 +190,20 @@ fn changes_of_settings_pile_up_no_layers() {
     let image = format!("localhost/litterbox-box:{}", world.container("a"));
     assert!(count(&format!("podman image inspect --format '{{{{len .RootFS.Layers}}}}' {image}")) <= 4);
     assert!(count("podman images --all --quiet | sort -u | wc -l") <= 5);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_download_fails_when_its_uplink_is_replaced() {
+    let (world, host) = (World::with_small_box("a"), Host::reserve());
+    let script = format!(
+        "import socket\nserver, kept = socket.create_server(('{}', 80)), []\nwhile True: kept.append(server.accept()[0]); kept[-1].send(b'half')",
+        host.address
+    );
+    let _server = peer::command(&world, "python3").args(["-c", &script]).start();
+    peer::wait_for_port(host.address, 80);
+    let download = world.script("a", &format!("sleep 1000 | {{ nc {} 80; echo ended; }}", host.name)).start();
+    download.expect("half");
+    send_signal(uplink(&world, "a"), Signal::KILL);
+    download.expect("ended");
 }

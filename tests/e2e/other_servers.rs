@@ -46,6 +46,12 @@ fn git_takes_the_way_that_the_hosts_ssh_config_names_and_asks_first() {
     assert!(!world.home().join("ran").exists());
     asks(&world, &list("piped"), &["run your ProxyCommand", "fetch from"]);
     world.sh("myproj", &list("loop")).fails().says("more than 4 jump hosts");
+    world.host_sh(r"printf 'Host *\n ProxyCommand busybox nc %%h %%p\n' >>.ssh/config").ok();
+    world.sh("myproj", "git ls-remote 127.0.0.1:r.git").fails().says("this machine, in a private network or denied");
+    world
+        .run(&["net", "myproj", "deny", &world.host_sh(&format!("getent hosts {} | cut -d ' ' -f 1", forge.host)).ok()])
+        .ok();
+    world.sh("myproj", &list("piped")).fails().says("or denied");
     world.run(&["net", "myproj", "mode", "allowlist"]).ok();
     world.sh("myproj", &list("piped")).fails().says("not on the allow list");
 }
@@ -165,5 +171,24 @@ fn every_key_that_openssh_reads_imports_or_is_refused_for_its_true_cause() {
             world.host_sh(&format!("ssh-keygen -p -P secret -N secret -f {file}")).ok();
         }
         assert!(!public.is_empty() && import().ok().contains(&public), "{file}");
+    }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_long_push_option_is_shown_whole_or_refused() {
+    let world = World::with_key();
+    let sshd = Sshd::known(&world);
+    world.host_sh(&format!("git -C {}/repo.git config receive.advertisePushOptions true", sshd.host)).ok();
+    for length in [1000, 20_000] {
+        let running = world.script("myproj", &format!("{} -o {}END", sshd.push("one"), "x".repeat(length))).start();
+        // Such an option is not announced, so the login comes first.
+        world.run(&["approve", &world.request().id]).ok();
+        if length == 1000 {
+            let request = world.request();
+            assert!(request.json["detail"].to_string().contains("xEND"));
+            world.run(&["deny", &request.id]).ok();
+        }
+        running.finish().fails().says(if length == 1000 { "was denied" } else { "over 4096 bytes" });
     }
 }

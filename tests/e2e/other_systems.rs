@@ -46,6 +46,8 @@ fn a_short_name_is_completed_by_the_hosts_search_domains() {
         define(&world, BASE_IMAGE, network);
         assert_eq!(world.sh("a", "curl -s wiki").ok(), PAGE, "{network}");
     }
+    define(&world, BASE_IMAGE, &format!("{{mode: allowlist, allow: [{}]}}", host.name));
+    world.sh("a", &format!("curl -fs -H 'Host: {}' {}", host.name.split('.').next().unwrap(), host.name)).fails();
     world.write("c/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN wget -O /page http://wiki/\n"));
     world.define("b", "containerfile: ~/c/Containerfile");
     assert_eq!(world.sh("b", "cat /page").ok(), PAGE);
@@ -66,6 +68,9 @@ fn only_services_and_texts_of_allowed_names_are_looked_up() {
     assert!(world.sh("a", "nslookup -type=TXT db.example.test.").ok().contains("replicaSet=one"));
     for (kind, name) in [
         ("TXT", "leak1.db.example.test"),
+        ("TXT", "_leak4._tcp.db.example.test"),
+        ("SRV", "_leak5._x.db.example.test"),
+        ("SRV", "_leak6-is-far-too-long._tcp.db.example.test"),
         ("MX", "leak2.wide.example.test"),
         ("SRV", "_leak3._tcp.bad.wide.example.test"),
     ] {

@@ -177,7 +177,7 @@ fn a_range_gives_its_bytes_and_no_part_of_a_value() {
     let text = format!("{}{TOKEN}{}", "0123456789".repeat(100), "abcdefghij".repeat(100));
     scene.world.write("file", &text);
     let hidden = text.replace(TOKEN, &"*".repeat(TOKEN.len()));
-    for path in ["file", "file-without-ranges"] {
+    for path in ["file", "file-without-ranges", "file-with-status-200"] {
         for (range, span) in [
             ("0-9", 0..10),
             ("995-1004", 995..1005),

@@ -40,7 +40,7 @@ base_tarball() {
 
 # The packages that the node template adds to the base.
 node_packages() {
-    sed -n 's/^const NODE.*template!("node", "\([^"]*\)".*/\1/p' src/definition/template.rs
+    sed -n 's/^const NODE_PACKAGES: &str = "\([^"]*\)".*/\1/p' src/definition/template.rs
 }
 
 node_tarball() {

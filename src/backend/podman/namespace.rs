@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::programs;
 use crate::error::{Context, Error, Result};
-use crate::gate::network::names::BOX_ADDRESS;
+use crate::gate::network::names::{BOX_ADDRESS, STAND_INS};
 use crate::host::daemon;
 use crate::protocol::wire;
 
@@ -24,6 +24,7 @@ const BACKLOG: i32 = 4096;
 enum Job {
     Listen,
     ForbidMountNamespaces,
+    EndOutsideConnections,
     Load { rules: String },
 }
 
@@ -76,6 +77,11 @@ impl Namespace {
         Ok((proxy.into(), dns.into()))
     }
 
+    /// A new uplink knows none of the old one's, and a program that only waits for data would never notice.
+    pub async fn end_outside_connections(&mut self) -> Result<()> {
+        self.ask(&Job::EndOutsideConnections).await.map(drop)
+    }
+
     pub async fn load(&mut self, rules: &str) -> Result<()> {
         self.ask(&Job::Load { rules: rules.to_owned() }).await.map(drop)
     }
@@ -118,6 +124,16 @@ pub fn serve() -> io::Result<()> {
             Job::ForbidMountNamespaces => std::fs::write("/proc/sys/user/max_mnt_namespaces", "0")
                 .map(|()| Vec::new())
                 .context("cannot guard the shared project"),
+            Job::EndOutsideConnections => {
+                let outside = format!(
+                    "not dst 127.0.0.0/8 and not dst {STAND_INS} and not dst [::1] and not dst [::ffff:127.0.0.0]/104"
+                );
+                let mut ss = Command::new(programs::find("ss").unwrap_or_else(|| "ss".into()));
+                ss.args(["--kill", "--tcp", "--numeric", &outside])
+                    .output()
+                    .map(|_| Vec::new())
+                    .context("cannot run ss")
+            }
             Job::Listen => {
                 // A last-resort route, so that packets get as far as the firewall without an uplink.
                 let routes = format!(

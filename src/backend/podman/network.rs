@@ -134,6 +134,11 @@ impl Network {
         if policy.mode != Mode::Open {
             self.attached = None;
         } else if self.attached.is_none() {
+            // A box that has just started has none, and is spared the time.
+            let is_established = |row: &str| row.split_whitespace().nth(3) == Some("01");
+            if ["net/tcp", "net/tcp6"].iter().any(|table| process::about(self.pid, table).lines().any(is_established)) {
+                let _ = namespace.end_outside_connections().await;
+            }
             match self.attach_uplink().await {
                 Ok(attached) => _ = self.latest.send_replace(self.attached.insert(attached).id()),
                 Err(error) => {

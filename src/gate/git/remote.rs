@@ -25,6 +25,8 @@ const MAX_JUMPS: u32 = 4;
 pub struct Account {
     pub user: String,
     pub host: Host,
+    /// Whether a `HostName` of the user's names it, and so no word of the box's.
+    pub is_host_configured: bool,
     pub port: u16,
     /// The name under which known_hosts has the server.
     pub known_as: String,
@@ -108,6 +110,7 @@ impl Account {
             known_as: config.get("hostkeyalias").map_or_else(|| known_hosts::name_of(&host, port), str::to_lowercase),
             preferred_keys: config.all("identityfile").iter().map(|file| key_name_of(file)).collect(),
             certificates: lines.lines().flat_map(Certificate::from_openssh).collect(),
+            is_host_configured: config.get("hostname").is_some_and(|name| !name.contains('%')),
             user,
             host,
             port,

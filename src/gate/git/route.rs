@@ -2,6 +2,7 @@
 //!
 //! The box chooses only the server's name. Each step on the way that uses a key or runs a program is asked about.
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::process::Stdio;
 
@@ -16,6 +17,7 @@ use crate::error::{Context as _, Error, Result};
 use crate::gate::{Context, outbound};
 use crate::host::daemon;
 use crate::name::KeyName;
+use crate::net::Host;
 use crate::protocol::channel::Peer;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send {}
@@ -39,6 +41,16 @@ pub fn open<'a>(context: &'a Context, peer: Peer<'a>, to: &'a Account) -> BoxFut
 async fn follow(context: &Context, peer: Peer<'_>, to: &Account) -> Opened {
     if !matches!(to.way, Way::Direct) {
         outbound::authorize(context, &to.host, to.port).await?;
+        // The way may lead to a network where the name means another host, or it may start right here.
+        let found = tokio::net::lookup_host((to.host.to_string(), to.port)).await.into_iter().flatten();
+        let policy = context.network.policy();
+        let is_closed = |at: IpAddr| match to.is_host_configured {
+            true => policy.denies(&Host::Address(at), to.port),
+            false => !policy.may_reach(&to.host, at, to.port),
+        };
+        if found.map(|at| at.ip()).any(is_closed) {
+            return Err(outbound::refuse_address(context, &to.host, to.port));
+        }
     }
     match &to.way {
         Way::Direct => {

@@ -106,9 +106,16 @@ impl<'a> Query<'a> {
     /// The same question with nothing else of the box's, if it is about a service or text of an allowed name.
     fn for_allowed_name(&self, policy: &Policy) -> Option<Vec<u8>> {
         let name = self.name.as_ref().filter(|_| [TYPE_SRV, TYPE_TXT].contains(&self.kind))?.to_string();
-        // As in `_mongodb._tcp.NAME`.
-        let owners = std::iter::successors(Some(&*name), |rest| Some(rest.strip_prefix('_')?.split_once('.')?.1));
-        let owners: Vec<Host> = owners.take(3).filter_map(Host::parse).collect();
+        // As in `_mongodb._tcp.NAME`. A service's name is short, which leaves a box little room for words of its own.
+        let owner = match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+            [service, "_tcp" | "_udp" | "_tls", owner]
+                if self.kind == TYPE_SRV && service.starts_with('_') && service.len() <= 16 =>
+            {
+                Some(owner)
+            }
+            _ => None,
+        };
+        let owners: Vec<Host> = owner.into_iter().chain([&*name]).filter_map(Host::parse).collect();
         (owners.iter().any(|it| policy.lists(it)) && !owners.iter().any(|it| policy.denies_all_of(it))).then_some(())?;
         let labels: Vec<u8> =
             name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect();

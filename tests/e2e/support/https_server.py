@@ -26,7 +26,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         first, last = self.headers["Range"].removeprefix("bytes=").split("-")
         start = int(first) if first else len(whole) - int(last)
         part = whole[start:int(last) + 1 if first and last else None]
-        self.reply(part, 206, [("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(whole)}")])
+        self.reply(part, 206 if self.path == "/file" else 200, [("Content-Range", f"bytes {start}-{start + len(part) - 1}/{len(whole)}")])
 
     def events(self):
         yield b"data: first\n\n"
@@ -63,7 +63,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.reply(b"{}")
         elif ".git/" in self.path:
             self.git(body)
-        elif self.path == "/file":
+        elif self.path in ("/file", "/file-with-status-200"):
             self.part(open("file", "rb").read())
         elif self.path == "/file-without-ranges":
             self.reply(open("file", "rb").read())
