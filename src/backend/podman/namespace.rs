@@ -125,9 +125,7 @@ pub fn serve() -> io::Result<()> {
                 .map(|()| Vec::new())
                 .context("cannot guard the shared project"),
             Job::EndOutsideConnections => {
-                let outside = format!(
-                    "not dst 127.0.0.0/8 and not dst {STAND_INS} and not dst [::1] and not dst [::ffff:127.0.0.0]/104"
-                );
+                let outside = format!("not dst 127.0.0.0/8 and not dst {STAND_INS} and not dst [::1]");
                 let mut ss = Command::new(programs::find("ss").unwrap_or_else(|| "ss".into()));
                 ss.args(["--kill", "--tcp", "--numeric", &outside])
                     .output()
