@@ -66,7 +66,7 @@ fn one_command_and_two_answers_lead_from_a_clone_to_passing_tests_and_a_confirme
             typed.push(command.to_owned());
             if command == "git push" {
                 assert_eq!((typed.iter().filter(|it| it.starts_with("litterbox")).count(), answers), (1, 2));
-                let (id, _) = desktop.notification(&world, "app wants to push");
+                let (id, _) = desktop.notification(&world, "app: push 1 branch");
                 assert_eq!(sshd.newest_commit(&world), "first");
                 read_the_prompt();
                 desktop.invoke(&world, id, "once");
