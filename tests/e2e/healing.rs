@@ -69,11 +69,15 @@ fn a_killed_uplink_or_supervisor_comes_back_by_itself() {
         prober.send(&format!("{round}\n"));
         prober.expect(&format!("{PAGE} {round}"));
         wait_until("the port", || world.host_sh(&format!("curl -fs localhost:{port}")).status.success());
-        assert!(world.log("a").contains(logged), "{round}");
+        wait_until(logged, || world.log("a").contains(logged));
     }
     let supervisor = world.supervisor_pid("a");
     world.run(&["stop", "a"]).ok();
     assert!(!is_alive(supervisor) && world.log("a").matches("was killed").count() == 2);
+    let is_pasta =
+        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with("pas"));
+    wait_until("the last uplink's end", || !world.processes().iter().any(is_pasta));
+    assert!(!world.log("a").contains("only TCP works"));
 }
 
 #[test]

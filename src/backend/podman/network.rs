@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::Interest;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -38,6 +39,8 @@ pub struct Network {
     attached: Option<tokio::process::Child>,
     /// The pid of the last uplink that was attached.
     latest: watch::Sender<Option<u32>>,
+    /// pasta itself, which would outlive a tether that is killed.
+    tethered: Option<OwnedFd>,
     /// With the task that serves them.
     ports: Option<(Ports, JoinSet<()>)>,
     /// Listed anew only when they change, which keeps that off each `enter`.
@@ -62,6 +65,7 @@ impl Network {
             explains_refusals: false,
             attached: None,
             latest: watch::Sender::new(None),
+            tethered: None,
             ports: None,
             own_addresses: None,
             in_force: None,
@@ -115,6 +119,9 @@ impl Network {
                 "revived",
                 &format!("{} has ended, and is started again", self.uplink.program()),
             );
+            if let Some(pasta) = self.tethered.take().filter(|pasta| pidfd_send_signal(pasta, Signal::KILL).is_ok()) {
+                process::ends_within(&pasta, PAUSE_BEFORE_NEW_UPLINK);
+            }
             (self.attached, self.in_force) = (None, None);
         }
         if self.in_force.as_ref() == Some(&wanted) {
@@ -140,7 +147,14 @@ impl Network {
                 let _ = namespace.end_outside_connections().await;
             }
             match self.attach_uplink().await {
-                Ok(attached) => _ = self.latest.send_replace(self.attached.insert(attached).id()),
+                Ok(attached) => {
+                    let pid = self.attached.insert(attached).id();
+                    let child = pid.and_then(|pid| {
+                        process::about(pid.cast_signed(), &format!("task/{pid}/children")).trim().parse().ok()
+                    });
+                    self.tethered = child.and_then(|pid| process::open(pid).ok());
+                    self.latest.send_replace(pid);
+                }
                 Err(error) => {
                     namespace.load(&firewall::rules(policy, Route::ByProxy, ports, own)).await?;
                     let cause = format!("only TCP works in the box, since {}", error.cause);
