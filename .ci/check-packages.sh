@@ -15,7 +15,7 @@ check_pages() {
     complaints=$(MANPATH=$prefix/share/man LC_ALL=C.UTF-8 man --warnings "$page" 2>&1 >/dev/null) || true
     [[ -z $complaints ]] || fail "$page: $complaints"
     echo "$page"
-    for command in $("$prefix/bin/litterbox" help "$@" | sed -n '/^Commands:/,/^$/s/^  \([a-z-]\+\).*/\1/p'); do
+    for command in $("$prefix/bin/litterbox" help "$@" | sed -n '/^[A-Z][a-z ]*:$/,/^$/s/^  \([a-z][a-z-]*\).*/\1/p'); do
         [[ $command == help ]] || check_pages "$prefix" "$page-$command" "$@" "$command"
     done
 }
