@@ -104,7 +104,8 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
                 source,
                 spec,
                 choices,
-                packages: Vec::new(), // It may have data anywhere, so a build takes a snapshot first.
+                packages: Vec::new(),
+                // It may have data anywhere, so a build takes a snapshot first.
                 data: BTreeSet::from(["/".into()]),
                 is_imported: true,
             }

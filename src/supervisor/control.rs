@@ -1,7 +1,7 @@
 //! The control socket, on which the CLI reaches the supervisor. No box can see it.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,13 +50,18 @@ pub enum Reply {
 }
 
 pub fn supervisor_pid(paths: &Paths, name: &BoxName) -> Option<i32> {
-    let stream = socket::connect_to_helper(&paths.control_socket(name)).ok()?;
+    let stream = socket::connect(&paths.control_socket(name)).ok()?;
     Some(rustix::net::sockopt::socket_peercred(stream).ok()?.pid.as_raw_pid())
+}
+
+/// For waiting until it ends. One that a signal has stopped never would, so it is woken.
+pub(super) fn supervisor_process(paths: &Paths, name: &BoxName) -> Option<OwnedFd> {
+    process::open(supervisor_pid(paths, name).inspect(|pid| process::wake_group_of(*pid))?).ok()
 }
 
 /// Gives a box that is stopping a moment to end, and its supervisor with it.
 pub fn wait_while_stopping(paths: &Paths, name: &BoxName) {
-    if let Some(Ok(supervisor)) = supervisor_pid(paths, name).map(process::open) {
+    if let Some(supervisor) = supervisor_process(paths, name) {
         process::ends_within(&supervisor, STOPPING_TIME);
     }
 }

@@ -50,7 +50,7 @@ fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
 
 /// A supervisor ends with its box. One that does not is killed.
 pub fn wait_for_exit(paths: &Paths, name: &BoxName) -> Result<()> {
-    if let Some(Ok(supervisor)) = control::supervisor_pid(paths, name).map(process::open)
+    if let Some(supervisor) = control::supervisor_process(paths, name)
         && !process::ends_within(&supervisor, EXIT_TIME)
     {
         let _ = rustix::process::pidfd_send_signal(supervisor, Signal::KILL);
@@ -61,8 +61,9 @@ pub fn wait_for_exit(paths: &Paths, name: &BoxName) -> Result<()> {
 /// `None` if another supervisor serves the box: a command and a revival can both start one.
 fn take_over(paths: &Paths, name: &BoxName) -> Result<Option<Lock>> {
     // At first the one that listens may be the one that is dying.
-    let dying = control::supervisor_pid(paths, name).and_then(|pid| process::open(pid).ok());
-    dying.iter().for_each(|supervisor| _ = process::ends_within(supervisor, DYING_TIME));
+    if let Some(dying) = control::supervisor_process(paths, name) {
+        process::ends_within(&dying, DYING_TIME);
+    }
     loop {
         match Lock::try_exclusive(&lock_path(paths, name))? {
             None if control::supervisor_pid(paths, name).is_none() => std::thread::sleep(Duration::from_millis(10)),

@@ -139,14 +139,8 @@ impl Connection {
                 let is_unconditional =
                     request.method() == Method::GET && !request.headers().contains_key(header::IF_RANGE);
                 let sent = self.send(request).await.map(|mut response| {
-                    if wanted.is_some()
-                        && response.status() == StatusCode::OK
-                        && response.headers().contains_key(header::CONTENT_RANGE)
-                    {
-                        // Some servers send a part under this status.
-                        *response.status_mut() = StatusCode::PARTIAL_CONTENT;
-                    } else if wanted.is_some() && is_unconditional {
-                        range::take_whole_for_part(&mut response);
+                    if wanted.is_some() {
+                        range::mark_as_part(&mut response, is_unconditional);
                     }
                     response
                 });

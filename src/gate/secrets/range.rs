@@ -46,15 +46,20 @@ pub fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Wanted> {
     Some(wanted)
 }
 
-/// A server may answer a range with the whole body. The box still gets its part, unless `If-Range` says otherwise.
-pub fn take_whole_for_part<B>(response: &mut Response<B>) {
-    let length = response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let all =
-        length.and_then(|length| HeaderValue::try_from(format!("bytes 0-{}/{length}", length.checked_sub(1)?)).ok());
-    if let Some(all) =
-        all.filter(|_| response.status() == StatusCode::OK && !response.headers().contains_key(CONTENT_ENCODING))
-    {
-        response.headers_mut().insert(CONTENT_RANGE, all);
+/// For a 200 in reply to a range. Some servers send their part under that status. Others send the whole body, of which
+/// the box still gets its part if it has set no condition.
+pub fn mark_as_part<B>(response: &mut Response<B>, is_unconditional: bool) {
+    if response.status() != StatusCode::OK {
+        return;
+    }
+    let headers = response.headers();
+    let whole = || {
+        let length: u64 = headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()?;
+        HeaderValue::try_from(format!("bytes 0-{}/{length}", length.checked_sub(1)?)).ok()
+    };
+    let may_cut_whole = is_unconditional && !headers.contains_key(CONTENT_ENCODING);
+    if let Some(sent) = headers.get(CONTENT_RANGE).cloned().or_else(|| whole().filter(|_| may_cut_whole)) {
+        response.headers_mut().insert(CONTENT_RANGE, sent);
         *response.status_mut() = StatusCode::PARTIAL_CONTENT;
     }
 }
