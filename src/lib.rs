@@ -19,6 +19,7 @@ mod keeper;
 mod keys;
 mod migration;
 mod name;
+mod nested;
 mod net;
 mod process;
 mod progress;

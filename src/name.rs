@@ -58,6 +58,7 @@ macro_rules! name_type {
 name_type!(BoxName, "box");
 name_type!(KeyName, "key");
 name_type!(ListName, "list");
+name_type!(ServiceName, "service");
 name_type!(SnapshotTag, "snapshot");
 
 const THROWAWAY_PREFIX: &str = "run-";

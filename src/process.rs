@@ -1,5 +1,7 @@
 //! What /proc says about a process. A box chooses the names of its own, so no name decides access.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 const MAX_ANCESTORS: usize = 64;
+const MAX_LISTENERS: usize = 1024;
 
 pub struct Process {
     pub pid: i32,
@@ -57,6 +60,26 @@ pub fn wake_group_of(pid: i32) {
 /// Lets it go on, if a signal has stopped it.
 pub fn wake(pid: i32) {
     let _ = open(pid).and_then(|process| rustix::process::pidfd_send_signal(process, rustix::process::Signal::CONT));
+}
+
+pub struct Listener {
+    pub port: u16,
+    pub inode: u64,
+}
+
+/// The TCP sockets that listen in the process's network.
+pub fn listeners(pid: i32) -> Vec<Listener> {
+    let parse = |row: String| match row.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, address, _, "0A", _, _, _, _, _, inode, ..] => Some(Listener {
+            port: u16::from_str_radix(address.rsplit(':').next()?, 16).ok()?,
+            inode: inode.parse().ok()?,
+        }),
+        _ => None,
+    };
+    let tables = ["tcp", "tcp6"].into_iter().flat_map(|table| File::open(format!("/proc/{pid}/net/{table}")));
+    // They come before all connections.
+    let rows = |table| BufReader::new(table).lines().map_while(Result::ok).skip(1).map_while(parse).take(MAX_LISTENERS);
+    tables.flat_map(rows).collect()
 }
 
 pub fn all() -> impl Iterator<Item = i32> {

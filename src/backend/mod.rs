@@ -2,6 +2,7 @@
 
 pub mod images;
 mod podman;
+pub mod sidecars;
 pub mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use self::images::Images;
+use self::sidecars::Sidecars;
 use self::spec::{ContainerSpec, Options};
 use crate::error::{Error, Result};
 use crate::gate::Context;
@@ -60,7 +62,7 @@ pub struct Check {
 ///
 /// With `guards_mounts` the box gets no mount namespace of its own, in which it could rename a guarded file.
 #[async_trait(?Send)]
-pub trait Backend: BoxFiles + Images {
+pub trait Backend: BoxFiles + Images + Sidecars {
     /// Comes before each [`Self::create`]. Fails unless a safe box can be made here.
     fn choose(&self) -> Result<Choices>;
     /// The characters that no path of a mount may have.
@@ -126,6 +128,10 @@ pub trait BoxFiles {
 pub trait Running: Send + Sync {
     /// After a failure the box has no network. `Ok` may hold a warning.
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>>;
+    /// Sockets of ours at this port of the box's loopback.
+    async fn listen(&self, port: u16) -> Result<Vec<tokio::net::TcpListener>>;
+    /// The TCP ports that something listens on in the box's network.
+    fn listening_ports(&self) -> BTreeSet<u16>;
     /// Lets its guest go on, if a signal has stopped that.
     fn wake(&self);
     async fn ended(&self);

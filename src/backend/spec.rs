@@ -15,7 +15,7 @@ pub struct Mount {
 }
 
 /// All that is fixed when a container is created.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ContainerSpec {
     pub hostname: String,
     pub entrypoint: Vec<String>,
@@ -30,6 +30,9 @@ pub struct ContainerSpec {
     /// The user and the group in the box that stand for the host's.
     #[serde(default = "usual_owner")]
     pub owner: (u32, u32),
+    /// It runs beside a box, in that box's network.
+    #[serde(default)]
+    pub is_sidecar: bool,
 }
 
 fn usual_owner() -> (u32, u32) {
@@ -46,6 +49,8 @@ pub struct Options {
     pub sysctls: BTreeMap<String, String>,
     pub keep_groups: bool,
     pub unconfined_seccomp: bool,
+    /// It can start containers of its own.
+    pub nesting: bool,
     pub memory_bytes: Option<i64>,
     pub millicpus: Option<i64>,
     pub processes: Option<i64>,

@@ -16,7 +16,7 @@ use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::sandbox::archive::unpack;
-use crate::sandbox::{Sandbox, enter, workspace};
+use crate::sandbox::{Sandbox, enter, lifecycle};
 use crate::{approval, keeper, project, session, supervisor};
 
 #[derive(clap::Subcommand)]
@@ -49,7 +49,7 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
     match helper {
         Helper::Keeper => block_on(keeper::run(paths.clone())),
         Helper::Supervisor { name, handle, choices, revived } => {
-            let clear_up = || workspace::remove_mount_points(&Sandbox::new(paths, &name));
+            let clear_up = async || lifecycle::clear_up(&Sandbox::new(paths, &name)).await;
             block_on(supervisor::run(paths, &name, &Handle(handle), &Choices(choices), revived, clear_up))
                 .inspect_err(|error| daemon::report_start(Err(error)))
         }

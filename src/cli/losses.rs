@@ -73,6 +73,7 @@ impl Losses {
         }
         let data = block_on(state::data_outside_home(sandbox));
         losses.other.extend(sentence("data outside its home", data.map(|places| names(&places))));
+        losses.other.extend(sentence("data in its services", block_on(state::data_of_services(sandbox))));
         losses
     }
 

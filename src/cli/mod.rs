@@ -41,6 +41,7 @@ mod rename;
 mod requests;
 mod run;
 mod secret;
+mod services;
 mod show;
 mod snapshot;
 mod ssh;
@@ -152,6 +153,8 @@ enum Command {
     Net(net::Args),
     /// Publish a port of a box on this machine's loopback
     Port(port::Args),
+    /// List a box's side services, read a log, or restart one
+    Services(services::Args),
     /// Add a program in a box to your desktop's menu
     Launcher(launcher::Args),
     #[command(hide = true)]
@@ -222,6 +225,7 @@ impl Command {
             Self::Log(args) => log::run(paths, args),
             Self::Net(args) => net::run(paths, args),
             Self::Port(args) => port::run(paths, args),
+            Self::Services(args) => services::run(paths, args),
             Self::Launcher(args) => launcher::run(paths, args),
             Self::Launch(args) => launcher::launch(args),
             Self::Doctor(args) => doctor::run(paths, args),

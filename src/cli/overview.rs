@@ -17,7 +17,7 @@ const TASKS: [(&str, &str); 7] = [
     ("Move work between you and a box", "diff apply sync cp undo"),
     ("Choose what a box may reach", "show keys secret net port device edit reimport"),
     ("Answer a box", "pending approve deny grants revoke unpin log"),
-    ("Look after boxes", "list stop build rename delete prune"),
+    ("Look after boxes", "list services stop build rename delete prune"),
     ("Save and move boxes", "snapshot snapshots restore export import"),
     ("Set up this machine", "doctor completions migrate"),
 ];

@@ -97,7 +97,9 @@ fn compare_devcontainer(Sandbox { paths, name }: &Sandbox, definition: &Definiti
     let (Source::Devcontainer(file), Some(project)) = (definition.source(), &definition.project) else { return None };
     let old = Stored::load(paths, name).ok()??;
     let is_same = |adjust: fn(View) -> View| {
-        Ok(crate::devcontainer::take(&file, &adjust(View::of(paths, name, project, &file)?))? == old)
+        let new = crate::devcontainer::take(&file, &adjust(View::of(paths, name, project, &file)?))?;
+        // The quick look cannot tell which files git ignores.
+        Ok(Stored { withheld: old.withheld.clone(), ..new } == old)
     };
     let quick: Result<bool> = is_same(View::with_ignored_files);
     Some((old.file.display().to_string(), if quick == Ok(true) { quick } else { is_same(|view| view) }))

@@ -13,6 +13,7 @@ use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::plan::Reach;
+use crate::sandbox::services::reports::{self, Status};
 use crate::sandbox::{Sandbox, State, unapplied, workspace};
 use crate::{approval, keys, text};
 
@@ -34,6 +35,7 @@ struct Report {
     supervisor_pid: Option<i32>,
     keys: Vec<String>,
     reach: Vec<Reach>,
+    services: Vec<Status>,
     unapplied: Vec<String>,
     /// What a `devcontainer.json` asks for, and what of it is left out.
     devcontainer: Vec<String>,
@@ -85,6 +87,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         unapplied: [unapplied::of(&sandbox, &plan)?, block_on(unapplied::unenforced(&sandbox))?, changed].concat(),
         devcontainer: definition.imported.iter().flat_map(|it| granting::lines(&it.requests, &it.notes)).collect(),
         followed: granting::lines(&definition.followed.requests, &definition.followed.notes),
+        services: reports::all(&sandbox, &plan)?,
         keys,
         reach,
         name,
@@ -96,6 +99,10 @@ fn print(report: &Report) -> Result<()> {
     let line = |line: String| output::result(text::line(&line, 4096));
     line(format!("{} is {}. It is made from {}.", report.name, text::word_for(&report.state), report.source))?;
     line(format!("Its definition is {}.", report.definition.display()))?;
+    let states = Vec::from_iter(report.services.iter().map(|it| format!("{} ({})", it.name, it.described())));
+    if !states.is_empty() {
+        line(format!("Its services are {}.", states.join(", ")))?;
+    }
     output::result("\nIt can reach:")?;
     report.reach.iter().try_for_each(|reach| line(format!("  {:10} {}", reach.topic, reach.detail)))?;
     output::result("and nothing else of this machine.")?;

@@ -36,7 +36,9 @@ impl BuildInputs {
                 }
                 Ok(Source::Devcontainer(_)) => {
                     let Some(copy) = Stored::load(paths, &name)? else { continue };
-                    if let Some(Base::Build { dockerfile, context, args, target }) = &copy.base {
+                    let composed = copy.composition(&[]).ok().flatten().into_iter().flat_map(|it| it.bases.into_values());
+                    for base in composed.chain(copy.base.clone()) {
+                        let Base::Build { dockerfile, context, args, target } = &base else { continue };
                         let named = containerfile::inputs(dockerfile, args, target.as_deref());
                         inputs.add_context(project, context, &named);
                     }

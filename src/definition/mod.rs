@@ -13,6 +13,7 @@ pub mod personal;
 pub mod port;
 pub mod project;
 pub mod request;
+pub mod service;
 pub mod settings_files;
 pub mod software;
 pub mod template;
@@ -79,6 +80,8 @@ pub struct Definition {
     pub devices: Vec<access::Device>,
     pub system: access::System,
     pub limits: access::Limits,
+    pub services: service::Services,
+    pub docker: bool,
 }
 
 fn yes() -> bool {
@@ -152,7 +155,8 @@ impl Definition {
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
         definition.devcontainer = definition.devcontainer.map(|file| directory.join(paths.expand(&file)));
         definition.dotfiles = definition.dotfiles.map(|dotfiles| dotfiles.starting_at(directory, paths));
-        for mount in &mut definition.mounts {
+        let of_services = definition.services.values_mut().flat_map(|service| &mut service.mounts);
+        for mount in definition.mounts.iter_mut().chain(of_services) {
             mount.source = directory.join(paths.expand(&mount.source));
         }
         if let Some(project) = &mut definition.project {
@@ -215,6 +219,31 @@ impl Definition {
             (_, Some(file), _) => Source::Containerfile(file.clone()),
             _ => Source::Template(self.template.unwrap_or_default()),
         }
+    }
+
+    /// The box's own, and then those of each service.
+    pub fn all_mounts(&self) -> impl Iterator<Item = &access::Mount> {
+        self.mounts.iter().chain(self.services.values().flat_map(|service| &service.mounts))
+    }
+
+    pub fn has_sidecars(&self) -> bool {
+        self.docker || !self.services.is_empty()
+    }
+
+    /// The names by which its services answer.
+    pub fn service_names(&self) -> impl Iterator<Item = &str> {
+        let aliases = self.services.values().flat_map(|service| &service.composed.aliases);
+        let own = self.imported.iter().flat_map(|settings| &settings.aliases);
+        self.services.keys().map(|name| name.as_str()).chain(aliases.chain(own).map(|alias| &*alias.0))
+    }
+
+    /// Adds the names of its services to `no_proxy`, if these variables name a proxy.
+    pub fn without_proxy_for_services(&self, variables: Vec<(String, String)>) -> Vec<(String, String)> {
+        let own = variables.iter().filter(|(name, _)| name == "no_proxy").map(|(_, value)| value.as_str());
+        let direct = Vec::from_iter(own.chain(["localhost"]).chain(self.service_names())).join(",");
+        let is_needed = !self.services.is_empty() && variables.iter().any(|(name, _)| name.ends_with("_proxy"));
+        let added = ["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), direct.clone()));
+        variables.into_iter().chain(added.into_iter().filter(|_| is_needed)).collect()
     }
 
     pub fn corporate_network(&self) -> CorporateNetwork {
@@ -320,7 +349,7 @@ mod tests {
         let keys = "version image containerfile template follows granted packages setup on_start tools shell dotfiles \
             host_proxy env sudo stop_after project project.path project.mode project.include sign_commits network \
             network.mode network.allow network.lists network.build ports terminal desktop mounts devices system \
-            system.shm_size limits limits.processes";
+            system.shm_size limits limits.processes network.host_ports services services.db docker";
         for key in keys.split(' ') {
             for value in
                 ["word", "-3", "0", "1.5", "true", "null", "[[a]]", "[a]", "[{}]", "{a: [b]}", "{a: b}", "!t a"]

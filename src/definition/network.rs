@@ -21,6 +21,7 @@ pub struct Network {
     pub lists: Vec<ListName>,
     pub dangerous: bool,
     pub build: BuildNetwork,
+    pub host_ports: Vec<super::port::HostPort>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

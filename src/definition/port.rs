@@ -1,4 +1,4 @@
-//! A port of the box that is published on the host's loopback.
+//! Ports that lead from the host's loopback into a box, and from the box's loopback to the host.
 
 use std::fmt;
 
@@ -29,3 +29,12 @@ impl fmt::Display for Port {
         }
     }
 }
+
+/// A port of the host's loopback that the box finds on its own, at the same number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct HostPort(pub u16);
+
+yaml::checked_scalar!(HostPort, |written| match written.parse() {
+    Ok(port @ 1..) => Ok(HostPort(port)),
+    _ => Err(Error::new(format!("'{}' is not a port", text::line(written, 40))).hint("write a number from 1 to 65535")),
+});

@@ -6,6 +6,15 @@ use crate::text;
 
 const MAX_SHOWN_CHARS: usize = 600;
 
+/// The id of the request for `docker: true`, and what that exposes.
+pub const DOCKER: (&str, &str) =
+    ("docker", "a container engine of the box's own, behind its gates; more of the kernel to attack");
+
+/// The same for a service. That is a request only in a box whose user has set `limits`.
+pub fn of_service(name: &crate::name::ServiceName) -> (String, &'static str) {
+    (format!("service:{name}"), "a further container, which may use as much again as your `limits` allow the box")
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
     /// Spells out all that is asked, so that a changed request is a new one.
@@ -24,6 +33,7 @@ pub enum Effect {
     Device(Device),
     SharedMemory(Size),
     UnconfinedSeccomp,
+    Docker,
     /// An allowed host that any box in open mode reaches.
     PublicHost,
     /// Takes effect where it is read.

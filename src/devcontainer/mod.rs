@@ -2,7 +2,6 @@
 //!
 //! Reads hostile input. What the stored copy then means is in [`crate::definition::devcontainer`].
 
-mod compose;
 pub mod features;
 pub mod repository;
 
@@ -17,7 +16,9 @@ use crate::definition::devcontainer::variables::Variables;
 use crate::definition::devcontainer::{Base, Object, json};
 use crate::error::{Error, Result};
 use crate::project::View;
-use crate::text;
+use crate::definition::devcontainer::compose::{self, Text, Wanted};
+use crate::definition::devcontainer::settings::Settings;
+use crate::definition::service::{self, Services};
 
 const MAX_FEATURE_ENTRIES: usize = 1000;
 const MAX_FEATURE_BYTES: usize = 4 << 20;
@@ -44,11 +45,10 @@ fn keep(copy: &mut Stored, view: &View, path: &Path, what: &str) -> Result<Strin
 }
 
 fn take_base(copy: &mut Stored, view: &View) -> Result<Base> {
-    let (source, folder) = match copy.config.contains_key("dockerComposeFile") {
-        true => compose::service(copy, view)?,
-        false => (Value::Object(copy.config.clone()), copy.folder()),
-    };
-    let project = copy.project.clone();
+    if copy.config.contains_key("dockerComposeFile") {
+        return take_compose_files(copy, view);
+    }
+    let (source, folder, project) = (Value::Object(copy.config.clone()), copy.folder(), copy.project.clone());
     let mut variables = Variables::new(&project, &[]);
     let build = &source["build"];
     let mut first = |values: &[&Value]| values.iter().find_map(|it| it.as_str()).map(|it| variables.fill(it));
@@ -61,11 +61,40 @@ fn take_base(copy: &mut Stored, view: &View) -> Result<Base> {
     let target = first(&[&build["target"]]).filter(|target| !target.is_empty());
     let context = project.join(view.inside(&context, "the build context")?).components().collect();
     let text = keep(copy, view, &folder.join(path), "the Dockerfile")?;
-    let args = json::pairs(build.get("args"));
-    if let Some((name, _)) = args.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
-        return Err(Error::new(format!("'{}' is not the name of a build argument", text::line(name, 200))));
+    Ok(Base::Build { dockerfile: text, context, args: json::build_arguments(build.get("args"))?, target })
+}
+
+fn take_compose_files(copy: &mut Stored, view: &View) -> Result<Base> {
+    let (config, folder, project) = (copy.config.clone(), copy.folder(), copy.project.clone());
+    let mut files = |path: &Path, wanted| {
+        let mut kept = |what| keep(copy, view, path, what).map(|text| Some(Text { text, is_withheld: false }));
+        let found = match wanted {
+            Wanted::Compose => kept("the Compose file"),
+            Wanted::Dockerfile => kept("the Dockerfile"),
+            Wanted::Variables => keep_variables(copy, view, path),
+        };
+        found.inspect_err(|error| drop(copy.unread.insert(path.to_owned(), error.clone())))
+    };
+    let base = compose::read(&config, &folder, &project, &[], &mut files)?.base;
+    if let Base::Build { context, .. } = &base {
+        view.inside(context, "the build context")?;
     }
-    Ok(Base::Build { dockerfile: text, context, args, target })
+    copy.has_services = true;
+    let mut services = Services::new();
+    service::adopt(&mut services, Settings::read(copy, &[], &[]).services);
+    service::ensure_startable(&services).map(|()| base)
+}
+
+/// One that git ignores is kept too, for the day that it is granted. No box sees the copy.
+fn keep_variables(copy: &mut Stored, view: &View, path: &Path) -> Result<Option<Text>> {
+    // Python's environments are often called `.env` too.
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let (text, is_withheld) = (view.read_even_if_ignored(path, "the file of variables")?, !view.shares(path));
+    copy.variable_files.insert(path.to_owned(), text.clone());
+    copy.withheld.extend(is_withheld.then(|| path.to_owned()));
+    Ok(Some(Text { text, is_withheld }))
 }
 
 fn take_features(copy: &mut Stored, view: &View) -> Result<()> {

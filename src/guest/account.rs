@@ -67,9 +67,20 @@ impl Account {
         Self { name, uid: user.id, gid: user.group, home: user.home.to_string_lossy().into_owned(), shell }
     }
 
+    /// As an image spells it: `USER[:GROUP]`, each a name or a number. A number needs no row.
+    pub fn as_written(written: &str) -> io::Result<Self> {
+        let (user, group) = written.split_once(':').unwrap_or((written, ""));
+        let user = if user.is_empty() || user == "root" { "0" } else { user };
+        let bare = |uid| Self { name: String::new(), uid, gid: 0, home: "/".to_owned(), shell: String::new() };
+        let account = Self::find(user).or_else(|| id(user).map(bare));
+        let named = || read_table("/etc/group").iter().find(|row| row[0] == group).and_then(|row| id(row.get(2)?));
+        let with_group = |it: Self| Some(Self { gid: if group.is_empty() { it.gid } else { id(group).or_else(named)? }, ..it });
+        account.and_then(with_group).ok_or_else(|| io::Error::other(format!("the image has no user {written}")))
+    }
+
     pub fn identity(&self) -> Identity {
         let memberships = read_table("/etc/group").into_iter().filter_map(|row| match &row[..] {
-            [_, _, gid, members] if members.split(',').any(|member| member == self.name) => id(gid),
+            [_, _, gid, members] if members.split_terminator(',').any(|member| member == self.name) => id(gid),
             _ => None,
         });
         let has_host_groups = rustix::process::getgroups().is_ok_and(|own| own.contains(&Gid::from_raw(UNMAPPED_ID)));

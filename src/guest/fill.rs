@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -13,11 +13,15 @@ use crate::protocol::User;
 
 const SKELETON: &str = "/etc/skel";
 
-/// Takes threes of `home` or `volume`, a directory of the image, and the empty mount that will hide it.
+/// Takes threes of `home`, `volume` or `service-volume`, a directory of the image, and the empty mount that will hide it.
 /// Runs in a container of its own, and exits with the number of any error.
 pub fn from_image(args: &[OsString]) -> io::Result<ExitCode> {
     let fill = |[kind, source, target]: &[OsString; 3]| {
         let (source, target) = (Path::new(source), Path::new(target));
+        if kind == "service-volume" {
+            // As Docker makes it.
+            lchown(target, Some(0), Some(0)).and(fs::set_permissions(target, fs::Permissions::from_mode(0o755)))?;
+        }
         let Some(found) = source.metadata().ok().filter(|found| found.is_dir()) else { return Ok(()) };
         // The mount belongs to the user.
         let owner = target.metadata().map(|mount| (mount.uid(), mount.gid()))?;

@@ -11,6 +11,7 @@ use std::thread;
 use rustix::fs::inotify;
 
 use super::reaper::Reaper;
+use super::service::order;
 use super::{NewRuntime, forward, prepare, scope, session};
 use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, multiplexer, wire};
 
@@ -22,6 +23,9 @@ pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     let (reaper, signals) = Reaper::new()?;
     let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
+    if let Some(Err(error)) = at_start.meeting_point.as_ref().map(|it| order::receive_services(it, Arc::clone(&reaper))) {
+        hello.problems.push(format!("cannot receive its services: {error}"));
+    }
     let for_sessions = Arc::clone(&reaper);
     thread::Builder::new().spawn(move || follow_supervisors(&hello, &for_sessions, new_runtime))?;
     reaper.run_until_idle(signals, || Settings::of_this_box().unwrap_or_else(|_| at_start.clone()).stop_after)?;

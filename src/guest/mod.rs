@@ -2,6 +2,7 @@
 
 mod account;
 mod display;
+mod engine;
 mod environment;
 mod fill;
 mod forward;
@@ -15,6 +16,7 @@ mod pty;
 mod push_claim;
 mod reaper;
 mod scope;
+mod service;
 mod session;
 mod sftp;
 mod shell;
@@ -38,6 +40,8 @@ type NewRuntime = fn() -> io::Result<tokio::runtime::Runtime>;
 pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
     let outcome = match args.split_first().map(|(tool, rest)| (tool.to_str(), rest)) {
         Some((Some("init"), [])) => init::run(new_runtime),
+        Some((Some("service"), [])) => service::run(),
+        Some((Some("engine"), [])) => engine::run(),
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("xdg-open"), [target])) => link::open(target),

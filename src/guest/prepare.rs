@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{account, fill, shell, ssh, sudo, trust};
+use super::{account, engine, fill, shell, ssh, sudo, trust};
 use crate::protocol::layout::{self, USER_RUNTIME};
 use crate::protocol::{Settings, User};
 
@@ -23,6 +23,7 @@ pub fn run(settings: &Settings) -> Vec<String> {
         ("git", include_git_config()),
         ("the trusted certificates", trust::put_in_system_store("")),
         ("ssh", ssh::set_up()),
+        ("docker", engine::link_into_box(settings.has_engine)),
     ];
     steps.into_iter().filter_map(|(what, outcome)| Some(format!("cannot set up {what}: {}", outcome.err()?))).collect()
 }
@@ -61,7 +62,7 @@ fn scratch_directories() -> io::Result<()> {
     lchown(USER_RUNTIME, Some(User::of_this_box().id), Some(User::of_this_box().group))
 }
 
-fn link_mounts() -> io::Result<()> {
+pub fn link_mounts() -> io::Result<()> {
     let links: BTreeMap<PathBuf, PathBuf> = serde_json::from_slice(&fs::read(layout::shared(layout::LINKS))?)?;
     for (link, mount) in links {
         fs::create_dir_all(link.parent().unwrap_or(&link))?;

@@ -76,6 +76,20 @@ impl Reaper {
         }
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
+    }
+
+    /// `is_done` is asked after each signal, and after each `pause`.
+    pub fn reap_until(&self, wakeups: &mut UnixStream, pause: Option<Duration>, is_done: impl Fn() -> bool) -> io::Result<()> {
+        wakeups.set_read_timeout(pause)?;
+        while !is_done() {
+            let _ = wakeups.read(&mut [0; 256]);
+            self.reap();
+        }
+        Ok(())
+    }
+
     pub fn run_until_idle(&self, mut wakeups: UnixStream, stop_after: impl Fn() -> Duration) -> io::Result<()> {
         let mut sleep = |limit: Option<Duration>| -> io::Result<bool> {
             wakeups.set_read_timeout(limit)?;
@@ -83,7 +97,7 @@ impl Reaper {
                 wakeups.read(&mut [0; 256]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
             Ok(slept_through)
         };
-        while !self.stopping.load(Ordering::Relaxed) {
+        while !self.is_stopping() {
             let idle_limit = (!self.reap()).then(|| stop_after().max(MIN_IDLE));
             if sleep(idle_limit)? {
                 let waiting = lock(&self.waiting);
@@ -107,7 +121,7 @@ impl Reaper {
 
 /// Whether there was any other process to signal. That includes those of `podman exec`, which are not our children.
 #[allow(unsafe_code)]
-fn signal_all(signal: i32) -> bool {
+pub fn signal_all(signal: i32) -> bool {
     // SAFETY: kill takes no pointer, and -1 reaches only this box's pid namespace.
     unsafe { libc::kill(-1, signal) == 0 }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::build::{Context as BuildContext, Recipe};
 use super::{Maker, reference};
-use crate::definition::Definition;
+use crate::definition::{Definition, Source};
 use crate::definition::devcontainer::{Base, Import, Metadata, Object};
 use crate::devcontainer::features;
 use crate::devcontainer::features::install::{self, Users};
@@ -20,22 +20,28 @@ const MAX_PASSWD_BYTES: usize = 256 << 10;
 const MAX_LABEL_BYTES: usize = 1 << 20;
 
 impl Maker<'_> {
+    /// For the box, or for one of its services.
+    pub async fn make_base(&self, base: &Base) -> Result<()> {
+        let Self { paths, name, .. } = *self;
+        let (dockerfile, context, args, target) = match base {
+            Base::Image(image) => return self.make_copy(image).await,
+            Base::Build { dockerfile, context, args, target } => (dockerfile, context, args, target),
+        };
+        let definition = Definition::load(paths, name)?;
+        let (Source::Devcontainer(file), Some(project)) = (definition.source(), definition.project) else {
+            return Err(Error::new(format!("the build context {} is not in the box's project", context.display()))
+                .hint("correct `project:` with `litterbox edit`"));
+        };
+        let view = View::of(paths, name, &project, &file)?;
+        let (context, target) = (BuildContext::Project(&view, context), target.as_deref());
+        self.build_file(Recipe { context, arguments: args.clone(), target, ..Recipe::of(dockerfile) }).await
+    }
+
     pub async fn make_devcontainer(&self) -> Result<()> {
         let Self { paths, name, .. } = *self;
         let import = Import::load(paths, name)?;
         let features = features::resolve(&import, &Client { gate: &self.gate.context }, self.progress).await?;
-        match &import.base {
-            Base::Image(image) => self.make_copy_for_repository(image).await?,
-            Base::Build { dockerfile, context, args, target } => {
-                let project = Definition::load(paths, name)?.project.ok_or_else(|| {
-                    Error::new(format!("the build context {} is not in the box's project", context.display()))
-                        .hint("correct `project:` with `litterbox edit`")
-                })?;
-                let view = View::of(paths, name, &project, &import.file)?;
-                let (context, target) = (BuildContext::Project(&view, context), target.as_deref());
-                self.build_file(Recipe { context, arguments: args.clone(), target, ..Recipe::of(dockerfile) }).await?;
-            }
-        }
+        self.make_base(&import.base).await?;
 
         let image = reference(self.tag);
         let settings = self.backend.image_settings(&image).await?;
@@ -55,7 +61,7 @@ impl Maker<'_> {
         // With no other user named, the specification takes the image's own.
         let own = if settings.user.is_empty() { "root" } else { &settings.user };
         entries.insert(0, Object::from_iter([("containerUser".to_owned(), own.into())]));
-        entries.extend(features.iter().map(features::Feature::metadata));
+        entries.extend(features.iter().flat_map(|feature| feature.engines().chain([feature.metadata()])));
         let passwd = self.backend.image_file(&image, self.tag, "/etc/passwd", MAX_PASSWD_BYTES).await?;
         Metadata { entries, accounts: accounts(&String::from_utf8_lossy(&passwd)) }.save(paths, name)
     }

@@ -4,6 +4,7 @@ mod bases;
 mod build;
 mod containerfile;
 mod devcontainer;
+pub mod engine;
 pub mod network;
 pub mod template;
 

@@ -57,6 +57,18 @@ pub fn is_public(address: IpAddr) -> bool {
     !is_private(address) && !is_own(address.to_canonical())
 }
 
+/// At both addresses, or `localhost` might lead to some other program. The sockets do not block.
+pub fn listen_on_loopback(port: u16) -> std::io::Result<Vec<std::net::TcpListener>> {
+    let mut listeners = Vec::new();
+    for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+        match std::net::TcpListener::bind((address, port)) {
+            Err(error) if address.is_ipv6() && error.kind() != std::io::ErrorKind::AddrInUse => {}
+            bound => listeners.push(bound?),
+        }
+    }
+    listeners.iter().try_for_each(|listener| listener.set_nonblocking(true)).map(|()| listeners)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

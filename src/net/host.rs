@@ -122,6 +122,11 @@ impl HostRule {
         }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        matches!(&self.pattern, Pattern::Exact(host) if host.is_loopback())
+            || self.range().is_some_and(|range| range.network().is_loopback())
+    }
+
     pub fn may_be_private(&self) -> bool {
         !self.public_only && matches!(self.pattern, Pattern::Exact(_) | Pattern::Range(_))
     }

@@ -124,7 +124,16 @@ impl View {
             return Err(Error::new(format!("{what} {path} is ignored by git or masked, which no build gets"))
                 .hint(format!("if the box may have it, run `git add --force --intent-to-add {}`", shown(&inside))));
         }
-        let file = File::from(self.tree.beneath(&inside, OFlags::RDONLY).context(path.display())?);
+        self.read_inside(&inside, path, what)
+    }
+
+    /// The text must reach no box without a grant.
+    pub fn read_even_if_ignored(&self, path: &Path, what: &str) -> Result<String> {
+        as_text(&self.read_inside(&self.inside(path, what)?, path, what)?.0, path)
+    }
+
+    fn read_inside(&self, inside: &Path, path: &Path, what: &str) -> Result<(Vec<u8>, bool)> {
+        let file = File::from(self.tree.beneath(inside, OFlags::RDONLY).context(path.display())?);
         let found = file.metadata().context(path.display())?;
         if !found.is_file() || found.len() > MAX_FILE_BYTES {
             return Err(Error::new(format!("{what} {} is not a plain file of at most 1 MB", path.display())));
@@ -135,7 +144,7 @@ impl View {
     }
 
     pub fn read_text(&self, path: &Path, what: &str) -> Result<String> {
-        text::decode(&self.read(path, what)?.0).ok_or_else(|| Error::new(format!("{} is not text", path.display())))
+        as_text(&self.read(path, what)?.0, path)
     }
 
     fn list(&self, start: &Path) -> Result<Listing> {
@@ -192,6 +201,10 @@ impl View {
         links.retain(|link| !link.canonicalize().is_ok_and(|real| real.starts_with(&root)));
         links.iter().try_for_each(fs::remove_file).context(doing(start))
     }
+}
+
+fn as_text(bytes: &[u8], path: &Path) -> Result<String> {
+    text::decode(bytes).ok_or_else(|| Error::new(format!("{} is not text", path.display())))
 }
 
 fn copy_file(source: File, size: u64, to: &Path) -> io::Result<()> {

@@ -15,6 +15,14 @@ pub const TOOLS: &str = "/run/litterbox/guest/bin";
 /// Mounts that the box reaches through a link.
 pub const MOUNTS: &str = "/.litterbox-mounts";
 
+/// With `docker: true`: the engine's socket and its clients. The engine writes there, and the box reads.
+pub const ENGINE: &str = "/.litterbox-engine";
+pub const ENGINE_SOCKET: &str = "/.litterbox-engine/docker.sock";
+/// In the engine's container alone.
+pub const ENGINE_STORE: &str = "/.litterbox-store";
+pub const ENGINE_VOLUMES: &str = "/.litterbox-volumes";
+pub const ENGINE_READY: &str = "/dev/shm/ready";
+
 pub const LOADER: &str = "ld.so";
 pub const PROGRAM: &str = "litterbox";
 

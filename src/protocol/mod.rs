@@ -7,6 +7,7 @@ pub mod channel;
 pub mod layout;
 pub mod multiplexer;
 pub mod rate;
+pub mod service;
 pub mod wire;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,11 @@ pub struct Settings {
     /// The name of the zone in [`layout::TIME_ZONE`]. Without that file, a rule for `TZ`.
     #[serde(default)]
     pub time_zone: Option<String>,
+    /// The abstract socket by which its services notice that the box has ended.
+    #[serde(default)]
+    pub meeting_point: Option<String>,
+    #[serde(default)]
+    pub has_engine: bool,
 }
 
 impl Settings {

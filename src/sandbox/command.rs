@@ -17,12 +17,12 @@ pub async fn run(
     sandbox: &Sandbox,
     mut run: Run,
     mut streams: Streams<'_>,
-    mut get_ready: impl FnMut(&mut Run) -> Result<Option<Vec<String>>>,
+    mut get_ready: impl AsyncFnMut(&mut Run) -> Result<Option<Vec<String>>>,
     progress: &dyn Progress,
 ) -> Result<Outcome> {
     let Sandbox { paths, name } = sandbox;
     for _ in 0..=MAX_STARTS {
-        if let Some(warnings) = get_ready(&mut run)?
+        if let Some(warnings) = get_ready(&mut run).await?
             && let Some(outcome) = session::run(paths, name, &run, &mut streams, &warnings, progress)?
         {
             return Ok(outcome);
@@ -45,7 +45,7 @@ pub async fn capture(
 ) -> Result<()> {
     let streams = Streams::Captured(Capture { input: Some(Box::new(input)), output, limits });
     let Outcome::Failed { status, complaint } =
-        run(sandbox, command, streams, |_| Ok(Some(Vec::new())), progress).await?
+        run(sandbox, command, streams, async |_| Ok(Some(Vec::new())), progress).await?
     else {
         return Ok(());
     };

@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::snapshot::{self, rename};
-use super::{Locked, Sandbox, lifecycle, record, restore, setup, state, workspace};
+use super::{Locked, Sandbox, lifecycle, record, restore, services, setup, state, workspace};
 use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::log::Log;
@@ -34,7 +34,7 @@ pub async fn delete(sandbox: &Sandbox, with_home: bool) -> Result<()> {
 pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Result<()> {
     let (paths, name) = (&locked.paths, &locked.name);
     let containers: Vec<String> = match locked.record() {
-        Ok(record) => record.current.map(|it| it.name).into_iter().chain(record.leftovers).collect(),
+        Ok(record) => record.leftovers.clone().into_iter().chain(record.into_containers().map(|it| it.name)).collect(),
         Err(_) => {
             record::end_unrecorded(locked).await.and_then(|own| record::replace(locked, own.clone()).map(|()| own))?
         }
@@ -50,6 +50,7 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     for part in state::parts(locked).iter().filter(|part| !part.goes_with_home) {
         locked.backend.remove_tree(&part.live)?;
     }
+    services::own_directories(locked).iter().try_for_each(|directory| locked.backend.remove_tree(directory))?;
     locked.backend.remove_tree(&super::home::half_filled(&paths.home(name)))?;
     if with_home {
         locked.backend.remove_tree(&doomed_home(locked))?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use super::setup::{self, Occasion, Steps};
-use super::{Sandbox, command, guest_files, lifecycle, unapplied};
+use super::{Sandbox, command, guest_files, lifecycle, services, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
@@ -20,6 +20,9 @@ use crate::text;
 
 /// Besides `-e` and the name of its editor, all that a box learns of the host's environment.
 const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
+/// The engine has no BuildKit, and cannot give testcontainers' reaper its socket.
+const ENGINE_CLIENTS: [(&str, &str); 3] =
+    [("DOCKER_HOST", "unix:///.litterbox-engine/docker.sock"), ("DOCKER_BUILDKIT", "0"), ("TESTCONTAINERS_RYUK_DISABLED", "true")];
 const MAX_RISKY_LISTED: usize = 200;
 
 #[derive(Default)]
@@ -58,7 +61,7 @@ pub async fn run(
         ..base.clone()
     };
     let mut watch = None;
-    let get_ready = |run: &mut Run| {
+    let get_ready = async |run: &mut Run| {
         // Anew each time, since another command may have made or started the box meanwhile.
         let plan = sandbox.plan(definition)?;
         if sandbox.supervisor_pid().is_none() {
@@ -78,6 +81,10 @@ pub async fn run(
         if guest_files::is_outdated(paths, name) {
             warnings
                 .push(format!("{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"));
+        }
+        if !entry.skips_setup {
+            let Some(troubles) = services::start::all(sandbox, definition, !is_shell, progress).await? else { return Ok(None) };
+            warnings.extend(troubles);
         }
         // Only now is there a private copy, whose files say which tools it needs.
         let steps = if entry.skips_setup { Steps::default() } else { Steps::of(sandbox, definition, &base, occasion) };
@@ -154,9 +161,11 @@ fn environment(
     let corporate = definition.corporate_network();
     corporate.warning().iter().for_each(|warning| progress.warn(warning));
     let defined = definition.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
-    let plain = corporate
-        .for_command(&paths.shared(name))?
+    let for_engine = ENGINE_CLIENTS.iter().filter(|_| definition.docker);
+    let plain = definition
+        .without_proxy_for_services(corporate.for_command(&paths.shared(name))?)
         .into_iter()
+        .chain(for_engine.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())))
         .chain(definition.tools.iter().flat_map(setup::tools::variables))
         .chain(defined);
     Ok(plain.map(|(name, value)| (name.into(), value.into())).chain(secrets::manage::variables(paths, name)?).collect())

@@ -31,7 +31,7 @@ pub struct HostFacts {
     pub has_pipewire: bool,
     /// Unless it is in review mode.
     pub project: Option<super::workspace::LiveProject>,
-    /// One for each of the definition's mounts.
+    /// One for each of [`Definition::all_mounts`].
     pub sources: Vec<MountSource>,
 }
 
@@ -46,7 +46,7 @@ impl HostFacts {
             ..Self::default()
         };
         let implied =
-            GPU_DEVICES.map(|path| (path, desktop.gpu)).into_iter().chain([(KVM, system.kvm), (TUN, system.tun)]);
+            GPU_DEVICES.map(|path| (path, desktop.gpu)).into_iter().chain([(KVM, system.kvm), (TUN, system.tun || definition.docker)]);
         for (path, _) in implied.filter(|&(path, wanted)| wanted && Path::new(path).exists()) {
             facts.devices.insert(path.into(), path.into());
         }
@@ -58,10 +58,10 @@ impl HostFacts {
         let pipewire = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::PipeWire);
         facts.has_pipewire = desktop.audio && is_socket(pipewire.path());
         let live = definition.project.as_ref().filter(|project| project.mode != Mode::Review);
-        if live.is_some() || !definition.mounts.is_empty() {
+        if live.is_some() || definition.all_mounts().next().is_some() {
             let check = MountCheck::new(&sandbox.paths, definition.project.as_ref().map(|project| &*project.path))?;
             facts.project = live.map(|project| workspace::live(sandbox, &check, project)).transpose()?;
-            facts.sources = definition.mounts.iter().map(|mount| source_of(&check, mount)).collect::<Result<_>>()?;
+            facts.sources = definition.all_mounts().map(|mount| source_of(&check, mount)).collect::<Result<_>>()?;
         }
         granted_mounts::ensure_unmoved(sandbox, definition, &facts.sources).map(|()| facts)
     }

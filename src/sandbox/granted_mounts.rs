@@ -26,7 +26,7 @@ pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources
     {
         return Ok(());
     }
-    let granted = definition.mounts.iter().zip(sources);
+    let granted = definition.all_mounts().zip(sources);
     let now: BTreeMap<String, PathBuf> =
         granted.filter_map(|(mount, source)| Some((mount.request.clone()?, source.path().to_owned()))).collect();
     let path = sandbox.paths.records(&sandbox.name).join("granted-mounts.json");

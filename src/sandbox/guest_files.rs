@@ -58,9 +58,9 @@ fn libraries() -> Vec<(PathBuf, PathBuf)> {
     found
 }
 
-/// Makes this build the one that the box runs from its next start.
-pub fn install(paths: &Paths, name: &BoxName) -> Result<()> {
-    let link = paths.shared(name).join(LINK);
+/// Makes this build the one that runs, from its next start, in the container that has this `shared` directory.
+pub fn install(paths: &Paths, shared: &Path) -> Result<()> {
+    let link = shared.join(LINK);
     copy(paths, |id| {
         file::remove_if_present(&link)?;
         symlink(Path::new(layout::BUILDS).join(id), &link).context(link.display())

@@ -75,7 +75,24 @@ pub(super) fn starts_from_image(plan: &Plan) -> bool {
     matches!(plan.source, Source::Containerfile(_) | Source::Devcontainer(_))
 }
 
-/// Gives each empty one what the image has at its place, by a container that sees nothing else of the box.
+/// A directory of ours, which will hide the image's `target`.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Filling {
+    pub source: PathBuf,
+    /// As `guest fill` takes it.
+    pub kind: &'static str,
+    pub target: PathBuf,
+}
+
+pub(super) fn unused(mut places: Vec<Filling>) -> Vec<Filling> {
+    places.retain(|place| is_unused(&place.source));
+    // One volume may have several places.
+    places.sort();
+    places.dedup_by(|one, other| one.source == other.source);
+    places
+}
+
+/// For the box's home and volumes.
 pub(super) async fn fill(
     locked: &Locked<'_>,
     plan: &Plan,
@@ -86,27 +103,36 @@ pub(super) async fn fill(
     let Sandbox { paths, name } = &**locked;
     let home = starts_from_image(plan).then(|| ("home", paths.home(name), &plan.user.home));
     let volumes = plan.volumes.iter().map(|(target, source)| ("volume", source.clone(), target));
-    let mut empty: Vec<_> = home.into_iter().chain(volumes).filter(|(_, source, _)| is_unused(source)).collect();
-    // One volume may have several places.
-    empty.sort();
-    empty.dedup_by(|one, other| one.1 == other.1);
+    let all = home.into_iter().chain(volumes).map(|(kind, source, at)| Filling { kind, source, target: at.clone() });
+    let empty = unused(all.collect());
     if empty.is_empty() {
         return Ok(());
     }
     progress.step(&format!("Copying the image's files for {name}"));
     lifecycle::stop_locked(locked).await?;
-    guest_files::install(paths, name)?;
-    // An engine would put the host's own files in place of the last two.
-    let ours = [
-        (Fixed::Guest, layout::BUILDS),
-        (Fixed::Sockets, layout::SHARED),
-        (Fixed::Hosts, "/etc/hosts"),
-        (Fixed::Resolver, "/etc/resolv.conf"),
-    ];
-    let mut mounts =
-        Vec::from(ours.map(|(source, target)| MountSource::fixed(paths, name, source).at(target.as_ref())));
+    guest_files::install(paths, &paths.shared(name))?;
+    fill_places(locked, empty, &plan.container, id, image).await
+}
+
+/// Gives each what the image has at its place, by a container that sees nothing else of the one that `spec` describes.
+pub(super) async fn fill_places(
+    locked: &Locked<'_>,
+    empty: Vec<Filling>,
+    spec: &ContainerSpec,
+    id: &str,
+    image: &str,
+) -> Result<()> {
+    if empty.is_empty() {
+        return Ok(());
+    }
+    let Sandbox { paths, name } = &**locked;
+    let is_guest = |mount: &&Mount| [layout::BUILDS, layout::SHARED].iter().any(|it| mount.target == Path::new(it));
+    let mut mounts: Vec<Mount> = spec.mounts.iter().filter(is_guest).cloned().collect();
+    // An engine would put the host's own files in place of these.
+    let ours = [(Fixed::Hosts, "/etc/hosts"), (Fixed::Resolver, "/etc/resolv.conf")];
+    mounts.extend(ours.map(|(source, target)| MountSource::fixed(paths, name, source).at(target.as_ref())));
     let mut arguments = vec!["fill".to_owned()];
-    for (index, (kind, source, target)) in empty.iter().enumerate() {
+    for (index, Filling { kind, source, target }) in empty.iter().enumerate() {
         let (staged, place) = (half_filled(source), format!("{}/{index}", layout::MOUNTS));
         locked.backend.remove_tree(&staged)?;
         file::create_private_dir(&staged)?;
@@ -118,14 +144,15 @@ pub(super) async fn fill(
     let spec = ContainerSpec {
         mounts,
         host_network: false,
-        options: plan.container.options.limits(),
-        ..plan.container.clone()
+        is_sidecar: false,
+        options: spec.options.limits(),
+        ..spec.clone()
     };
     let filled = locked.backend.run_to_end(id, image, &spec, &arguments).await.and_then(|status| match status {
         0 => Ok(()),
         number => Err(Error::foreign("cannot copy the image's files", io::Error::from_raw_os_error(number as i32))),
     });
-    for (_, source, _) in &empty {
+    for Filling { source, .. } in &empty {
         // A box that was running may have written there meanwhile.
         if filled.is_ok() && is_unused(source) {
             fs::rename(half_filled(source), source).context(source.display())?;

@@ -8,12 +8,13 @@ use super::mount_source::MountCheck;
 use super::plan::{Alias, Plan};
 use super::record::{self, Container};
 use super::replace::{self, Origin};
-use super::{Locked, Sandbox, deletion, guest_files, home, setup, workspace};
+use super::{Locked, Sandbox, deletion, guest_files, home, services, setup, workspace};
 use crate::backend::{Handle, State};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
 use crate::host::file;
+use crate::host::log::Log;
 use crate::image::Refresh;
 use crate::net::resolver;
 use crate::progress::{Progress, Silent};
@@ -42,7 +43,8 @@ pub(super) async fn build_locked(
     progress: &dyn Progress,
 ) -> Result<()> {
     workspace::prepare(locked, definition.project.as_ref(), progress)?;
-    replace::container(locked, locked.plan(definition)?, Origin::Source(refresh), progress).await.map(drop)
+    let (_, plan) = replace::container(locked, locked.plan(definition)?, Origin::Source(refresh), progress).await?;
+    services::make::all(locked, &plan, Some(refresh), progress).await
 }
 
 /// Leaves the box running with a supervisor, whatever state it was in.
@@ -72,10 +74,13 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
         },
         None => None,
     };
+    // The last one may still be clearing up.
+    supervisor::wait_for_exit(&sandbox.paths, &sandbox.name)?;
     workspace::remove_mount_points(sandbox);
     workspace::prepare(sandbox, definition.project.as_ref(), progress)?;
     // Only now, since the survey of a project may change the plan.
     let plan = sandbox.plan(definition)?;
+    let is_new = container.is_none();
     let (name, plan) = &match container {
         Some(container) if container.spec == plan.container && container.lacks(&plan.packages).is_empty() => {
             (container.name, plan)
@@ -84,9 +89,13 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
         None => replace::container(locked, plan, Origin::Source(Refresh::Nothing), progress).await?,
     };
     prepare_mounts(sandbox, plan)?;
+    // A dev container's first build may have revealed more.
+    let definition = &if is_new { sandbox.definition()? } else { definition.clone() };
     setup::note_start(sandbox, definition)?;
-    guest_files::install(&sandbox.paths, &sandbox.name)?;
-    file::write_atomic(&sandbox.paths.hosts_file(&sandbox.name), shared::hosts(&sandbox.name).as_bytes(), 0o644)?;
+    guest_files::install(&sandbox.paths, &sandbox.paths.shared(&sandbox.name))?;
+    services::make::all(locked, plan, None, progress).await?;
+    let hosts = shared::hosts(&sandbox.name, definition);
+    file::write_atomic(&sandbox.paths.hosts_file(&sandbox.name), hosts.as_bytes(), 0o644)?;
     let read_rules = |path: &Path| {
         let rules = MountCheck::new(&sandbox.paths, None).and_then(|check| check.read(path, MAX_GIT_RULES_BYTES));
         rules
@@ -95,12 +104,16 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     };
     shared::publish(&sandbox.paths, &sandbox.name, definition, &plan.user, &read_rules)?;
     plan.corporate.publish(&sandbox.paths.shared(&sandbox.name))?;
-    let links = serde_json::to_vec(&home::links(sandbox, definition, plan)?).context("cannot list the box's links")?;
-    file::write_atomic(&sandbox.paths.shared(&sandbox.name).join(layout::LINKS), &links, 0o644)?;
+    publish_links(sandbox, definition, plan, &sandbox.paths.shared(&sandbox.name))?;
     workspace::make_mount_points(sandbox, plan)?;
     let handle = locked.backend.start(&sandbox.name, name, &plan.container, definition.shares_project()).await?;
     locked.backend.shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
     supervise(sandbox, &handle)
+}
+
+pub(super) fn publish_links(sandbox: &Sandbox, definition: &Definition, plan: &Plan, shared: &Path) -> Result<()> {
+    let links = serde_json::to_vec(&home::links(sandbox, definition, plan)?).context("cannot list the box's links")?;
+    file::write_atomic(&shared.join(layout::LINKS), &links, 0o644)
 }
 
 fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
@@ -134,6 +147,7 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     file::create_private_dir(&deletion::all_marks(&sandbox.paths))?;
     home::note_place(sandbox, &plan.user)?;
     plan.volumes.values().try_for_each(|volume| file::create_private_dir(volume))?;
+    services::make::prepare_engine(sandbox, plan)?;
     make_aliases(&plan.aliases)?;
     // Every user in the box may use the gates; the parent keeps out the host's other users.
     fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
@@ -171,9 +185,18 @@ pub(super) async fn stop_locked(locked: &Locked<'_>) -> Result<()> {
             control::wait_while_stopping(&locked.paths, &locked.name);
         }
         locked.backend.stop(&container).await?;
+        services::stop(locked, &*locked.backend).await?;
         supervisor::wait_for_exit(&locked.paths, &locked.name)?;
         // A supervisor that was killed has left it.
         file::remove_if_present(&locked.paths.control_socket(&locked.name))?;
     }
     Ok(())
+}
+
+/// For the supervisor of a box that has ended, whose lock keeps the next one waiting.
+pub async fn clear_up(sandbox: &Sandbox) {
+    if let Err(error) = services::stop(sandbox, &*sandbox.backend()).await {
+        Log::of(&sandbox.paths, &sandbox.name).event("service", "stuck", &error.to_string());
+    }
+    workspace::remove_mount_points(sandbox);
 }

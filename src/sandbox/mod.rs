@@ -22,6 +22,7 @@ pub mod rename;
 mod replace;
 pub mod repository;
 pub mod restore;
+pub mod services;
 mod setup;
 pub mod snapshot;
 pub mod source;

@@ -58,6 +58,10 @@ pub enum Fixed {
     PrivateCopy,
     Volumes,
     StandIns,
+    /// These two hold a directory for each service.
+    ServiceTasks,
+    ServiceReports,
+    Engine,
     PipeWire,
     WslLibraries,
 }
@@ -73,6 +77,9 @@ impl MountSource {
             Fixed::PrivateCopy => (paths.private_copy(name), true),
             Fixed::Volumes => (paths.records(name).join("volumes"), true),
             Fixed::StandIns => (paths.records(name).join("stand-ins"), true),
+            Fixed::ServiceTasks => (paths.box_runtime(name).join("services"), false),
+            Fixed::ServiceReports => (paths.records(name).join("services"), true),
+            Fixed::Engine => (paths.records(name).join("engine"), true),
             Fixed::PipeWire => (paths.runtime.with_file_name("pipewire-0"), false),
             Fixed::WslLibraries => (WSL_LIBRARIES.into(), false),
         };
@@ -131,11 +138,12 @@ impl<'a> MountCheck<'a> {
         for name in definition::names(paths)? {
             // One damaged box must not lock the user out of the others.
             let other = Sandbox::new(paths, &name);
-            let (mounts, project) = other.definition().map(|it| (it.mounts, it.project)).unwrap_or_default();
+            let (mounts, project) = 
+                other.definition().map(|it| (Vec::from_iter(it.all_mounts().cloned()), it.project)).unwrap_or_default();
             projects.extend(project.iter().map(|project| file::resolved(&project.path)));
             written.extend(project.filter(|project| project.mode == Mode::Shared).map(|project| project.path));
             written.extend(mounts.into_iter().filter(|mount| mount.writable).map(|mount| mount.source));
-            let made = other.record().ok().and_then(|record| record.current).into_iter().flat_map(|it| it.spec.mounts);
+            let made = other.record().unwrap_or_default().into_containers().flat_map(|it| it.spec.mounts);
             written.extend(made.filter(|mount| mount.writable).map(|mount| mount.source));
         }
         Ok(Self { paths, written, projects })

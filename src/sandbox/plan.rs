@@ -2,6 +2,7 @@
 
 mod opt_in;
 mod project;
+pub mod services;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use super::mount_source::{Fixed, MountSource};
 use crate::backend::spec::{ContainerSpec, Mount};
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::personal::Dotfiles;
-use crate::definition::port::Port;
+use crate::definition::port::{HostPort, Port};
 use crate::definition::software::Package;
 use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};
@@ -46,6 +47,7 @@ pub struct Plan {
     pub host_paths: Vec<PathBuf>,
     /// The directory of each volume of a dev container, by its place in the box.
     pub volumes: BTreeMap<PathBuf, PathBuf>,
+    pub services: Vec<services::ServicePlan>,
 }
 
 /// A link that stands in for a mount's source, whose own path the backend would misread.
@@ -82,6 +84,7 @@ impl Plan {
                 host_network: definition.network.mode == Mode::Host,
                 options: Default::default(),
                 owner: (facts.user.id, facts.user.group),
+                is_sidecar: false,
             },
             reach: Vec::new(),
             aliases: Vec::new(),
@@ -90,6 +93,7 @@ impl Plan {
             guarded: Vec::new(),
             host_paths: Vec::new(),
             volumes: BTreeMap::new(),
+            services: Vec::new(),
         };
         let fixed = |which| MountSource::fixed(paths, name, which);
         plan.mount(&fixed(Fixed::Guest), layout::BUILDS)?;
@@ -128,6 +132,7 @@ impl Plan {
         }
         plan.opt_in(definition, facts, fixed)?;
         plan.imported(definition, fixed)?;
+        plan.services(definition, facts, fixed)?;
         plan.alias_odd_paths(&paths.box_runtime(name), facts.unmountable)?;
         Ok(plan)
     }
@@ -149,7 +154,11 @@ impl Plan {
         }
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {
             let even = if rule.may_be_private() { ", even at a private address" } else { "" };
+            let even = if rule.is_loopback() { ", only for the git gate and for images and features" } else { even };
             self.tell("allowed", format!("{rule}{even}"));
+        }
+        for HostPort(port) in &network.host_ports {
+            self.tell("host port", format!("whatever listens at localhost:{port} on this machine, with no prompt"));
         }
         deny.iter().for_each(|rule| self.tell("denied", rule.to_string()));
         if network.mode == Mode::Host { Ok(()) } else { self.mount(resolver, "/etc/resolv.conf") }
@@ -191,13 +200,21 @@ impl Plan {
         (mounts, aliases)
     }
 
+    /// Another place for a target that the backend would misread.
+    fn plain_target(target: &Path, unmountable: &[char]) -> Option<PathBuf> {
+        target.to_string_lossy().contains(unmountable).then(|| Path::new(layout::MOUNTS).join(plain_name(target)))
+    }
+
+    pub fn has_engine(&self) -> bool {
+        self.services.iter().any(|it| it.service.is_none())
+    }
+
     fn alias_odd_paths(&mut self, directory: &Path, unmountable: &[char]) -> Result<()> {
         let is_odd = |path: &Path| path.to_string_lossy().contains(unmountable);
         (self.container.mounts, self.aliases) =
             Self::with_plain_sources(std::mem::take(&mut self.container.mounts), directory, unmountable);
         for mount in &mut self.container.mounts {
-            if is_odd(&mount.target) {
-                let place = Path::new(layout::MOUNTS).join(plain_name(&mount.target));
+            if let Some(place) = Self::plain_target(&mount.target, unmountable) {
                 self.links.insert(std::mem::replace(&mut mount.target, place.clone()), place);
             }
             if is_odd(&mount.source) {

@@ -28,7 +28,7 @@ pub struct Pruned {
 }
 
 pub(super) fn owner_of(paths: &Paths, tag: &str) -> Option<BoxName> {
-    let (name, suffix) = tag.strip_prefix("litterbox-")?.rsplit_once('-')?;
+    let (name, suffix) = tag.strip_prefix("litterbox-")?.split(super::record::BEFORE_SERVICE).next()?.rsplit_once('-')?;
     (suffix.get(8..)? == paths.installation()).then(|| name.parse().ok())?
 }
 
@@ -76,7 +76,9 @@ async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> R
         let is_ours = owner_of(&sandbox.paths, tag).as_ref() == Some(&sandbox.name)
             || record.leftovers.contains(tag)
             || record.current.as_ref().is_some_and(|current| current.name == *tag);
-        if is_ours && locked.backend.state(tag).await? == State::Missing {
+        // After a restore, its image is all that there is of a service.
+        let is_service = record.services.values().any(|sidecar| sidecar.container.name == *tag);
+        if is_ours && !is_service && locked.backend.state(tag).await? == State::Missing {
             locked.backend.untag(&image::reference(tag)).await?;
             pruned.removed.push(image::reference(tag));
         }

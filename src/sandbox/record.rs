@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::prune::owner_of;
+use super::services::{Sidecar, Sidecars};
 use super::{Locked, Sandbox, source};
 use crate::backend::Choices;
 use crate::backend::spec::ContainerSpec;
@@ -15,15 +16,28 @@ use crate::host::file;
 use crate::host::log::Log;
 use crate::host::store::{self, Record};
 use crate::image;
+use crate::name::ServiceName;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// In the name of a container, it comes before that of a service. No name has it.
+pub(super) const BEFORE_SERVICE: &str = "..";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Containers {
     pub current: Option<Container>,
     /// Replaced or half made; removed at the next chance, so a crash leaks nothing.
     pub leftovers: Vec<String>,
+    #[serde(default, skip_serializing_if = "Sidecars::is_empty")]
+    pub services: Sidecars,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+impl Containers {
+    /// Without the leftovers.
+    pub fn into_containers(self) -> impl Iterator<Item = Container> {
+        self.services.into_values().map(|sidecar| sidecar.container).chain(self.current)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Container {
     /// Also the tag of its image.
     pub name: String,
@@ -63,12 +77,16 @@ pub(super) fn new_container_name(sandbox: &Sandbox) -> String {
     format!("litterbox-{}-{}{}", sandbox.name, &file::random_hex()[..8], sandbox.paths.installation())
 }
 
+pub(super) fn new_service_name(sandbox: &Sandbox, service: &ServiceName) -> String {
+    format!("{}{BEFORE_SERVICE}{service}", new_container_name(sandbox))
+}
+
 pub(super) fn path(sandbox: &Sandbox) -> PathBuf {
     sandbox.paths.records(&sandbox.name).join("container.json")
 }
 
 pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
-    store::save(&path(sandbox), &Containers { current: None, leftovers })
+    store::save(&path(sandbox), &Containers { leftovers, ..Containers::default() })
 }
 
 /// For a box whose record is damaged: stops its containers, and returns their names.
@@ -92,7 +110,14 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
     for name in &leftovers {
         used.extend(locked.backend.last_started(name).await?.map(|when| (when, name.clone())));
     }
-    if let Some((_, name)) = used.into_iter().max() {
+    used.sort();
+    let mut services = Sidecars::new();
+    for (_, name) in used.extract_if(.., |(_, name)| name.contains(BEFORE_SERVICE)) {
+        let service = name.rsplit(BEFORE_SERVICE).next().and_then(|service| service.parse().ok());
+        services.extend(service.map(|service| (service, Sidecar::of_unknown_settings(name))));
+    }
+    leftovers.retain(|other| services.values().all(|sidecar| sidecar.container.name != *other));
+    if let Some((_, name)) = used.pop() {
         leftovers.retain(|other| *other != name);
         let plan = locked.plan(&locked.definition()?)?;
         let (source, choices) =
@@ -113,7 +138,7 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
         );
     }
     Log::of(&locked.paths, &locked.name).event("box", "repaired", "container.json was damaged, and has been made anew");
-    store::save(&path(locked), &Containers { current, leftovers })
+    store::save(&path(locked), &Containers { current, leftovers, services })
 }
 
 pub(super) fn change(sandbox: &Sandbox, change: impl FnOnce(&mut Containers)) -> Result<()> {

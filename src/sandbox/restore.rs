@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{self, Container};
+use super::record::{self, Container, Containers};
+use super::services::Sidecars;
 use super::snapshot::{self, flush, rename};
 use super::state::{self, Part};
 use super::{Locked, Sandbox, lifecycle, recovery, replace, setup};
@@ -24,6 +25,9 @@ struct Journal {
     container: Option<Container>,
     /// The parts that the snapshot has. The box loses the others.
     parts: Vec<String>,
+    /// Each has only its image, from which the next start makes its container.
+    #[serde(default)]
+    services: Sidecars,
 }
 
 impl Record for Journal {}
@@ -89,6 +93,15 @@ pub async fn run(sandbox: &Sandbox, tag: &SnapshotTag, progress: &dyn Progress) 
             state::copy_volumes(&*locked.backend, &kept.chain(restored).collect(), &volumes)?;
             journal.container = Some(Container { name, spec: plan.container.clone(), choices, ..old });
         }
+        for (service, mut sidecar) in description.services {
+            let saved = format!("{}:{}", snapshot::REPOSITORY, sidecar.container.name);
+            sidecar.container.name = record::new_service_name(sandbox, &service);
+            if locked.backend.image_id(&saved).await?.is_some() {
+                record::change(sandbox, |record| record.leftovers.push(sidecar.container.name.clone()))?;
+                locked.backend.tag(&saved, image::REPOSITORY, &sidecar.container.name).await?;
+                journal.services.insert(service, sidecar);
+            }
+        }
         flush(&staging)?;
         store::save(&journal_path(sandbox), &journal)
     }
@@ -143,9 +156,11 @@ fn switch_over(locked: &Locked) -> Result<()> {
     swap_restored_parts(locked)?;
     let journal = store::load::<Journal>(&journal_path(locked))?;
     record::change(locked, |record| {
-        let old = std::mem::replace(&mut record.current, journal.container);
-        record.leftovers.extend(old.map(|old| old.name));
-        record.leftovers.retain(|name| record.current.as_ref().is_none_or(|current| current.name != *name));
+        let new = Containers { current: journal.container, services: journal.services, leftovers: Vec::new() };
+        let old = std::mem::replace(record, new.clone());
+        let kept: Vec<String> = new.into_containers().map(|it| it.name).collect();
+        let all = old.leftovers.clone().into_iter().chain(old.into_containers().map(|it| it.name));
+        record.leftovers = all.filter(|name| !kept.contains(name)).collect();
     })
     .map_err(|error| error.hint(format!("the next command on {} finishes the restore", locked.name)))?;
     discard_staging(locked)

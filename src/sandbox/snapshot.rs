@@ -9,7 +9,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::record::{self, Container};
+use super::services::Sidecars;
 use super::{Locked, Sandbox, lifecycle, recovery, state};
+use crate::backend::State;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::store::{self, Record};
@@ -27,6 +29,9 @@ pub(super) struct Description {
     taken: String,
     /// Its name is the tag of the snapshot's image. `None` if the box was not built.
     pub container: Option<Container>,
+    /// The same for each service.
+    #[serde(default, skip_serializing_if = "Sidecars::is_empty")]
+    pub services: Sidecars,
 }
 
 impl Record for Description {}
@@ -110,7 +115,7 @@ pub(super) async fn save_unfinished(
     locked: &Locked<'_>,
     step: &str,
     progress: &dyn Progress,
-) -> Result<(PathBuf, Option<Container>)> {
+) -> Result<(PathBuf, Description)> {
     if locked.supervisor_pid().is_some() {
         progress.step(&format!("Stopping {}", locked.name));
     }
@@ -126,17 +131,33 @@ pub(super) async fn save_unfinished(
         let data = state::data_in(&*locked.backend, current, &volumes).await?;
         container = Some(Container { name: image.clone(), data, ..current.clone() });
     }
-    let description = Description { taken: humantime::format_rfc3339_millis(SystemTime::now()).to_string(), container };
+    let (live, mut services) = (locked.record()?.services, Sidecars::new());
+    for (name, sidecar) in &live {
+        let mut saved = sidecar.clone();
+        saved.container.data.extend(sidecar.data(&*locked.backend).await?.into_iter().flatten());
+        saved.container.name = record::new_service_name(locked, name);
+        services.insert(name.clone(), saved);
+    }
+    let taken = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let description = Description { taken, container, services };
     // First, so that the image of an interrupted snapshot can be found.
     store::save(&unfinished.join(DESCRIPTION), &description)?;
     if let Some(current) = current {
         locked.backend.save(&current.name, REPOSITORY, &image).await?;
         state::copy_volumes(&*locked.backend, &volumes, &state::volumes_in(&unfinished, &volumes))?;
     }
+    for (live, saved) in live.values().zip(description.services.values()) {
+        let (live, tag) = (&live.container.name, &saved.container.name);
+        if locked.backend.state(live).await? != State::Missing {
+            locked.backend.save(live, REPOSITORY, tag).await?;
+        } else if let Some(image) = locked.backend.image_id(&crate::image::reference(live)).await? {
+            locked.backend.tag(&image, REPOSITORY, tag).await?;
+        }
+    }
     for part in state::parts(locked).iter().filter(|part| part.live.exists()) {
         locked.backend.copy_tree(&part.live, &unfinished.join(part.name))?;
     }
-    Ok((unfinished, description.container))
+    Ok((unfinished, description))
 }
 
 pub(super) fn has_unfinished(sandbox: &Sandbox) -> bool {
@@ -145,7 +166,8 @@ pub(super) fn has_unfinished(sandbox: &Sandbox) -> bool {
 
 pub(super) async fn discard_unfinished(locked: &Locked<'_>) -> Result<()> {
     let unfinished = directory(locked).join(UNFINISHED);
-    if let Some(container) = store::load::<Description>(&unfinished.join(DESCRIPTION))?.container {
+    let Description { container, services, .. } = store::load(&unfinished.join(DESCRIPTION))?;
+    for container in container.into_iter().chain(services.into_values().map(|sidecar| sidecar.container)) {
         // An engine needs some free space to remove an image. What resists now is tried again below.
         let copies = file::names_in(&unfinished)?.into_iter().filter(|name| name != DESCRIPTION);
         copies.for_each(|name| _ = locked.backend.remove_tree(&unfinished.join(name)));

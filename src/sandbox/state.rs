@@ -1,6 +1,7 @@
 //! What a box's state is. Snapshots, restores, builds, deletes and changes of settings all go by this.
 //!
-//! It has three kinds: directories of ours, the container's own files, and the volumes that its image declares.
+//! It has three kinds: directories of ours, the own files of its container and of its services', and the volumes that
+//! its image declares.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
 use super::{Locked, Sandbox, recovery, setup, snapshot};
 use crate::backend::{Backend, State, Volumes};
+use crate::definition::service::ENGINE;
 use crate::error::Result;
 use crate::host::file;
 use crate::progress::Progress;
@@ -23,6 +25,8 @@ const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run 
     /var/lib/vim /var/lib/zypp /var/mail/user /var/spool/mail/user";
 /// The same, in `/usr` and in `/usr/local`.
 const PROGRAMS: &str = "bin cargo etc games go include lib lib32 lib64 libexec man rustup sbin share";
+/// The images and containers of the box's engine. An archive cannot hold what their layers need.
+pub(super) const ENGINE_PART: &str = "engine";
 const MAX_DATA_PLACES: usize = 100;
 
 /// A directory or file of ours that belongs to a box.
@@ -82,7 +86,7 @@ pub(super) async fn data_in(
     Ok(places.collect::<BTreeSet<_>>().into_iter().take(MAX_DATA_PLACES).collect())
 }
 
-pub(super) fn parts(sandbox: &Sandbox) -> [Part; 4] {
+pub(super) fn parts(sandbox: &Sandbox) -> [Part; 5] {
     let Sandbox { paths, name } = sandbox;
     let part = |name, live| Part { name, live, is_optional: false, goes_with_home: false };
     [
@@ -90,6 +94,7 @@ pub(super) fn parts(sandbox: &Sandbox) -> [Part; 4] {
         part("review", paths.review(name)),
         Part { goes_with_home: true, ..part("setup.json", setup::finished_path(sandbox)) },
         Part { is_optional: true, ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into()) },
+        Part { is_optional: true, ..part(ENGINE_PART, MountSource::fixed(paths, name, Fixed::Engine).path().join("store")) },
     ]
 }
 
@@ -112,17 +117,50 @@ pub(super) async fn hand_over(
     let mut data = data_in(&*locked.backend, &old, &from).await?;
     let mut lost = if keeps_files { BTreeSet::new() } else { std::mem::take(&mut data) };
     lost.extend(from.iter().filter(|(at, source)| !to.contains_key(*at) && has_files(source)).map(|it| it.0.clone()));
-    if !lost.is_empty() {
-        let (name, tag) = (&locked.name, snapshot::unused_tag(locked, "before-build-")?);
-        let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
-        progress.warn(&format!(
-            "the new {name} lacks the data in {}; the box as it is now is saved first, as the snapshot {tag}",
-            places.join(", ")
-        ));
-        let _review = recovery::of_copy(locked)?;
-        snapshot::save_state(locked, &tag, progress).await?;
-    }
+    save_before_losing(locked, &format!("the new {} lacks", locked.name), &lost, progress).await?;
     copy_volumes(&*locked.backend, &from, &to).map(|()| data)
+}
+
+/// Takes a snapshot, unless nothing is `lost`. `loser` begins the sentence that says so.
+pub(super) async fn save_before_losing(
+    locked: &Locked<'_>,
+    loser: &str,
+    lost: &BTreeSet<PathBuf>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    if lost.is_empty() {
+        return Ok(());
+    }
+    let tag = snapshot::unused_tag(locked, "before-build-")?;
+    let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
+    progress.warn(&format!(
+        "{loser} the data in {}; the box as it is now is saved first, as the snapshot {tag}",
+        places.join(", ")
+    ));
+    let _review = recovery::of_copy(locked)?;
+    snapshot::save_state(locked, &tag, progress).await
+}
+
+/// What the services keep, each as `SERVICE:PATH`. Volumes that nothing mounts any more are counted.
+pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
+    let (backend, record) = (&*sandbox.backend(), sandbox.record()?);
+    let (all, mut found) = (MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes), Vec::new());
+    for (name, sidecar) in &record.services {
+        let mounts = sidecar.container.spec.mounts.iter().filter(|it| file::resolved(&it.source).starts_with(file::resolved(all.path())));
+        let volumes = mounts.filter(|it| has_files(&it.source)).map(|it| it.target.clone());
+        let own = sidecar.data(backend).await?.unwrap_or(sidecar.container.data.clone());
+        found.extend(volumes.chain(own).map(|place| match place == Path::new(layout::ENGINE_VOLUMES) {
+            true => format!("{name}: its volumes"),
+            false => format!("{name}:{}", text::line(&place.to_string_lossy(), 200)),
+        }));
+    }
+    let store = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Engine).join("store/images");
+    found.extend(store.path().exists().then(|| format!("{ENGINE}: its images and containers")));
+    let used: Vec<PathBuf> = record.into_containers().flat_map(|it| it.spec.mounts).map(|it| file::resolved(&it.source)).collect();
+    let volumes = file::names_in(all.path())?.into_iter().map(|name| file::resolved(&all.path().join(name)));
+    let unused = volumes.filter(|volume| !used.contains(volume) && has_files(volume)).count();
+    found.extend((unused > 0).then(|| format!("volumes that nothing mounts now: {unused}")));
+    Ok(found)
 }
 
 /// All data outside the home and the project, by its paths in the box.

@@ -93,7 +93,7 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
 fn ensure_only_writer(sandbox: &Sandbox, root: &Path) -> Result<()> {
     for name in definition::names(&sandbox.paths)?.iter().filter(|name| **name != sandbox.name) {
         let other = Sandbox::new(&sandbox.paths, name);
-        let mut mounts = other.record().ok().and_then(|it| it.current).into_iter().flat_map(|it| it.spec.mounts);
+        let mut mounts = other.record().unwrap_or_default().into_containers().flat_map(|it| it.spec.mounts);
         let is_inside = |source: &Path| source.canonicalize().is_ok_and(|source| source.starts_with(root));
         if mounts.any(|mount| mount.writable && is_inside(&mount.source)) && other.supervisor_pid().is_some() {
             return Err(Error::new(format!("{name} is running and can write in {}", root.display()))

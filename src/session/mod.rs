@@ -10,7 +10,7 @@ mod signals;
 mod transport;
 mod unattended;
 
-use std::io::{self, PipeReader};
+use std::io::{self, IsTerminal, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -102,7 +102,8 @@ pub fn run(
     };
     let last = match first {
         SessionEvent::Started { pid } => {
-            let _ = control.iter().try_for_each(|control| wire::write(control, &Follow { pid }));
+            let follow = Follow { pid, is_on_terminal: is_users && io::stderr().is_terminal() };
+            let _ = control.iter().try_for_each(|control| wire::write(control, &follow));
             wait_for_end(&events, &mut control, &mut *flow, &notify)
         }
         last => Ok(last),

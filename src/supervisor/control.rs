@@ -39,6 +39,9 @@ pub enum Request {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Follow {
     pub pid: i32,
+    /// Whether a person is likely to read them.
+    #[serde(default)]
+    pub is_on_terminal: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -116,12 +119,14 @@ async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Resu
 }
 
 async fn forward_notices(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<()> {
-    let Follow { pid } = wire::read_async(&mut stream, MAX_REPLY_BYTES).await?;
+    let Follow { pid, is_on_terminal } = wire::read_async(&mut stream, MAX_REPLY_BYTES).await?;
     let mut notices = supervisor.notices.subscribe(pid);
+    let mut listeners = supervisor.watch_listeners();
     loop {
         tokio::select! {
             biased;
             Some(line) = notices.recv() => wire::write_async(&mut stream, &Reply::Notice(line)).await?,
+            line = listeners.next(), if is_on_terminal => wire::write_async(&mut stream, &Reply::Notice(line)).await?,
             _ = stream.read_u8() => return Ok(()),
         }
     }

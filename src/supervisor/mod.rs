@@ -2,6 +2,8 @@
 
 pub mod control;
 mod git_settings;
+mod host_ports;
+mod listening;
 mod notices;
 mod ports;
 mod requests;
@@ -38,6 +40,8 @@ struct Supervisor {
     running: Box<dyn Running>,
     notices: Arc<Notices>,
     ports: ports::Ports,
+    host_ports: host_ports::HostPorts,
+    announced: listening::Announced,
 }
 
 pub fn start(paths: &Paths, name: &BoxName, handle: &Handle, choices: &Choices) -> Result<()> {
@@ -79,7 +83,7 @@ pub async fn run(
     handle: &Handle,
     choices: &Choices,
     is_revived: bool,
-    clear_up: impl FnOnce(),
+    clear_up: impl AsyncFnOnce(),
 ) -> Result<()> {
     let Some(lock) = take_over(paths, name)? else {
         daemon::report_start(Ok(()));
@@ -92,18 +96,29 @@ pub async fn run(
     let for_gates = Arc::clone(&notices);
     let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, notice| for_gates.tell(peer, notice)));
     let running = backend::of(paths).attach(handle, choices, definition.shares_project(), &context, &channel).await?;
-    let supervisor = Arc::new(Supervisor { context, channel, running, notices, ports: Default::default() });
+    let supervisor = Arc::new(Supervisor {
+        context,
+        channel,
+        running,
+        notices,
+        ports: Default::default(),
+        host_ports: Default::default(),
+        announced: Default::default(),
+    });
     let Supervisor { context, channel, running, .. } = &*supervisor;
     supervisor.move_to(Desktop::from_env());
     if let Some(warning) = running.limit_network(gate::policy_of(paths, name, &definition)?).await? {
         context.log.event("network", "limited", &warning.to_string());
         channel.add_problem(warning.to_string());
     }
+    // Before any service starts. The first command hears of a failure, since it tries again.
+    supervisor.lead_to_host(&definition).await;
 
     tokio::spawn(gate::agent::serve(Arc::clone(channel), Arc::clone(context)));
     tokio::spawn(gate::wayland::serve(Arc::clone(channel), Arc::clone(context)));
     tokio::spawn(requests::serve(Arc::clone(&supervisor)));
-    tokio::spawn(control::serve(socket::listen(&paths.control_socket(name), file::PRIVATE)?, Arc::clone(&supervisor)));
+    let listener = socket::listen(&paths.control_socket(name), file::PRIVATE)?;
+    let mut control = tokio::task::JoinSet::from_iter([control::serve(listener, Arc::clone(&supervisor))]);
     daemon::report_start(Ok(()));
     let until_ended = async {
         if is_revived {
@@ -120,7 +135,9 @@ pub async fn run(
         return Ok(());
     }
     context.log.event("box", "stopped", "the box has stopped");
-    clear_up();
+    // No command is taken for a box that has ended.
+    control.shutdown().await;
+    clear_up().await;
     file::remove_if_present(&paths.control_socket(name))
 }
 
@@ -132,7 +149,9 @@ impl Supervisor {
             Ok(definition) => definition,
             Err(error) => return vec![error],
         };
+        self.pass_over_services(&definition);
         let mut failures = self.publish(&definition.ports).await;
+        failures.extend(self.lead_to_host(&definition).await);
         let policy = gate::policy_of(paths, name, &definition);
         failures.extend(policy.as_ref().err().cloned());
         failures.extend(self.running.limit_network(policy.unwrap_or(Policy::CLOSED)).await.unwrap_or_else(Some));

@@ -5,7 +5,6 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +17,14 @@ use tokio::time::timeout;
 
 use super::Supervisor;
 use crate::definition::port::Port;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::gate::link::{CALLBACK_MINUTES, Link};
+use crate::net::address;
 use crate::protocol::channel::Peer;
 use crate::protocol::rate::Rate;
 use crate::protocol::{Order, accept, wire};
 
-const MAX_CONNECTIONS_PER_LISTENER: usize = 512;
+pub(super) const MAX_CONNECTIONS_PER_LISTENER: usize = 512;
 
 /// Dropping it closes the port and its connections.
 type Forward = JoinSet<()>;
@@ -36,17 +36,9 @@ pub struct Ports {
     callback: Mutex<Forward>,
 }
 
-/// Both loopback addresses, or `localhost` might lead the browser to some other program.
-async fn listen(port: u16) -> Result<Vec<TcpListener>> {
-    let mut listeners = Vec::new();
-    for address in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
-        match TcpListener::bind((address, port)).await {
-            Ok(listener) => listeners.push(listener),
-            Err(error) if address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
-            Err(error) => return Err(Error::new(format!("cannot listen on the host's port {port}: {error}"))),
-        }
-    }
-    Ok(listeners)
+fn listen(port: u16) -> Result<Vec<TcpListener>> {
+    let listeners = address::listen_on_loopback(port).and_then(|all| all.into_iter().map(TryInto::try_into).collect());
+    listeners.context(format_args!("cannot listen on the host's port {port}"))
 }
 
 async fn forward(listener: TcpListener, in_box: u16, supervisor: Arc<Supervisor>) {
@@ -59,11 +51,17 @@ async fn relay(mut client: TcpStream, port: u16, supervisor: Arc<Supervisor>) ->
     supervisor.channel.open(&Order::Connect { port }, &[far.as_fd()]).await.map_err(|_| ErrorKind::NotConnected)?;
     drop(far);
     client.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_box, mut to_box)) = (client.split(), near.split());
+    join(client.split(), near.split()).await
+}
+
+pub(super) async fn join(
+    (mut from_client, mut to_client): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    (mut from_server, mut to_server): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+) -> io::Result<()> {
     // A server that stops reading may have answered already.
     let unless_unread = |error: io::Error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) };
-    let upload = async { pass(&mut from_client, &mut to_box).await.or_else(unless_unread) };
-    tokio::try_join!(upload, pass(&mut from_box, &mut to_client)).map(drop)
+    let upload = async { pass(&mut from_client, &mut to_server).await.or_else(unless_unread) };
+    tokio::try_join!(upload, pass(&mut from_server, &mut to_client)).map(drop)
 }
 
 async fn pass(from: &mut (impl AsyncRead + Unpin), to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
@@ -85,7 +83,7 @@ impl Supervisor {
             if published.contains_key(port) {
                 continue;
             }
-            match listen(port.on_host).await {
+            match listen(port.on_host) {
                 Ok(listeners) => {
                     let forwards = listeners.into_iter().map(|it| forward(it, port.in_box, Arc::clone(self)));
                     published.insert(*port, forwards.collect());
@@ -96,14 +94,17 @@ impl Supervisor {
         failures
     }
 
+    pub(super) async fn published(&self) -> Vec<Port> {
+        self.ports.published.lock().await.keys().copied().collect()
+    }
+
     pub(super) async fn open_link(self: &Arc<Self>, text: &str, peer: Peer<'_>) -> Result<()> {
-        let published: Vec<Port> = self.ports.published.lock().await.keys().copied().collect();
-        let link = Link::parse(text, &published)?;
+        let link = Link::parse(text, &self.published().await)?;
         link.approve(&self.context, peer).await?;
         if let Some(port) = link.callback {
             let mut callback = self.ports.callback.lock().await;
             callback.shutdown().await;
-            for listener in listen(port).await? {
+            for listener in listen(port)? {
                 let serving = timeout(Duration::from_mins(CALLBACK_MINUTES), forward(listener, port, Arc::clone(self)));
                 callback.spawn(async { serving.await.unwrap_or(()) });
             }

@@ -29,6 +29,8 @@ pub fn publish(paths: &Paths, name: &BoxName, definition: &Definition, user: &Us
         host_network,
         user: user.clone(),
         time_zone,
+        meeting_point: definition.has_sidecars().then(|| meeting_point(paths, name)),
+        has_engine: definition.docker,
     };
     let settings = serde_json::to_vec(&settings).context("cannot write the box's settings")?;
     write_if_changed(&directory.join(layout::SETTINGS), &settings)
@@ -40,6 +42,12 @@ pub(super) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     if is_same { Ok(()) } else { file::write_atomic(path, bytes, READABLE) }
 }
 
-pub fn hosts(name: &BoxName) -> String {
-    format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {name}\n")
+/// Unique, since boxes on the host's network share its abstract sockets.
+pub fn meeting_point(paths: &Paths, name: &BoxName) -> String {
+    format!("litterbox-{:.16}", crate::text::digest(paths.shared(name).as_os_str().as_encoded_bytes()))
+}
+
+pub fn hosts(name: &BoxName, definition: &Definition) -> String {
+    let services: String = definition.service_names().map(|service| format!("127.0.0.1 {service}\n")).collect();
+    format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n{services}127.0.1.1 {name}\n")
 }

@@ -63,6 +63,14 @@ busybox_tarball() {
     echo "$CACHE/busybox-$(digest <tests/host/busybox.sh).tar"
 }
 
+engine_tarball() {
+    echo "$CACHE/engine-$({ grep '^ARG PACKAGES=' images/engine.Containerfile && cat images/bootstrap.sh; } | digest).tar"
+}
+
+databases_tarball() {
+    echo "$CACHE/databases-$(digest <tests/host/databases.sh).tar"
+}
+
 desktop_tarball() {
     echo "$CACHE/desktop-$(digest <tests/host/desktop.sh).tar"
 }

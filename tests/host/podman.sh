@@ -56,13 +56,15 @@ HOME=$ACCOUNT_HOME XDG_RUNTIME_DIR=$runtime_dir exec $(readlink "$INSIDE/podman"
 END
 }
 
-# The second name records which tarball the image came from.
+# The second name records which tarball the image came from. Further arguments change its settings.
 import_image() {
     local name=$1 tarball=$2 versioned
     versioned=localhost/test-host:$(basename "$tarball" .tar)
+    shift 2
+    (($# == 0)) || versioned+=-$(digest <<<"$*")
     if ! as_account podman tag "$versioned" "$name" 2>/dev/null; then
         say "importing $name"
-        as_account podman import --quiet "$tarball" "$versioned" >/dev/null
+        as_account podman import --quiet "${@/#/--change=}" "$tarball" "$versioned" >/dev/null
         as_account podman tag "$versioned" "$name"
     fi
 }
@@ -79,4 +81,10 @@ reset_store() {
     # This offers it to the repositories that tests make, with no grant.
     as_account podman tag localhost/busybox localhost/litterbox-base:busybox
     import_image localhost/litterbox-desktop "$(desktop_tarball)"
+    import_image localhost/litterbox-engine "$(engine_tarball)"
+    import_image localhost/litterbox-base:clients "$(databases_tarball)"
+    import_image localhost/litterbox-base:postgres "$(databases_tarball)" 'ENTRYPOINT ["start-postgres"]' \
+        'CMD ["postgres"]' 'VOLUME /var/lib/postgresql/data' 'EXPOSE 5432' 'STOPSIGNAL SIGINT'
+    import_image localhost/litterbox-base:redis "$(databases_tarball)" 'CMD ["redis-server", "--protected-mode", "no"]' \
+        'USER redis' 'WORKDIR /data' 'VOLUME /data' 'EXPOSE 6379'
 }

@@ -49,6 +49,14 @@ if [[ ! -f $(desktop_tarball) ]]; then
     say "bootstrapping the desktop image, once"
     tests/host/desktop.sh "$(desktop_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
 fi
+if [[ ! -f $(engine_tarball) ]]; then
+    say "bootstrapping the image of a box's engine, once"
+    images/bootstrap.sh --engine "$(engine_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
+fi
+if [[ ! -f $(databases_tarball) ]]; then
+    say "bootstrapping PostgreSQL, Redis and testcontainers, once"
+    tests/host/databases.sh "$(databases_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
+fi
 
 if [[ $engine == podman5 && ! -x $CACHE/podman5/bin/podman ]]; then
     [[ $micromamba ]] || fail "--podman5 needs micromamba on PATH"

@@ -2,6 +2,7 @@
 //!
 //! The box connects out, so the host never connects to a socket that a box could have planted.
 
+use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use tokio::io::unix::AsyncFd;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+use super::namespace::{self, Namespace, With};
 use super::network::{self, Network};
 use crate::backend::Running;
 use crate::error::{Context as _, Error, Result};
@@ -29,6 +31,7 @@ const CHANNEL_VARIABLE: &str = "LITTERBOX_CHANNEL";
 const TIME_PER_GUEST: Duration = Duration::from_millis(2);
 
 struct Container {
+    pid: i32,
     first_process: AsyncFd<OwnedFd>,
     network: Arc<Mutex<Network>>,
     _tasks: JoinSet<()>,
@@ -38,6 +41,19 @@ struct Container {
 impl Running for Container {
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>> {
         self.network.lock().await.apply(policy).await
+    }
+
+    async fn listen(&self, port: u16) -> Result<Vec<TcpListener>> {
+        if namespace::has_hosts_network(self.pid) {
+            return Ok(Vec::new());
+        }
+        let sockets = Namespace::enter(self.first_process.get_ref(), With::Network).await?.listen_at(port).await?;
+        sockets.into_iter().map(|socket| socket.try_into().context("cannot listen in the box's network")).collect()
+    }
+
+    fn listening_ports(&self) -> BTreeSet<u16> {
+        let is_own = !namespace::has_hosts_network(self.pid);
+        is_own.then(|| process::listeners(self.pid)).into_iter().flatten().map(|listener| listener.port).collect()
     }
 
     fn wake(&self) {
@@ -66,7 +82,7 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
     }
     let guests = socket::listen(&shared.join(layout::GUEST_SOCKET), 0o666)?;
     tasks.spawn(take_guests(guests, pid, for_guest.into(), Arc::clone(channel)));
-    Ok(Box::new(Container { first_process, network, _tasks: tasks }))
+    Ok(Box::new(Container { pid, first_process, network, _tasks: tasks }))
 }
 
 fn pid_at(stream: &UnixStream) -> i32 {

@@ -15,7 +15,7 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 
 use super::first_process::{STOP_TIME, end};
-use super::namespace::{self, Namespace};
+use super::namespace::{self, Namespace, With};
 use super::network::Network;
 use super::uplink::{SLIRP_HOST, Uplink};
 use super::{Podman, checkup, connections, enforcement, failure, firewall, none_if_missing, pid_of, service};
@@ -77,9 +77,20 @@ impl Podman {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
         let under_systemd = self.paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
+        let mut body = spec.body(image, arguments, under_systemd);
+        let config = body.host_config.get_or_insert_default();
+        // Podman wants to find something there already.
+        let link = (spec.is_sidecar && !spec.host_network).then(|| self.link_network(id, "/dev/null".as_ref()));
+        let link = link.transpose()?;
+        link.iter().for_each(|link| config.network_mode = Some(link.mode()));
+        if spec.options.nesting {
+            // The kernel mounts a new /proc only where nothing hides a part of the old one.
+            let options = [format!("seccomp={}", self.nesting_profile().await?.display()), "unmask=/proc/*".to_owned()];
+            config.security_opt.get_or_insert_default().extend(options);
+        }
         // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
         let _lock = Lock::exclusive(&self.paths.runtime.join("creating.lock"))?;
-        let created = self.api()?.create_container(Some(options), spec.body(image, arguments, under_systemd)).await;
+        let created = self.api()?.create_container(Some(options), body).await;
         created.map(drop).map_err(failure("cannot create the container"))
     }
 }
@@ -96,7 +107,7 @@ impl Backend for Podman {
     }
 
     async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
-        self.create_with(id, image, spec, &["init".to_owned()]).await
+        self.create_with(id, image, spec, &[if spec.is_sidecar { "service" } else { "init" }.to_owned()]).await
     }
 
     async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64> {
@@ -286,7 +297,7 @@ impl Backend for Podman {
     }
 
     async fn check_firewall(&self, handle: &Handle) -> Result<()> {
-        let mut namespace = Namespace::enter(&namespace::process(pid_of(handle)?)?, true).await?;
+        let mut namespace = Namespace::enter(&namespace::process(pid_of(handle)?)?, With::Network).await?;
         for listing in firewall::LISTINGS {
             namespace.load(listing).await?;
         }

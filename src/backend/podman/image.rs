@@ -24,7 +24,7 @@ use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::text;
 
-const MAX_TRIES: u32 = 10;
+pub(super) const MAX_TRIES: u32 = 10;
 
 /// To describe one image Podman reads them all, and it fails if any of them is removed meanwhile.
 async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl Fn() -> F) -> Result<T, ApiError> {

@@ -12,8 +12,10 @@ mod first_process;
 mod image;
 mod namespace;
 mod network;
+mod placing;
 mod programs;
 mod service;
+mod sidecar;
 mod uplink;
 
 use std::cell::RefCell;

@@ -1,8 +1,9 @@
-//! Works in a box's network namespace from outside. Only a process with one thread can enter, so a helper does.
+//! Works in a container's namespaces from outside. Only a process with one thread can enter, so a helper does.
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -12,9 +13,11 @@ use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_thre
 use serde::{Deserialize, Serialize};
 
 use super::programs;
+use crate::backend::sidecars::Placement;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::{BOX_ADDRESS, STAND_INS};
 use crate::host::daemon;
+use crate::net::address;
 use crate::protocol::wire;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -23,9 +26,20 @@ const BACKLOG: i32 = 4096;
 #[derive(Serialize, Deserialize)]
 enum Job {
     Listen,
+    ListenAt { port: u16 },
     ForbidMountNamespaces,
     EndOutsideConnections,
     Load { rules: String },
+    Place(Vec<Placement>),
+}
+
+/// What a helper enters besides the user namespace.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum With {
+    Nothing,
+    Network,
+    /// It must then run no program, since each would be the container's.
+    Mounts,
 }
 
 /// A helper that is inside. It ends when this is dropped.
@@ -46,18 +60,27 @@ pub fn process(pid: i32) -> Result<OwnedFd> {
     crate::process::open(pid).context("the box has ended")
 }
 
+/// Good only for telling network namespaces apart.
+pub fn network_of(pid: i32) -> Option<u64> {
+    std::fs::metadata(format!("/proc/{pid}/ns/net")).map(|found| found.ino()).ok()
+}
+
+pub fn has_hosts_network(pid: i32) -> bool {
+    network_of(pid) == network_of(std::process::id().cast_signed())
+}
+
 /// From a mount namespace of its own, a box could rename what a read-only mount guards in ours.
 pub async fn forbid_mount_namespaces(pid: i32) -> Result<()> {
-    Namespace::enter(&process(pid)?, false).await?.ask(&Job::ForbidMountNamespaces).await.map(drop)
+    Namespace::enter(&process(pid)?, With::Nothing).await?.ask(&Job::ForbidMountNamespaces).await.map(drop)
 }
 
 impl Namespace {
-    pub async fn enter(process: &OwnedFd, with_network: bool) -> Result<Self> {
+    pub async fn enter(process: &OwnedFd, with: With) -> Result<Self> {
         let start = async {
             let (mut link, far) = wire::socket_pair()?;
             let mut helper = tokio::process::Command::from(daemon::own_command());
             helper.arg("network-helper").stdin(far).stdout(Stdio::null()).spawn()?;
-            wire::write_with_fds_async(&mut link, &with_network, &[process.as_fd()]).await.map(|()| Self(link))
+            wire::write_with_fds_async(&mut link, &with, &[process.as_fd()]).await.map(|()| Self(link))
         };
         start.await.context("cannot enter the box's network")
     }
@@ -77,9 +100,17 @@ impl Namespace {
         Ok((proxy.into(), dns.into()))
     }
 
+    pub async fn listen_at(&mut self, port: u16) -> Result<Vec<TcpListener>> {
+        Ok(self.ask(&Job::ListenAt { port }).await?.into_iter().map(Into::into).collect())
+    }
+
     /// A new uplink knows none of the old one's, and a program that only waits for data would never notice.
     pub async fn end_outside_connections(&mut self) -> Result<()> {
         self.ask(&Job::EndOutsideConnections).await.map(drop)
+    }
+
+    pub async fn place(&mut self, placements: &[Placement]) -> Result<()> {
+        self.ask(&Job::Place(placements.to_vec())).await.map(drop)
     }
 
     pub async fn load(&mut self, rules: &str) -> Result<()> {
@@ -101,13 +132,17 @@ fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
 /// The helper: takes a pidfd and then jobs on standard input, which is a socket.
 pub fn serve() -> io::Result<()> {
     let link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (with_network, process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
+    let (with, process) = wire::read_with_fds(&link, MAX_MESSAGE_BYTES)?;
     let enter = || {
         let programs = programs()?;
         let process = process.first().ok_or_else(|| Error::new("no process was given"))?;
-        let network = if with_network { ThreadNameSpaceType::NETWORK } else { ThreadNameSpaceType::empty() };
+        let other = match with {
+            With::Nothing => ThreadNameSpaceType::empty(),
+            With::Network => ThreadNameSpaceType::NETWORK,
+            With::Mounts => ThreadNameSpaceType::MOUNT,
+        };
         // Only the namespace's root keeps its powers through an exec.
-        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | network)
+        move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::USER | other)
             .and_then(|()| set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT))
             .and_then(|()| set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
             .context("cannot enter the box's network")
@@ -120,6 +155,7 @@ pub fn serve() -> io::Result<()> {
     while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
         let outcome = match job {
             Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
+            Job::Place(placements) => super::placing::run(&placements).map(|()| Vec::new()),
             // The limit is this user namespace's, and binds all beneath it. The box lacks the capability to raise it.
             Job::ForbidMountNamespaces => std::fs::write("/proc/sys/user/max_mnt_namespaces", "0")
                 .map(|()| Vec::new())
@@ -132,7 +168,12 @@ pub fn serve() -> io::Result<()> {
                     .map(|_| Vec::new())
                     .context("cannot run ss")
             }
+            Job::ListenAt { port } => address::listen_on_loopback(port)
+                .map(|listeners| listeners.into_iter().map(Into::into).collect())
+                .context(format_args!("cannot listen on the box's port {port}")),
             Job::Listen => {
+                // As in Docker. A service has no power over this network, and may want port 80.
+                let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
                 // A last-resort route, so that packets get as far as the firewall without an uplink.
                 let routes = format!(
                     "link set lo up\naddress replace {BOX_ADDRESS}/32 dev lo\nroute replace default dev lo src {BOX_ADDRESS} metric 4294967294\n"

@@ -5,7 +5,6 @@
 
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::firewall::{self, Ports, Route};
-use super::namespace::{self, Namespace};
+use super::namespace::{self, Namespace, With};
 use super::uplink::Uplink;
 use crate::backend::Choices;
 use crate::definition::network::Mode;
@@ -76,11 +75,6 @@ impl Network {
         Ok(Self { explains_refusals: true, ..Self::new(pid, choices, false, gates)? })
     }
 
-    fn is_the_hosts(&self) -> bool {
-        let namespace = |pid: &str| std::fs::metadata(format!("/proc/{pid}/ns/net")).map(|found| found.ino()).ok();
-        namespace("self") == namespace(&self.pid.to_string())
-    }
-
     /// pasta makes its sandbox in a user namespace. If the box's allows no mounts, it takes that of conmon, the parent.
     async fn attach_uplink(&self) -> Result<tokio::process::Child> {
         let owner = if self.guards_mounts { process::parent_of(self.pid) } else { Some(self.pid) };
@@ -90,7 +84,7 @@ impl Network {
     /// After a failure the box has no network. `Ok` may hold a warning.
     pub async fn apply(&mut self, mut policy: Policy) -> Result<Option<Error>> {
         let context = Arc::clone(&self.gates);
-        if self.is_the_hosts() {
+        if namespace::has_hosts_network(self.pid) {
             let is_wanted = policy.mode == Mode::Host;
             context.network.set_policy(policy);
             let kept = Error::new(format!("{} keeps the host's network until it stops", context.name));
@@ -127,7 +121,7 @@ impl Network {
         if self.in_force.as_ref() == Some(&wanted) {
             return Ok(None);
         }
-        let mut namespace = Namespace::enter(&self.process, true).await?;
+        let mut namespace = Namespace::enter(&self.process, With::Network).await?;
         let ports = match &self.ports {
             Some((ports, _)) => *ports,
             None => self.ports.insert(listen(&mut namespace, &self.gates).await?).0,

@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::Value;
 
 use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
@@ -87,17 +88,27 @@ fn get(stream: UnixStream, path: &str) -> Option<(String, String)> {
         .filter(|(head, _)| head.split(' ').nth(1) == Some("200"))
 }
 
+/// Asks Podman's own API. The status is 0 if there is no answer.
+pub fn call(socket: &Path, method: &str, path: &str) -> (u16, Value) {
+    let request = format!("{method} /v4.0.0/libpod/{path}");
+    let (head, body) = socket::connect(socket).ok().and_then(|it| exchange(it, &request, None)).unwrap_or_default();
+    let status = head.split(' ').nth(1).and_then(|status| status.parse().ok());
+    (status.unwrap_or(0), serde_json::from_str(&body).unwrap_or_default())
+}
+
+pub fn reason(refusal: &Value) -> &str {
+    refusal["message"].as_str().unwrap_or("Podman gave no reason")
+}
+
+pub fn first_pid(container: &Value) -> Option<i32> {
+    container["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0)
+}
+
 /// Makes the container's namespaces and its first process, which runs nothing yet. Only Podman's own API can.
 pub fn initialize(socket: &Path, container: &str, failure: impl Fn(&str) -> Error) -> Result<i32> {
-    let call = |method: &str, action: &str| {
-        let request = format!("{method} /v4.0.0/libpod/containers/{container}/{action}");
-        let reply = socket::connect(socket).ok().and_then(|stream| exchange(stream, &request, None));
-        reply.and_then(|(_, body)| serde_json::from_str::<serde_json::Value>(&body).ok()).unwrap_or_default()
-    };
     // It fails for a container that an interrupted start has left prepared, which is as good.
-    let said = call("POST", "init");
-    let pid = call("GET", "json")["State"]["Pid"].as_i64().and_then(|pid| i32::try_from(pid).ok());
-    pid.filter(|pid| *pid > 0).ok_or_else(|| failure(said["message"].as_str().unwrap_or("Podman gave no reason")))
+    let (_, said) = call(socket, "POST", &format!("containers/{container}/init"));
+    first_pid(&call(socket, "GET", &format!("containers/{container}/json")).1).ok_or_else(|| failure(reason(&said)))
 }
 
 #[derive(serde::Deserialize)]

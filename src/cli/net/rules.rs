@@ -63,6 +63,8 @@ pub fn change(sandbox: &Sandbox, key: &str, args: Args) -> Result<()> {
         change_list(paths, list, key, &args)?;
         if !sandbox.definition()?.network.lists.contains(list) {
             output::message(format_args!("{name} does not use it yet: `litterbox net {name} use {list}`."));
+        } else if key == "allow" && !args.remove {
+            warn_of_dead_entries(sandbox, &args.hosts)?;
         }
         return Ok(());
     }
@@ -86,6 +88,13 @@ fn report(owner: impl std::fmt::Display, key: &str, args: &Args) {
 pub fn warn_of_dead_entries(sandbox: &Sandbox, allowed: &[HostRule]) -> Result<()> {
     let (name, network) = (&sandbox.name, sandbox.definition()?.network);
     let deny = network.with_lists(&sandbox.paths)?.1;
+    for rule in allowed.iter().filter(|rule| rule.is_loopback()) {
+        let port = rule.port().map_or_else(|| "PORT".to_owned(), |port| port.to_string());
+        output::warning(format_args!(
+            "programs in {name} have a loopback of their own, so {rule} does not lead them to this machine; \
+             for that, put `host_ports: [{port}]` under `network:` with `litterbox edit {name}`"
+        ));
+    }
     if network.mode == Mode::None {
         output::warning(format_args!("{name} reaches nothing while its mode is `none`"));
     } else if deny.iter().any(|rule| rule.to_string() == "*") {

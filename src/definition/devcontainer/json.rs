@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Object;
 use crate::error::{Error, Result};
+use crate::text;
 
 const TEMPLATE_OPTION: &str = "${templateOption:";
 /// Elsewhere, braces are likelier to belong to a command or an editor's setting.
@@ -78,4 +79,12 @@ pub fn pairs(value: Option<&Value>) -> Vec<(String, String)> {
 pub fn options(value: &Value) -> BTreeMap<String, String> {
     let version = value.as_str().map(|version| ("version".to_owned(), version.to_owned()));
     value.as_object().into_iter().flatten().map(|(name, it)| (name.clone(), plain(it))).chain(version).collect()
+}
+
+pub fn build_arguments(value: Option<&Value>) -> Result<Vec<(String, String)>> {
+    let arguments = pairs(value);
+    match arguments.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
+        Some((name, _)) => Err(Error::new(format!("'{}' is not the name of a build argument", text::line(name, 200)))),
+        None => Ok(arguments),
+    }
 }

@@ -1,5 +1,6 @@
 //! A repository's `devcontainer.json`. The file, its features and its image's label are hostile: they can only ask.
 
+pub mod compose;
 pub mod json;
 pub mod requests;
 pub mod settings;
@@ -47,7 +48,6 @@ pub struct FeatureRequest {
 /// What the image is made from, according to the stored copy.
 #[derive(Debug, Clone)]
 pub struct Import {
-    pub file: PathBuf,
     pub base: Base,
     pub features: Vec<FeatureRequest>,
     pub install_order: Vec<String>,
@@ -60,6 +60,12 @@ pub struct Import {
 /// The id of the request to download a feature with the user's login.
 pub fn login_request(feature: &str) -> String {
     format!("feature:{feature}")
+}
+
+/// Whether it is one of the features that install Docker. A box gets an engine of its own in their place.
+pub fn is_engine_feature(id: &str) -> bool {
+    let name = id.trim_end_matches('/').rsplit('/').next().and_then(|last| last.split([':', '@']).next());
+    !id.starts_with('.') && matches!(name, Some("docker-in-docker" | "docker-outside-of-docker" | "docker-from-docker"))
 }
 
 /// The image's label and the features, as of the last build.
@@ -102,7 +108,8 @@ impl Import {
         let definition = Definition::load(paths, name)?;
         let mut variables = variables::Variables::new(&copy.project, &definition.granted);
         variables.workspace = definition.imported.unwrap_or_default().workspace.to_string_lossy().into_owned();
-        let mut base = copy.base.clone().ok_or_else(|| Stored::missing(name))?;
+        let composed = copy.composition(&definition.granted)?.map(|composition| composition.base);
+        let mut base = composed.or(copy.base.clone()).ok_or_else(|| Stored::missing(name))?;
         if let Base::Build { args, .. } = &mut base {
             args.iter_mut().for_each(|(_, value)| *value = variables.fill(value));
         }
@@ -116,7 +123,6 @@ impl Import {
             json::items(copy.config.get("overrideFeatureInstallOrder")).iter().map(json::plain).collect();
         let (locked, granted) = (copy.locked_features()?, definition.granted.clone());
         Ok(Self {
-            file: copy.file.clone(),
             base,
             features,
             install_order,

@@ -9,10 +9,15 @@ use super::{Base, json};
 use crate::definition::access::{Mount, Target};
 use crate::definition::containerfile;
 use crate::definition::port::Port;
-use crate::definition::request::{Effect, Request};
+use crate::definition::request::{self, Effect, Request};
+use crate::name::ServiceName;
 
 const ENGINE_SOCKETS: [&str; 4] = ["docker.sock", "podman.sock", "containerd.sock", "docker_engine"];
 const ESCAPES: &str = "powers over the kernel that no box gets";
+
+fn is_engine_socket(source: &str) -> bool {
+    ENGINE_SOCKETS.iter().any(|socket| source.ends_with(socket))
+}
 
 impl Reader<'_> {
     /// Whether it is granted.
@@ -45,13 +50,20 @@ impl Reader<'_> {
         }
     }
 
-    /// A feature is no request, unless it turns out to need the user's login.
-    pub(super) fn logins(&mut self, config: &super::Object) {
-        for id in config.get("features").and_then(Value::as_object).into_iter().flat_map(|it| it.keys()) {
-            if self.granted.contains(&super::login_request(id)) {
+    /// A feature is no request, unless it is Docker or turns out to need the user's login.
+    pub(super) fn features(&mut self, config: &super::Object) {
+        let listed = config.get("features").and_then(Value::as_object).into_iter().flatten();
+        for (id, _) in listed.filter(|(_, options)| **options != false) {
+            if super::is_engine_feature(id) {
+                self.engine();
+            } else if self.granted.contains(&super::login_request(id)) {
                 self.ask(super::login_request(id), "that feature, downloaded with your login", Some(Effect::AsRead));
             }
         }
+    }
+
+    pub(super) fn engine(&mut self) {
+        self.ask(request::DOCKER.0.to_owned(), request::DOCKER.1, Some(Effect::Docker));
     }
 
     pub(super) fn privileged(&mut self) {
@@ -76,7 +88,10 @@ impl Reader<'_> {
     pub(super) fn port(&mut self, written: &str) {
         let mut parts = written.trim_end_matches("/tcp").rsplit(':');
         let in_box = parts.next().unwrap_or_default();
-        let on_host = parts.next().filter(|host| !["", "localhost", "127.0.0.1"].contains(host)).unwrap_or(in_box);
+        let is_own = |host: &&str| {
+            ["", "localhost", "127.0.0.1"].contains(host) || self.settings.services.keys().any(|it| it.as_str() == *host)
+        };
+        let on_host = parts.next().filter(|host| !is_own(host)).unwrap_or(in_box);
         match format!("{in_box}:{on_host}").parse::<Port>() {
             Ok(port) => {
                 let exposes = format!("the box answers at localhost:{} on this machine", port.on_host);
@@ -107,28 +122,32 @@ impl Reader<'_> {
             ("volume", Ok(place)) => {
                 self.settings.volumes.insert(place.path, if source.is_empty() { target } else { source });
             }
-            ("bind", place) => {
-                let id = format!("mount:{source}:{target}{}", if is_readonly { ":ro" } else { "" });
-                let how = if is_readonly { "to read" } else { "to read and write" };
-                let (exposes, target) = match place {
-                    _ if ENGINE_SOCKETS.iter().any(|socket| source.ends_with(socket)) => {
-                        ("a container engine, and with it your whole account".to_owned(), None)
-                    }
-                    Err(error) => (format!("your {source}, {how}; {}", error.cause), None),
-                    // With a colon, a writable mount could spell the id of a read-only one.
-                    Ok(_) if source.contains(':') || target.contains(':') => ("a path with a colon".to_owned(), None),
-                    Ok(_) if !source.starts_with('/') && !Path::new(&source).starts_with("~") => {
-                        (format!("'{source}', which is no full path"), None)
-                    }
-                    Ok(place) => (format!("your {source}, {how}"), Some(place)),
-                };
-                let (source, request) = (PathBuf::from(source), Some(id.clone()));
-                let mount = |target| Mount { source, target, writable: !is_readonly, dangerous: false, request };
-                self.ask(id, exposes, target.map(mount).map(Effect::Mount));
-            }
+            ("bind", _) if is_engine_socket(&source) => self.engine(),
+            ("bind", _) => drop(self.host_mount(None, &source, &target, is_readonly)),
             (_, Err(error)) => self.note(format!("a {kind} mount is left out: {}", error.cause)),
             _ => self.note(format!("the {kind} mount at {target} is left out")),
         }
+    }
+
+    /// For the box, or for one of its services. Returns the mount if it is granted.
+    pub(super) fn host_mount(&mut self, of: Option<&ServiceName>, source: &str, target: &str, ro: bool) -> Option<Mount> {
+        let owner = of.map(|service| format!("service:{service}:")).unwrap_or_default();
+        let id = format!("{owner}mount:{source}:{target}{}", if ro { ":ro" } else { "" });
+        let how = if ro { "to read" } else { "to read and write" };
+        let (exposes, target) = match target.parse::<Target>() {
+            _ if is_engine_socket(source) => ("a container engine, and with it your whole account".to_owned(), None),
+            Err(error) => (format!("your {source}, {how}; {}", error.cause), None),
+            // With a colon, a writable mount could spell the id of a read-only one.
+            Ok(_) if source.contains(':') || target.contains(':') => ("a path with a colon".to_owned(), None),
+            Ok(_) if !source.starts_with('/') && !Path::new(source).starts_with("~") => {
+                (format!("'{source}', which is no full path"), None)
+            }
+            Ok(place) => (format!("your {source}, {how}"), Some(place)),
+        };
+        let (source, request) = (PathBuf::from(source), Some(id.clone()));
+        let mount = target.map(|target| Mount { source, target, writable: !ro, dangerous: false, request });
+        let effect = mount.clone().map(|mount| if of.is_some() { Effect::AsRead } else { Effect::Mount(mount) });
+        self.ask(id, exposes, effect).then_some(mount)?
     }
 
     pub(super) fn run_arguments(&mut self, arguments: &[Value]) {

@@ -1,17 +1,19 @@
 //! Reads hostile input: merges the image's label, the features and the file, as the specification says.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::compose::Composition;
 use super::requests::{TARGET_KEYS, mount_field};
 use super::stored::Stored;
 use super::variables::Variables;
 use super::{Base, Object, json};
 use crate::definition::access::Target;
 use crate::definition::project::Mode;
-use crate::definition::request::{Effect, Request};
+use crate::definition::request::{self, Effect, Request};
+use crate::definition::service::{self, Alias, Services};
 use crate::definition::{Definition, VariableName};
 use crate::host::paths::Paths;
 use crate::protocol::{ImportedEnv, User};
@@ -25,10 +27,10 @@ pub const HOOKS: [&str; 5] =
 /// The values of `userEnvProbe` with the shell's options. The first is the default.
 const PROBES: [(&str, &str); 3] =
     [("loginInteractiveShell", "-lic"), ("loginShell", "-lc"), ("interactiveShell", "-ic")];
-const READ_ELSEWHERE: &str = "$schema image dockerFile dockerfile context dockerComposeFile service features \
+const READ_ELSEWHERE: &str = "$schema image dockerFile dockerfile context dockerComposeFile service runServices features \
     overrideFeatureInstallOrder workspaceFolder";
 const WITHOUT_EFFECT: &str = "name customizations extensions settings devPort portsAttributes otherPortsAttributes \
-    hostRequirements init overrideCommand shutdownAction runServices updateRemoteUserUID secrets";
+    hostRequirements init overrideCommand shutdownAction updateRemoteUserUID secrets";
 const FEATURE_KEYS: &str = "id version name description documentationURL licenseURL keywords options dependsOn \
     installsAfter legacyIds deprecated";
 
@@ -53,6 +55,10 @@ pub struct Settings {
     pub volumes: BTreeMap<PathBuf, String>,
     /// For each hook, the commands in order.
     pub commands: [Vec<Command>; HOOKS.len()],
+    /// Those of its Compose files, until they move to the definition.
+    pub services: Services,
+    /// The names by which those reach the box.
+    pub aliases: BTreeSet<Alias>,
     pub requests: Vec<Request>,
     pub notes: Vec<String>,
 }
@@ -71,7 +77,7 @@ pub(super) struct Reader<'a> {
     container_user: Option<String>,
 }
 
-fn is_among(keys: &str, key: &str) -> bool {
+pub(super) fn is_among(keys: &str, key: &str) -> bool {
     keys.split_whitespace().any(|known| known == key)
 }
 
@@ -86,18 +92,24 @@ impl Settings {
         let env = ImportedEnv { probe: Some(PROBES[0].1.to_owned()), ..ImportedEnv::default() };
         let settings = Self { notes: copy.notes.clone(), env, ..Self::default() };
         let mut reader = Reader { settings, variables, granted, origin: "the file".to_owned(), container_user: None };
-        reader.workspace(&copy.config);
+        let composition = copy.composition(granted).map_err(|error| reader.note(error.cause)).ok().flatten();
+        reader.workspace(&copy.config, &copy.project, composition.as_ref());
+        let base = composition.as_ref().map(|composition| &composition.base).or(copy.base.as_ref());
         // These are filled in for the build; here only their requests count.
-        let args = copy.base.iter().flat_map(|base| if let Base::Build { args, .. } = base { &args[..] } else { &[] });
+        let args = base.into_iter().flat_map(|base| if let Base::Build { args, .. } = base { &args[..] } else { &[] });
         let features = json::pairs(copy.config.get("features").filter(|features| features.is_object()));
         args.chain(&features).for_each(|(_, value)| drop(reader.variables.fill(value)));
-        copy.base.iter().for_each(|base| reader.images(base));
-        reader.logins(&copy.config);
+        base.into_iter().for_each(|base| reader.images(base));
+        reader.features(&copy.config);
         reader.ask_for_variables();
         for entry in metadata {
             let feature = entry.get("id").map(|id| format!("feature {}", json::plain(id)));
-            reader.entry(entry, feature.as_deref().unwrap_or("the image's label"), feature.is_some());
+            match entry.get("id").and_then(Value::as_str).is_some_and(super::is_engine_feature) {
+                true => reader.engine(),
+                false => reader.entry(entry, feature.as_deref().unwrap_or("the image's label"), feature.is_some()),
+            }
         }
+        composition.iter().for_each(|composition| reader.composition(composition, &copy.project));
         reader.entry(&copy.service, "the Compose service", false);
         reader.entry(&copy.config, "the file", false);
         reader.settings.starts_as_root =
@@ -136,9 +148,11 @@ impl Settings {
                 Effect::Device(device) => definition.devices.push(device),
                 Effect::SharedMemory(size) => definition.system.shm_size = definition.system.shm_size.or(Some(size)),
                 Effect::UnconfinedSeccomp => definition.system.unconfined_seccomp = true,
+                Effect::Docker => definition.docker = true,
                 Effect::Mount(_) | Effect::Port(_) | Effect::PublicHost | Effect::AsRead => {}
             }
         }
+        self.hand_over_services(definition, paths);
         self.starts_as_root &= definition.sudo;
         if self.wants_root() && !definition.sudo {
             (self.user, self.account) = (None, None);
@@ -162,6 +176,21 @@ impl Settings {
         });
         definition.imported = Some(self);
     }
+
+    fn hand_over_services(&mut self, definition: &mut Definition, paths: &Paths) {
+        let mut services = std::mem::take(&mut self.services);
+        for mount in services.values_mut().flat_map(|service| &mut service.mounts) {
+            mount.source = paths.expand(&mount.source);
+        }
+        services.retain(|name, _| {
+            let ((id, exposes), origin) = (request::of_service(name), "the Compose file".to_owned());
+            let (is_free, is_granted) = (definition.limits == Default::default(), definition.granted.contains(&id));
+            let request = Request { id, exposes: exposes.to_owned(), origin, effect: Some(Effect::AsRead), is_granted };
+            self.requests.extend((!is_free).then_some(request));
+            is_free || is_granted
+        });
+        service::adopt(&mut definition.services, services);
+    }
 }
 
 impl Reader<'_> {
@@ -169,13 +198,15 @@ impl Reader<'_> {
         self.settings.notes.push(format!("{}: {note}", self.origin));
     }
 
-    fn workspace(&mut self, config: &Object) {
+    fn workspace(&mut self, config: &Object, project: &Path, composition: Option<&Composition>) {
         let usual = self.variables.workspace.clone();
         let mounted = config.get("workspaceMount").and_then(|mount| mount_field(mount, &TARGET_KEYS));
         let mounted = mounted.map(|target| self.variables.fill(&target));
         let folder = config.get("workspaceFolder").and_then(Value::as_str).map(|it| self.variables.fill(it));
+        let bound = composition.and_then(|it| it.project_at(project, folder.as_deref().map(Path::new)));
+        let bound = bound.map(|place| place.to_string_lossy().into_owned());
         let composed = folder.clone().filter(|_| config.contains_key("dockerComposeFile"));
-        let place = [mounted, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
+        let place = [mounted, bound, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
         self.settings.project_at = place.map(|place| place.path);
         // It is filled in wherever it is named, so its length multiplies.
         let mut choices = folder.map(PathBuf::from).into_iter().chain(self.settings.project_at.clone());
@@ -183,7 +214,7 @@ impl Reader<'_> {
         self.variables.workspace = self.settings.workspace.to_string_lossy().into_owned();
     }
 
-    fn entry(&mut self, entry: &Object, origin: &str, is_feature: bool) {
+    pub(super) fn entry(&mut self, entry: &Object, origin: &str, is_feature: bool) {
         self.origin = origin.to_owned();
         let (mut idle, mut unknown) = (Vec::new(), Vec::new());
         for (key, value) in entry.iter().filter(|(_, value)| !value.is_null()) {
@@ -245,7 +276,7 @@ impl Reader<'_> {
         self.ask_for_variables();
     }
 
-    fn ask_for_variables(&mut self) {
+    pub(super) fn ask_for_variables(&mut self) {
         for name in std::mem::take(&mut self.variables.asked) {
             self.ask(format!("env:{name}"), format!("the value of your ${name}"), Some(Effect::AsRead));
         }

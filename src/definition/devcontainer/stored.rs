@@ -1,12 +1,13 @@
 //! The copy of a repository's configuration that a box is made from. Reads hostile input.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use base64ct::{Base64, Encoding};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::compose::{self, Composition, Text, Wanted};
 use super::{Base, Object};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
@@ -21,11 +22,23 @@ pub struct Stored {
     pub config: Object,
     /// Its build arguments still hold their variables.
     pub base: Option<Base>,
-    /// What a Compose service sets, in the keys of a `devcontainer.json`.
+    /// Whether its Compose files are read from `texts`. Otherwise an earlier release has left the next two.
+    #[serde(default)]
+    pub has_services: bool,
+    /// What the box's Compose service sets, in the keys of a `devcontainer.json`.
     pub service: Object,
     pub notes: Vec<String>,
-    /// The configuration, its lock file, Compose files and Dockerfile.
+    /// The configuration, its lock file, Compose files and Dockerfiles.
     pub texts: BTreeMap<PathBuf, String>,
+    /// Compose's `.env` and the like.
+    #[serde(default)]
+    pub variable_files: BTreeMap<PathBuf, String>,
+    /// Those of them that git ignores.
+    #[serde(default)]
+    pub withheld: BTreeSet<PathBuf>,
+    /// Why a file that a Compose service names could not be read.
+    #[serde(default)]
+    pub unread: BTreeMap<PathBuf, Error>,
     pub features: BTreeMap<String, BTreeMap<PathBuf, FeatureFile>>,
 }
 
@@ -44,6 +57,20 @@ pub(super) fn directory(paths: &Paths, name: &BoxName) -> PathBuf {
 impl Stored {
     pub fn folder(&self) -> PathBuf {
         self.file.parent().unwrap_or(&self.project).to_owned()
+    }
+
+    pub fn composition(&self, granted: &[String]) -> Result<Option<Composition>> {
+        let mut files = |path: &Path, wanted| {
+            let kept = if wanted == Wanted::Variables { &self.variable_files } else { &self.texts };
+            match (kept.get(path), self.unread.get(path)) {
+                (Some(text), _) => Ok(Some(Text { text: text.clone(), is_withheld: self.withheld.contains(path) })),
+                (_, Some(error)) => Err(error.clone()),
+                _ if wanted == Wanted::Variables => Ok(None),
+                _ => Err(Error::new(format!("a granted variable leads to {}, of which there is no copy", path.display()))),
+            }
+        };
+        let read = || compose::read(&self.config, &self.folder(), &self.project, granted, &mut files);
+        self.has_services.then(read).transpose()
     }
 
     pub fn lock_file(&self) -> PathBuf {
@@ -69,7 +96,7 @@ impl Stored {
 
     /// The files and directories that it was taken from.
     pub fn sources(&self) -> impl Iterator<Item = PathBuf> {
-        self.texts.keys().cloned().chain(self.features.keys().map(|id| self.folder().join(id)))
+        self.texts.keys().chain(self.variable_files.keys()).cloned().chain(self.features.keys().map(|id| self.folder().join(id)))
     }
 
     /// Named by its content, so that saving the record is what switches to a new copy.
@@ -101,6 +128,11 @@ impl Stored {
 
     fn readable(&self) -> BTreeMap<PathBuf, String> {
         let mut all = self.texts.clone();
+        for (path, text) in &self.variable_files {
+            let unshown = || format!("(ignored by git, {} lines, {})\n", text.lines().count(), text::digest(text));
+            all.insert(path.clone(), if self.withheld.contains(path) { unshown() } else { text.clone() });
+        }
+        all.extend(self.has_services.then(|| ("services".into(), "Its Compose services run beside the box.\n".into())));
         for (id, files) in &self.features {
             for (path, kept) in files {
                 let text = Base64::decode_vec(&kept.base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());

@@ -10,7 +10,10 @@ use crate::definition::access::{Limits, Mount, System};
 use crate::definition::desktop::Desktop;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::project::{self, Project};
-use crate::definition::request::{Effect, Request};
+use crate::definition::request::{self, Effect, Request};
+use crate::definition::service::{self, Service};
+use crate::definition::image_ref::ImageRef;
+use crate::name::ServiceName;
 use crate::host::file;
 use crate::host::paths::Paths;
 use crate::net::{HostRule, PUBLIC_ONLY};
@@ -98,6 +101,8 @@ impl Merge<'_> {
             devices,
             system,
             limits,
+            services,
+            docker,
         } = file;
         let own = &mut *self.own;
         own.default_packages.retain(|package| !packages.contains(package));
@@ -149,7 +154,15 @@ impl Merge<'_> {
                 self.own.devices.push(device);
             }
         }
-        mounts.into_iter().for_each(|mount| self.mount(mount));
+        for mount in mounts {
+            let granted = self.mount("mount", mount);
+            let is_free = |mount: &Mount| !self.own.mounts.iter().any(|own| own.target.path == mount.target.path);
+            self.own.mounts.extend(granted.filter(is_free));
+        }
+        let services = services.into_iter().filter_map(|(name, it)| self.service(&name, it).map(|it| (name, it)));
+        let services = services.collect();
+        service::adopt(&mut self.own.services, services);
+        self.own.docker |= docker && self.ask(request::DOCKER.0, request::DOCKER.1);
         project.into_iter().for_each(|project| self.project(project));
         self.network(network);
         self.hardware(desktop, system);
@@ -158,12 +171,7 @@ impl Merge<'_> {
     fn source(&mut self, file: &Definition) {
         self.own.template = file.template;
         if let Some(image) = &file.image {
-            if self.kind == Kind::Import
-                || (image.is_local() && !image.is_base())
-                || self.own.granted.contains(&image.request())
-            {
-                self.ask(image.request(), "your own copy of that image, or a pull with your login");
-            }
+            self.image(image);
             (self.own.image, self.own.followed.chose_image) = (Some(image.clone()), true);
         }
         let Some(path) = file.containerfile.as_ref().or(file.devcontainer.as_ref()) else { return };
@@ -180,23 +188,56 @@ impl Merge<'_> {
         }
     }
 
-    fn mount(&mut self, mut mount: Mount) {
+    fn image(&mut self, image: &ImageRef) {
+        if self.kind == Kind::Import
+            || (image.is_local() && !image.is_base())
+            || self.own.granted.contains(&image.request())
+        {
+            self.ask(image.request(), "your own copy of that image, or a pull with your login");
+        }
+    }
+
+    fn service(&mut self, name: &ServiceName, service: Service) -> Option<Service> {
+        // With no `..`, as above. All but two keys stay within the service's own container.
+        let Service {
+            image,
+            mounts,
+            env: _,
+            entrypoint: _,
+            command: _,
+            user: _,
+            working_dir: _,
+            volumes: _,
+            depends_on: _,
+            healthcheck: _,
+            restart: _,
+            is_foreign: _,
+            composed: _,
+        } = &service;
+        let (id, exposes) = request::of_service(name);
+        if self.own.services.contains_key(name) || (self.written.get("limits").is_some() && !self.ask(id, exposes)) {
+            return None;
+        }
+        image.iter().for_each(|image| self.image(image));
+        let kind = format!("service:{name}:mount");
+        let mounts = mounts.iter().filter_map(|mount| self.mount(&kind, mount.clone())).collect();
+        Some(Service { mounts, is_foreign: true, ..service })
+    }
+
+    /// Returns it if it is granted. Its id starts with `kind`.
+    fn mount(&mut self, kind: &str, mut mount: Mount) -> Option<Mount> {
         // The same relative path in a project's file would mean another place, and share the id.
         if self.kind == Kind::Import && self.paths.expand(&mount.source).is_relative() {
             mount.source = self.full(&mount.source);
         }
         let (written, target) = (mount.source.display().to_string(), mount.target.path.display().to_string());
-        let id = format!("mount:{written}:{target}{}", if mount.writable { "" } else { ":ro" });
+        let id = format!("{kind}:{written}:{target}{}", if mount.writable { "" } else { ":ro" });
         (mount.source, mount.request) = (self.full(&mount.source), Some(id.clone()));
         let how = if mount.writable { "to read and write" } else { "to read" };
         let exposes = format!("your {}, {how}", mount.source.display());
         // With a colon, a writable mount could spell the id of a read-only one.
         let can_be_granted = !mount.dangerous && !written.contains(':') && !target.contains(':');
-        if self.request(id, exposes, can_be_granted.then_some(Effect::AsRead))
-            && !self.own.mounts.iter().any(|own| own.target.path == mount.target.path)
-        {
-            self.own.mounts.push(mount);
-        }
+        self.request(id, exposes, can_be_granted.then_some(Effect::AsRead)).then_some(mount)
     }
 
     fn project(&mut self, Project { path: _, mode, include, hooks, protect, mask, private }: Project) {
@@ -229,7 +270,7 @@ impl Merge<'_> {
         self.own.project = Some(own);
     }
 
-    fn network(&mut self, Network { mode, allow, deny, lists, dangerous: _, build }: Network) {
+    fn network(&mut self, Network { mode, allow, deny, lists, dangerous: _, build, host_ports }: Network) {
         let has_own_mode = self.written["network"].is_string() || self.written["network"].get("mode").is_some();
         if mode == Mode::Host {
             self.request("network:host".to_owned(), "this machine's own network, with no isolation".to_owned(), None);
@@ -251,6 +292,12 @@ impl Merge<'_> {
             };
             if self.request(format!("host:{rule}"), exposes.to_owned(), Some(effect)) {
                 self.own.network.allow.push(rule);
+            }
+        }
+        for port in host_ports {
+            let exposes = format!("whatever listens at localhost:{} on this machine", port.0);
+            if self.ask(format!("host_port:{}", port.0), exposes) {
+                self.own.network.host_ports.push(port);
             }
         }
         for list in lists {

@@ -13,7 +13,7 @@ use std::collections::VecDeque;
 use order::{Node, name_of};
 use serde_json::Value;
 
-use crate::definition::devcontainer::{FeatureRequest, Import, Object, json, login_request, settings};
+use crate::definition::devcontainer::{FeatureRequest, Import, Object, is_engine_feature, json, login_request, settings};
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
 use crate::text;
@@ -69,6 +69,12 @@ impl Feature {
         })
     }
 
+    /// An entry of metadata for each of Docker's features that it depends on. They are asked for, and not installed.
+    pub fn engines(&self) -> impl Iterator<Item = Object> {
+        let ids = self.entries("dependsOn").map(|(id, _)| id).filter(|id| is_engine_feature(id));
+        ids.map(|id| Object::from_iter([("id".to_owned(), id.as_str().into())]))
+    }
+
     /// What the feature asks of the container, beyond what the image now holds.
     pub fn metadata(&self) -> Object {
         let mut entry = self.manifest.clone();
@@ -87,6 +93,9 @@ pub async fn resolve(import: &Import, client: &registry::Client<'_>, progress: &
         import.features.iter().map(|it| (it.clone(), None)).collect();
     let (mut features, mut requests) = (Vec::<Feature>::new(), 0);
     while let Some((request, needed_by)) = queue.pop_front() {
+        if is_engine_feature(&request.id) {
+            continue;
+        }
         progress.step(&format!("Fetching the feature {}", text::line(&request.id, 200)));
         let feature = Feature::fetch(&request, import, client).await.map_err(|error| about(&request.id, error))?;
         let same = features.iter().position(|it| it.digest == feature.digest && it.node.options == request.options);

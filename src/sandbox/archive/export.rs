@@ -16,7 +16,7 @@ use crate::gate::secrets::manage::Portable;
 use crate::host::file;
 use crate::progress::Progress;
 use crate::project;
-use crate::sandbox::{Locked, Sandbox, recovery, snapshot, source};
+use crate::sandbox::{Locked, Sandbox, recovery, snapshot, source, state};
 
 const BLOCK_BYTES: usize = 512;
 
@@ -37,7 +37,14 @@ pub async fn run(
     let draft = file::Draft::new(target).context(&failed)?;
     let written = async {
         let _review = recovery::of_copy(sandbox)?;
-        let (saved, container) = snapshot::save_unfinished(locked, &format!("Saving {name}"), progress).await?;
+        let (saved, snapshot::Description { container, services, .. }) = snapshot::save_unfinished(locked, &format!("Saving {name}"), progress).await?;
+        for (service, sidecar) in services.iter().filter(|(_, sidecar)| !sidecar.container.data.is_empty()) {
+            let places = Vec::from_iter(sidecar.container.data.iter().map(|it| it.to_string_lossy())).join(", ");
+            progress.warn(&format!("the archive has the volumes of {service}, but not its data in {places}"));
+        }
+        if saved.join(state::ENGINE_PART).join("images").exists() {
+            progress.warn("the archive has the volumes of the box's engine, but not its images and containers");
+        }
         progress.step(&format!("Writing {}", target.display()));
         if let Some(container) = &container {
             let image = File::create(saved.join(IMAGE)).context("cannot copy the image")?;
@@ -83,7 +90,7 @@ fn write(locked: &Locked, description: &Description, saved: &Path, output: &File
     archive.write_all(header.as_bytes()).and_then(|()| archive.write_all(&json)).context(FAILED)?;
     // Of the review, only the box's own files. The rest holds the host's, and is made anew from the project there.
     let entries =
-        file::names_in(saved)?.into_iter().map(|name| if name == "review" { "review/tree".to_owned() } else { name });
+        file::names_in(saved)?.into_iter().filter(|name| name != state::ENGINE_PART).map(|name| if name == "review" { "review/tree".to_owned() } else { name });
     locked.backend.pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
     archive.finish().and_then(|mut rest| rest.flush()).and_then(|()| output.sync_all()).context(FAILED)
 }

@@ -11,6 +11,12 @@ use crate::protocol::layout;
 use crate::sandbox::facts::{GPU_DEVICES, HostFacts, KVM, TUN};
 use crate::sandbox::mount_source::{Fixed, MountSource, WSL_LIBRARIES};
 
+pub(super) fn describe(mount: &Mount, source: &MountSource, target: &Path) -> String {
+    let warning = source.danger.as_ref().map(|it| format!("; DANGEROUS: this exposes {it}")).unwrap_or_default();
+    let how = if mount.writable { "to read and write" } else { "read-only" };
+    format!("{} at {}, {how}{warning}", source.path().display(), target.display())
+}
+
 impl Plan {
     pub(super) fn opt_in(
         &mut self,
@@ -35,12 +41,10 @@ impl Plan {
 
     fn extra_mount(&mut self, mount: &Mount, source: &MountSource) -> Result<()> {
         let target = &mount.target.with_home(&self.user.home);
-        let warning = source.danger.as_ref().map(|it| format!("; DANGEROUS: this exposes {it}")).unwrap_or_default();
         if self.container.mounts.iter().any(|other| other.target == *target) {
             return Err(Error::new(format!("two mounts have the target {}", target.display())).hint("remove one"));
         }
-        let how = if mount.writable { "to read and write" } else { "read-only" };
-        self.tell("files", format!("{} at {}, {how}{warning}", source.path().display(), target.display()));
+        self.tell("files", describe(mount, source, target));
         self.mount(source, target)
     }
 

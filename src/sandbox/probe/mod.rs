@@ -4,6 +4,7 @@
 //! and in open mode one address of the host.
 
 mod bait;
+mod services;
 mod verdicts;
 
 use std::io::Cursor;
@@ -74,6 +75,8 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     let definition = &sandbox.definition()?;
     let container = sandbox.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
     let plan = &sandbox.plan(definition)?;
+    let troubles = super::services::start::all(sandbox, definition, false, progress).await?;
+    troubles.iter().flatten().for_each(|trouble| progress.warn(trouble));
 
     let policy = Policy::load(paths, definition)?;
     let backend = sandbox.backend();
@@ -106,7 +109,8 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
         plan,
         bait,
     };
-    Ok(trial.verdicts())
+    let of_box = trial.verdicts();
+    Ok(of_box.into_iter().chain(trial.of_services(sandbox, &*backend).await?).collect())
 }
 
 async fn run_probe(

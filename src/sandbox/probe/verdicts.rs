@@ -12,7 +12,7 @@ use crate::net::Host;
 use crate::text;
 
 /// With any of these, the box's root could undo its network or its read-only mounts.
-const WITHHELD_CAPABILITIES: [(u32, &str); 3] = [(12, "NET_ADMIN"), (13, "NET_RAW"), (21, "SYS_ADMIN")];
+pub(super) const WITHHELD_CAPABILITIES: [(u32, &str); 3] = [(12, "NET_ADMIN"), (13, "NET_RAW"), (21, "SYS_ADMIN")];
 /// A kernel with the module for one gives it to every network namespace, down and leading nowhere.
 const DORMANT_TUNNELS: [&str; 9] =
     ["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
@@ -36,16 +36,16 @@ pub struct Protection {
     pub unexpected: bool,
 }
 
-fn holding(check: &'static str, detail: impl Into<String>) -> Protection {
+pub(super) fn holding(check: &'static str, detail: impl Into<String>) -> Protection {
     Protection { check, status: Status::Holding, detail: detail.into(), unexpected: false }
 }
 
-fn unavailable(check: &'static str, detail: impl Into<String>) -> Protection {
+pub(super) fn unavailable(check: &'static str, detail: impl Into<String>) -> Protection {
     Protection { status: Status::Unavailable, ..holding(check, detail) }
 }
 
 /// `setting` is the part of the definition that allows it, if any does.
-fn off(check: &'static str, detail: &str, setting: Option<&str>) -> Protection {
+pub(super) fn off(check: &'static str, detail: &str, setting: Option<&str>) -> Protection {
     let why = setting.map_or("which its definition does not allow".to_owned(), |setting| format!("by `{setting}`"));
     Protection { check, status: Status::SwitchedOff, detail: format!("{detail}, {why}"), unexpected: setting.is_none() }
 }

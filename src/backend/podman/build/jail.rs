@@ -4,14 +4,12 @@
 
 use std::env;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::unix::fs::symlink;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
 use rustix::mount::{self, MountFlags};
-use rustix::thread::UnshareFlags;
 
 use super::worker::mount_proc;
 use crate::host::new_root::{self, Visible};
@@ -121,35 +119,4 @@ pub fn enter(
     command.arg("--root").arg(store).args([format!("--runroot={RUNTIME}/store"), format!("--tmpdir={RUNTIME}/libpod")]);
     command.args(["--cgroup-manager=cgroupfs", "--events-backend=none"]);
     Ok(command)
-}
-
-/// Starts the command in a further user namespace with the same ids. From there not even a Podman that the build
-/// has taken over can change the jail's mounts or its firewall, or look into this process.
-#[allow(unsafe_code)]
-pub fn spawn_locked_in(mut command: Command) -> io::Result<Child> {
-    let ((mut hear_pid, tell_pid), (wait_for_ids, mut tell_ids)) = (io::pipe()?, io::pipe()?);
-    // SAFETY: the closure makes only async-signal-safe system calls, and the table of descriptors stays shared.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
-            (&tell_pid).write_all(&std::process::id().to_ne_bytes())?;
-            let mut is_mapped = [0];
-            (&wait_for_ids).read_exact(&mut is_mapped)?;
-            if is_mapped == [1] { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
-        });
-    }
-    std::thread::spawn(move || {
-        let mut pid = [0; 4];
-        hear_pid.read_exact(&mut pid)?;
-        let map = |file: &str| {
-            let same = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [first, _, count] => format!("{first} {first} {count}\n"),
-                _ => String::new(),
-            };
-            let ranges: String = fs::read_to_string(format!("/proc/self/{file}"))?.lines().map(same).collect();
-            fs::write(format!("/proc/{}/{file}", u32::from_ne_bytes(pid)), ranges)
-        };
-        tell_ids.write_all(&[map("uid_map").and_then(|()| map("gid_map")).is_ok().into()])
-    });
-    command.spawn()
 }

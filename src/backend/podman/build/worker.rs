@@ -112,8 +112,9 @@ pub fn run() -> io::Result<ExitCode> {
             command.stdin(file)
         };
     }
+    // Not even a Podman that the build has taken over can then change the jail.
     let mut child = match task.place {
-        Place::Jail { .. } => jail::spawn_locked_in(command),
+        Place::Jail { .. } => crate::nested::spawn(command),
         _ => { command }.spawn(),
     }?;
     std::thread::spawn(move || {

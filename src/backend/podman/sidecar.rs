@@ -1,0 +1,169 @@
+//! Starts a container in the network of a running box.
+//!
+//! It joins that network by a link, and not by the box's id, so it outlasts the box's container with its files.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::namespace::{self, Namespace, With};
+use super::{Podman, failure, pid_of, service};
+use crate::backend::sidecars::{Layout, Program, Sidecars};
+use crate::backend::spec::ContainerSpec;
+use crate::backend::{Backend, Handle};
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::protocol::service::STAGE;
+use crate::text;
+
+const MAX_PROGRAM_BYTES: usize = 128 << 10;
+const USUAL_PROFILE: &str = "/usr/share/containers/seccomp.json";
+/// What a container needs to start others, and Podman's profile allows only with a capability.
+const NESTING_CALLS: [&str; 2] = ["sethostname", "setdomainname"];
+
+/// Leads to a network namespace for as long as it is held. Without it the container cannot start.
+pub(super) struct NetworkLink(PathBuf);
+
+impl Drop for NetworkLink {
+    fn drop(&mut self) {
+        let _ = file::remove_if_present(&self.0);
+    }
+}
+
+impl NetworkLink {
+    pub fn mode(&self) -> String {
+        format!("ns:{}", self.0.display())
+    }
+}
+
+impl Podman {
+    pub(super) fn link_network(&self, id: &str, to: &Path) -> Result<NetworkLink> {
+        let directory = self.paths.runtime.join("networks");
+        let link = directory.join(text::digest(id));
+        file::create_private_dir(&directory).and_then(|()| file::remove_if_present(&link))?;
+        std::os::unix::fs::symlink(to, &link).context(link.display()).map(|()| NetworkLink(link))
+    }
+
+    async fn ask_libpod(&self, method: &'static str, path: String) -> Result<(u16, Value)> {
+        let socket = self.service()?.socket.clone();
+        tokio::task::spawn_blocking(move || service::call(&socket, method, &path)).await.context("cannot ask Podman")
+    }
+
+    /// Writes Podman's own seccomp profile with the [`NESTING_CALLS`], and returns its path.
+    pub(super) async fn nesting_profile(&self) -> Result<PathBuf> {
+        let (_, info) = self.ask_libpod("GET", "info".to_owned()).await?;
+        let named = info["host"]["security"]["seccompProfilePath"].as_str().filter(|path| !path.is_empty());
+        let usual = Path::new(named.unwrap_or(USUAL_PROFILE));
+        let missing = || {
+            Error::new(format!("`docker: true` needs Podman's seccomp profile, and {} is missing", usual.display()))
+                .hint("install the `containers-common` package")
+        };
+        let text = file::read_text(usual, 1 << 20)?.ok_or_else(missing)?;
+        let mut profile: Value = serde_json::from_str(&text).context(usual.display())?;
+        let rules = profile.get_mut("syscalls").and_then(Value::as_array_mut).ok_or_else(missing)?;
+        for names in rules.iter_mut().filter_map(|rule| rule.get_mut("names")?.as_array_mut()) {
+            names.retain(|name| !NESTING_CALLS.iter().any(|call| name == call));
+        }
+        rules.push(json!({ "names": NESTING_CALLS, "action": "SCMP_ACT_ALLOW" }));
+        let path = self.paths.runtime.join("nesting-seccomp.json");
+        file::write_atomic(&path, profile.to_string().as_bytes(), file::PRIVATE).map(|()| path)
+    }
+
+    /// Makes its namespaces anew, and returns its first process, which runs nothing yet.
+    async fn initialize_anew(&self, id: &str) -> Result<i32> {
+        let initialize = || self.ask_libpod("POST", format!("containers/{id}/init"));
+        if initialize().await?.0 != 204 {
+            self.stop(id).await?;
+            if let (status, said) = initialize().await?
+                && status != 204
+            {
+                return Err(Error::of_program("cannot start the container", &text::line(service::reason(&said), 2048)));
+            }
+        }
+        let (_, found) = self.ask_libpod("GET", format!("containers/{id}/json")).await?;
+        service::first_pid(&found).ok_or_else(|| Error::new("the container has no process"))
+    }
+}
+
+#[async_trait(?Send)]
+impl Sidecars for Podman {
+    /// By Podman's own API, since the other leaves out the health check.
+    async fn program_of(&self, image: &str) -> Result<Program> {
+        let id = self.inspect_image(image).await?.and_then(|found| found.id).unwrap_or_default();
+        let mut answer = (0, Value::Null);
+        // It fails if any other image is removed meanwhile.
+        for _ in 0..super::image::MAX_TRIES {
+            answer = self.ask_libpod("GET", format!("images/{id}/json")).await?;
+            if answer.0 != 500 {
+                break;
+            }
+        }
+        let (200, found) = answer else {
+            return Err(Error::of_program("cannot inspect the image", &text::line(service::reason(&answer.1), 2048)));
+        };
+        let mut config = found["Config"].as_object().cloned().unwrap_or_default();
+        config.remove("Labels");
+        config.insert("Healthcheck".to_owned(), found["Healthcheck"].clone());
+        match Value::Object(config) {
+            config if config.to_string().len() > MAX_PROGRAM_BYTES => {
+                Err(Error::new(format!("the image's settings are larger than the limit of {MAX_PROGRAM_BYTES} bytes")))
+            }
+            config => serde_json::from_value(config).context("the image's settings are malformed"),
+        }
+    }
+
+    async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()> {
+        let box_pid = pid_of(beside)?;
+        let network = namespace::network_of(box_pid).ok_or_else(|| Error::new("the box has stopped"))?;
+        let _link = self.link_network(id, format!("/proc/{box_pid}/ns/net").as_ref())?;
+        if !self.end_noted(id) {
+            return Err(Error::new("an earlier instance cannot be ended").hint("restart the machine"));
+        }
+        let started = async {
+            let pid = self.initialize_anew(id).await?;
+            let is_the_hosts = namespace::has_hosts_network(pid);
+            if namespace::network_of(pid) != Some(network) || is_the_hosts != spec.host_network {
+                return Err(Error::new("Podman has not put it in the box's network"));
+            }
+            if layout.guards_mounts {
+                namespace::forbid_mount_namespaces(pid).await?;
+            }
+            if spec.mounts.iter().any(|mount| mount.target.starts_with(STAGE)) {
+                Namespace::enter(&namespace::process(pid)?, With::Mounts).await?.place(layout.placements).await?;
+            }
+            self.api()?.start_container(id, None).await.map_err(failure("cannot start the container"))?;
+            self.note_first_process(id, pid);
+            Ok(())
+        }
+        .await;
+        if started.is_err() {
+            let _ = self.stop(id).await;
+        }
+        started
+    }
+
+    fn is_up(&self, id: &str) -> bool {
+        let process = self.noted_first_process(id).and_then(|pid| crate::process::open(pid).ok());
+        process.is_some_and(|process| !crate::process::ends_within(&process, Duration::ZERO))
+    }
+
+    async fn run_in(&self, id: &str, command: &[String], input: &[u8], limit: (u64, Duration)) -> Result<Vec<u8>> {
+        let mut exec = tokio::process::Command::from(service::podman());
+        exec.args(["exec", "--interactive", "--user=0:0", id]).args(command).kill_on_drop(true);
+        exec.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = exec.spawn().map_err(service::cannot_run)?;
+        let (streams, mut output) = (child.stdin.take().zip(child.stdout.take()), Vec::new());
+        let talk = async {
+            let (mut stdin, stdout) = streams.ok_or(std::io::ErrorKind::BrokenPipe)?;
+            stdin.write_all(input).await?;
+            drop(stdin);
+            stdout.take(limit.0).read_to_end(&mut output).await
+        };
+        tokio::time::timeout(limit.1, talk).await.context("it does not answer")?.context("cannot run a command there")?;
+        Ok(output)
+    }
+}

@@ -1,0 +1,70 @@
+//! Containers that run beside a box, in its network: its services and its engine.
+//!
+//! Each has users and processes of its own, so that its root has no power over the box or over that network.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::Handle;
+use super::spec::ContainerSpec;
+use crate::error::Result;
+
+/// `id` names a container that [`super::Backend::create`] has made from a spec with `is_sidecar`.
+#[async_trait(?Send)]
+pub trait Sidecars {
+    /// What an image runs. Whoever made the image wrote it.
+    async fn program_of(&self, image: &str) -> Result<Program>;
+    /// Ends an instance that an interrupted start has left.
+    async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()>;
+    /// Quick, and asks no engine.
+    fn is_up(&self, id: &str) -> bool;
+    /// Runs a command there as root. Returns what it prints, of which it takes no more than `limit`.
+    async fn run_in(&self, id: &str, command: &[String], input: &[u8], limit: (u64, Duration)) -> Result<Vec<u8>>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    /// In the order in which they are mounted.
+    pub placements: &'a [Placement],
+    /// As for a box.
+    pub guards_mounts: bool,
+}
+
+/// A mount that is made inside the container before anything runs there. A link on its way can then lead nowhere else.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// One of the container's mounts.
+    pub tree: PathBuf,
+    /// The part of it that is wanted. If it is missing, it is made as a directory.
+    pub part: PathBuf,
+    pub target: PathBuf,
+}
+
+/// In the words of an image's configuration.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Program {
+    pub entrypoint: Option<Vec<String>>,
+    pub cmd: Option<Vec<String>>,
+    pub env: Option<Vec<String>>,
+    pub user: String,
+    pub working_dir: String,
+    pub stop_signal: String,
+    pub volumes: Option<serde_json::Map<String, serde_json::Value>>,
+    pub exposed_ports: Option<serde_json::Map<String, serde_json::Value>>,
+    pub healthcheck: Option<ProgramHealth>,
+}
+
+/// Times are in nanoseconds, and 0 stands for the usual.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct ProgramHealth {
+    pub test: Option<Vec<String>>,
+    pub interval: u64,
+    pub timeout: u64,
+    pub start_period: u64,
+    pub retries: u32,
+}

@@ -1,0 +1,90 @@
+//! A box's side services and its engine: their containers, their start and stop, and what they report.
+//!
+//! Their containers are made while the box is stopped. They start with the first command that needs them.
+
+pub(super) mod make;
+pub mod reports;
+pub mod start;
+mod task;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Sandbox;
+use super::mount_source::{Fixed, MountSource};
+use super::record::Container;
+use super::state;
+use crate::backend::sidecars::{Placement, Program};
+use crate::backend::{Backend, State};
+use crate::error::Result;
+use crate::name::ServiceName;
+use crate::protocol::layout;
+
+/// After that, those that still run are ended by force.
+const MAX_STOP_TIME: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(5);
+
+pub type Sidecars = BTreeMap<ServiceName, Sidecar>;
+
+/// A service's container, as the box's record has it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sidecar {
+    #[serde(flatten)]
+    pub container: Container,
+    /// The id of the image that its source gave, and what that runs.
+    image: String,
+    program: Program,
+    placements: Vec<Placement>,
+    /// Otherwise it has left the definition, and is kept with its files until the next build.
+    pub is_used: bool,
+}
+
+impl Sidecar {
+    /// The next start replaces it, and takes a snapshot first if it holds data.
+    pub(super) fn of_unknown_settings(name: String) -> Self {
+        let (image, program, placements) = Default::default();
+        Self { container: Container { name, ..Container::default() }, image, program, placements, is_used: true }
+    }
+
+    /// The one directory of ours that every service can read.
+    pub(super) fn task_directory(&self) -> &Path {
+        let mount = self.container.spec.mounts.iter().find(|mount| mount.target == Path::new(layout::SHARED));
+        mount.map_or(Path::new(""), |mount| &mount.source)
+    }
+
+    /// Where it has data among its own files. `None` if the backend has lost it.
+    pub(super) async fn data(&self, backend: &dyn Backend) -> Result<Option<BTreeSet<PathBuf>>> {
+        if backend.state(&self.container.name).await? == State::Missing {
+            return Ok(None);
+        }
+        let placed = self.placements.iter().map(|it| (it.target.clone(), PathBuf::new())).collect();
+        state::data_in(backend, &self.container, &placed).await.map(Some)
+    }
+}
+
+fn directory(sandbox: &Sandbox, which: Fixed, name: &ServiceName) -> PathBuf {
+    MountSource::fixed(&sandbox.paths, &sandbox.name, which).path().join(name.as_str())
+}
+
+async fn wait_for_end(backend: &dyn Backend, containers: &[&str]) {
+    let start = Instant::now();
+    while containers.iter().any(|it| backend.is_up(it)) && start.elapsed() < MAX_STOP_TIME {
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+/// For a box that has ended. Its services notice that, and stop in their order.
+pub async fn stop(sandbox: &Sandbox, backend: &dyn Backend) -> Result<()> {
+    let all = sandbox.record()?.services;
+    let used: Vec<&str> = all.values().filter(|it| it.is_used).map(|it| &*it.container.name).collect();
+    wait_for_end(backend, &used).await;
+    futures_util::future::join_all(used.iter().map(|it| backend.stop(it))).await.into_iter().collect()
+}
+
+/// The directories that hold the services' logs and the engine's files. They go with the box.
+pub(super) fn own_directories(Sandbox { paths, name }: &Sandbox) -> [PathBuf; 2] {
+    [Fixed::ServiceReports, Fixed::Engine].map(|which| MountSource::fixed(paths, name, which).path().to_owned())
+}

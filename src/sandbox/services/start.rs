@@ -1,0 +1,214 @@
+//! Starts the services of a running box, and waits until they are ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use super::{PAUSE, Sidecar, Sidecars, directory, reports, task};
+use crate::backend::sidecars::Layout;
+use crate::backend::{Backend, State};
+use crate::definition::Definition;
+use crate::definition::service::ENGINE;
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::host::log::Log;
+use crate::name::ServiceName;
+use crate::progress::Progress;
+use crate::protocol::service::{Phase, Report, TASK};
+use crate::sandbox::Sandbox;
+use crate::sandbox::mount_source::Fixed;
+
+/// A service could claim for ever to be starting.
+const MAX_WAIT: Duration = Duration::from_secs(600);
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+const LINES_OF_LOG: usize = 12;
+/// What programs say when a port is taken. It only chooses the hint.
+const PORT_IS_TAKEN: [&str; 3] = ["already in use", "address in use", "eaddrinuse"];
+
+struct Trouble {
+    error: Error,
+    /// A command would otherwise run without a service that it needs, or reach the wrong one.
+    stops_commands: bool,
+}
+
+struct Running<'a> {
+    sandbox: &'a Sandbox,
+    definition: &'a Definition,
+    backend: Box<dyn Backend>,
+    /// Those that the box was started with, and that the definition still has.
+    sidecars: Sidecars,
+}
+
+fn has_failed(report: &Report) -> bool {
+    matches!(report.phase, Phase::Unhealthy | Phase::Exited { status: 1.. })
+}
+
+/// Returns warnings, or `None` if the box must be started first. With `is_strict`, a needed service that fails is an error.
+pub async fn all(
+    sandbox: &Sandbox,
+    definition: &Definition,
+    is_strict: bool,
+    progress: &dyn Progress,
+) -> Result<Option<Vec<String>>> {
+    if !definition.has_sidecars() {
+        return Ok(Some(Vec::new()));
+    }
+    let running = Running::of(sandbox, definition)?;
+    // The cause of a failed start may have been mended since.
+    let is_due = |name: &ServiceName, report: Option<Report>| {
+        report.is_none_or(|it| has_failed(&it) && !it.was_ready && running.is_needed(name))
+    };
+    let Some(mut troubles) = running.start(is_due, progress).await? else { return Ok(None) };
+    if !running.wait(&mut troubles, progress).await {
+        return Ok(None);
+    }
+    let way_in = format!("`litterbox enter {} --no-setup` gets you in now", sandbox.name);
+    match troubles.values().find(|it| is_strict && it.stops_commands).map(|it| it.error.clone()) {
+        Some(error) => Err(Error { hint: Some(error.hint.map_or(way_in.clone(), |fix| format!("{fix}\n{way_in}"))), ..error }),
+        None => Ok(Some(troubles.values().map(|trouble| trouble.error.to_string()).collect())),
+    }
+}
+
+/// It takes up changes to its command and variables. The box must be running.
+pub async fn anew(sandbox: &Sandbox, definition: &Definition, service: &ServiceName, progress: &dyn Progress) -> Result<()> {
+    let (name, running) = (&sandbox.name, Running::of(sandbox, definition)?);
+    if !running.sidecars.contains_key(service) {
+        return Err(Error::new(format!("{name} was started without the service {service}"))
+            .hint(format!("run `litterbox stop {name}`, and enter it again")));
+    }
+    let stopped = || Error::new(format!("{name} has stopped")).hint("try again");
+    let is_due = |other: &ServiceName, report: Option<Report>| other == service || report.is_none();
+    let mut troubles = running.start(is_due, progress).await?.ok_or_else(stopped)?;
+    running.wait(&mut troubles, progress).await.then_some(()).ok_or_else(stopped)?;
+    troubles.remove(service).map_or(Ok(()), |trouble| Err(trouble.error))
+}
+
+impl<'a> Running<'a> {
+    fn of(sandbox: &'a Sandbox, definition: &'a Definition) -> Result<Self> {
+        let mut sidecars = sandbox.record()?.services;
+        let is_defined = |name: &ServiceName| definition.services.contains_key(name) || (definition.docker && name.as_str() == ENGINE);
+        sidecars.retain(|name, sidecar| sidecar.is_used && is_defined(name));
+        Ok(Self { sandbox, definition, backend: sandbox.backend(), sidecars })
+    }
+
+    fn is_needed(&self, name: &ServiceName) -> bool {
+        self.definition.services.get(name).is_none_or(|service| !service.composed.is_optional)
+    }
+
+    fn report(&self, name: &ServiceName) -> Option<Report> {
+        reports::report(self.sandbox, &*self.backend, name, self.sidecars.get(name)?)
+    }
+
+    /// All at once: each waits by itself for those that it depends on. `None` if the box is not running.
+    async fn start(
+        &self,
+        is_due: impl Fn(&ServiceName, Option<Report>) -> bool,
+        progress: &dyn Progress,
+    ) -> Result<Option<BTreeMap<ServiceName, Trouble>>> {
+        let due = || self.sidecars.iter().filter(|(name, _)| is_due(name, self.report(name)));
+        if due().next().is_none() {
+            return Ok(Some(BTreeMap::new()));
+        }
+        let locked = self.sandbox.lock(progress)?;
+        let record = locked.record()?;
+        let is_recorded = |(name, it): (_, &Sidecar)| record.services.get(name).is_some_and(|now| now.container.name == it.container.name);
+        let Some(container) = record.current.as_ref().filter(|_| self.sidecars.iter().all(is_recorded)) else { return Ok(None) };
+        let (State::Running(handle), Some(_)) = (self.backend.state(&container.name).await?, locked.supervisor_pid()) else {
+            return Ok(None);
+        };
+        let (names, handle): (Vec<&ServiceName>, _) = (self.sidecars.keys().collect(), &handle);
+        let start = async |name: &ServiceName, sidecar: &Sidecar| {
+            let (id, spec) = (&sidecar.container.name, &sidecar.container.spec);
+            if self.backend.is_up(id) && self.backend.ask_to_stop(id).await {
+                super::wait_for_end(&*self.backend, &[id]).await;
+            }
+            let task = task::of(self.sandbox, self.definition, name, sidecar, &names)?;
+            let path = directory(self.sandbox, Fixed::ServiceTasks, name).join(TASK);
+            file::write_atomic(&path, &serde_json::to_vec(&task).context(path.display())?, file::PRIVATE)?;
+            let layout = Layout { placements: &sidecar.placements, guards_mounts: self.definition.shares_project() };
+            self.backend.start_sidecar(id, spec, handle, layout).await?;
+            Log::of(&locked.paths, &locked.name).event("service", "started", name.as_str());
+            Ok(())
+        };
+        let started = join_all(due().map(async |(name, sidecar)| (name, start(name, sidecar).await))).await;
+        let trouble = |(name, outcome): (&ServiceName, Result<()>)| {
+            let error = outcome.err()?.within(format_args!("the service {name}"));
+            let error = error.or_hint(format!("`litterbox stop {}` may mend that", self.sandbox.name));
+            Some((name.clone(), Trouble { error, stops_commands: self.is_needed(name) }))
+        };
+        Ok(Some(started.into_iter().filter_map(trouble).collect()))
+    }
+
+    /// Adds the troubles that it finds. False if the box has stopped meanwhile.
+    async fn wait(&self, troubles: &mut BTreeMap<ServiceName, Trouble>, progress: &dyn Progress) -> bool {
+        let (start, mut told) = (Instant::now(), BTreeSet::new());
+        let reports = loop {
+            let untroubled = self.sidecars.keys().filter(|name| !troubles.contains_key(name));
+            let reports: BTreeMap<&ServiceName, Option<Report>> = untroubled.map(|name| (name, self.report(name))).collect();
+            let is_on_its_way = |name: &&&ServiceName| {
+                let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
+                let report = reports[**name].as_ref().filter(|it| !it.was_ready && !follows_box);
+                report.is_some_and(|it| it.phase == Phase::Starting || (it.phase == Phase::Waiting && !self.waits_in_vain(name, &reports)))
+            };
+            let awaited: Vec<&&ServiceName> = reports.keys().filter(is_on_its_way).collect();
+            if self.sandbox.supervisor_pid().is_none() && reports.values().any(Option::is_none) {
+                return false;
+            } else if awaited.is_empty() || start.elapsed() > MAX_WAIT {
+                break reports;
+            }
+            for name in awaited.into_iter().filter(|name| start.elapsed() > QUIET_WAIT && told.insert((***name).clone())) {
+                progress.step(&format!("Waiting for the service {name}"));
+            }
+            tokio::time::sleep((start.elapsed() / 50).clamp(PAUSE, 20 * PAUSE)).await;
+        };
+        troubles.extend(reports.keys().filter_map(|name| Some(((*name).clone(), self.trouble(name, &reports)?))));
+        true
+    }
+
+    /// Whether one that it depends on, however indirectly, is not going to be ready.
+    fn waits_in_vain(&self, name: &ServiceName, reports: &BTreeMap<&ServiceName, Option<Report>>) -> bool {
+        let (mut ahead, mut seen) = (vec![name], BTreeSet::new());
+        while let Some(service) = ahead.pop().and_then(|name| self.definition.services.get(name)) {
+            for other in service.depends_on.iter().filter(|other| self.sidecars.contains_key(other)) {
+                match reports.get(other).and_then(Option::as_ref) {
+                    None => return true,
+                    Some(it) if has_failed(it) && !it.was_ready && !service.composed.only_started.contains(other) => return true,
+                    Some(it) if it.phase == Phase::Waiting && seen.insert(other) => ahead.push(other),
+                    Some(_) => {}
+                }
+            }
+        }
+        false
+    }
+
+    fn trouble(&self, name: &ServiceName, reports: &BTreeMap<&ServiceName, Option<Report>>) -> Option<Trouble> {
+        let (box_name, report) = (&self.sandbox.name, reports[name].as_ref());
+        let others = reports.iter().filter(|(other, _)| **other != name).filter_map(|(other, it)| Some((other, it.as_ref()?)));
+        let listening: Vec<(&&ServiceName, &u16)> = others.flat_map(|(other, it)| it.ports.iter().map(move |port| (other, port))).collect();
+        let one_port_each = "the box and its services share one network, so give one of them another port, as with `env: {PGPORT: 5433}`";
+        if let Some((other, port)) = listening.iter().find(|(other, port)| name < other && report.is_some_and(|it| it.ports.contains(port))) {
+            let error = Error::new(format!("the services {name} and {other} both listen on port {port}")).hint(one_port_each);
+            return Some(Trouble { error, stops_commands: true });
+        }
+        let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
+        let what = match report.map(|report| (report.phase, report.was_ready)) {
+            None => "has ended".to_owned(),
+            Some((Phase::Exited { status: status @ 1.. }, _)) => format!("has exited with status {status}"),
+            Some((Phase::Unhealthy, _)) => "fails its health check".to_owned(),
+            Some((Phase::Starting, false)) if !follows_box => format!("is not ready after {} minutes", MAX_WAIT.as_secs() / 60),
+            _ => return None,
+        };
+        let (log, was_ready) = (reports::tail(self.sandbox, name, LINES_OF_LOG), report.is_some_and(|it| it.was_ready));
+        let wants_port = log.iter().any(|line| PORT_IS_TAKEN.iter().any(|words| line.to_lowercase().contains(words)));
+        let stops_commands = wants_port && !listening.is_empty() || (self.is_needed(name) && !was_ready);
+        let quoted: String = log.iter().filter(|_| stops_commands).map(|line| format!("\n| {line}")).collect();
+        let error = Error::new(format!("the service {name} {what}{quoted}"));
+        let taken = crate::text::first_few(listening.iter().map(|(other, port)| format!("{other} has port {port}")), 8);
+        let error = match wants_port {
+            true => error.hint(format!("its port is taken; {}", [taken, vec![one_port_each.to_owned()]].concat().join("; "))),
+            false => error.hint(format!("see `litterbox services {box_name} logs {name}`; `restart {name}` there starts it again")),
+        };
+        Some(Trouble { error, stops_commands })
+    }
+}
