@@ -1,8 +1,8 @@
 //! `litterbox services`
 
+use super::block_on;
 use super::output::{self, Format};
 use super::progress::Reporter;
-use super::block_on;
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::{BoxName, ServiceName};

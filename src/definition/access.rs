@@ -66,7 +66,16 @@ impl Target {
 yaml::checked_scalar!(Target, |text| {
     let given = Path::new(text);
     let path = given.strip_prefix("~").map_or_else(|_| given.to_owned(), |rest| Path::new(layout::HOME).join(rest));
-    let reserved = [layout::BUILDS, layout::SHARED, layout::MOUNTS, layout::USER_RUNTIME, layout::ENGINE, REPORTS, "/proc", "/etc/hosts"];
+    let reserved = [
+        layout::BUILDS,
+        layout::SHARED,
+        layout::MOUNTS,
+        layout::USER_RUNTIME,
+        layout::ENGINE,
+        REPORTS,
+        "/proc",
+        "/etc/hosts",
+    ];
     if !is_plain_absolute(&path) || text.contains('\0') {
         Err(Error::new(format!("'{text}' is not a full path in the box")).hint("start with / or ~/, and use no .."))
     } else if Path::new(layout::HOME).starts_with(&path)

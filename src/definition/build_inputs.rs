@@ -36,7 +36,8 @@ impl BuildInputs {
                 }
                 Ok(Source::Devcontainer(_)) => {
                     let Some(copy) = Stored::load(paths, &name)? else { continue };
-                    let composed = copy.composition(&[]).ok().flatten().into_iter().flat_map(|it| it.bases.into_values());
+                    let composed =
+                        copy.composition(&[]).ok().flatten().into_iter().flat_map(|it| it.bases.into_values());
                     for base in composed.chain(copy.base.clone()) {
                         let Base::Build { dockerfile, context, args, target } = &base else { continue };
                         let named = containerfile::inputs(dockerfile, args, target.as_deref());

@@ -239,7 +239,10 @@ mod tests {
         assert_eq!(db.command.unwrap().words().unwrap(), ["sleep", "1.10"]);
         let (named, project) = (VolumeSource::Named("n".into()), |path: &str| VolumeSource::Project(path.into()));
         let sources: Vec<_> = db.volumes.into_iter().map(|it| (it.source, it.writable)).collect();
-        assert_eq!(sources, [(VolumeSource::Private, true), (named, true), (project("x/y"), false), (project(""), true)]);
+        assert_eq!(
+            sources,
+            [(VolumeSource::Private, true), (named, true), (project("x/y"), false), (project(""), true)]
+        );
     }
 
     #[test]

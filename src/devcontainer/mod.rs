@@ -11,14 +11,14 @@ use std::path::Path;
 use base64ct::{Base64, Encoding};
 use serde_json::Value;
 
+use crate::definition::devcontainer::compose::{self, Text, Wanted};
+use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::{FeatureFile, Stored};
 use crate::definition::devcontainer::variables::Variables;
 use crate::definition::devcontainer::{Base, Object, json};
+use crate::definition::service::{self, Services};
 use crate::error::{Error, Result};
 use crate::project::View;
-use crate::definition::devcontainer::compose::{self, Text, Wanted};
-use crate::definition::devcontainer::settings::Settings;
-use crate::definition::service::{self, Services};
 
 const MAX_FEATURE_ENTRIES: usize = 1000;
 const MAX_FEATURE_BYTES: usize = 4 << 20;

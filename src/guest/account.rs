@@ -74,7 +74,8 @@ impl Account {
         let bare = |uid| Self { name: String::new(), uid, gid: 0, home: "/".to_owned(), shell: String::new() };
         let account = Self::find(user).or_else(|| id(user).map(bare));
         let named = || read_table("/etc/group").iter().find(|row| row[0] == group).and_then(|row| id(row.get(2)?));
-        let with_group = |it: Self| Some(Self { gid: if group.is_empty() { it.gid } else { id(group).or_else(named)? }, ..it });
+        let with_group =
+            |it: Self| Some(Self { gid: if group.is_empty() { it.gid } else { id(group).or_else(named)? }, ..it });
         account.and_then(with_group).ok_or_else(|| io::Error::other(format!("the image has no user {written}")))
     }
 

@@ -13,7 +13,7 @@ use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
@@ -45,7 +45,9 @@ fn running_containers() -> Vec<String> {
 /// Returns when the container has ended, or at once if it has no check.
 fn check_health(id: &str) -> io::Result<()> {
     let found = ask("GET", &format!("{id}/json"))?;
-    let Some(interval) = found["Config"]["Healthcheck"]["Interval"].as_u64().map(Duration::from_nanos) else { return Ok(()) };
+    let Some(interval) = found["Config"]["Healthcheck"]["Interval"].as_u64().map(Duration::from_nanos) else {
+        return Ok(());
+    };
     while ask("GET", &format!("{id}/healthcheck"))?.get("Status").is_some() {
         thread::sleep(interval.max(PAUSE));
     }
@@ -65,7 +67,11 @@ pub fn run() -> io::Result<ExitCode> {
     let (task, is_stopping) = (this_task()?, Arc::new(AtomicBool::new(false)));
     signal_hook::flag::register(libc::SIGTERM, Arc::clone(&is_stopping))?;
     let _ = super::prepare::link_mounts();
-    if !Command::new("sh").args(["-c", PREPARE, "sh", layout::ENGINE, layout::ENGINE_STORE, layout::ENGINE_VOLUMES]).status()?.success() {
+    if !Command::new("sh")
+        .args(["-c", PREPARE, "sh", layout::ENGINE, layout::ENGINE_STORE, layout::ENGINE_VOLUMES])
+        .status()?
+        .success()
+    {
         return Err(io::Error::other("cannot prepare the engine"));
     }
     let _ = fs::remove_file(ENGINE_SOCKET);
@@ -92,7 +98,8 @@ pub fn run() -> io::Result<ExitCode> {
         }
         thread::sleep(PAUSE);
     }
-    let stop = |id: String| thread::Builder::new().spawn(move || ask("POST", &format!("{id}/stop?timeout={STOP_SECS}")));
+    let stop =
+        |id: String| thread::Builder::new().spawn(move || ask("POST", &format!("{id}/stop?timeout={STOP_SECS}")));
     Vec::from_iter(running_containers().into_iter().flat_map(stop)).into_iter().for_each(|it| drop(it.join()));
     Ok(ExitCode::SUCCESS)
 }

@@ -42,6 +42,7 @@ pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
         Some((Some("init"), [])) => init::run(new_runtime),
         Some((Some("service"), [])) => service::run(),
         Some((Some("engine"), [])) => engine::run(),
+        Some((Some("hold"), [])) => io::copy(&mut io::stdin(), &mut io::sink()).map(|_| ExitCode::SUCCESS),
         Some((Some("known-hosts"), [host])) => ssh::print_known_hosts(&host.to_string_lossy()),
         Some((Some("git-ssh"), rest)) => git::run(rest),
         Some((Some("xdg-open"), [target])) => link::open(target),

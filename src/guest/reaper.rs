@@ -81,7 +81,12 @@ impl Reaper {
     }
 
     /// `is_done` is asked after each signal, and after each `pause`.
-    pub fn reap_until(&self, wakeups: &mut UnixStream, pause: Option<Duration>, is_done: impl Fn() -> bool) -> io::Result<()> {
+    pub fn reap_until(
+        &self,
+        wakeups: &mut UnixStream,
+        pause: Option<Duration>,
+        is_done: impl Fn() -> bool,
+    ) -> io::Result<()> {
         wakeups.set_read_timeout(pause)?;
         while !is_done() {
             let _ = wakeups.read(&mut [0; 256]);

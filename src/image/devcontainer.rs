@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::build::{Context as BuildContext, Recipe};
 use super::{Maker, reference};
-use crate::definition::{Definition, Source};
 use crate::definition::devcontainer::{Base, Import, Metadata, Object};
+use crate::definition::{Definition, Source};
 use crate::devcontainer::features;
 use crate::devcontainer::features::install::{self, Users};
 use crate::devcontainer::features::registry::Client;

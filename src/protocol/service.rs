@@ -59,7 +59,9 @@ pub enum Readiness {
     #[default]
     AtOnce,
     /// It listens on a port, or has done nothing for so long.
-    Listens { or_rests: Duration },
+    Listens {
+        or_rests: Duration,
+    },
     Ends,
 }
 

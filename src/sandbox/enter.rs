@@ -21,8 +21,11 @@ use crate::text;
 /// Besides `-e` and the name of its editor, all that a box learns of the host's environment.
 const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
 /// The engine has no BuildKit, and cannot give testcontainers' reaper its socket.
-const ENGINE_CLIENTS: [(&str, &str); 3] =
-    [("DOCKER_HOST", "unix:///.litterbox-engine/docker.sock"), ("DOCKER_BUILDKIT", "0"), ("TESTCONTAINERS_RYUK_DISABLED", "true")];
+const ENGINE_CLIENTS: [(&str, &str); 3] = [
+    ("DOCKER_HOST", "unix:///.litterbox-engine/docker.sock"),
+    ("DOCKER_BUILDKIT", "0"),
+    ("TESTCONTAINERS_RYUK_DISABLED", "true"),
+];
 const MAX_RISKY_LISTED: usize = 200;
 
 #[derive(Default)]
@@ -83,7 +86,9 @@ pub async fn run(
                 .push(format!("{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"));
         }
         if !entry.skips_setup {
-            let Some(troubles) = services::start::all(sandbox, definition, !is_shell, progress).await? else { return Ok(None) };
+            let Some(troubles) = services::start::all(sandbox, definition, !is_shell, progress).await? else {
+                return Ok(None);
+            };
             warnings.extend(troubles);
         }
         // Only now is there a private copy, whose files say which tools it needs.

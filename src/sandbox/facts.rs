@@ -45,8 +45,10 @@ impl HostFacts {
             rules: definition.network.with_lists(&sandbox.paths)?,
             ..Self::default()
         };
-        let implied =
-            GPU_DEVICES.map(|path| (path, desktop.gpu)).into_iter().chain([(KVM, system.kvm), (TUN, system.tun || definition.docker)]);
+        let implied = GPU_DEVICES
+            .map(|path| (path, desktop.gpu))
+            .into_iter()
+            .chain([(KVM, system.kvm), (TUN, system.tun || definition.docker)]);
         for (path, _) in implied.filter(|&(path, wanted)| wanted && Path::new(path).exists()) {
             facts.devices.insert(path.into(), path.into());
         }

@@ -138,7 +138,7 @@ impl<'a> MountCheck<'a> {
         for name in definition::names(paths)? {
             // One damaged box must not lock the user out of the others.
             let other = Sandbox::new(paths, &name);
-            let (mounts, project) = 
+            let (mounts, project) =
                 other.definition().map(|it| (Vec::from_iter(it.all_mounts().cloned()), it.project)).unwrap_or_default();
             projects.extend(project.iter().map(|project| file::resolved(&project.path)));
             written.extend(project.filter(|project| project.mode == Mode::Shared).map(|project| project.path));

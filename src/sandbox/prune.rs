@@ -28,7 +28,8 @@ pub struct Pruned {
 }
 
 pub(super) fn owner_of(paths: &Paths, tag: &str) -> Option<BoxName> {
-    let (name, suffix) = tag.strip_prefix("litterbox-")?.split(super::record::BEFORE_SERVICE).next()?.rsplit_once('-')?;
+    let (name, suffix) =
+        tag.strip_prefix("litterbox-")?.split(super::record::BEFORE_SERVICE).next()?.rsplit_once('-')?;
     (suffix.get(8..)? == paths.installation()).then(|| name.parse().ok())?
 }
 

@@ -94,7 +94,10 @@ pub(super) fn parts(sandbox: &Sandbox) -> [Part; 5] {
         part("review", paths.review(name)),
         Part { goes_with_home: true, ..part("setup.json", setup::finished_path(sandbox)) },
         Part { is_optional: true, ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into()) },
-        Part { is_optional: true, ..part(ENGINE_PART, MountSource::fixed(paths, name, Fixed::Engine).path().join("store")) },
+        Part {
+            is_optional: true,
+            ..part(ENGINE_PART, MountSource::fixed(paths, name, Fixed::Engine).path().join("store"))
+        },
     ]
 }
 
@@ -146,7 +149,12 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
     let (backend, record) = (&*sandbox.backend(), sandbox.record()?);
     let (all, mut found) = (MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes), Vec::new());
     for (name, sidecar) in &record.services {
-        let mounts = sidecar.container.spec.mounts.iter().filter(|it| file::resolved(&it.source).starts_with(file::resolved(all.path())));
+        let mounts = sidecar
+            .container
+            .spec
+            .mounts
+            .iter()
+            .filter(|it| file::resolved(&it.source).starts_with(file::resolved(all.path())));
         let volumes = mounts.filter(|it| has_files(&it.source)).map(|it| it.target.clone());
         let own = sidecar.data(backend).await?.unwrap_or(sidecar.container.data.clone());
         found.extend(volumes.chain(own).map(|place| match place == Path::new(layout::ENGINE_VOLUMES) {
@@ -156,7 +164,8 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
     }
     let store = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Engine).join("store/images");
     found.extend(store.path().exists().then(|| format!("{ENGINE}: its images and containers")));
-    let used: Vec<PathBuf> = record.into_containers().flat_map(|it| it.spec.mounts).map(|it| file::resolved(&it.source)).collect();
+    let used: Vec<PathBuf> =
+        record.into_containers().flat_map(|it| it.spec.mounts).map(|it| file::resolved(&it.source)).collect();
     let volumes = file::names_in(all.path())?.into_iter().map(|name| file::resolved(&all.path().join(name)));
     let unused = volumes.filter(|volume| !used.contains(volume) && has_files(volume)).count();
     found.extend((unused > 0).then(|| format!("volumes that nothing mounts now: {unused}")));

@@ -26,14 +26,18 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
     }
     if let changed @ [_, ..] = &reports::changed(sandbox, plan)?[..] {
         let changed = changed.join(", ");
-        notes.push(format!("changes to {changed} apply when {name} next starts; `litterbox stop {name}` brings that about"));
+        notes.push(format!(
+            "changes to {changed} apply when {name} next starts; `litterbox stop {name}` brings that about"
+        ));
     }
     Ok(notes)
 }
 
 /// Fails if the running container may do what its definition now forbids.
 pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
-    if !sandbox.record()?.current.is_some_and(|running| plan.is_stricter_than(&running.spec)) && !reports::exceeds(sandbox, plan)? {
+    if !sandbox.record()?.current.is_some_and(|running| plan.is_stricter_than(&running.spec))
+        && !reports::exceeds(sandbox, plan)?
+    {
         return Ok(());
     }
     Err(Error::new(format!("{} is running with more access than its definition now gives", sandbox.name))

@@ -126,6 +126,11 @@ pub fn run(
     }
 }
 
+/// The box does not stop by itself until this is dropped. `guest` is the command that runs its guest.
+pub fn keep_awake(paths: &Paths, name: &BoxName, guest: &[String]) -> Result<impl Sized + use<>> {
+    transport::open(paths, name, &Run::of(guest.iter().map(String::as_str).chain(["hold"])), true)
+}
+
 fn time_until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
 }

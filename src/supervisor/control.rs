@@ -1,5 +1,6 @@
 //! The control socket, on which the CLI reaches the supervisor. No box can see it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -33,6 +34,8 @@ pub enum Request {
         desktop: Desktop,
     },
     Reload,
+    /// No terminal needs to hear that these are listened on. It gets no reply.
+    PassOver(BTreeSet<u16>),
 }
 
 /// Follows an accepted [`Request::Enter`], and asks for the notices about that command.
@@ -81,6 +84,10 @@ pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
     }
 }
 
+pub fn pass_over(paths: &Paths, name: &BoxName, ports: BTreeSet<u16>) {
+    let _ = socket::connect(&paths.control_socket(name)).and_then(|it| wire::write(it, &Request::PassOver(ports)));
+}
+
 /// Only the user can connect, and each session keeps a connection, so there is no limit.
 pub(super) async fn serve(listener: UnixListener, supervisor: Arc<Supervisor>) {
     let attend = |(stream, _)| answer(stream, Arc::clone(&supervisor));
@@ -113,6 +120,10 @@ async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Resu
         }
         Ok((Request::Reload, _)) => {
             wire::write_async(&mut stream, &Reply::Reloaded { failures: supervisor.reload().await }).await
+        }
+        Ok((Request::PassOver(ports), _)) => {
+            supervisor.pass_over(ports);
+            Ok(())
         }
         _ => wire::write_async(&mut stream, &refusal(name, Unreachable::OtherVersion)).await,
     }

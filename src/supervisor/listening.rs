@@ -7,7 +7,6 @@ use std::time::Duration;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::Supervisor;
-use crate::definition::Definition;
 use crate::sync::lock;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -17,7 +16,7 @@ const MAX_PER_TERMINAL: usize = 10;
 
 /// The ports that no new terminal needs to hear of.
 #[derive(Default)]
-pub struct Announced(Mutex<Option<BTreeSet<u16>>>);
+pub struct Announced(Mutex<BTreeSet<u16>>);
 
 /// One terminal's. Nothing is looked for while there is none.
 pub struct Watch<'a> {
@@ -28,16 +27,14 @@ pub struct Watch<'a> {
 }
 
 impl Supervisor {
-    /// Comes before each command. What listens before the first one belongs to a service.
-    pub(super) fn pass_over_services(&self, definition: &Definition) {
-        let of_services = || if definition.services.is_empty() { BTreeSet::new() } else { self.running.listening_ports() };
-        lock(&self.announced.0).get_or_insert_with(of_services);
+    pub(super) fn pass_over(&self, ports: BTreeSet<u16>) {
+        lock(&self.announced.0).extend(ports);
     }
 
     pub(super) fn watch_listeners(&self) -> Watch<'_> {
         let mut ticks = tokio::time::interval_at(Instant::now() + PAUSE, PAUSE);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Watch { supervisor: self, known: lock(&self.announced.0).clone().unwrap_or_default(), told: 0, ticks }
+        Watch { supervisor: self, known: lock(&self.announced.0).clone(), told: 0, ticks }
     }
 }
 
@@ -52,7 +49,7 @@ impl Watch<'_> {
                 if is_known || supervisor.leads_to_host(port).await {
                     continue;
                 }
-                lock(&supervisor.announced.0).get_or_insert_default().insert(port);
+                lock(&supervisor.announced.0).insert(port);
                 self.known.insert(port);
                 self.told += 1;
                 // The host lets only root listen below 1024.

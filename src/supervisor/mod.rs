@@ -149,7 +149,6 @@ impl Supervisor {
             Ok(definition) => definition,
             Err(error) => return vec![error],
         };
-        self.pass_over_services(&definition);
         let mut failures = self.publish(&definition.ports).await;
         failures.extend(self.lead_to_host(&definition).await);
         let policy = gate::policy_of(paths, name, &definition);

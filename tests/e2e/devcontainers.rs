@@ -79,7 +79,7 @@ fn a_repository_gets_only_what_is_granted() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
-fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
+fn faulty_files_are_refused_with_their_cause() {
     let world = World::new();
     let define = || world.run(&["define", "a", "--devcontainer", "repo"]);
     let outside = world.write("outside/Dockerfile", "FROM base");
@@ -107,7 +107,8 @@ fn faulty_files_are_refused_with_their_cause_and_compose_gives_one_service() {
     let second = world.write("repo/.devcontainer/b/devcontainer.json", "{}");
     define().fails().says("several configurations");
     fs::remove_file(second).unwrap();
-    define().exits(0).says("other services left out: db").says("[left out] port:80:81");
+    define().exits(0).says("[left out] port:80:81");
+    assert_eq!(world.services("a"), "db stopped");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::support::desktop::Desktop;
-use crate::support::web::free_loopback_port;
+use crate::support::web::{PAGE, WebServer, free_loopback_port};
 use crate::support::{BUSYBOX_IMAGE, Run, Terminal, World, wait_until};
 
 /// Serves a page on the box's loopback alone.
@@ -113,4 +113,46 @@ fn a_reply_that_comes_before_the_end_of_an_upload_arrives() {
         client.read_exact(&mut reply).unwrap();
         assert_eq!(&reply, b"early");
     }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_host_port_leads_to_the_hosts_loopback_in_every_mode_and_no_other_does() {
+    let world = World::with_small_box("a");
+    let [listed, other] = [(); 2].map(|()| WebServer::on_loopback(&world));
+    let fetch = |server: &WebServer| world.sh("a", &format!("wget -qO- localhost:{}", server.port));
+    let entry = format!("localhost:{}", listed.port);
+    world.run(&["net", "a", "allow", &entry]).says(&format!("`host_ports: [{}]`", listed.port)).ok();
+    fetch(&listed).fails();
+    for mode in ["open", "ask", "allowlist", "none"] {
+        world.define("a", &format!("image: {BUSYBOX_IMAGE}\nnetwork: {{mode: {mode}, host_ports: [{}]}}", listed.port));
+        assert_eq!(fetch(&listed).ok(), PAGE);
+        fetch(&other).fails();
+    }
+    world.run(&["show", "a"]).prints(&format!("whatever listens at {entry} on this machine"));
+    let supervisor = world.supervisor_pid("a");
+    crate::support::send_signal(supervisor, rustix::process::Signal::KILL);
+    wait_until("it works again", || !crate::support::is_alive(supervisor) && fetch(&listed).status.success());
+
+    let circle = free_loopback_port();
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\nports: [{circle}]\nnetwork: {{host_ports: [{circle}]}}"));
+    fetch(&listed).fails().says("leads into the box, so `host_ports` leaves it out");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_terminal_hears_how_to_publish_a_port_that_a_program_listens_on() {
+    let world = World::new();
+    let service = format!("{{image: {BUSYBOX_IMAGE}, command: [httpd, -f, -p, '2000']}}");
+    world.define(
+        "a",
+        &format!("image: {BUSYBOX_IMAGE}\nports: ['2001:{}']\nservices: {{s: {service}}}", free_loopback_port()),
+    );
+    let mut terminal =
+        Terminal::start(&world.script("a", "httpd -p 2001; httpd -p 127.0.0.1:3000; read _; httpd -p 80; read _"));
+    terminal.expect("a listens on port 3000; `litterbox port a 3000` on the host publishes it");
+    terminal.send("\n");
+    terminal.expect("`litterbox port a 80:8080`");
+    assert_eq!(terminal.screen().matches("listens on port").count(), 2);
+    assert_eq!(world.sh("a", "httpd -p 4000; sleep 1.5").stderr, "");
 }

@@ -88,9 +88,10 @@ impl Podman {
             let options = [format!("seccomp={}", self.nesting_profile().await?.display()), "unmask=/proc/*".to_owned()];
             config.security_opt.get_or_insert_default().extend(options);
         }
+        let service = if link.is_some() { self.service_without_sysctls()?.into() } else { self.service()? };
         // Of two creates at once, Podman 4.3's service may find no subordinate ids for one.
         let _lock = Lock::exclusive(&self.paths.runtime.join("creating.lock"))?;
-        let created = self.api()?.create_container(Some(options), body).await;
+        let created = super::api_of(&service)?.create_container(Some(options), body).await;
         created.map(drop).map_err(failure("cannot create the container"))
     }
 }

@@ -25,6 +25,7 @@ use crate::progress::Progress;
 use crate::text;
 
 pub(super) const MAX_TRIES: u32 = 10;
+const TIME_TO_WRITE_MANIFEST: std::time::Duration = std::time::Duration::from_secs(3);
 
 /// To describe one image Podman reads them all, and it fails if any of them is removed meanwhile.
 async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl Fn() -> F) -> Result<T, ApiError> {
@@ -37,10 +38,26 @@ async fn despite_removals<T, F: Future<Output = Result<T, ApiError>>>(ask: impl 
     ask().await
 }
 
+/// The id of an image that a killed Podman has left with no manifest. It is of no use, and keeps others from being read.
+fn half_written<T>(answer: &Result<T, ApiError>) -> Option<&str> {
+    let Err(DockerResponseServerError { message, .. }) = answer else { return None };
+    message.split_once(r#"locating item named "manifest" for image with ID ""#)?.1.split('"').next()
+}
+
 impl Podman {
     pub(super) async fn inspect_image(&self, image: &str) -> Result<Option<ImageInspect>> {
         let api = self.api()?;
-        let found = none_if_missing(despite_removals(|| api.inspect_image(image)).await);
+        let inspect = async || none_if_missing(despite_removals(|| api.inspect_image(image)).await);
+        let mut found = inspect().await;
+        if half_written(&found).is_some() {
+            // It may be one that is being written now.
+            tokio::time::sleep(TIME_TO_WRITE_MANIFEST).await;
+            found = inspect().await;
+        }
+        if let Some(id) = half_written(&found) {
+            let _ = api.remove_image(id, None::<RemoveImageOptions>, None).await;
+            found = inspect().await;
+        }
         found.map_err(failure(format_args!("cannot inspect {image}")))
     }
 

@@ -16,6 +16,7 @@ mod placing;
 mod programs;
 mod service;
 mod sidecar;
+mod sysctls;
 mod uplink;
 
 use std::cell::RefCell;
@@ -81,8 +82,7 @@ impl Podman {
     }
 
     fn api(&self) -> Result<Docker> {
-        Docker::connect_with_unix(&self.service()?.socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
-            .map_err(failure("cannot connect to Podman"))
+        api_of(&*self.service()?)
     }
 
     /// Podman's major version. Fails unless it is rootless and new enough.
@@ -101,6 +101,11 @@ impl Podman {
         }
         Ok(major)
     }
+}
+
+fn api_of(service: &Service) -> Result<Docker> {
+    Docker::connect_with_unix(&service.socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
+        .map_err(failure("cannot connect to Podman"))
 }
 
 /// Podman's messages can quote a registry or an image.

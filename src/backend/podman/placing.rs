@@ -51,7 +51,9 @@ fn copy_of(root: BorrowedFd, Placement { tree, part, .. }: &Placement) -> Result
     };
     let part = part.display();
     copy().map_err(|error| match error {
-        Errno::XDEV => Error::new(format!("{part} is a link that leads out of the project")).hint("make it a relative one"),
+        Errno::XDEV => {
+            Error::new(format!("{part} is a link that leads out of the project")).hint("make it a relative one")
+        }
         Errno::ROFS => Error::new(format!("the box's project has no {part}"))
             .hint("if git ignores it, bring it in with `litterbox cp` or `project.include`"),
         error => Error::foreign(format_args!("cannot mount {part} of the project"), error),

@@ -133,7 +133,7 @@ pub fn info(socket: &Path) -> Result<Info> {
 }
 
 /// The ping also restarts the service's idle timer.
-fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
+pub fn ping(path: &Path, is_private: bool) -> Result<Option<Service>> {
     let Ok(stream) = (if is_private { socket::connect_to_helper(path) } else { socket::connect(path) }) else {
         return Ok(None);
     };
@@ -158,19 +158,24 @@ pub fn find_or_start(paths: &Paths) -> Result<Service> {
     private(paths)
 }
 
+pub fn command(socket: &Path, idle_secs: u32) -> Command {
+    let mut command = podman();
+    command.args(["system", "service", &format!("--time={idle_secs}"), &format!("unix://{}", socket.display())]);
+    command
+}
+
 pub fn private(paths: &Paths) -> Result<Service> {
     let socket = paths.runtime.join("podman.sock");
     let _one_starter = Lock::exclusive(&paths.runtime.join("podman.lock"))?;
     if let Some(running) = ping(&socket, true)? {
         return Ok(running);
     }
-    let mut plain = podman();
-    plain.args(["system", "service", &format!("--time={IDLE_SECS}"), &format!("unix://{}", socket.display())]);
+    let plain = command(&socket, IDLE_SECS);
     let in_scope = daemon::in_own_scope(&plain, "podman", paths).and_then(|scoped| start(&socket, scoped).ok());
     in_scope.map_or_else(|| start(&socket, plain), Ok)
 }
 
-fn start(socket: &Path, mut command: Command) -> Result<Service> {
+pub fn start(socket: &Path, mut command: Command) -> Result<Service> {
     if socket.as_os_str().len() > socket::MAX_ADDRESS_BYTES {
         return Err(Error::new(format!("{} is too long for Podman's socket", socket.display()))
             .hint("set XDG_RUNTIME_DIR to a shorter path"));

@@ -1,6 +1,7 @@
 //! Starts a container in the network of a running box.
 //!
-//! It joins that network by a link, and not by the box's id, so it outlasts the box's container with its files.
+//! It joins that network by a link, and not by the box's id. So it outlasts the box's container with its files, and
+//! Podman never starts a stopped box for its sake, which would lack its guards.
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -163,7 +164,10 @@ impl Sidecars for Podman {
             drop(stdin);
             stdout.take(limit.0).read_to_end(&mut output).await
         };
-        tokio::time::timeout(limit.1, talk).await.context("it does not answer")?.context("cannot run a command there")?;
+        tokio::time::timeout(limit.1, talk)
+            .await
+            .context("it does not answer")?
+            .context("cannot run a command there")?;
         Ok(output)
     }
 }

@@ -122,14 +122,7 @@ impl Import {
         let install_order =
             json::items(copy.config.get("overrideFeatureInstallOrder")).iter().map(json::plain).collect();
         let (locked, granted) = (copy.locked_features()?, definition.granted.clone());
-        Ok(Self {
-            base,
-            features,
-            install_order,
-            config: copy.config.clone(),
-            locked,
-            granted,
-        })
+        Ok(Self { base, features, install_order, config: copy.config.clone(), locked, granted })
     }
 
     /// Changes when a build would follow different instructions.

@@ -89,7 +89,8 @@ impl Reader<'_> {
         let mut parts = written.trim_end_matches("/tcp").rsplit(':');
         let in_box = parts.next().unwrap_or_default();
         let is_own = |host: &&str| {
-            ["", "localhost", "127.0.0.1"].contains(host) || self.settings.services.keys().any(|it| it.as_str() == *host)
+            ["", "localhost", "127.0.0.1"].contains(host)
+                || self.settings.services.keys().any(|it| it.as_str() == *host)
         };
         let on_host = parts.next().filter(|host| !is_own(host)).unwrap_or(in_box);
         match format!("{in_box}:{on_host}").parse::<Port>() {
@@ -130,7 +131,13 @@ impl Reader<'_> {
     }
 
     /// For the box, or for one of its services. Returns the mount if it is granted.
-    pub(super) fn host_mount(&mut self, of: Option<&ServiceName>, source: &str, target: &str, ro: bool) -> Option<Mount> {
+    pub(super) fn host_mount(
+        &mut self,
+        of: Option<&ServiceName>,
+        source: &str,
+        target: &str,
+        ro: bool,
+    ) -> Option<Mount> {
         let owner = of.map(|service| format!("service:{service}:")).unwrap_or_default();
         let id = format!("{owner}mount:{source}:{target}{}", if ro { ":ro" } else { "" });
         let how = if ro { "to read" } else { "to read and write" };

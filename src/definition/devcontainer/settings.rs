@@ -206,7 +206,8 @@ impl Reader<'_> {
         let bound = composition.and_then(|it| it.project_at(project, folder.as_deref().map(Path::new)));
         let bound = bound.map(|place| place.to_string_lossy().into_owned());
         let composed = folder.clone().filter(|_| config.contains_key("dockerComposeFile"));
-        let place = [mounted, bound, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
+        let place =
+            [mounted, bound, composed, Some(usual)].into_iter().flatten().find_map(|it| it.parse::<Target>().ok());
         self.settings.project_at = place.map(|place| place.path);
         // It is filled in wherever it is named, so its length multiplies.
         let mut choices = folder.map(PathBuf::from).into_iter().chain(self.settings.project_at.clone());

@@ -66,7 +66,10 @@ impl Stored {
                 (Some(text), _) => Ok(Some(Text { text: text.clone(), is_withheld: self.withheld.contains(path) })),
                 (_, Some(error)) => Err(error.clone()),
                 _ if wanted == Wanted::Variables => Ok(None),
-                _ => Err(Error::new(format!("a granted variable leads to {}, of which there is no copy", path.display()))),
+                _ => Err(Error::new(format!(
+                    "a granted variable leads to {}, of which there is no copy",
+                    path.display()
+                ))),
             }
         };
         let read = || compose::read(&self.config, &self.folder(), &self.project, granted, &mut files);
@@ -96,7 +99,11 @@ impl Stored {
 
     /// The files and directories that it was taken from.
     pub fn sources(&self) -> impl Iterator<Item = PathBuf> {
-        self.texts.keys().chain(self.variable_files.keys()).cloned().chain(self.features.keys().map(|id| self.folder().join(id)))
+        self.texts
+            .keys()
+            .chain(self.variable_files.keys())
+            .cloned()
+            .chain(self.features.keys().map(|id| self.folder().join(id)))
     }
 
     /// Named by its content, so that saving the record is what switches to a new copy.

@@ -8,14 +8,14 @@ use super::{Kind, TEAM_FILE};
 use crate::definition::Definition;
 use crate::definition::access::{Limits, Mount, System};
 use crate::definition::desktop::Desktop;
+use crate::definition::image_ref::ImageRef;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::project::{self, Project};
 use crate::definition::request::{self, Effect, Request};
 use crate::definition::service::{self, Service};
-use crate::definition::image_ref::ImageRef;
-use crate::name::ServiceName;
 use crate::host::file;
 use crate::host::paths::Paths;
+use crate::name::ServiceName;
 use crate::net::{HostRule, PUBLIC_ONLY};
 
 /// Further ones are left out, so that a long file cannot slow every command down.

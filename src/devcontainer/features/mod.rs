@@ -13,7 +13,9 @@ use std::collections::VecDeque;
 use order::{Node, name_of};
 use serde_json::Value;
 
-use crate::definition::devcontainer::{FeatureRequest, Import, Object, is_engine_feature, json, login_request, settings};
+use crate::definition::devcontainer::{
+    FeatureRequest, Import, Object, is_engine_feature, json, login_request, settings,
+};
 use crate::error::{Context, Error, Result};
 use crate::progress::Progress;
 use crate::text;

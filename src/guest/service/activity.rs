@@ -25,8 +25,10 @@ fn sockets_of(pid: i32) -> Vec<u64> {
     let id = |field| status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
     // A container's root may not look into the processes of its other users.
     look_as(id("Uid:").unwrap_or(0), id("Gid:").unwrap_or(0));
-    let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().flat_map(|it| it.path().read_link());
-    let sockets = links.filter_map(|link| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()).collect();
+    let links =
+        fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten().flat_map(|it| it.path().read_link());
+    let sockets =
+        links.filter_map(|link| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()).collect();
     look_as(0, 0);
     sockets
 }

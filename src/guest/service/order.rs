@@ -62,7 +62,10 @@ pub fn wait_for_turn_to_start(task: &Task) {
 
 pub fn wait_for_turn_to_stop(task: &Task) {
     let with_box = (0..TRIES_FOR_BOX).find_map(|_| connect(task, "").inspect_err(|_| thread::sleep(PAUSE)).ok());
-    with_box.into_iter().chain(task.needed_by.iter().flat_map(|service| connect(task, service))).for_each(wait_for_close);
+    with_box
+        .into_iter()
+        .chain(task.needed_by.iter().flat_map(|service| connect(task, service)))
+        .for_each(wait_for_close);
 }
 
 /// Tells other services how far this one has come.

@@ -38,7 +38,8 @@ pub struct Runner {
 
 /// Fails with the child's status if it ends in that time.
 fn outlasts(child: &Child, time: Option<Duration>) -> Result<(), u8> {
-    let (mut exit, time, mut status) = ([PollFd::new(&child.exit, PollFlags::IN)], time.and_then(|it| it.try_into().ok()), [255]);
+    let (mut exit, time, mut status) =
+        ([PollFd::new(&child.exit, PollFlags::IN)], time.and_then(|it| it.try_into().ok()), [255]);
     if rustix::io::retry_on_intr(|| poll(&mut exit, time.as_ref())) == Ok(0) {
         return Ok(());
     }
@@ -212,6 +213,10 @@ impl Runner {
         };
         let mut complaint = Vec::new();
         let _ = io::Seek::rewind(&mut said).and_then(|()| said.take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint));
-        if status == 0 { Ok(()) } else { Err(format!("status {status}; {}", String::from_utf8_lossy(&complaint).trim())) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(format!("status {status}; {}", String::from_utf8_lossy(&complaint).trim()))
+        }
     }
 }

@@ -37,7 +37,8 @@ pub async fn run(
     let draft = file::Draft::new(target).context(&failed)?;
     let written = async {
         let _review = recovery::of_copy(sandbox)?;
-        let (saved, snapshot::Description { container, services, .. }) = snapshot::save_unfinished(locked, &format!("Saving {name}"), progress).await?;
+        let (saved, snapshot::Description { container, services, .. }) =
+            snapshot::save_unfinished(locked, &format!("Saving {name}"), progress).await?;
         for (service, sidecar) in services.iter().filter(|(_, sidecar)| !sidecar.container.data.is_empty()) {
             let places = Vec::from_iter(sidecar.container.data.iter().map(|it| it.to_string_lossy())).join(", ");
             progress.warn(&format!("the archive has the volumes of {service}, but not its data in {places}"));
@@ -89,8 +90,10 @@ fn write(locked: &Locked, description: &Description, saved: &Path, output: &File
     let mut archive = GzEncoder::new(BufWriter::new(output), Compression::fast());
     archive.write_all(header.as_bytes()).and_then(|()| archive.write_all(&json)).context(FAILED)?;
     // Of the review, only the box's own files. The rest holds the host's, and is made anew from the project there.
-    let entries =
-        file::names_in(saved)?.into_iter().filter(|name| name != state::ENGINE_PART).map(|name| if name == "review" { "review/tree".to_owned() } else { name });
+    let entries = file::names_in(saved)?
+        .into_iter()
+        .filter(|name| name != state::ENGINE_PART)
+        .map(|name| if name == "review" { "review/tree".to_owned() } else { name });
     locked.backend.pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
     archive.finish().and_then(|mut rest| rest.flush()).and_then(|()| output.sync_all()).context(FAILED)
 }

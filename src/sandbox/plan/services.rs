@@ -115,7 +115,8 @@ impl Plan {
     /// The project as the box has it, with its guards.
     fn staged_project(&self, project: &Path, writable: bool) -> impl Iterator<Item = Mount> {
         let stage = Path::new(STAGE).join(STAGED[usize::from(writable)]);
-        let of_project = self.container.mounts.iter().filter(move |it| it.target == project || self.guarded.contains(&it.target));
+        let of_project =
+            self.container.mounts.iter().filter(move |it| it.target == project || self.guarded.contains(&it.target));
         of_project.filter_map(move |Mount { source, target, writable: may_write }| {
             let target = stage.join(target.strip_prefix(project).ok()?).components().collect();
             Some(Mount { source: source.clone(), target, writable: writable && *may_write })
@@ -148,13 +149,17 @@ impl Plan {
             }
             for (mount, source) in service.mounts.iter().zip(&mut sources) {
                 plan.spec.mounts.push(source.at(&mount.target.path));
-                self.tell("service", format!("{name} has {}", super::opt_in::describe(mount, source, &mount.target.path)));
+                self.tell(
+                    "service",
+                    format!("{name} has {}", super::opt_in::describe(mount, source, &mount.target.path)),
+                );
             }
             // A box can hand a service a directory, and only a mount there keeps that from renaming a guarded file.
             if !plan.placements.is_empty() || definition.shares_project() {
                 let no_project = || about(Error::new("it mounts a part of the project, and the box has no `project:`"));
                 let project = &definition.project.as_ref().ok_or_else(no_project)?.path;
-                let writes = service.volumes.iter().any(|it| it.writable && matches!(it.source, VolumeSource::Project(_)));
+                let writes =
+                    service.volumes.iter().any(|it| it.writable && matches!(it.source, VolumeSource::Project(_)));
                 let ways = [false].into_iter().chain(writes.then_some(true));
                 plan.spec.mounts.extend(ways.flat_map(|writable| self.staged_project(project, writable)));
             }
@@ -162,15 +167,25 @@ impl Plan {
             self.services.push(plan);
         }
         if definition.has_sidecars() && definition.limits != Default::default() {
-            self.tell("service", "the box's `limits` do not cover its services or its engine; each has the same of its own");
+            self.tell(
+                "service",
+                "the box's `limits` do not cover its services or its engine; each has the same of its own",
+            );
         }
         if definition.docker { self.engine(definition, facts, &fixed) } else { Ok(()) }
     }
 
-    fn engine(&mut self, definition: &Definition, facts: &HostFacts, fixed: &dyn Fn(Fixed) -> MountSource) -> Result<()> {
+    fn engine(
+        &mut self,
+        definition: &Definition,
+        facts: &HostFacts,
+        fixed: &dyn Fn(Fixed) -> MountSource,
+    ) -> Result<()> {
         if definition.shares_project() {
-            return Err(Error::new("from a container of its own engine, a box could move the guards of a shared project")
-                .hint("use `mode: review` for the project, or do without `docker`"));
+            return Err(Error::new(
+                "from a container of its own engine, a box could move the guards of a shared project",
+            )
+            .hint("use `mode: review` for the project, or do without `docker`"));
         }
         let (mut plan, own) = (self.sidecar(&ENGINE.parse()?, facts, fixed), fixed(Fixed::Engine));
         if !self.container.mounts.iter().any(|mount| mount.target == Path::new("/tmp")) {
@@ -187,11 +202,18 @@ impl Plan {
         }));
         plan.spec.mounts.push(own.join("offer").at(layout::ENGINE.as_ref()));
         plan.spec.mounts.push(own.join("store").at(layout::ENGINE_STORE.as_ref()));
-        plan.add_volume(&Volume { source: VolumeSource::Private, target: layout::ENGINE_VOLUMES.into(), writable: true });
+        plan.add_volume(&Volume {
+            source: VolumeSource::Private,
+            target: layout::ENGINE_VOLUMES.into(),
+            writable: true,
+        });
         plan.spec.options.devices.extend(facts.devices.get(Path::new(TUN)).map(|node| (TUN.into(), node.clone())));
         (plan.spec.options.nesting, plan.spec.no_new_privileges) = (true, true);
         self.services.push(plan);
-        self.tell("docker", "an engine of its own, behind its gates; more of the kernel, and the names of your kernel keys");
+        self.tell(
+            "docker",
+            "an engine of its own, behind its gates; more of the kernel, and the names of your kernel keys",
+        );
         self.mount(&own.join("offer").read_only(), layout::ENGINE)
     }
 }

@@ -32,22 +32,34 @@ impl Trial<'_> {
         targets.markers.extend(own.iter().map(|marker| marker.path.clone().into()));
         let (command, input) = ([&spec.entrypoint[..], &["probe".to_owned()]].concat(), serde_json::to_vec(&targets));
         let limit = (REPORT.output_bytes, REPORT.time);
-        let said = backend.run_in(&sidecar.container.name, &command, &input.context("cannot list the targets")?, limit).await;
+        let said =
+            backend.run_in(&sidecar.container.name, &command, &input.context("cannot list the targets")?, limit).await;
         let seen = said.ok().and_then(|said| serde_json::from_slice::<Seen>(&said).ok());
         // That it finds this marker shows that the search works.
         let Some(seen) = seen.filter(|seen| own.as_ref().is_some_and(|own| own.was_read(seen))) else {
             return Ok(unavailable(CHECK, format!("{is}, and did not run the probe")));
         };
-        let is_mounted = |marker: &super::Marker| spec.mounts.iter().any(|it| marker.path.starts_with(file::resolved(&it.source)));
+        let is_mounted =
+            |marker: &super::Marker| spec.mounts.iter().any(|it| marker.path.starts_with(file::resolved(&it.source)));
         let mut weaknesses = Vec::new();
         for (what, marker) in bait.private.iter().filter_map(|place| Some((place.what, place.marker.as_ref()?))) {
-            weaknesses.extend(marker.was_read(&seen).then(|| (format!("read {what}"), is_mounted(marker).then_some("mounts"))));
+            weaknesses.extend(
+                marker.was_read(&seen).then(|| (format!("read {what}"), is_mounted(marker).then_some("mounts"))),
+            );
         }
         let by_host_mode = spec.host_network.then_some("network: mode: host");
         for (is_possible, deed, setting) in [
             (bait.shared.was_read(&seen), "use the box's gates", None),
-            (WITHHELD_CAPABILITIES.iter().any(|(bit, _)| seen.capabilities >> bit & 1 == 1), "change its network or mounts", None),
-            (self.host_namespaces.iter().chain(&self.seen.namespaces).any(|it| seen.namespaces.contains(it)), "see the processes or users of the box or the host", None),
+            (
+                WITHHELD_CAPABILITIES.iter().any(|(bit, _)| seen.capabilities >> bit & 1 == 1),
+                "change its network or mounts",
+                None,
+            ),
+            (
+                self.host_namespaces.iter().chain(&self.seen.namespaces).any(|it| seen.namespaces.contains(it)),
+                "see the processes or users of the box or the host",
+                None,
+            ),
             (!seen.has_seccomp, "make every system call", None),
             (self.definition.shares_project() && seen.can_make_mount_namespaces, "move your project's .git", None),
             (loopback.was_reached(), "reach the host's loopback", by_host_mode),

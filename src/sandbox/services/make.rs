@@ -89,7 +89,9 @@ async fn one(
     };
     let has_files = match old {
         // A restore brings back only its image.
-        Some(old) if state == State::Missing => backend.image_id(&image::reference(&old.container.name)).await?.is_some(),
+        Some(old) if state == State::Missing => {
+            backend.image_id(&image::reference(&old.container.name)).await?.is_some()
+        }
         _ => old.is_some(),
     };
     let name = record::new_service_name(locked, &service.name);
@@ -113,7 +115,8 @@ async fn one(
         new.container.data.clone_from(&kept.container.data);
         let has_volumes = complete.volumes.values().all(|volume| volume.exists());
         if state == State::Stopped && kept.container.spec == complete.spec && has_volumes {
-            let is_same = kept.is_used && kept.placements == new.placements && kept.container.source == new.container.source;
+            let is_same =
+                kept.is_used && kept.placements == new.placements && kept.container.source == new.container.source;
             new.container.name.clone_from(&kept.container.name);
             return if is_same { Ok(()) } else { switch(locked, &service.name, Some(new)) };
         }

@@ -58,7 +58,12 @@ pub(super) fn task_of(sandbox: &Sandbox, service: &ServiceName) -> Option<Task> 
 }
 
 /// `None` unless its container runs.
-pub(super) fn report(sandbox: &Sandbox, backend: &dyn Backend, name: &ServiceName, sidecar: &Sidecar) -> Option<Report> {
+pub(super) fn report(
+    sandbox: &Sandbox,
+    backend: &dyn Backend,
+    name: &ServiceName,
+    sidecar: &Sidecar,
+) -> Option<Report> {
     let run = task_of(sandbox, name).filter(|_| backend.is_up(&sidecar.container.name))?.run;
     let said = serde_json::from_slice::<Report>(&read(sandbox, name, REPORT, MAX_REPORT_BYTES)).ok();
     let said = said.filter(|said| said.run == run).unwrap_or(Report { phase: Phase::Starting, ..Report::default() });
@@ -95,7 +100,9 @@ pub fn all(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<Status>> {
         Status { name: name.clone(), state, exit_status, ports: report.unwrap_or_default().ports, image, container }
     };
     let planned = plan.services.iter();
-    Ok(planned.map(|it| status(&it.name, it.service.as_ref().and_then(|it| Some(it.image.as_ref()?.to_string())))).collect())
+    Ok(planned
+        .map(|it| status(&it.name, it.service.as_ref().and_then(|it| Some(it.image.as_ref()?.to_string()))))
+        .collect())
 }
 
 pub fn ensure_known(sandbox: &Sandbox, plan: &Plan, service: &ServiceName) -> Result<()> {
@@ -128,12 +135,18 @@ pub fn changed(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
 /// Whether a service has more of the host or of the project than the definition now gives it.
 pub fn exceeds(sandbox: &Sandbox, plan: &Plan) -> Result<bool> {
     let is_own = |source: &std::path::Path| {
-        source.starts_with(sandbox.paths.records(&sandbox.name)) || source.starts_with(crate::sandbox::guest_files::directory(&sandbox.paths))
+        source.starts_with(sandbox.paths.records(&sandbox.name))
+            || source.starts_with(crate::sandbox::guest_files::directory(&sandbox.paths))
     };
     let exceeds = |(name, old): (&ServiceName, &Sidecar)| {
         let now = plan.services.iter().find(|it| it.name == *name).map(|it| it.with(&old.program));
         let (mounts, placements) = now.map(|now| (now.spec.mounts, now.placements)).unwrap_or_default();
-        let mut of_host = old.container.spec.mounts.iter().filter(|it| !is_own(&it.source) && !it.target.starts_with(crate::protocol::layout::SHARED));
+        let mut of_host = old
+            .container
+            .spec
+            .mounts
+            .iter()
+            .filter(|it| !is_own(&it.source) && !it.target.starts_with(crate::protocol::layout::SHARED));
         // The engine has the box's own mounts, which are checked with the box.
         !old.container.spec.options.nesting
             && (of_host.any(|it| !mounts.contains(it)) || old.placements.iter().any(|it| !placements.contains(it)))

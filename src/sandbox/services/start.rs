@@ -18,6 +18,8 @@ use crate::progress::Progress;
 use crate::protocol::service::{Phase, Report, TASK};
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::Fixed;
+use crate::session;
+use crate::supervisor::control;
 
 /// A service could claim for ever to be starting.
 const MAX_WAIT: Duration = Duration::from_secs(600);
@@ -59,19 +61,23 @@ pub async fn all(
     let is_due = |name: &ServiceName, report: Option<Report>| {
         report.is_none_or(|it| has_failed(&it) && !it.was_ready && running.is_needed(name))
     };
-    let Some(mut troubles) = running.start(is_due, progress).await? else { return Ok(None) };
-    if !running.wait(&mut troubles, progress).await {
-        return Ok(None);
-    }
+    let Some(troubles) = running.get_ready(is_due, progress).await? else { return Ok(None) };
     let way_in = format!("`litterbox enter {} --no-setup` gets you in now", sandbox.name);
     match troubles.values().find(|it| is_strict && it.stops_commands).map(|it| it.error.clone()) {
-        Some(error) => Err(Error { hint: Some(error.hint.map_or(way_in.clone(), |fix| format!("{fix}\n{way_in}"))), ..error }),
+        Some(error) => {
+            Err(Error { hint: Some(error.hint.map_or(way_in.clone(), |fix| format!("{fix}\n{way_in}"))), ..error })
+        }
         None => Ok(Some(troubles.values().map(|trouble| trouble.error.to_string()).collect())),
     }
 }
 
 /// It takes up changes to its command and variables. The box must be running.
-pub async fn anew(sandbox: &Sandbox, definition: &Definition, service: &ServiceName, progress: &dyn Progress) -> Result<()> {
+pub async fn anew(
+    sandbox: &Sandbox,
+    definition: &Definition,
+    service: &ServiceName,
+    progress: &dyn Progress,
+) -> Result<()> {
     let (name, running) = (&sandbox.name, Running::of(sandbox, definition)?);
     if !running.sidecars.contains_key(service) {
         return Err(Error::new(format!("{name} was started without the service {service}"))
@@ -79,15 +85,16 @@ pub async fn anew(sandbox: &Sandbox, definition: &Definition, service: &ServiceN
     }
     let stopped = || Error::new(format!("{name} has stopped")).hint("try again");
     let is_due = |other: &ServiceName, report: Option<Report>| other == service || report.is_none();
-    let mut troubles = running.start(is_due, progress).await?.ok_or_else(stopped)?;
-    running.wait(&mut troubles, progress).await.then_some(()).ok_or_else(stopped)?;
+    let mut troubles = running.get_ready(is_due, progress).await?.ok_or_else(stopped)?;
     troubles.remove(service).map_or(Ok(()), |trouble| Err(trouble.error))
 }
 
 impl<'a> Running<'a> {
     fn of(sandbox: &'a Sandbox, definition: &'a Definition) -> Result<Self> {
         let mut sidecars = sandbox.record()?.services;
-        let is_defined = |name: &ServiceName| definition.services.contains_key(name) || (definition.docker && name.as_str() == ENGINE);
+        let is_defined = |name: &ServiceName| {
+            definition.services.contains_key(name) || (definition.docker && name.as_str() == ENGINE)
+        };
         sidecars.retain(|name, sidecar| sidecar.is_used && is_defined(name));
         Ok(Self { sandbox, definition, backend: sandbox.backend(), sidecars })
     }
@@ -98,6 +105,23 @@ impl<'a> Running<'a> {
 
     fn report(&self, name: &ServiceName) -> Option<Report> {
         reports::report(self.sandbox, &*self.backend, name, self.sidecars.get(name)?)
+    }
+
+    /// `None` if the box is not running.
+    async fn get_ready(
+        &self,
+        is_due: impl Fn(&ServiceName, Option<Report>) -> bool,
+        progress: &dyn Progress,
+    ) -> Result<Option<BTreeMap<ServiceName, Trouble>>> {
+        let Sandbox { paths, name } = self.sandbox;
+        let is_busy = |(service, _): &(&ServiceName, &Sidecar)| {
+            let report = self.report(service);
+            report.as_ref().is_some_and(|it| it.phase == Phase::Starting) || is_due(service, report)
+        };
+        let guest = self.sidecars.iter().find(is_busy).map(|(_, sidecar)| &sidecar.container.spec.entrypoint);
+        let _awake = guest.map(|guest| session::keep_awake(paths, name, guest)).transpose()?;
+        let Some(mut troubles) = self.start(is_due, progress).await? else { return Ok(None) };
+        Ok(self.wait(&mut troubles, progress).await.then_some(troubles))
     }
 
     /// All at once: each waits by itself for those that it depends on. `None` if the box is not running.
@@ -112,9 +136,14 @@ impl<'a> Running<'a> {
         }
         let locked = self.sandbox.lock(progress)?;
         let record = locked.record()?;
-        let is_recorded = |(name, it): (_, &Sidecar)| record.services.get(name).is_some_and(|now| now.container.name == it.container.name);
-        let Some(container) = record.current.as_ref().filter(|_| self.sidecars.iter().all(is_recorded)) else { return Ok(None) };
-        let (State::Running(handle), Some(_)) = (self.backend.state(&container.name).await?, locked.supervisor_pid()) else {
+        let is_recorded = |(name, it): (_, &Sidecar)| {
+            record.services.get(name).is_some_and(|now| now.container.name == it.container.name)
+        };
+        let Some(container) = record.current.as_ref().filter(|_| self.sidecars.iter().all(is_recorded)) else {
+            return Ok(None);
+        };
+        let (State::Running(handle), Some(_)) = (self.backend.state(&container.name).await?, locked.supervisor_pid())
+        else {
             return Ok(None);
         };
         let (names, handle): (Vec<&ServiceName>, _) = (self.sidecars.keys().collect(), &handle);
@@ -145,11 +174,14 @@ impl<'a> Running<'a> {
         let (start, mut told) = (Instant::now(), BTreeSet::new());
         let reports = loop {
             let untroubled = self.sidecars.keys().filter(|name| !troubles.contains_key(name));
-            let reports: BTreeMap<&ServiceName, Option<Report>> = untroubled.map(|name| (name, self.report(name))).collect();
+            let reports: BTreeMap<&ServiceName, Option<Report>> =
+                untroubled.map(|name| (name, self.report(name))).collect();
             let is_on_its_way = |name: &&&ServiceName| {
                 let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
                 let report = reports[**name].as_ref().filter(|it| !it.was_ready && !follows_box);
-                report.is_some_and(|it| it.phase == Phase::Starting || (it.phase == Phase::Waiting && !self.waits_in_vain(name, &reports)))
+                report.is_some_and(|it| {
+                    it.phase == Phase::Starting || (it.phase == Phase::Waiting && !self.waits_in_vain(name, &reports))
+                })
             };
             let awaited: Vec<&&ServiceName> = reports.keys().filter(is_on_its_way).collect();
             if self.sandbox.supervisor_pid().is_none() && reports.values().any(Option::is_none) {
@@ -157,11 +189,15 @@ impl<'a> Running<'a> {
             } else if awaited.is_empty() || start.elapsed() > MAX_WAIT {
                 break reports;
             }
-            for name in awaited.into_iter().filter(|name| start.elapsed() > QUIET_WAIT && told.insert((***name).clone())) {
+            for name in
+                awaited.into_iter().filter(|name| start.elapsed() > QUIET_WAIT && told.insert((***name).clone()))
+            {
                 progress.step(&format!("Waiting for the service {name}"));
             }
             tokio::time::sleep((start.elapsed() / 50).clamp(PAUSE, 20 * PAUSE)).await;
         };
+        let ports = reports.values().flatten().flat_map(|report| &report.ports).copied();
+        control::pass_over(&self.sandbox.paths, &self.sandbox.name, ports.collect());
         troubles.extend(reports.keys().filter_map(|name| Some(((*name).clone(), self.trouble(name, &reports)?))));
         true
     }
@@ -173,7 +209,9 @@ impl<'a> Running<'a> {
             for other in service.depends_on.iter().filter(|other| self.sidecars.contains_key(other)) {
                 match reports.get(other).and_then(Option::as_ref) {
                     None => return true,
-                    Some(it) if has_failed(it) && !it.was_ready && !service.composed.only_started.contains(other) => return true,
+                    Some(it) if has_failed(it) && !it.was_ready && !service.composed.only_started.contains(other) => {
+                        return true;
+                    }
                     Some(it) if it.phase == Phase::Waiting && seen.insert(other) => ahead.push(other),
                     Some(_) => {}
                 }
@@ -184,11 +222,16 @@ impl<'a> Running<'a> {
 
     fn trouble(&self, name: &ServiceName, reports: &BTreeMap<&ServiceName, Option<Report>>) -> Option<Trouble> {
         let (box_name, report) = (&self.sandbox.name, reports[name].as_ref());
-        let others = reports.iter().filter(|(other, _)| **other != name).filter_map(|(other, it)| Some((other, it.as_ref()?)));
-        let listening: Vec<(&&ServiceName, &u16)> = others.flat_map(|(other, it)| it.ports.iter().map(move |port| (other, port))).collect();
+        let others =
+            reports.iter().filter(|(other, _)| **other != name).filter_map(|(other, it)| Some((other, it.as_ref()?)));
+        let listening: Vec<(&&ServiceName, &u16)> =
+            others.flat_map(|(other, it)| it.ports.iter().map(move |port| (other, port))).collect();
         let one_port_each = "the box and its services share one network, so give one of them another port, as with `env: {PGPORT: 5433}`";
-        if let Some((other, port)) = listening.iter().find(|(other, port)| name < other && report.is_some_and(|it| it.ports.contains(port))) {
-            let error = Error::new(format!("the services {name} and {other} both listen on port {port}")).hint(one_port_each);
+        if let Some((other, port)) =
+            listening.iter().find(|(other, port)| name < other && report.is_some_and(|it| it.ports.contains(port)))
+        {
+            let error =
+                Error::new(format!("the services {name} and {other} both listen on port {port}")).hint(one_port_each);
             return Some(Trouble { error, stops_commands: true });
         }
         let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
@@ -196,7 +239,9 @@ impl<'a> Running<'a> {
             None => "has ended".to_owned(),
             Some((Phase::Exited { status: status @ 1.. }, _)) => format!("has exited with status {status}"),
             Some((Phase::Unhealthy, _)) => "fails its health check".to_owned(),
-            Some((Phase::Starting, false)) if !follows_box => format!("is not ready after {} minutes", MAX_WAIT.as_secs() / 60),
+            Some((Phase::Starting, false)) if !follows_box => {
+                format!("is not ready after {} minutes", MAX_WAIT.as_secs() / 60)
+            }
             _ => return None,
         };
         let (log, was_ready) = (reports::tail(self.sandbox, name, LINES_OF_LOG), report.is_some_and(|it| it.was_ready));
@@ -206,8 +251,11 @@ impl<'a> Running<'a> {
         let error = Error::new(format!("the service {name} {what}{quoted}"));
         let taken = crate::text::first_few(listening.iter().map(|(other, port)| format!("{other} has port {port}")), 8);
         let error = match wants_port {
-            true => error.hint(format!("its port is taken; {}", [taken, vec![one_port_each.to_owned()]].concat().join("; "))),
-            false => error.hint(format!("see `litterbox services {box_name} logs {name}`; `restart {name}` there starts it again")),
+            true => error
+                .hint(format!("its port is taken; {}", [taken, vec![one_port_each.to_owned()]].concat().join("; "))),
+            false => error.hint(format!(
+                "see `litterbox services {box_name} logs {name}`; `restart {name}` there starts it again"
+            )),
         };
         Some(Trouble { error, stops_commands })
     }

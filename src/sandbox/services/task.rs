@@ -44,7 +44,8 @@ fn health(own: &HealthCheck, program: &Program) -> Option<Health> {
             _ => words,
         },
     };
-    let time = |own: Option<Pause>, nanos| own.map(|it| it.0).or(Some(Duration::from_nanos(nanos))).filter(|it| !it.is_zero());
+    let time =
+        |own: Option<Pause>, nanos| own.map(|it| it.0).or(Some(Duration::from_nanos(nanos))).filter(|it| !it.is_zero());
     Some(Health {
         command,
         interval: time(own.interval, images.interval).unwrap_or(HEALTH_PAUSE),
@@ -107,7 +108,12 @@ pub(super) fn of(
         restart: service.restart,
         readiness: if composed.runs_to_end { Readiness::Ends } else { Readiness::Listens { or_rests } },
         health: health(&service.healthcheck, program),
-        needs: service.depends_on.iter().filter(|it| others.contains(it)).map(|it| (it.to_string(), stage(it))).collect(),
+        needs: service
+            .depends_on
+            .iter()
+            .filter(|it| others.contains(it))
+            .map(|it| (it.to_string(), stage(it)))
+            .collect(),
         needed_by: dependents.map(|(other, _)| other.to_string()).collect(),
         ..task
     })

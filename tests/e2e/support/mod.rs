@@ -8,6 +8,7 @@ pub mod peer;
 mod process;
 pub mod project;
 pub mod requests;
+pub mod services;
 pub mod site;
 pub mod sshd;
 mod terminal;

@@ -179,6 +179,13 @@ impl Outcome {
         self
     }
 
+    /// Asserts that standard output holds `text`.
+    #[track_caller]
+    pub fn prints(&self, text: &str) -> &Self {
+        assert!(self.stdout.contains(text), "no {text:?} from {self}");
+        self
+    }
+
     /// Asserts that standard error holds `text`.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {

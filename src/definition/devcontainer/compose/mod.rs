@@ -65,7 +65,9 @@ fn dependencies(keys: &Value) -> BTreeMap<String, &str> {
     let network = keys["network_mode"].as_str().and_then(|mode| mode.strip_prefix("service:"));
     let implied = links.chain(network).map(|name| (name.to_owned(), "service_started"));
     let listed = keys["depends_on"].as_object().into_iter().flatten();
-    implied.chain(listed.map(|(name, how)| (name.clone(), how["condition"].as_str().unwrap_or("service_started")))).collect()
+    implied
+        .chain(listed.map(|(name, how)| (name.clone(), how["condition"].as_str().unwrap_or("service_started"))))
+        .collect()
 }
 
 /// These, and all that they wait for.

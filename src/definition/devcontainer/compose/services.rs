@@ -54,7 +54,8 @@ impl Composition {
     pub fn project_at(&self, project: &Path, folder: Option<&Path>) -> Option<PathBuf> {
         let binds = volumes(self.services.get(&self.main)?).filter(|(kind, ..)| *kind == "bind");
         let parts = binds.filter_map(|(_, source, target, _)| in_project(project, source, target));
-        let places = parts.filter(|(part, _)| part.as_os_str().is_empty()).map(|(_, place)| place.components().collect());
+        let places =
+            parts.filter(|(part, _)| part.as_os_str().is_empty()).map(|(_, place)| place.components().collect());
         places.max_by_key(|place: &PathBuf| folder.is_some_and(|folder| folder.starts_with(place)))
     }
 
@@ -77,7 +78,11 @@ impl Reader<'_> {
         self.variables.asked.extend(all.asked.iter().cloned());
         self.ask_for_variables();
         for file in &all.withheld {
-            self.ask(file_request(project, file), "the variables in that file, which git ignores", Some(Effect::AsRead));
+            self.ask(
+                file_request(project, file),
+                "the variables in that file, which git ignores",
+                Some(Effect::AsRead),
+            );
         }
         let whole: Object = all.services.iter().map(|(name, keys)| (name.clone(), keys.clone().into())).collect();
         let reach = |name: &str| with_dependencies(vec![name.to_owned()], |name| whole.get(name));
@@ -134,9 +139,7 @@ impl Reader<'_> {
                 "volumes" => {
                     let is_project = |source: &Path| project.starts_with(source);
                     let others = volumes(keys).filter(|(kind, source, ..)| *kind != "bind" || !is_project(source));
-                    let mount = |(kind, source, target, is_readonly): (_, &Path, &Path, bool)| {
-                        json!({ "type": kind, "source": source, "target": target, "readonly": is_readonly })
-                    };
+                    let mount = |(kind, source, target, is_readonly): (_, &Path, &Path, bool)| json!({ "type": kind, "source": source, "target": target, "readonly": is_readonly });
                     ("mounts", others.map(mount).collect())
                 }
                 "command" | "entrypoint" => {
@@ -166,7 +169,8 @@ impl Reader<'_> {
             match key.as_str() {
                 "environment" => {
                     let pairs = json::pairs(Some(value)).into_iter();
-                    service.env = pairs.map(|(name, value)| Ok((name.parse()?, value.parse()?))).collect::<Result<_>>()?;
+                    service.env =
+                        pairs.map(|(name, value)| Ok((name.parse()?, value.parse()?))).collect::<Result<_>>()?;
                 }
                 "command" => service.command = Some(Command::Words(command(value).words()?)),
                 "entrypoint" => service.entrypoint = Some(Command::Words(command(value).words()?)),

@@ -78,7 +78,10 @@ fn volume(written: &Value, directory: &Path) -> (String, Value) {
     let usual = if source.starts_with(['.', '/', '~']) { "bind" } else { "volume" };
     let kind = written.get("type").map_or(usual.to_owned(), json::plain);
     let source = if kind == "bind" { full_text(directory, &source.into()) } else { source.into() };
-    (file::tidied(target.as_ref()).to_string_lossy().into(), json!({ "type": kind, "source": source, "ro": is_readonly }))
+    (
+        file::tidied(target.as_ref()).to_string_lossy().into(),
+        json!({ "type": kind, "source": source, "ro": is_readonly }),
+    )
 }
 
 /// A secret or a config that is a file becomes a mount of that file.
@@ -101,12 +104,17 @@ pub fn unify(service: &mut Object, file: &Value, directory: &Path, scope: &mut S
             "ports" => {
                 let long = |it: &Value| {
                     let (target, protocol) = (it.get("target")?, it["protocol"].as_str().unwrap_or("tcp"));
-                    Some(format!("{}:{}/{protocol}", json::plain(it.get("published").unwrap_or(target)), json::plain(target)))
+                    Some(format!(
+                        "{}:{}/{protocol}",
+                        json::plain(it.get("published").unwrap_or(target)),
+                        json::plain(target)
+                    ))
                 };
                 items.map(|it| long(it).unwrap_or_else(|| json::plain(it))).collect()
             }
             "build" => {
-                let mut build = value.as_object().cloned().unwrap_or(Object::from_iter([("context".into(), value.clone())]));
+                let mut build =
+                    value.as_object().cloned().unwrap_or(Object::from_iter([("context".into(), value.clone())]));
                 build.entry("context").and_modify(|context| *context = full_text(directory, context));
                 build.entry("args").and_modify(|args| *args = pairs(args, scope));
                 // For the case that no file names a context.

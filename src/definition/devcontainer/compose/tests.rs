@@ -2,21 +2,30 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use crate::definition::devcontainer::Base;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
-use crate::definition::devcontainer::Base;
 use crate::definition::service::{Command, Service, VolumeSource};
 
 /// The first file is the Compose file. Git ignores those whose names end in `local`.
 fn copy(files: &[(&str, &str)]) -> Stored {
     let path = |name: &str| Path::new("/p").join(name);
-    let (variables, texts): (Vec<_>, Vec<_>) =
-        files.iter().map(|(name, text)| (path(name), (*text).to_owned())).partition(|it| it.0.to_string_lossy().contains(".env"));
+    let (variables, texts): (Vec<_>, Vec<_>) = files
+        .iter()
+        .map(|(name, text)| (path(name), (*text).to_owned()))
+        .partition(|it| it.0.to_string_lossy().contains(".env"));
     Stored {
         file: path(".devcontainer/devcontainer.json"),
         project: "/p".into(),
-        config: json!({ "dockerComposeFile": format!("../{}", files[0].0), "service": "app" }).as_object().cloned().unwrap(),
-        withheld: variables.iter().map(|it| it.0.clone()).filter(|it| it.to_string_lossy().ends_with("local")).collect(),
+        config: json!({ "dockerComposeFile": format!("../{}", files[0].0), "service": "app" })
+            .as_object()
+            .cloned()
+            .unwrap(),
+        withheld: variables
+            .iter()
+            .map(|it| it.0.clone())
+            .filter(|it| it.to_string_lossy().ends_with("local"))
+            .collect(),
         variable_files: variables.into_iter().collect(),
         texts: texts.into_iter().collect(),
         has_services: true,
@@ -51,7 +60,8 @@ services:
     ports: !reset []
   debug: {image: d, profiles: [debug]}
   tools: {image: t, profiles: [tools], depends_on: [app]}";
-    let base = "services:\n  postgres: {image: 'pg:${TAG:-1}', environment: {A: 1, B: base}, command: [x], ports: ['1:1'],
+    let base =
+        "services:\n  postgres: {image: 'pg:${TAG:-1}', environment: {A: 1, B: base}, command: [x], ports: ['1:1'],
     volumes: ['./init.sql:/init.sql:ro', './old:/data']}";
     let more = "services:\n  worker: {build: {args: {V: '$TAG $OWN'}}, links: ['db:sql']}";
     let files = [
@@ -65,15 +75,27 @@ services:
     let settings = read(&copy(&files), &[]);
     assert!(settings.services.keys().map(|name| name.as_str()).eq(["db", "tools", "worker"]));
     let db = service(&settings, "db");
-    assert_eq!((db.image.as_ref().unwrap().as_str(), variables(db)), ("pg:17", ["A=1", "B=own", "C=17"].map(String::from).into()));
+    assert_eq!(
+        (db.image.as_ref().unwrap().as_str(), variables(db)),
+        ("pg:17", ["A=1", "B=own", "C=17"].map(String::from).into())
+    );
     assert_eq!(db.command, Some(Command::Words(["postgres", "-c", "a b"].map(String::from).into())));
     let sources: Vec<_> = db.volumes.iter().map(|volume| (volume.source.clone(), volume.writable)).collect();
-    assert_eq!(sources, [(VolumeSource::Named("data".into()), true), (VolumeSource::Project("base/init.sql".into()), false)]);
+    assert_eq!(
+        sources,
+        [(VolumeSource::Named("data".into()), true), (VolumeSource::Project("base/init.sql".into()), false)]
+    );
     assert!(!db.composed.is_optional && db.composed.aliases.iter().any(|alias| alias.0 == "sql"));
     assert!(service(&settings, "tools").composed.follows_box);
     let (context, args) = (PathBuf::from("/p/sub"), vec![("V".into(), "17 sub".into())]);
-    assert_eq!(service(&settings, "worker").base(), Some(Base::Build { dockerfile: "FROM w".into(), context, args, target: None }));
-    assert_eq!((settings.project_at, settings.volumes.len(), settings.requests), (Some("/workspaces/p".into()), 1, vec![]));
+    assert_eq!(
+        service(&settings, "worker").base(),
+        Some(Base::Build { dockerfile: "FROM w".into(), context, args, target: None })
+    );
+    assert_eq!(
+        (settings.project_at, settings.volumes.len(), settings.requests),
+        (Some("/workspaces/p".into()), 1, vec![])
+    );
 }
 
 #[test]
@@ -92,8 +114,7 @@ fn what_is_the_hosts_is_only_asked_for() {
     let copy = copy(&[("compose.yml", compose), (".env.local", "SECRET=1")]);
     let settings = read(&copy, &[]);
     let grantable: Vec<&str> = settings.requests.iter().filter(|it| it.is_open()).map(|it| &*it.id).collect();
-    let expected =
-        "env:PATH env:UNSET_HERE file:.env.local image:localhost/mine port:5432:15432 service:db:mount:~/data:/data:ro docker";
+    let expected = "env:PATH env:UNSET_HERE file:.env.local image:localhost/mine port:5432:15432 service:db:mount:~/data:/data:ro docker";
     assert_eq!(grantable.join(" "), expected);
     let db = service(&settings, "db");
     assert_eq!((variables(db), db.mounts.len(), settings.services.len()), (vec!["SEARCH=none".into()], 0, 1));

@@ -70,11 +70,14 @@ impl<'a> Scope<'a> {
             let inside = inside.trim_start_matches("localEnv:");
             let (name, rule) = inside.split_at(name_length(inside));
             let (counts_empty, rule) = rule.strip_prefix(':').map_or((true, rule), |rule| (false, rule));
-            let value = nearer.get(name).cloned().or_else(|| self.get(name)).filter(|it| counts_empty || !it.is_empty());
+            let value =
+                nearer.get(name).cloned().or_else(|| self.get(name)).filter(|it| counts_empty || !it.is_empty());
             filled += &match (rule.split_at_checked(1), value) {
                 (None, value) if rule.is_empty() => value.unwrap_or_default(),
                 (Some(("-" | "?", _)), Some(value)) => value,
-                (Some(("-", other)), None) | (Some(("+", other)), Some(_)) => self.fill_with(other, nearer, depth + 1)?,
+                (Some(("-", other)), None) | (Some(("+", other)), Some(_)) => {
+                    self.fill_with(other, nearer, depth + 1)?
+                }
                 (Some(("+", _)), None) => String::new(),
                 (Some(("?", why)), None) => {
                     self.lacks = Some(format!("{name} is not set: {why}").trim_end_matches([':', ' ']).to_owned());
