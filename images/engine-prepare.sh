@@ -11,6 +11,9 @@ mkdir -p -m 700 "$XDG_RUNTIME_DIR"
 rm -rf "$store/tmp"
 mkdir -p "$store/tmp" "$XDG_CONFIG_HOME/containers"
 
+# For containers that mount it.
+ln -sf "$offer/docker.sock" /run/docker.sock
+
 cat >"$XDG_CONFIG_HOME/containers/storage.conf" <<END
 [storage]
 driver = "overlay"
@@ -21,7 +24,6 @@ END
 # The address is the one by which pasta offers the box's loopback. The others are for a box that has no uplink.
 cat >"$XDG_CONFIG_HOME/containers/containers.conf" <<END
 [containers]
-cgroups = "disabled"
 log_driver = "k8s-file"
 volumes = ["/sys:/sys:ro"]
 host_containers_internal_ip = "169.254.1.2"

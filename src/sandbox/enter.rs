@@ -20,7 +20,7 @@ use crate::text;
 
 /// Besides `-e` and the name of its editor, all that a box learns of the host's environment.
 const PREFERENCES: [&str; 4] = ["TERM", "COLORTERM", "LANG", "NO_COLOR"];
-/// The engine has no BuildKit, and cannot give testcontainers' reaper its socket.
+/// The engine has no BuildKit. Testcontainers' reaper would be one more image to allow, and the box's stop does its job.
 const ENGINE_CLIENTS: [(&str, &str); 3] = [
     ("DOCKER_HOST", "unix:///.litterbox-engine/docker.sock"),
     ("DOCKER_BUILDKIT", "0"),

@@ -42,6 +42,7 @@ fn run_build_compose_and_testcontainers_work_without_sudo() {
     let build = "printf 'FROM small\\nCOPY f /\\nRUN wc -l </f >/count\\nCMD [\"cat\", \"/count\"]' >Dockerfile
         docker build -qt built . >/dev/null; docker run --rm built";
     assert_eq!(project.inside(build), "20");
+    project.inside("docker run --rm --memory 99m -v /var/run/docker.sock:/s small test -S /s");
     let compose = format!(
         "cat >compose.yaml <<'END'\n{COMPOSE}\nEND\ndocker compose up -d >&2; docker wait p-client-1; docker compose down"
     );

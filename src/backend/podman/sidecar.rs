@@ -22,6 +22,7 @@ use crate::protocol::service::STAGE;
 use crate::text;
 
 const MAX_PROGRAM_BYTES: usize = 128 << 10;
+const START_TRIES: u32 = 4;
 const USUAL_PROFILE: &str = "/usr/share/containers/seccomp.json";
 /// What a container needs to start others, and Podman's profile allows only with a capability.
 const NESTING_CALLS: [&str; 2] = ["sethostname", "setdomainname"];
@@ -74,19 +75,30 @@ impl Podman {
         file::write_atomic(&path, profile.to_string().as_bytes(), file::PRIVATE).map(|()| path)
     }
 
-    /// Makes its namespaces anew, and returns its first process, which runs nothing yet.
-    async fn initialize_anew(&self, id: &str) -> Result<i32> {
-        let initialize = || self.ask_libpod("POST", format!("containers/{id}/init"));
-        if initialize().await?.0 != 204 {
-            self.stop(id).await?;
-            if let (status, said) = initialize().await?
-                && status != 204
-            {
-                return Err(Error::of_program("cannot start the container", &text::line(service::reason(&said), 2048)));
-            }
+    async fn try_start(&self, id: &str, spec: &ContainerSpec, box_pid: i32, layout: Layout<'_>) -> Result<()> {
+        let network = namespace::network_of(box_pid).ok_or_else(|| Error::new("the box has stopped"))?;
+        let link = self.link_network(id, format!("/proc/{box_pid}/ns/net").as_ref())?;
+        // This makes its namespaces and its first process, which runs nothing yet.
+        let (status, said) = self.ask_libpod("POST", format!("containers/{id}/init")).await?;
+        // Now Podman cannot make them anew, without what follows.
+        drop(link);
+        if status != 204 {
+            return Err(Error::of_program("cannot start the container", &text::line(service::reason(&said), 2048)));
         }
         let (_, found) = self.ask_libpod("GET", format!("containers/{id}/json")).await?;
-        service::first_pid(&found).ok_or_else(|| Error::new("the container has no process"))
+        let pid = service::first_pid(&found).ok_or_else(|| Error::new("the container has no process"))?;
+        if namespace::network_of(pid) != Some(network) || namespace::has_hosts_network(pid) != spec.host_network {
+            return Err(Error::new("Podman has not put it in the box's network"));
+        }
+        if layout.guards_mounts {
+            namespace::forbid_mount_namespaces(pid).await?;
+        }
+        if spec.mounts.iter().any(|mount| mount.target.starts_with(STAGE)) {
+            Namespace::enter(&namespace::process(pid)?, With::Mounts).await?.place(layout.placements).await?;
+        }
+        self.api()?.start_container(id, None).await.map_err(failure("cannot start the container"))?;
+        self.note_first_process(id, pid);
+        self.is_up(id).then_some(()).ok_or_else(|| Error::new("it ended as soon as it started"))
     }
 }
 
@@ -118,31 +130,14 @@ impl Sidecars for Podman {
     }
 
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()> {
-        let box_pid = pid_of(beside)?;
-        let network = namespace::network_of(box_pid).ok_or_else(|| Error::new("the box has stopped"))?;
-        let _link = self.link_network(id, format!("/proc/{box_pid}/ns/net").as_ref())?;
-        if !self.end_noted(id) {
-            return Err(Error::new("an earlier instance cannot be ended").hint("restart the machine"));
-        }
-        let started = async {
-            let pid = self.initialize_anew(id).await?;
-            let is_the_hosts = namespace::has_hosts_network(pid);
-            if namespace::network_of(pid) != Some(network) || is_the_hosts != spec.host_network {
-                return Err(Error::new("Podman has not put it in the box's network"));
+        let mut started = Ok(());
+        // An interrupted start may have left it prepared, and Podman's late clean-up of the last instance ends a new one.
+        for _ in 0..START_TRIES {
+            started = self.try_start(id, spec, pid_of(beside)?, layout).await;
+            if started.is_ok() {
+                break;
             }
-            if layout.guards_mounts {
-                namespace::forbid_mount_namespaces(pid).await?;
-            }
-            if spec.mounts.iter().any(|mount| mount.target.starts_with(STAGE)) {
-                Namespace::enter(&namespace::process(pid)?, With::Mounts).await?.place(layout.placements).await?;
-            }
-            self.api()?.start_container(id, None).await.map_err(failure("cannot start the container"))?;
-            self.note_first_process(id, pid);
-            Ok(())
-        }
-        .await;
-        if started.is_err() {
-            let _ = self.stop(id).await;
+            self.stop(id).await?;
         }
         started
     }
