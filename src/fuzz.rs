@@ -5,6 +5,9 @@
 use std::path::Path;
 
 use crate::definition::containerfile;
+use crate::definition::devcontainer::settings::Settings;
+use crate::definition::devcontainer::stored::Stored;
+use crate::definition::service::{Volume, VolumeSource};
 use crate::definition::terminal::Terminal;
 use crate::gate::{agent, git, network, terminal, wayland};
 use crate::host::yaml;
@@ -18,7 +21,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 11] = [
+pub const TARGETS: [Target; 12] = [
     agent::fuzz::AGENT,
     git::fuzz::COMMAND,
     git::fuzz::PUSH,
@@ -29,6 +32,7 @@ pub const TARGETS: [Target; 11] = [
     Target { name: "guest", run: guest, seeds: guest_seeds },
     Target { name: "terminal", run: terminal_output, seeds: terminal_seeds },
     Target { name: "containerfile", run: containerfile, seeds: containerfile_seeds },
+    Target { name: "compose", run: compose, seeds: compose_seeds },
     Target { name: "yaml", run: yaml, seeds: || texts(&["a: &a [1, \"]\", {b: !t c}]\nd: {<<: *a}\ne: |\n  f\n"]) },
 ];
 
@@ -103,6 +107,39 @@ fn containerfile(input: &[u8]) {
 fn containerfile_seeds() -> Vec<Vec<u8>> {
     texts(&[
         "ARG A=b\nFROM a:${A:-c} AS b\nRUN <<E\nx\nE\nFROM $A\nARG A\nCOPY --from=$A \\\n a b\nRUN --mount=from=c x",
+    ])
+}
+
+/// The input is both the Compose file and its `.env`, between which a NUL stands.
+fn compose(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let (compose, variables) = text.split_once('\0').unwrap_or((&text, ""));
+    let config = serde_json::json!({ "dockerComposeFile": "c.yml", "service": "a" }).as_object().cloned().unwrap();
+    let copy = Stored {
+        file: "/p/devcontainer.json".into(),
+        project: "/p".into(),
+        texts: [("/p/c.yml".into(), compose.to_owned())].into(),
+        variable_files: [("/p/.env".into(), variables.to_owned())].into(),
+        has_services: true,
+        config,
+        ..Stored::default()
+    };
+    // With no grant, no service has anything of the host's.
+    for service in Settings::read(&copy, &[], &[]).services.values() {
+        let leaves = |volume: &Volume| match &volume.source {
+            VolumeSource::Project(part) => part.is_absolute() || part.iter().any(|name| name == ".."),
+            _ => false,
+        };
+        assert!(service.is_foreign && service.mounts.is_empty() && !service.volumes.iter().any(leaves));
+    }
+}
+
+fn compose_seeds() -> Vec<Vec<u8>> {
+    texts(&[
+        "include: []\nsecrets: {s: {file: s}}\nservices:\n a: {image: a, links: ['b:c'], volumes: ['..:/w']}\n b: &b\n  \
+        image: ${A:-b}\n  volumes: ['./a:/a:ro', '~/b:/b', {type: volume, target: /c}]\n  secrets: [s]\n  env_file: .env\n  \
+        healthcheck: {test: a, interval: 1s}\n c: {extends: b, command: !override \"a 'b'\", ports: ['1:2'], depends_on: [b]}\n\
+        \0A=\"a\\n$B\"\nexport B='c' # d\nC",
     ])
 }
 

@@ -3,6 +3,7 @@
 
 mod applying;
 mod cloning;
+mod composing;
 mod connecting;
 mod echo;
 mod entering;
@@ -19,6 +20,7 @@ const ROWS: &[(&str, Row)] = &[
     ("enter", entering::warm),
     ("enter-others", entering::beside_other_tools),
     ("start", starting::stopped_box),
+    ("services", composing::two_services),
     ("run", starting::throwaway_box),
     ("input", entering::bulk_input),
     ("memory", entering::idle),

@@ -16,7 +16,7 @@ const PLAIN: &str = "bench-plain";
 const SETTLE_TIME: Duration = Duration::from_millis(300);
 
 /// Ends the API service that our commands started, as its idle timer would.
-fn end_api_service() {
+pub fn end_api_service() {
     let Ok(stream) = UnixStream::connect(Paths::from_env().unwrap().runtime.join("podman.sock")) else { return };
     let service = pidfd_open(rustix::net::sockopt::socket_peercred(stream).unwrap().pid, PidfdFlags::empty()).unwrap();
     pidfd_send_signal(&service, Signal::TERM).unwrap();

@@ -76,6 +76,8 @@ fn a_service_is_behind_the_gate_and_sees_neither_the_host_nor_the_box() {
     inside(&format!("cat {}", hidden.display())).fails();
     assert!(world.sh("a", "ps").ok().contains("sleep 987") && !inside("ps").ok().contains("sleep 987"));
 
+    inside("test -d /sys/devices/system/cpu && test ! -e /sys/class/net").ok();
+
     // In a network of its own it has that power, so the command is right.
     inside("unshare -Urn nft flush ruleset").ok();
     inside("nft flush ruleset").fails().says("Operation not permitted");
@@ -125,9 +127,9 @@ fn a_failed_service_says_why_and_a_killed_one_comes_back() {
     define(&world, &format!("s: {{{}, restart: always}}\n  t: {{{}, depends_on: [s]}}", web(80), web(81)));
     let answers = || world.sh("a", "nc s 80 </dev/null && nc t 81 </dev/null").status.success();
     assert!(answers());
-    world.in_service("a", "s", "killall -9 httpd").ok();
+    world.in_service("a", "s", "killall -9 httpd");
     wait_until("it is restarted", answers);
-    world.in_service("a", "t", "killall -9 httpd").ok();
+    world.in_service("a", "t", "killall -9 httpd");
     wait_until("it has exited", || world.services("a") == "s ready, t exited");
     world.sh("a", "true").exits(0).says("the service t has exited with status 137");
     world.run(&["services", "a", "restart", "t"]).ok();

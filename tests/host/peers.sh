@@ -8,6 +8,7 @@ umask 022
 # sandbox-runtime needs these.
 install_packages socat ripgrep
 command -v npm >/dev/null || install_packages npm
+[[ -d $CACHE/peers/compose ]] || /usr/bin/python3 -m pip install --quiet --target "$CACHE/peers/compose" podman-compose==1.6.0
 [[ ! -x $CACHE/peers/node_modules/.bin/srt ]] || exit 0
 say "installing the benchmark's peers in $CACHE/peers"
 # The newest that run on Node.js 20.

@@ -77,6 +77,10 @@ impl Podman {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
         let under_systemd = self.paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
+        let mut spec = spec.clone();
+        if spec.is_sidecar {
+            spec.mounts.extend(self.mounts_of_sys()?);
+        }
         let mut body = spec.body(image, arguments, under_systemd);
         let config = body.host_config.get_or_insert_default();
         // Podman wants to find something there already.

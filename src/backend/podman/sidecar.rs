@@ -3,6 +3,8 @@
 //! It joins that network by a link, and not by the box's id. So it outlasts the box's container with its files, and
 //! Podman never starts a stopped box for its sake, which would lack its guards.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::namespace::{self, Namespace, With};
 use super::{Podman, failure, pid_of, service};
 use crate::backend::sidecars::{Layout, Program, Sidecars};
-use crate::backend::spec::ContainerSpec;
+use crate::backend::spec::{ContainerSpec, Mount};
 use crate::backend::{Backend, Handle};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -22,6 +24,9 @@ use crate::protocol::service::STAGE;
 use crate::text;
 
 const MAX_PROGRAM_BYTES: usize = 128 << 10;
+/// Only a network's owner can mount its sysfs. The host's whole one would show its interfaces, and give power over the
+/// user's FUSE mounts. So a container gets only what programs size themselves by.
+const PARTS_OF_SYS: [&str; 2] = ["devices/system", "kernel/mm"];
 const START_TRIES: u32 = 4;
 const USUAL_PROFILE: &str = "/usr/share/containers/seccomp.json";
 /// What a container needs to start others, and Podman's profile allows only with a capability.
@@ -48,6 +53,19 @@ impl Podman {
         let link = directory.join(text::digest(id));
         file::create_private_dir(&directory).and_then(|()| file::remove_if_present(&link))?;
         std::os::unix::fs::symlink(to, &link).context(link.display()).map(|()| NetworkLink(link))
+    }
+
+    /// Also makes the directory that stands in for /sys.
+    pub(super) fn mounts_of_sys(&self) -> Result<Vec<Mount>> {
+        let (stand_in, real) = (self.paths.runtime.join("sys"), Path::new("/sys"));
+        for place in PARTS_OF_SYS.iter().chain(&["fs/cgroup"]).flat_map(|part| Path::new(part).ancestors()) {
+            let place = stand_in.join(place);
+            file::create_private_dir(&place)?;
+            std::fs::set_permissions(&place, Permissions::from_mode(0o755)).context(place.display())?;
+        }
+        let parts = PARTS_OF_SYS.iter().map(|part| real.join(part)).filter(|it| it.exists()).map(|it| (it.clone(), it));
+        let all = [(stand_in, real.to_owned())].into_iter().chain(parts);
+        Ok(all.map(|(source, target)| Mount { source, target, writable: false }).collect())
     }
 
     async fn ask_libpod(&self, method: &'static str, path: String) -> Result<(u16, Value)> {
@@ -130,6 +148,7 @@ impl Sidecars for Podman {
     }
 
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()> {
+        self.mounts_of_sys()?;
         let mut started = Ok(());
         // An interrupted start may have left it prepared, and Podman's late clean-up of the last instance ends a new one.
         for _ in 0..START_TRIES {
