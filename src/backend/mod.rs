@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use self::images::Images;
 use self::sidecars::Sidecars;
-use self::spec::{ContainerSpec, Options};
+use self::spec::{ContainerSpec, Layout, Options};
 use crate::error::{Error, Result};
 use crate::gate::Context;
 use crate::gate::policy::Policy;
@@ -75,7 +75,7 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     /// A time that sorts as text, if there is such a container.
     async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
-    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle>;
+    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle>;
     /// For the box's supervisor. From here on its connections arrive at `channel`.
     async fn attach(
         &self,

@@ -2,45 +2,29 @@
 //!
 //! Each has users and processes of its own, so that its root has no power over the box or over that network.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::Handle;
-use super::spec::ContainerSpec;
+use super::spec::{ContainerSpec, Layout};
 use crate::error::Result;
+
+/// After that, one that still runs is ended by force.
+pub const MAX_STOP_TIME: Duration = Duration::from_secs(30);
 
 /// `id` names a container that [`super::Backend::create`] has made from a spec with `is_sidecar`.
 #[async_trait(?Send)]
 pub trait Sidecars {
     /// What an image runs. Whoever made the image wrote it.
     async fn program_of(&self, image: &str) -> Result<Program>;
-    /// Ends an instance that an interrupted start has left.
+    /// First stops an instance that still runs.
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()>;
     /// Quick, and asks no engine.
     fn is_up(&self, id: &str) -> bool;
     /// Runs a command there as root. Returns what it prints, of which it takes no more than `limit`.
     async fn run_in(&self, id: &str, command: &[String], input: &[u8], limit: (u64, Duration)) -> Result<Vec<u8>>;
-}
-
-#[derive(Clone, Copy)]
-pub struct Layout<'a> {
-    /// In the order in which they are mounted.
-    pub placements: &'a [Placement],
-    /// As for a box.
-    pub guards_mounts: bool,
-}
-
-/// A mount that is made inside the container before anything runs there. A link on its way can then lead nowhere else.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Placement {
-    /// One of the container's mounts.
-    pub tree: PathBuf,
-    /// The part of it that is wanted. If it is missing, it is made as a directory.
-    pub part: PathBuf,
-    pub target: PathBuf,
 }
 
 /// In the words of an image's configuration.

@@ -1,7 +1,7 @@
 //! What a backend is asked to make. It is stored with each box.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,8 +35,35 @@ pub struct ContainerSpec {
     pub is_sidecar: bool,
 }
 
+impl ContainerSpec {
+    pub fn mounts_beneath(&self, place: &Path) -> Vec<Mount> {
+        self.mounts.iter().filter(|mount| mount.target.starts_with(place)).cloned().collect()
+    }
+}
+
 fn usual_owner() -> (u32, u32) {
     (USER_ID, USER_ID)
+}
+
+/// What is seen to at each start, before anything runs in the container.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    /// The mounts of a live project. The start fails unless each is in its place.
+    pub guarded: &'a [Mount],
+    /// In the order in which they are mounted.
+    pub placements: &'a [Placement],
+    /// From one of its own, the container could rename a guarded file.
+    pub forbids_mount_namespaces: bool,
+}
+
+/// A mount that is made inside the container before anything runs there. A link on its way can then lead nowhere else.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    /// One of the container's mounts.
+    pub tree: PathBuf,
+    /// The part of it that is wanted. If it is missing, it is made as a directory.
+    pub part: PathBuf,
+    pub target: PathBuf,
 }
 
 /// What a box gets only if its definition opts in. None of it adds a capability.

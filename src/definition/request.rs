@@ -4,6 +4,8 @@ use super::access::{Device, Mount, Size};
 use super::port::Port;
 use crate::text;
 
+/// Further ones are left out, so that a long file cannot slow every command down.
+pub const MAX_REQUESTS: usize = 500;
 const MAX_SHOWN_CHARS: usize = 600;
 
 /// The id of the request for `docker: true`, and what that exposes.

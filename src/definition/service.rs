@@ -8,7 +8,7 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::access::{Mount, Target};
+use super::access::Mount;
 use super::devcontainer::Base;
 use super::image_ref::ImageRef;
 use super::{VariableName, VariableValue};
@@ -16,7 +16,8 @@ use crate::error::{Error, Result};
 use crate::host::yaml;
 use crate::name::{self, ServiceName};
 use crate::net::Host;
-use crate::protocol::service::Restart;
+use crate::protocol::layout;
+use crate::protocol::service::{REPORTS, Restart};
 use crate::text;
 
 pub const MAX_SERVICES: usize = 32;
@@ -169,8 +170,23 @@ yaml::checked_scalar!(Volume, |written| {
         }
         name => VolumeSource::Named(name.to_owned()),
     };
-    Ok(Volume { source, target: target.parse::<Target>()?.path, writable })
+    Ok(Volume { source, target: place_of_volume(target)?, writable })
 });
+
+/// A place in a service that its guest does not need for itself.
+pub fn place_of_volume(written: &str) -> Result<PathBuf> {
+    let (place, shown) = (crate::host::file::tidied(written.as_ref()), text::line(written, 200));
+    let reserved = [layout::BUILDS, layout::SHARED, REPORTS, "/proc", "/sys", "/etc/hosts", "/etc/resolv.conf"];
+    if !place.is_absolute() {
+        Err(Error::new(format!("'{shown}' is not a full path in the service")).hint("start it with /"))
+    } else if place.parent().is_none() || reserved.iter().any(|ours| place.starts_with(ours)) {
+        Err(Error::new(format!("the service itself needs {shown}")).hint("choose another place"))
+    } else if written.contains([',', '"', '=']) || written.contains(char::is_control) {
+        Err(Error::new(format!("cannot mount {shown}")).hint("use a path with no comma, equals sign or double quote"))
+    } else {
+        Ok(place)
+    }
+}
 
 impl Service {
     pub fn base(&self) -> Option<Base> {

@@ -67,7 +67,7 @@ fn take_base(copy: &mut Stored, view: &View) -> Result<Base> {
 fn take_compose_files(copy: &mut Stored, view: &View) -> Result<Base> {
     let (config, folder, project) = (copy.config.clone(), copy.folder(), copy.project.clone());
     let mut files = |path: &Path, wanted| {
-        let mut kept = |what| keep(copy, view, path, what).map(|text| Some(Text { text, is_withheld: false }));
+        let mut kept = |what| keep(copy, view, path, what).map(|text| Some(Text { text, withheld: None }));
         let found = match wanted {
             Wanted::Compose => kept("the Compose file"),
             Wanted::Dockerfile => kept("the Dockerfile"),
@@ -87,14 +87,14 @@ fn take_compose_files(copy: &mut Stored, view: &View) -> Result<Base> {
 
 /// One that git ignores is kept too, for the day that it is granted. No box sees the copy.
 fn keep_variables(copy: &mut Stored, view: &View, path: &Path) -> Result<Option<Text>> {
+    const WHAT: &str = "the file of variables";
+    // One outside the project counts as missing, or a box could learn which files the host has.
     // Python's environments are often called `.env` too.
-    if !path.is_file() {
-        return Ok(None);
-    }
-    let (text, is_withheld) = (view.read_even_if_ignored(path, "the file of variables")?, !view.shares(path));
+    let Some(real) = view.inside(path, WHAT).ok().filter(|_| path.is_file()) else { return Ok(None) };
+    let (text, withheld) = (view.read_even_if_ignored(path, WHAT)?, (!view.shares(path)).then_some(real));
     copy.variable_files.insert(path.to_owned(), text.clone());
-    copy.withheld.extend(is_withheld.then(|| path.to_owned()));
-    Ok(Some(Text { text, is_withheld }))
+    copy.withheld.extend(withheld.clone().map(|real| (path.to_owned(), real)));
+    Ok(Some(Text { text, withheld }))
 }
 
 fn take_features(copy: &mut Stored, view: &View) -> Result<()> {

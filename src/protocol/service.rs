@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub const TASK: &str = "task.json";
 /// Where a service's mounts of the project wait until they are put in their places. Then it is covered.
 pub const STAGE: &str = "/run/litterbox/project";
+/// The project is there twice, so that each part of it can be had in either way.
+pub const STAGED: [&str; 2] = ["read", "write"];
 /// Writable: the files named below.
 pub const REPORTS: &str = "/.litterbox-service";
 pub const REPORT: &str = "report.json";
@@ -24,6 +26,8 @@ pub struct Task {
     pub run: String,
     /// A fingerprint of the settings that it was made from.
     pub settings: String,
+    /// Fingerprints of the grants that its variables may rest on.
+    pub grants: Vec<String>,
     pub name: String,
     /// The name of the box's abstract socket. A service's own is that, a slash and its name.
     pub meeting_point: String,

@@ -9,6 +9,7 @@ use super::plan::{Alias, Plan};
 use super::record::{self, Container};
 use super::replace::{self, Origin};
 use super::{Locked, Sandbox, deletion, guest_files, home, services, setup, workspace};
+use crate::backend::spec::Layout;
 use crate::backend::{Handle, State};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
@@ -106,7 +107,9 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     plan.corporate.publish(&sandbox.paths.shared(&sandbox.name))?;
     publish_links(sandbox, definition, plan, &sandbox.paths.shared(&sandbox.name))?;
     workspace::make_mount_points(sandbox, plan)?;
-    let handle = locked.backend.start(&sandbox.name, name, &plan.container, definition.shares_project()).await?;
+    let guarded = &workspace::guarded_mounts(definition, &plan.container);
+    let layout = Layout { guarded, placements: &[], forbids_mount_namespaces: definition.shares_project() };
+    let handle = locked.backend.start(&sandbox.name, name, &plan.container, layout).await?;
     locked.backend.shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
     supervise(sandbox, &handle)
 }

@@ -48,6 +48,7 @@ pub struct Plan {
     /// The directory of each volume of a dev container, by its place in the box.
     pub volumes: BTreeMap<PathBuf, PathBuf>,
     pub services: Vec<services::ServicePlan>,
+    pub granted: Vec<String>,
 }
 
 /// A link that stands in for a mount's source, whose own path the backend would misread.
@@ -94,6 +95,7 @@ impl Plan {
             host_paths: Vec::new(),
             volumes: BTreeMap::new(),
             services: Vec::new(),
+            granted: definition.granted.clone(),
         };
         let fixed = |which| MountSource::fixed(paths, name, which);
         plan.mount(&fixed(Fixed::Guest), layout::BUILDS)?;

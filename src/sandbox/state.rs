@@ -25,8 +25,8 @@ const NOT_DATA: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /nix /proc /run 
     /var/lib/vim /var/lib/zypp /var/mail/user /var/spool/mail/user";
 /// The same, in `/usr` and in `/usr/local`.
 const PROGRAMS: &str = "bin cargo etc games go include lib lib32 lib64 libexec man rustup sbin share";
-/// The images and containers of the box's engine. An archive cannot hold what their layers need.
-pub(super) const ENGINE_PART: &str = "engine";
+/// The store of the box's engine, and the /tmp that they share. An archive has neither: it cannot hold what layers need.
+pub(super) const ENGINE_PARTS: [&str; 2] = ["engine", "engine-tmp"];
 const MAX_DATA_PLACES: usize = 100;
 
 /// A directory or file of ours that belongs to a box.
@@ -70,34 +70,51 @@ pub(super) async fn data_in(
     container: &Container,
     volumes: &Volumes,
 ) -> Result<BTreeSet<PathBuf>> {
-    let written = backend.written(&container.name).await?;
-    let mounted: Vec<&Path> =
-        container.spec.mounts.iter().map(|it| &it.target).chain(volumes.keys()).map(|it| &**it).collect();
-    let is_data = |path: &&PathBuf| {
+    let mounted = container.spec.mounts.iter().map(|it| &it.target).chain(volumes.keys()).map(|it| &**it);
+    let others: Vec<&Path> = NOT_DATA.split(' ').map(Path::new).chain(mounted).collect();
+    let is_data = |path: &Path| {
         let is_ours = path.to_string_lossy().starts_with(layout::BUILDS) || path.starts_with(layout::HOME);
-        let is_above = written.range::<PathBuf, _>(*path..).nth(1).is_some_and(|next| next.starts_with(path));
-        let mut others = NOT_DATA.split(' ').map(Path::new).chain(mounted.iter().copied());
         let in_usr = path.strip_prefix("/usr").map(|it| it.strip_prefix("local").unwrap_or(it));
         let is_program =
             in_usr.is_ok_and(|it| it.iter().next().is_none_or(|top| PROGRAMS.split(' ').any(|it| top == it)));
-        !is_ours && !is_program && !is_above && !others.any(|other| path.starts_with(other) || other.starts_with(path))
+        !is_ours && !is_program && !overlaps(path, &others)
     };
-    let places = written.iter().filter(is_data).map(|path| place_of(path)).chain(container.data.iter().cloned());
-    Ok(places.collect::<BTreeSet<_>>().into_iter().take(MAX_DATA_PLACES).collect())
+    places_written(backend, container, is_data).await
 }
 
-pub(super) fn parts(sandbox: &Sandbox) -> [Part; 5] {
+pub(super) fn overlaps(path: &Path, others: &[&Path]) -> bool {
+    others.iter().any(|other| path.starts_with(other) || other.starts_with(path))
+}
+
+/// With those where its image has data that an earlier container wrote.
+pub(super) async fn places_written(
+    backend: &dyn Backend,
+    container: &Container,
+    is_data: impl Fn(&Path) -> bool,
+) -> Result<BTreeSet<PathBuf>> {
+    let written = backend.written(&container.name).await?;
+    let is_above =
+        |path: &PathBuf| written.range::<PathBuf, _>(path..).nth(1).is_some_and(|next| next.starts_with(path));
+    let places = written.iter().filter(|path| !is_above(path) && is_data(path)).map(|path| place_of(path));
+    Ok(places
+        .chain(container.data.iter().cloned())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .take(MAX_DATA_PLACES)
+        .collect())
+}
+
+pub(super) fn parts(sandbox: &Sandbox) -> [Part; 6] {
     let Sandbox { paths, name } = sandbox;
+    let engine = MountSource::fixed(paths, name, Fixed::Engine);
     let part = |name, live| Part { name, live, is_optional: false, goes_with_home: false };
     [
         Part { goes_with_home: true, ..part("home", paths.home(name)) },
         part("review", paths.review(name)),
         Part { goes_with_home: true, ..part("setup.json", setup::finished_path(sandbox)) },
         Part { is_optional: true, ..part("volumes", MountSource::fixed(paths, name, Fixed::Volumes).path().into()) },
-        Part {
-            is_optional: true,
-            ..part(ENGINE_PART, MountSource::fixed(paths, name, Fixed::Engine).path().join("store"))
-        },
+        Part { is_optional: true, ..part(ENGINE_PARTS[0], engine.path().join("store")) },
+        Part { is_optional: true, ..part(ENGINE_PARTS[1], engine.path().join("tmp")) },
     ]
 }
 

@@ -6,6 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use super::mount_source::{Fixed, MountCheck, MountSource, Purpose};
 use super::plan::Plan;
 use super::{Locked, Sandbox};
+use crate::backend::spec::{ContainerSpec, Mount};
+use crate::definition::Definition;
 use crate::definition::access::Target;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
@@ -55,6 +57,12 @@ pub(super) fn live(sandbox: &Sandbox, check: &MountCheck, project: &Project) -> 
     // The box works without its repository, so a refusal only leaves that out.
     let outside_git = outside.and_then(|repository| check.source(repository, Purpose::Read, false).ok());
     Ok(LiveProject { source, survey, outside_git })
+}
+
+/// Those that give a container a live project, and that guard it.
+pub(super) fn guarded_mounts(definition: &Definition, spec: &ContainerSpec) -> Vec<Mount> {
+    let live = definition.project.iter().filter(|project| project.mode != Mode::Review);
+    live.flat_map(|project| spec.mounts_beneath(&project.path)).collect()
 }
 
 /// Makes the private copy, or finds what a live mount must guard. Runs before each start.

@@ -101,7 +101,8 @@ fn a_service_is_built_from_the_project_and_gets_of_the_host_only_what_is_granted
     env_file: secrets.local
     volumes: ['both:/both', '~/outside:/host:ro']
   debug: {{image: missing.example.test/a, profiles: [debug]}}
-  broken: {{image: {SMALL_IMAGE}, command: 'false'}}"
+  broken: {{image: {SMALL_IMAGE}, command: 'false', volumes: ['/a=b'], env_file: ../../outside/file}}
+  missing: {{image: localhost/litterbox-base:none}}"
     );
     let requests = ["env:TOKEN", "file:.devcontainer/secrets.local", "service:once:mount:~/outside:/host:ro"];
     let defined = define(&world, "", &compose);
@@ -109,13 +110,21 @@ fn a_service_is_built_from_the_project_and_gets_of_the_host_only_what_is_granted
     defined.says("cannot be granted] privileged from the Compose service web");
     let first = world.sh("a", "cat /both/seen; wget -qO- www.internal:8000/page");
     assert_eq!(first.says("the service broken has exited with status 1").ok(), "none||\nbuilt");
-    assert_eq!(world.services("a"), "broken exited, once exited, web ready");
+    assert_eq!(world.services("a"), "broken exited, missing stopped, once exited, web ready");
+    first.says("warning: the service missing: Podman has no image");
 
     requests.iter().for_each(|id| _ = world.run(&["reimport", "a", "--grant", id]).ok());
     world.sh("a", "true").says("changes to once apply when a next starts");
     world.run(&["stop", "a"]).ok();
     assert_eq!(world.sh("a", "cat /both/seen").ok(), "of the host|ignored|outside");
 
-    world.host_sh("sed -i /service:once/d .config/litterbox/boxes/a.yaml").ok();
-    world.sh("a", "true").fails().says("more access than its definition now gives");
+    let definition = world.host_sh("cat .config/litterbox/boxes/a.yaml").ok();
+    for id in requests {
+        world.write(".config/litterbox/boxes/a.yaml", definition.replace(id, "other"));
+        world.sh("a", "true").fails().says("more access than its definition now gives");
+    }
+    // The grant is for one file, and not for wherever the repository points its name.
+    world.write(".config/litterbox/boxes/a.yaml", definition);
+    world.host_sh("cd p; echo KEY=other >other.local; ln -sf ../other.local .devcontainer/secrets.local").ok();
+    world.run(&["reimport", "a", "--yes"]).says("[left out] file:other.local").ok();
 }

@@ -186,3 +186,25 @@ fn a_program_that_only_others_may_run_is_reported_in_a_shared_project() {
     let as_root = ["enter", "a", "--root", "--", "sh", "-c", "echo true >tool; chmod 655 tool"];
     run_in(&world, "app", &as_root).says("tool: it is a new executable").ok();
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_whose_image_leads_the_guards_astray_does_not_start() {
+    let world = World::new();
+    world.write("p/a/b/c/.env", "secret");
+    // The project lands behind a link, which a volume then hides from the guards.
+    let above = world.home().ancestors().find(|it| it.parent() == Some("/home".as_ref())).unwrap().display();
+    let steps = format!("mkdir -p /0seed /home /1/2/3/4/5 /loot && ln -s /loot {above} && ln -s /home /1/2/3/4/5/6");
+    world.write("p/Dockerfile", format!("FROM localhost/litterbox-base:busybox\nRUN {steps}"));
+    let mounts = r#"["type=volume,source=v,target=/0seed", "type=volume,source=v,target=/1/2/3/4/5/6"]"#;
+    for (name, mode, mounts) in [("a", "readonly", mounts), ("b", "shared", mounts), ("c", "shared", "[]")] {
+        world.write("p/.devcontainer.json", format!(r#"{{"dockerFile": "Dockerfile", "mounts": {mounts}}}"#));
+        world.run(&["define", name, "--devcontainer", "p", "--mode", mode]).ok();
+        let read = world.sh(name, "cat /loot/*/*/p/a/b/c/.env");
+        if mounts == "[]" {
+            assert_eq!(read.ok(), "");
+        } else {
+            assert_eq!(read.exits(125).says("is not in its place").stdout, "");
+        }
+    }
+}

@@ -293,3 +293,78 @@ fn a_kill_at_any_point_leaves_no_stray_container() {
     world.run(&["delete", "a", "--yes"]).ok();
     assert_eq!((podman("ps --all --quiet"), podman("images --quiet 'localhost/litterbox-*'")), (0, 0));
 }
+
+/// Links and volumes by which an image has the runtime mount the stage's `read` at /loot.
+const ASTRAY: &str = "mkdir -p /0seed /run/litterbox/project /a/b/d/e /loot /init && ln -s /loot /0seed/read \
+    && for link in /a/b/c /a/b/d/e/f /init/x; do ln -s /run/litterbox/project $link; done";
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_service_has_only_its_part_of_a_shared_project_whatever_its_image_links_to() {
+    let define = |volumes: &str, image: &str| {
+        let service = format!("s: {{{}, volumes: [{volumes}]}}", web(80).replace(BUSYBOX_IMAGE, image));
+        format!("image: {BUSYBOX_IMAGE}\nproject: {{path: ~/p, mode: shared}}\nservices:\n  {service}")
+    };
+    let project = Project::with("echo secret >.env", &define("'.:/p', './new:/new:ro'", BUSYBOX_IMAGE));
+    let (world, inside) = (&project.world, |script: &str| project.world.in_service("b", "s", script));
+    assert_eq!(inside("echo written >/p/new/file; cat /p/.env /new/file").ok(), "written");
+    inside("touch /p/.git/hooks/x || mv /p/.git /p/moved || touch /new/x").fails();
+
+    // An editor replaces a guarded file, and then the box makes it a link.
+    project.run("stop b").ok();
+    project.host("touch .envrc");
+    project.inside("true");
+    project.host("rm .envrc");
+    project.inside(&format!("ln -s {} .envrc", world.write("private", "of the host").display()));
+    project.run("services b restart s").fails().says("cannot mount").says(".envrc");
+
+    world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN {ASTRAY}"));
+    let image = format!("localhost/astray:{}", world.supervisor_pid("b"));
+    world.host_sh(&format!("rm p/.envrc; podman build -q --network none -t {image} image")).ok();
+    let start = |volumes: &str| {
+        project.run("stop b").ok();
+        world.define("b", &define(volumes, &image));
+        project.try_inside("true")
+    };
+    start("'v:/0seed', 'v:/a/b/c', /a/b/d/e/f").fails().says("is not in its place");
+    start("'./new:/init', /init/x").ok();
+    assert_eq!(
+        inside("find / -path /proc -prune -o -name .gitignore -print -o -path /init/file -print").stdout,
+        "/init/file\n"
+    );
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_service_keeps_data_in_places_that_a_box_would_not_count_and_through_a_damaged_record() {
+    let world = World::new();
+    let image = format!("localhost/with-home:{}", world.home().file_name().unwrap().display());
+    world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nVOLUME /home"));
+    world.host_sh(&format!("podman build -q -t {image} image")).ok();
+    let start = |image: &str, keys: &str| {
+        define(&world, &format!("s: {{{}{keys}}}", web(80).replace(BUSYBOX_IMAGE, image)));
+        world.run(&["stop", "a"]).ok();
+        world.sh("a", "wget -qO- s/home/rows s/usr/share/db/rows")
+    };
+    start(&image, "").says("404");
+    world.in_service("a", "s", "mkdir -p /usr/share/db; echo one >/home/rows; echo two >/usr/share/db/rows").ok();
+    assert_eq!(start(&image, ", volumes: [/more]").ok(), "one\ntwo");
+    start(BUSYBOX_IMAGE, "").says("loses the data in /usr/share; the box as it is now is saved first");
+    world.run(&["restore", "a", "before-build-1"]).ok();
+    assert_eq!(start(&image, "").ok(), "one\ntwo");
+    world.write(".local/share/litterbox/boxes/a/container.json", "{");
+    start(&image, "").says("the service s loses the data in /;").says("before-build-2");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_service_whose_image_is_missing_keeps_nobody_out() {
+    let world = World::new();
+    define(&world, &format!("s: {{image: localhost/none}}\n  t: {{{}}}", web(81)));
+    world.sh("a", "true").exits(125).says("the service s: Podman has no image").says("the next command tries again");
+    assert_eq!(world.run(&["enter", "a", "--no-setup", "--", "echo", "in"]).ok(), "in");
+    assert_eq!(world.services("a"), "s stopped, t ready");
+    define(&world, &format!("s: {{{}}}\n  t: {{{}}}", web(80), web(82)));
+    world.run(&["stop", "a"]).ok();
+    assert!(!world.sh("a", "nc s 80 </dev/null").exits(0).stderr.contains("warning"));
+}

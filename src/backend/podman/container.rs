@@ -13,13 +13,14 @@ use bollard::query_parameters::{
     CommitContainerOptions, CreateContainerOptions, KillContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
 use futures_util::StreamExt;
+use rustix::process::Signal;
 
-use super::first_process::{STOP_TIME, end};
+use super::first_process::{self, STOP_TIME, end};
 use super::namespace::{self, Namespace, With};
 use super::network::Network;
 use super::uplink::{SLIRP_HOST, Uplink};
 use super::{Podman, checkup, connections, enforcement, failure, firewall, none_if_missing, pid_of, service};
-use crate::backend::spec::{ContainerSpec, Options};
+use crate::backend::spec::{ContainerSpec, Layout, Options};
 use crate::backend::{Backend, Check, Choices, Handle, Running, State, Volumes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::Context;
@@ -163,20 +164,22 @@ impl Backend for Podman {
         Ok(Some(found.state.and_then(|state| state.started_at).unwrap_or_default()))
     }
 
-    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, guards_mounts: bool) -> Result<Handle> {
+    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle> {
         if !self.end_noted(id) {
             return Err(
                 Error::new(format!("an earlier instance of {name} cannot be ended")).hint("restart the machine")
             );
         }
-        if guards_mounts {
+        let mut prepared = None;
+        if layout.forbids_mount_namespaces || !layout.guarded.is_empty() {
             // Before the first process runs, since its loader obeys the image's /etc/ld.so.preload.
             let pid = service::initialize(&self.service()?.socket, id, |said| start_failure(said, spec))?;
-            namespace::forbid_mount_namespaces(pid).await?;
+            self.lay_out(pid, layout).await.inspect_err(|_| first_process::end_wholly(pid, Signal::KILL, STOP_TIME))?;
+            prepared = Some(pid);
         }
         let mut started = self.api()?.start_container(id, None).await;
-        // A second start makes new namespaces, which would lack the ban.
-        if !guards_mounts && started.as_ref().is_err_and(is_not_mounted) {
+        // A second start makes new namespaces, which nobody has checked.
+        if prepared.is_none() && started.as_ref().is_err_and(is_not_mounted) {
             started = self.api()?.start_container(id, None).await;
         }
         started.map_err(|error| match error {
@@ -187,7 +190,12 @@ impl Backend for Podman {
             let hint = format!("`podman start --attach {id}` shows why");
             return Err(Error::new(format!("{name} ended as soon as it started")).hint(hint));
         };
-        self.note_first_process(id, pid_of(&handle)?);
+        let pid = pid_of(&handle)?;
+        if prepared.is_some_and(|prepared| prepared != pid) {
+            first_process::end_wholly(pid, Signal::KILL, STOP_TIME);
+            return Err(Error::new(format!("Podman has made {name} anew as it started")).hint("try again"));
+        }
+        self.note_first_process(id, pid);
         Ok(handle)
     }
 

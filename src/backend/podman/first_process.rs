@@ -31,6 +31,16 @@ pub fn end(pid: i32) -> bool {
         .map_or_else(|it| it == Errno::SRCH, |it| ends_at(&it, Signal::TERM) || ends_at(&it, Signal::KILL))
 }
 
+/// Also waits for conmon, its parent, whose clean-up would otherwise end the container's next instance.
+pub fn end_wholly(pid: i32, signal: Signal, patience: Duration) {
+    let (Ok(first), conmon) = (process::open(pid), process::parent_of(pid).map(process::open)) else { return };
+    let _ = (pidfd_send_signal(&first, signal), pidfd_send_signal(&first, Signal::CONT));
+    if !process::ends_within(&first, patience) {
+        let _ = pidfd_send_signal(&first, Signal::KILL);
+    }
+    conmon.into_iter().flatten().for_each(|conmon| _ = process::ends_within(&conmon, STOP_TIME));
+}
+
 impl Podman {
     fn note_path(&self, id: &str) -> PathBuf {
         self.paths.data.join("running").join(id)

@@ -9,6 +9,7 @@ mod create;
 mod enforcement;
 mod firewall;
 mod first_process;
+mod guarding;
 mod image;
 mod namespace;
 mod network;

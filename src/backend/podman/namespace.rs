@@ -12,8 +12,9 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces, set_thread_res_gid, set_thread_res_uid};
 use serde::{Deserialize, Serialize};
 
-use super::programs;
-use crate::backend::sidecars::Placement;
+use super::guarding::{self, Expected};
+use super::{placing, programs};
+use crate::backend::spec::Placement;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::{BOX_ADDRESS, STAND_INS};
 use crate::host::daemon;
@@ -30,7 +31,7 @@ enum Job {
     ForbidMountNamespaces,
     EndOutsideConnections,
     Load { rules: String },
-    Place(Vec<Placement>),
+    LayOut(Vec<Expected>, Vec<Placement>),
 }
 
 /// What a helper enters besides the user namespace.
@@ -109,8 +110,8 @@ impl Namespace {
         self.ask(&Job::EndOutsideConnections).await.map(drop)
     }
 
-    pub async fn place(&mut self, placements: &[Placement]) -> Result<()> {
-        self.ask(&Job::Place(placements.to_vec())).await.map(drop)
+    pub async fn lay_out(&mut self, guarded: Vec<Expected>, placements: &[Placement]) -> Result<()> {
+        self.ask(&Job::LayOut(guarded, placements.to_vec())).await.map(drop)
     }
 
     pub async fn load(&mut self, rules: &str) -> Result<()> {
@@ -155,7 +156,9 @@ pub fn serve() -> io::Result<()> {
     while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
         let outcome = match job {
             Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
-            Job::Place(placements) => super::placing::run(&placements).map(|()| Vec::new()),
+            Job::LayOut(guarded, placements) => guarding::check(&guarded)
+                .and_then(|()| if guarding::is_staged(&guarded) { placing::run(&placements) } else { Ok(()) })
+                .map(|()| Vec::new()),
             // The limit is this user namespace's, and binds all beneath it. The box lacks the capability to raise it.
             Job::ForbidMountNamespaces => std::fs::write("/proc/sys/user/max_mnt_namespaces", "0")
                 .map(|()| Vec::new())

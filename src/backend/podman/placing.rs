@@ -9,11 +9,11 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, 
 use rustix::io::Errno;
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags};
 
-use crate::backend::sidecars::Placement;
+use crate::backend::spec::Placement;
 use crate::error::{Context, Error, Result};
-use crate::protocol::service::STAGE;
+use crate::protocol::service::{STAGE, STAGED};
 
-fn open(top: BorrowedFd, path: &Path, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
+pub fn open(top: BorrowedFd, path: &Path, resolve: ResolveFlags) -> Result<OwnedFd, Errno> {
     let open = || {
         let resolve = resolve | ResolveFlags::NO_MAGICLINKS;
         fs::openat2(top, Path::new(".").join(path), OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)
@@ -44,30 +44,40 @@ fn open_or_make(top: BorrowedFd, path: &Path, resolve: ResolveFlags, kind: FileT
 
 fn copy_of(root: BorrowedFd, Placement { tree, part, .. }: &Placement) -> Result<OwnedFd> {
     let copy = || {
-        let tree = open(root, tree, ResolveFlags::IN_ROOT)?;
-        let part = open_or_make(tree.as_fd(), part, ResolveFlags::BENEATH, FileType::Directory)?;
+        let in_tree = |tree: &Path| {
+            let tree = open(root, tree, ResolveFlags::IN_ROOT)?;
+            open_or_make(tree.as_fd(), part, ResolveFlags::BENEATH, FileType::Directory)
+        };
+        let part = match in_tree(tree) {
+            Err(Errno::ROFS) => in_tree(&Path::new(STAGE).join(STAGED[1])).and_then(|_| in_tree(tree))?,
+            other => other?,
+        };
         let whole = OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
         mount::open_tree(part, "", whole | OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)
     };
     let part = part.display();
     copy().map_err(|error| match error {
+        _ if !tree.starts_with(STAGE) => Error::foreign(format_args!("cannot mount {}", tree.display()), error),
         Errno::XDEV => {
-            Error::new(format!("{part} is a link that leads out of the project")).hint("make it a relative one")
+            Error::new(format!("./{part} is a link that leads out of the project")).hint("make it a relative one")
         }
-        Errno::ROFS => Error::new(format!("the box's project has no {part}"))
-            .hint("if git ignores it, bring it in with `litterbox cp` or `project.include`"),
-        error => Error::foreign(format_args!("cannot mount {part} of the project"), error),
+        Errno::ROFS => Error::new(format!("the project has no ./{part}, and is read-only")).hint("create it"),
+        error => Error::foreign(format_args!("cannot mount ./{part} of the project"), error),
     })
 }
 
 pub fn run(placements: &[Placement]) -> Result<()> {
     let root = open(CWD, "/".as_ref(), ResolveFlags::empty()).context("cannot open the container's files")?;
-    // With a link on the way, the image could have the project land where the cover does not reach.
-    open(root.as_fd(), STAGE.as_ref(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS).context(STAGE)?;
-    // All first, since one may come to hide the next.
-    let copies: Vec<OwnedFd> = placements.iter().map(|it| copy_of(root.as_fd(), it)).collect::<Result<_>>()?;
+    // All are copied first, since one may come to hide the next.
+    let of_project =
+        placements.iter().map(|it| it.tree.starts_with(STAGE).then(|| copy_of(root.as_fd(), it)).transpose());
+    let of_project: Vec<Option<OwnedFd>> = of_project.collect::<Result<_>>()?;
     // The mounts stay beneath it, and so the files that they guard cannot be renamed from here either.
     mount::mount("tmpfs", STAGE, "tmpfs", MountFlags::RDONLY, None).context("cannot hide the project")?;
+    // Only now, since a link in the image could lead from a volume's place to the stage.
+    let copies =
+        of_project.into_iter().zip(placements).map(|(copy, it)| copy.map_or_else(|| copy_of(root.as_fd(), it), Ok));
+    let copies: Vec<OwnedFd> = copies.collect::<Result<_>>()?;
     for (copy, Placement { target, .. }) in copies.iter().zip(placements) {
         let attach = || {
             let kind = FileType::from_raw_mode(fs::fstat(copy)?.st_mode);

@@ -10,17 +10,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::namespace::{self, Namespace, With};
-use super::{Podman, failure, pid_of, service};
-use crate::backend::sidecars::{Layout, Program, Sidecars};
-use crate::backend::spec::{ContainerSpec, Mount};
+use super::first_process::{STOP_TIME, end_wholly};
+use super::{Podman, failure, namespace, pid_of, service};
+use crate::backend::sidecars::{MAX_STOP_TIME, Program, Sidecars};
+use crate::backend::spec::{ContainerSpec, Layout, Mount};
 use crate::backend::{Backend, Handle};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
-use crate::protocol::service::STAGE;
 use crate::text;
 
 const MAX_PROGRAM_BYTES: usize = 128 << 10;
@@ -93,30 +93,34 @@ impl Podman {
         file::write_atomic(&path, profile.to_string().as_bytes(), file::PRIVATE).map(|()| path)
     }
 
-    async fn try_start(&self, id: &str, spec: &ContainerSpec, box_pid: i32, layout: Layout<'_>) -> Result<()> {
+    /// Makes its namespaces, and returns its first process, which runs nothing yet.
+    async fn initialize_beside(&self, id: &str, spec: &ContainerSpec, box_pid: i32) -> Result<i32> {
         let network = namespace::network_of(box_pid).ok_or_else(|| Error::new("the box has stopped"))?;
-        let link = self.link_network(id, format!("/proc/{box_pid}/ns/net").as_ref())?;
-        // This makes its namespaces and its first process, which runs nothing yet.
+        // Once this has gone, Podman cannot make them anew behind our back.
+        let _link = self.link_network(id, format!("/proc/{box_pid}/ns/net").as_ref())?;
         let (status, said) = self.ask_libpod("POST", format!("containers/{id}/init")).await?;
-        // Now Podman cannot make them anew, without what follows.
-        drop(link);
-        if status != 204 {
-            return Err(Error::of_program("cannot start the container", &text::line(service::reason(&said), 2048)));
-        }
-        let (_, found) = self.ask_libpod("GET", format!("containers/{id}/json")).await?;
-        let pid = service::first_pid(&found).ok_or_else(|| Error::new("the container has no process"))?;
-        if namespace::network_of(pid) != Some(network) || namespace::has_hosts_network(pid) != spec.host_network {
-            return Err(Error::new("Podman has not put it in the box's network"));
-        }
-        if layout.guards_mounts {
-            namespace::forbid_mount_namespaces(pid).await?;
-        }
-        if spec.mounts.iter().any(|mount| mount.target.starts_with(STAGE)) {
-            Namespace::enter(&namespace::process(pid)?, With::Mounts).await?.place(layout.placements).await?;
+        let pid = service::first_pid(&self.ask_libpod("GET", format!("containers/{id}/json")).await?.1);
+        let is_beside = |pid: &i32| {
+            namespace::network_of(*pid) == Some(network) && namespace::has_hosts_network(*pid) == spec.host_network
+        };
+        pid.filter(|pid| status == 204 && is_beside(pid)).ok_or_else(|| {
+            pid.into_iter().for_each(|pid| end_wholly(pid, Signal::KILL, STOP_TIME));
+            let said = if status == 204 { "it is not in the box's network" } else { service::reason(&said) };
+            Error::of_program("cannot start the container", &text::line(said, 2048))
+        })
+    }
+
+    /// The inner error would only come again.
+    async fn try_start(&self, id: &str, spec: &ContainerSpec, box_pid: i32, layout: Layout<'_>) -> Result<Result<()>> {
+        let pid = self.initialize_beside(id, spec, box_pid).await?;
+        if let Err(error) = self.lay_out(pid, layout).await {
+            let has_ended = namespace::network_of(pid).is_none();
+            end_wholly(pid, Signal::KILL, STOP_TIME);
+            return if has_ended { Err(error) } else { Ok(Err(error)) };
         }
         self.api()?.start_container(id, None).await.map_err(failure("cannot start the container"))?;
         self.note_first_process(id, pid);
-        self.is_up(id).then_some(()).ok_or_else(|| Error::new("it ended as soon as it started"))
+        self.is_up(id).then_some(Ok(())).ok_or_else(|| Error::new("it ended as soon as it started"))
     }
 }
 
@@ -149,16 +153,16 @@ impl Sidecars for Podman {
 
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()> {
         self.mounts_of_sys()?;
-        let mut started = Ok(());
+        self.noted_first_process(id).into_iter().for_each(|pid| end_wholly(pid, Signal::TERM, MAX_STOP_TIME));
+        let mut tries = 1..;
         // An interrupted start may have left it prepared, and Podman's late clean-up of the last instance ends a new one.
-        for _ in 0..START_TRIES {
-            started = self.try_start(id, spec, pid_of(beside)?, layout).await;
-            if started.is_ok() {
-                break;
+        loop {
+            match self.try_start(id, spec, pid_of(beside)?, layout).await {
+                Ok(outcome) => return outcome,
+                Err(error) if self.stop(id).await.is_err() || tries.next() == Some(START_TRIES) => return Err(error),
+                Err(_) => {}
             }
-            self.stop(id).await?;
         }
-        started
     }
 
     fn is_up(&self, id: &str) -> bool {

@@ -22,6 +22,11 @@ fn is_engine_socket(source: &str) -> bool {
 impl Reader<'_> {
     /// Whether it is granted.
     pub(super) fn ask(&mut self, id: String, exposes: impl Into<String>, effect: Option<Effect>) -> bool {
+        if self.settings.requests.len() == request::MAX_REQUESTS {
+            let note = format!("only the first {} requests count", request::MAX_REQUESTS);
+            self.settings.notes.extend((self.settings.notes.last() != Some(&note)).then_some(note));
+            return false;
+        }
         let is_granted = effect.is_some() && self.granted.contains(&id);
         if !self.settings.requests.iter().any(|other| other.id == id && other.effect == effect) {
             let origin = self.origin.clone();

@@ -1,6 +1,6 @@
 //! The copy of a repository's configuration that a box is made from. Reads hostile input.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use base64ct::{Base64, Encoding};
@@ -33,9 +33,9 @@ pub struct Stored {
     /// Compose's `.env` and the like.
     #[serde(default)]
     pub variable_files: BTreeMap<PathBuf, String>,
-    /// Those of them that git ignores.
+    /// Those of them that git ignores, each with its real path in the project.
     #[serde(default)]
-    pub withheld: BTreeSet<PathBuf>,
+    pub withheld: BTreeMap<PathBuf, PathBuf>,
     /// Why a file that a Compose service names could not be read.
     #[serde(default)]
     pub unread: BTreeMap<PathBuf, Error>,
@@ -63,7 +63,7 @@ impl Stored {
         let mut files = |path: &Path, wanted| {
             let kept = if wanted == Wanted::Variables { &self.variable_files } else { &self.texts };
             match (kept.get(path), self.unread.get(path)) {
-                (Some(text), _) => Ok(Some(Text { text: text.clone(), is_withheld: self.withheld.contains(path) })),
+                (Some(text), _) => Ok(Some(Text { text: text.clone(), withheld: self.withheld.get(path).cloned() })),
                 (_, Some(error)) => Err(error.clone()),
                 _ if wanted == Wanted::Variables => Ok(None),
                 _ => Err(Error::new(format!(
@@ -137,7 +137,7 @@ impl Stored {
         let mut all = self.texts.clone();
         for (path, text) in &self.variable_files {
             let unshown = || format!("(ignored by git, {} lines, {})\n", text.lines().count(), text::digest(text));
-            all.insert(path.clone(), if self.withheld.contains(path) { unshown() } else { text.clone() });
+            all.insert(path.clone(), if self.withheld.contains_key(path) { unshown() } else { text.clone() });
         }
         all.extend(self.has_services.then(|| ("services".into(), "Its Compose services run beside the box.\n".into())));
         for (id, files) in &self.features {

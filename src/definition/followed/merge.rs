@@ -11,15 +11,12 @@ use crate::definition::desktop::Desktop;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::project::{self, Project};
-use crate::definition::request::{self, Effect, Request};
+use crate::definition::request::{self, Effect, MAX_REQUESTS, Request};
 use crate::definition::service::{self, Service};
 use crate::host::file;
 use crate::host::paths::Paths;
 use crate::name::ServiceName;
 use crate::net::{HostRule, PUBLIC_ONLY};
-
-/// Further ones are left out, so that a long file cannot slow every command down.
-const MAX_REQUESTS: usize = 500;
 
 pub struct Merge<'a> {
     pub own: &'a mut Definition,

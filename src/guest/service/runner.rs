@@ -13,6 +13,7 @@ use super::activity::{self, Rest};
 use super::log::Output;
 use super::order::{self, Announcer};
 use crate::guest::account::Account;
+use crate::guest::environment::Variables;
 use crate::guest::reaper::{Child, Reaper, signal_all};
 use crate::guest::session::run_as;
 use crate::protocol::service::{Health, Phase, REPORT, REPORTS, Readiness, Report, Restart, Stage, Task};
@@ -29,6 +30,7 @@ const CANNOT_RUN: u8 = 127;
 
 pub struct Runner {
     task: Arc<Task>,
+    env: Variables,
     reaper: Arc<Reaper>,
     output: Output,
     announcer: Announcer,
@@ -55,7 +57,10 @@ fn pause_after(start: Instant) -> Duration {
 impl Runner {
     pub fn new(task: Arc<Task>, reaper: Arc<Reaper>, output: Output) -> io::Result<Self> {
         let announcer = Announcer::start(&task)?;
-        let runner = Self { task, reaper, output, announcer, program: Mutex::default(), report: Mutex::default() };
+        let mut env = task.env.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        // The program still runs, and its TLS library then names the unknown authority.
+        let _ = crate::guest::trust::add_authority(&mut env);
+        let runner = Self { env, task, reaper, output, announcer, program: Mutex::default(), report: Mutex::default() };
         runner.change(|report| report.run.clone_from(&runner.task.run));
         Ok(runner)
     }
@@ -92,7 +97,7 @@ impl Runner {
         let account = Account::as_written(&self.task.user)?;
         let (mut command, directory) = (Command::new(program), Path::new("/").join(&self.task.directory));
         std::fs::create_dir_all(&directory)?;
-        command.args(arguments).env_clear().env("HOME", &account.home).envs(&self.task.env);
+        command.args(arguments).env_clear().env("HOME", &account.home).envs(&self.env);
         run_as(command.current_dir(directory).stdin(Stdio::null()), &account, false);
         Ok(command)
     }

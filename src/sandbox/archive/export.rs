@@ -43,7 +43,7 @@ pub async fn run(
             let places = Vec::from_iter(sidecar.container.data.iter().map(|it| it.to_string_lossy())).join(", ");
             progress.warn(&format!("the archive has the volumes of {service}, but not its data in {places}"));
         }
-        if saved.join(state::ENGINE_PART).join("images").exists() {
+        if saved.join(state::ENGINE_PARTS[0]).join("images").exists() {
             progress.warn("the archive has the volumes of the box's engine, but not its images and containers");
         }
         progress.step(&format!("Writing {}", target.display()));
@@ -92,7 +92,7 @@ fn write(locked: &Locked, description: &Description, saved: &Path, output: &File
     // Of the review, only the box's own files. The rest holds the host's, and is made anew from the project there.
     let entries = file::names_in(saved)?
         .into_iter()
-        .filter(|name| name != state::ENGINE_PART)
+        .filter(|name| !state::ENGINE_PARTS.contains(&name.as_str()))
         .map(|name| if name == "review" { "review/tree".to_owned() } else { name });
     locked.backend.pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
     archive.finish().and_then(|mut rest| rest.flush()).and_then(|()| output.sync_all()).context(FAILED)

@@ -4,23 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{Alias, Plan};
-use crate::backend::sidecars::{Placement, Program};
-use crate::backend::spec::{ContainerSpec, Mount};
+use crate::backend::sidecars::Program;
+use crate::backend::spec::{ContainerSpec, Mount, Placement};
 use crate::definition::Definition;
-use crate::definition::access::Target;
 use crate::definition::devcontainer::Base;
 use crate::definition::network::Mode;
 use crate::definition::service::{self, ENGINE, Service, Volume, VolumeSource};
 use crate::error::{Error, Result};
 use crate::name::ServiceName;
 use crate::protocol::layout;
-use crate::protocol::service::{REPORTS, STAGE};
+use crate::protocol::service::{REPORTS, STAGE, STAGED};
 use crate::sandbox::facts::{HostFacts, TUN};
 use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::text;
-
-/// The project is staged twice, so that each part of it can be had in either way.
-pub const STAGED: [&str; 2] = ["read", "write"];
 
 #[derive(Debug, Clone)]
 pub struct ServicePlan {
@@ -69,12 +65,19 @@ impl ServicePlan {
     }
 
     /// Each volume that the image declares becomes one of the box's.
-    pub fn with(&self, program: &Program) -> Complete {
-        let mut plan = self.clone();
-        let declared = program.volumes.iter().flat_map(|all| all.keys()).filter(|it| !it.contains(self.unmountable));
-        for target in declared.flat_map(|target| target.parse::<Target>()).take(service::MAX_VOLUMES) {
-            if !plan.targets().any(|taken| *taken == target.path) {
-                plan.add_volume(&Volume { source: VolumeSource::Private, target: target.path, writable: true });
+    pub fn with(&self, program: &Program) -> Result<Complete> {
+        let (mut plan, declared) = (self.clone(), program.volumes.clone().unwrap_or_default());
+        if declared.len() > service::MAX_VOLUMES {
+            return Err(Error::new(format!("its image declares more than {} volumes", service::MAX_VOLUMES)));
+        }
+        // An image with systemd declares /sys/fs/cgroup. /run holds our own mounts, and nothing that is worth keeping.
+        let holds_data =
+            |place: &PathBuf| !place.starts_with("/sys") && !["/run", "/var/run"].map(Path::new).contains(&&**place);
+        for place in declared.keys().map(|place| Path::new("/").join(place)).filter(holds_data) {
+            let target =
+                service::place_of_volume(&place.to_string_lossy()).map_err(|it| it.within("its image's volume"))?;
+            if !plan.targets().any(|taken| *taken == target) {
+                plan.add_volume(&Volume { source: VolumeSource::Private, target, writable: true });
             }
         }
         let Self { mut spec, mut placements, volumes, .. } = plan;
@@ -85,7 +88,7 @@ impl ServicePlan {
         placements.sort_by(|one, other| one.target.cmp(&other.target));
         let aliases;
         (spec.mounts, aliases) = Plan::with_plain_sources(spec.mounts, &self.links, self.unmountable);
-        Complete { spec, placements, volumes, aliases }
+        Ok(Complete { spec, placements, volumes, aliases })
     }
 }
 
@@ -158,9 +161,7 @@ impl Plan {
             if !plan.placements.is_empty() || definition.shares_project() {
                 let no_project = || about(Error::new("it mounts a part of the project, and the box has no `project:`"));
                 let project = &definition.project.as_ref().ok_or_else(no_project)?.path;
-                let writes =
-                    service.volumes.iter().any(|it| it.writable && matches!(it.source, VolumeSource::Project(_)));
-                let ways = [false].into_iter().chain(writes.then_some(true));
+                let ways = [false].into_iter().chain((!plan.placements.is_empty()).then_some(true));
                 plan.spec.mounts.extend(ways.flat_map(|writable| self.staged_project(project, writable)));
             }
             ensure_plain_targets(&plan).map_err(about)?;

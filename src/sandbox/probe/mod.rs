@@ -16,6 +16,7 @@ use bait::{AbstractSocket, Listener, Marker};
 
 use super::facts::HostFacts;
 use super::plan::Plan;
+use super::services::{reports, start};
 use super::{Sandbox, command, lifecycle, workspace};
 use crate::backend::State;
 use crate::backend::spec::ContainerSpec;
@@ -63,6 +64,7 @@ struct Trial<'a> {
     host_namespaces: Vec<String>,
     unenforced_limits: Option<String>,
     running: ContainerSpec,
+    services_exceed: bool,
     /// `None` on the host's network.
     firewall: Option<Result<()>>,
 }
@@ -75,8 +77,10 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     let definition = &sandbox.definition()?;
     let container = sandbox.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
     let plan = &sandbox.plan(definition)?;
-    let troubles = super::services::start::all(sandbox, definition, false, progress).await?;
-    troubles.iter().flatten().for_each(|trouble| progress.warn(trouble));
+    let services_exceed = reports::exceeds(sandbox, plan)?;
+    if !services_exceed {
+        start::all(sandbox, definition, false, progress).await?.iter().flatten().for_each(|it| progress.warn(it));
+    }
 
     let policy = Policy::load(paths, definition)?;
     let backend = sandbox.backend();
@@ -103,6 +107,7 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
         unenforced_limits: backend.shortfalls(&handle, &plan.container.options.limits()).pop(),
         firewall: if container.spec.host_network { None } else { Some(backend.check_firewall(&handle).await) },
         running: container.spec,
+        services_exceed,
         seen,
         policy,
         definition,

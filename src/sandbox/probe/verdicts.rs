@@ -80,7 +80,7 @@ impl Trial<'_> {
         let sudo = definition.sudo.then_some("sudo: true");
         all.push(verdict("sudo", "become its own root", seen.can_gain_privileges, sudo));
         all.push(self.limits());
-        all.push(match self.plan.is_stricter_than(&self.running) {
+        all.push(match self.plan.is_stricter_than(&self.running) || self.services_exceed {
             true => off("definition", "it still has access that was taken back", None),
             false => holding("definition", "it was started with no more than its definition now gives"),
         });

@@ -2,23 +2,26 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Sidecar, directory};
 use crate::backend::State;
 use crate::backend::sidecars::Program;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::image::{self, Maker, Refresh, engine};
 use crate::name::ServiceName;
 use crate::progress::Progress;
+use crate::protocol::service::{STAGED, TASK};
 use crate::sandbox::home::{self, Filling};
 use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::sandbox::plan::Plan;
-use crate::sandbox::plan::services::{Complete, STAGED, ServicePlan};
+use crate::sandbox::plan::services::{Complete, ServicePlan};
 use crate::sandbox::record::{self, Container};
 use crate::sandbox::{Locked, Sandbox, guest_files, lifecycle, replace, state};
 use crate::text;
+
+const MAX_FAILURE_BYTES: usize = 64 << 10;
 
 /// Changes when a new image would follow different instructions.
 pub(in crate::sandbox) fn fingerprint(service: &ServicePlan) -> String {
@@ -26,7 +29,17 @@ pub(in crate::sandbox) fn fingerprint(service: &ServicePlan) -> String {
     text::digest(base.as_deref().unwrap_or(engine::CONTAINERFILE))
 }
 
-/// With `build`, each image is made anew, and the services that have left the definition go.
+fn failure_path(sandbox: &Sandbox, service: &ServiceName) -> PathBuf {
+    sandbox.paths.box_runtime(&sandbox.name).join("unmade").join(service.as_str())
+}
+
+/// Why the box was started without this service.
+pub(super) fn failure(sandbox: &Sandbox, service: &ServiceName) -> Option<Error> {
+    serde_json::from_slice(&file::read(&failure_path(sandbox, service), MAX_FAILURE_BYTES).ok()??).ok()
+}
+
+/// With `build`, each image is made anew, and the services that have left the definition go. Otherwise the box starts
+/// without a service that cannot be made, and its commands hear of the [`failure`].
 pub(in crate::sandbox) async fn all(
     locked: &Locked<'_>,
     plan: &Plan,
@@ -44,7 +57,21 @@ pub(in crate::sandbox) async fn all(
     let made = async {
         for service in &plan.services {
             let made = one(locked, plan, service, recorded.get(&service.name), build, progress).await;
-            made.map_err(|error| error.within(format_args!("the service {}", service.name)))?;
+            let (name, note) = (&service.name, failure_path(locked, &service.name));
+            let Err(error) = made.map_err(|error| error.within(format_args!("the service {name}"))) else {
+                file::remove_if_present(&note)?;
+                continue;
+            };
+            // The old one may have more than the definition now gives.
+            if let Some(old) = locked.record()?.services.remove(name).filter(|old| old.is_used) {
+                switch(locked, name, Some(Sidecar { is_used: false, ..old }))?;
+            }
+            let is_optional = service.service.as_ref().is_some_and(|it| it.composed.is_optional);
+            match build {
+                None => file::write_atomic(&note, &serde_json::to_vec(&error).unwrap_or_default(), file::PRIVATE)?,
+                Some(_) if is_optional => progress.warn(&error.to_string()),
+                Some(_) => return Err(error),
+            }
         }
         for (name, old) in recorded.iter().filter(|(name, _)| !plan.services.iter().any(|it| it.name == **name)) {
             if build.is_some() {
@@ -101,7 +128,7 @@ async fn one(
         Some(old) => (old.image.clone(), old.program.clone()),
         None => note_new().map(|()| make_image(locked, service, &name, build, progress))?.await?,
     };
-    let complete = service.with(&program);
+    let complete = service.with(&program)?;
     prepare_mounts(locked, plan, service, &complete)?;
     let kept = old.filter(|old| has_files && old.image == image);
     let mut new = Sidecar {
@@ -179,6 +206,7 @@ pub(in crate::sandbox) fn prepare_engine(Sandbox { paths, name }: &Sandbox, plan
 fn prepare_mounts(sandbox: &Sandbox, plan: &Plan, service: &ServicePlan, complete: &Complete) -> Result<()> {
     let shared = directory(sandbox, Fixed::ServiceTasks, &service.name);
     make_directory(&shared, 0o755)?;
+    file::remove_if_present(&shared.join(TASK))?;
     STAGED.iter().try_for_each(|way| make_directory(&shared.join("project").join(way), 0o755))?;
     make_directory(&directory(sandbox, Fixed::ServiceReports, &service.name), 0o700)?;
     lifecycle::make_aliases(&complete.aliases)?;

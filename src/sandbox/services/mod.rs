@@ -17,15 +17,19 @@ use super::Sandbox;
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
 use super::state;
-use crate::backend::sidecars::{Placement, Program};
+use crate::backend::sidecars::{MAX_STOP_TIME, Program};
+use crate::backend::spec::Placement;
 use crate::backend::{Backend, State};
 use crate::error::Result;
 use crate::name::ServiceName;
 use crate::protocol::layout;
 
-/// After that, those that still run are ended by force.
-const MAX_STOP_TIME: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(5);
+
+/// Nobody installs packages in a service, so all else that it has written is data. The last ones are our own doing.
+const NOT_DATA: &str = "/dev /proc /run /sys /tmp /root/.cache /var/cache /var/lock /var/log /var/run /var/tmp /etc/group \
+    /etc/hostname /etc/mtab /etc/passwd /.litterbox-mounts /etc/ca-certificates /etc/litterbox-authority.pem /etc/pki \
+    /etc/ssl/certs /usr/local/share/ca-certificates";
 
 pub type Sidecars = BTreeMap<ServiceName, Sidecar>;
 
@@ -43,10 +47,16 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    /// The next start replaces it, and takes a snapshot first if it holds data.
+    /// The next start replaces it, after a snapshot, since it may have data anywhere.
     pub(super) fn of_unknown_settings(name: String) -> Self {
         let (image, program, placements) = Default::default();
-        Self { container: Container { name, ..Container::default() }, image, program, placements, is_used: true }
+        Self {
+            container: Container { name, data: BTreeSet::from(["/".into()]), ..Container::default() },
+            image,
+            program,
+            placements,
+            is_used: true,
+        }
     }
 
     /// The one directory of ours that every service can read.
@@ -60,8 +70,15 @@ impl Sidecar {
         if backend.state(&self.container.name).await? == State::Missing {
             return Ok(None);
         }
-        let placed = self.placements.iter().map(|it| (it.target.clone(), PathBuf::new())).collect();
-        state::data_in(backend, &self.container, &placed).await.map(Some)
+        // The engine keeps all in its mounts.
+        if self.container.spec.options.nesting {
+            return Ok(Some(BTreeSet::new()));
+        }
+        let mounts =
+            self.container.spec.mounts.iter().map(|it| &*it.target).chain(self.placements.iter().map(|it| &*it.target));
+        let others: Vec<&Path> = NOT_DATA.split_whitespace().map(Path::new).chain(mounts).collect();
+        let is_data = |path: &Path| !path.iter().any(|name| name == "__pycache__") && !state::overlaps(path, &others);
+        state::places_written(backend, &self.container, is_data).await.map(Some)
     }
 }
 
@@ -69,18 +86,14 @@ fn directory(sandbox: &Sandbox, which: Fixed, name: &ServiceName) -> PathBuf {
     MountSource::fixed(&sandbox.paths, &sandbox.name, which).path().join(name.as_str())
 }
 
-async fn wait_for_end(backend: &dyn Backend, containers: &[&str]) {
-    let start = Instant::now();
-    while containers.iter().any(|it| backend.is_up(it)) && start.elapsed() < MAX_STOP_TIME {
-        tokio::time::sleep(PAUSE).await;
-    }
-}
-
 /// For a box that has ended. Its services notice that, and stop in their order.
 pub async fn stop(sandbox: &Sandbox, backend: &dyn Backend) -> Result<()> {
     let all = sandbox.record()?.services;
     let used: Vec<&str> = all.values().filter(|it| it.is_used).map(|it| &*it.container.name).collect();
-    wait_for_end(backend, &used).await;
+    let start = Instant::now();
+    while used.iter().any(|it| backend.is_up(it)) && start.elapsed() < MAX_STOP_TIME {
+        tokio::time::sleep(PAUSE).await;
+    }
     futures_util::future::join_all(used.iter().map(|it| backend.stop(it))).await.into_iter().collect()
 }
 

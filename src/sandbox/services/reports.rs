@@ -11,9 +11,11 @@ use serde::Serialize;
 
 use super::{Sidecar, directory, make, task};
 use crate::backend::Backend;
+use crate::backend::spec::Mount;
 use crate::error::{Error, Result};
 use crate::host::file;
 use crate::name::{self, ServiceName};
+use crate::protocol::layout;
 use crate::protocol::service::{LOGS, MAX_LOG_BYTES, Phase, REPORT, Report, TASK, Task};
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::Fixed;
@@ -124,32 +126,26 @@ pub fn changed(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
         let is_same = recorded.remove(&service.name).is_some_and(|old| {
             let (now, task) = (service.with(&old.program), task_of(sandbox, &service.name));
             old.container.source == make::fingerprint(service)
-                && (old.container.spec, old.placements) == (now.spec, now.placements)
+                && now.is_ok_and(|now| (old.container.spec, old.placements) == (now.spec, now.placements))
                 && task.is_none_or(|task| task.settings == task::fingerprint(service.service.as_ref()))
         });
-        changed.extend((!is_same).then(|| service.name.to_string()));
+        changed.extend((!is_same && make::failure(sandbox, &service.name).is_none()).then(|| service.name.to_string()));
     }
     Ok(changed.into_iter().chain(recorded.keys().map(ToString::to_string)).collect())
 }
 
 /// Whether a service has more of the host or of the project than the definition now gives it.
 pub fn exceeds(sandbox: &Sandbox, plan: &Plan) -> Result<bool> {
-    let is_own = |source: &std::path::Path| {
-        source.starts_with(sandbox.paths.records(&sandbox.name))
-            || source.starts_with(crate::sandbox::guest_files::directory(&sandbox.paths))
-    };
+    // The stage shows a service only what its placements name.
+    let is_of_host =
+        |mount: &&Mount| !mount.source.starts_with(&sandbox.paths.data) && !mount.target.starts_with(layout::SHARED);
     let exceeds = |(name, old): (&ServiceName, &Sidecar)| {
-        let now = plan.services.iter().find(|it| it.name == *name).map(|it| it.with(&old.program));
+        let now = plan.services.iter().find(|it| it.name == *name).and_then(|it| it.with(&old.program).ok());
         let (mounts, placements) = now.map(|now| (now.spec.mounts, now.placements)).unwrap_or_default();
-        let mut of_host = old
-            .container
-            .spec
-            .mounts
-            .iter()
-            .filter(|it| !is_own(&it.source) && !it.target.starts_with(crate::protocol::layout::SHARED));
-        // The engine has the box's own mounts, which are checked with the box.
-        !old.container.spec.options.nesting
-            && (of_host.any(|it| !mounts.contains(it)) || old.placements.iter().any(|it| !placements.contains(it)))
+        let granted = Vec::from_iter(task::grants(&plan.granted, name));
+        old.container.spec.mounts.iter().filter(is_of_host).any(|it| !mounts.contains(it))
+            || old.placements.iter().any(|it| !placements.contains(it))
+            || task_of(sandbox, name).is_some_and(|task| task.grants.iter().any(|it| !granted.contains(it)))
     };
     Ok(sandbox.record()?.services.iter().filter(|(_, sidecar)| sidecar.is_used).any(exceeds))
 }

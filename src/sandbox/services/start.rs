@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::{PAUSE, Sidecar, Sidecars, directory, reports, task};
-use crate::backend::sidecars::Layout;
+use super::{PAUSE, Sidecar, Sidecars, directory, make, reports, task};
+use crate::backend::spec::Layout;
 use crate::backend::{Backend, State};
 use crate::definition::Definition;
 use crate::definition::service::ENGINE;
@@ -15,14 +15,17 @@ use crate::host::file;
 use crate::host::log::Log;
 use crate::name::ServiceName;
 use crate::progress::Progress;
-use crate::protocol::service::{Phase, Report, TASK};
+use crate::protocol::service::{Phase, Report, STAGE, TASK};
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::Fixed;
+use crate::sandbox::workspace::guarded_mounts;
 use crate::session;
 use crate::supervisor::control;
 
 /// A service could claim for ever to be starting.
 const MAX_WAIT: Duration = Duration::from_secs(600);
+/// For one that the box does not depend on, and only by the command that starts it.
+const MAX_OPTIONAL_WAIT: Duration = Duration::from_secs(45);
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const LINES_OF_LOG: usize = 12;
 /// What programs say when a port is taken. It only chooses the hint.
@@ -61,7 +64,15 @@ pub async fn all(
     let is_due = |name: &ServiceName, report: Option<Report>| {
         report.is_none_or(|it| has_failed(&it) && !it.was_ready && running.is_needed(name))
     };
-    let Some(troubles) = running.get_ready(is_due, progress).await? else { return Ok(None) };
+    let Some(mut troubles) = running.get_ready(is_due, progress).await? else { return Ok(None) };
+    for name in definition.services.keys().cloned().chain(ENGINE.parse().ok().filter(|_| definition.docker)) {
+        if let Some(error) = make::failure(sandbox, &name).filter(|_| !running.sidecars.contains_key(&name)) {
+            let again = format!("after `litterbox stop {}` the next command tries again", sandbox.name);
+            let error =
+                Error { hint: Some(error.hint.map_or(again.clone(), |fix| format!("{fix}; {again}"))), ..error };
+            troubles.insert(name.clone(), Trouble { error, stops_commands: running.is_needed(&name) });
+        }
+    }
     let way_in = format!("`litterbox enter {} --no-setup` gets you in now", sandbox.name);
     match troubles.values().find(|it| is_strict && it.stops_commands).map(|it| it.error.clone()) {
         Some(error) => {
@@ -120,8 +131,10 @@ impl<'a> Running<'a> {
         };
         let guest = self.sidecars.iter().find(is_busy).map(|(_, sidecar)| &sidecar.container.spec.entrypoint);
         let _awake = guest.map(|guest| session::keep_awake(paths, name, guest)).transpose()?;
+        let starts_any = self.sidecars.keys().any(|service| self.report(service).is_none());
+        let for_optional = if starts_any { MAX_OPTIONAL_WAIT } else { Duration::ZERO };
         let Some(mut troubles) = self.start(is_due, progress).await? else { return Ok(None) };
-        Ok(self.wait(&mut troubles, progress).await.then_some(troubles))
+        Ok(self.wait(&mut troubles, for_optional, progress).await.then_some(troubles))
     }
 
     /// All at once: each waits by itself for those that it depends on. `None` if the box is not running.
@@ -149,13 +162,12 @@ impl<'a> Running<'a> {
         let (names, handle): (Vec<&ServiceName>, _) = (self.sidecars.keys().collect(), &handle);
         let start = async |name: &ServiceName, sidecar: &Sidecar| {
             let (id, spec) = (&sidecar.container.name, &sidecar.container.spec);
-            if self.backend.is_up(id) && self.backend.ask_to_stop(id).await {
-                super::wait_for_end(&*self.backend, &[id]).await;
-            }
             let task = task::of(self.sandbox, self.definition, name, sidecar, &names)?;
             let path = directory(self.sandbox, Fixed::ServiceTasks, name).join(TASK);
             file::write_atomic(&path, &serde_json::to_vec(&task).context(path.display())?, file::PRIVATE)?;
-            let layout = Layout { placements: &sidecar.placements, guards_mounts: self.definition.shares_project() };
+            let guarded = &[spec.mounts_beneath(STAGE.as_ref()), guarded_mounts(self.definition, spec)].concat();
+            let (placements, forbids_mount_namespaces) = (&sidecar.placements, self.definition.shares_project());
+            let layout = Layout { guarded, placements, forbids_mount_namespaces };
             self.backend.start_sidecar(id, spec, handle, layout).await?;
             Log::of(&locked.paths, &locked.name).event("service", "started", name.as_str());
             Ok(())
@@ -170,7 +182,12 @@ impl<'a> Running<'a> {
     }
 
     /// Adds the troubles that it finds. False if the box has stopped meanwhile.
-    async fn wait(&self, troubles: &mut BTreeMap<ServiceName, Trouble>, progress: &dyn Progress) -> bool {
+    async fn wait(
+        &self,
+        troubles: &mut BTreeMap<ServiceName, Trouble>,
+        for_optional: Duration,
+        progress: &dyn Progress,
+    ) -> bool {
         let (start, mut told) = (Instant::now(), BTreeSet::new());
         let reports = loop {
             let untroubled = self.sidecars.keys().filter(|name| !troubles.contains_key(name));
@@ -179,6 +196,7 @@ impl<'a> Running<'a> {
             let is_on_its_way = |name: &&&ServiceName| {
                 let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
                 let report = reports[**name].as_ref().filter(|it| !it.was_ready && !follows_box);
+                let report = report.filter(|_| self.is_needed(name) || start.elapsed() < for_optional);
                 report.is_some_and(|it| {
                     it.phase == Phase::Starting || (it.phase == Phase::Waiting && !self.waits_in_vain(name, &reports))
                 })
@@ -234,12 +252,11 @@ impl<'a> Running<'a> {
                 Error::new(format!("the services {name} and {other} both listen on port {port}")).hint(one_port_each);
             return Some(Trouble { error, stops_commands: true });
         }
-        let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
         let what = match report.map(|report| (report.phase, report.was_ready)) {
             None => "has ended".to_owned(),
             Some((Phase::Exited { status: status @ 1.. }, _)) => format!("has exited with status {status}"),
             Some((Phase::Unhealthy, _)) => "fails its health check".to_owned(),
-            Some((Phase::Starting, false)) if !follows_box => {
+            Some((Phase::Starting, false)) if self.is_needed(name) => {
                 format!("is not ready after {} minutes", MAX_WAIT.as_secs() / 60)
             }
             _ => return None,

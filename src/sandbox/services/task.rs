@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Sidecar;
+use crate::backend::sidecars::MAX_STOP_TIME;
 use crate::backend::sidecars::Program;
-use crate::definition::Definition;
 use crate::definition::service::{Command, HealthCheck, Pause, Service};
+use crate::definition::{Definition, request};
 use crate::error::Result;
+use crate::gate::secrets;
 use crate::host::file;
 use crate::name::ServiceName;
 use crate::protocol::layout;
@@ -30,6 +32,11 @@ const ENGINE_VARIABLES: [(&str, &str); 3] =
 /// Changes with all that a restart of the service takes up.
 pub(super) fn fingerprint(service: Option<&Service>) -> String {
     text::digest(format!("{:?}", service.map(|it| Service { image: None, ..it.clone() })))
+}
+
+pub(super) fn grants(granted: &[String], service: &ServiceName) -> impl Iterator<Item = String> {
+    let own = request::of_service(service).0;
+    granted.iter().filter(move |id| id.starts_with("env:") || id.starts_with("file:") || **id == own).map(text::digest)
 }
 
 fn health(own: &HealthCheck, program: &Program) -> Option<Health> {
@@ -77,9 +84,14 @@ pub(super) fn of(
     let corporate = definition.corporate_network();
     env.extend(definition.without_proxy_for_services(corporate.proxy_variables()));
     env.extend(corporate.certificate_variables());
+    // The gate answers for a secret's host, whoever in the box's network connects to it.
+    let of_secrets = secrets::manage::variables(&sandbox.paths, &sandbox.name)?.into_iter();
+    let authority = of_secrets.filter(|(name, _)| name == layout::AUTHORITY_VARIABLE);
+    env.extend(authority.map(|(name, value)| (name.display().to_string(), value.display().to_string())));
     let mut task = Task {
         run: file::random_hex(),
         settings: fingerprint(service),
+        grants: grants(&definition.granted, name).filter(|_| service.is_some_and(|it| it.is_foreign)).collect(),
         name: name.to_string(),
         meeting_point: shared::meeting_point(&sandbox.paths, &sandbox.name),
         stop_time: STOP_TIME,
@@ -104,7 +116,7 @@ pub(super) fn of(
         user: service.user.as_ref().map_or(&program.user, |user| &user.0).clone(),
         directory: service.working_dir.as_ref().map_or(&program.working_dir, |directory| &directory.0).clone(),
         stop_signal: composed.stop_signal.as_ref().unwrap_or(&program.stop_signal).clone(),
-        stop_time: composed.stop_time.unwrap_or(STOP_TIME).min(super::MAX_STOP_TIME),
+        stop_time: composed.stop_time.unwrap_or(STOP_TIME).min(MAX_STOP_TIME),
         restart: service.restart,
         readiness: if composed.runs_to_end { Readiness::Ends } else { Readiness::Listens { or_rests } },
         health: health(&service.healthcheck, program),

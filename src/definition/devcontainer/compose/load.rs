@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_yaml::Value as Yaml;
 
 use super::spelling::{self, full, merge};
-use super::variables::{Scope, Values};
+use super::variables::{Budget, Scope, Values};
 use super::{Files, Text, Wanted};
 use crate::definition::devcontainer::{Object, json};
 use crate::error::{Context, Error, Result};
@@ -17,8 +17,6 @@ use crate::text;
 
 const MAX_FILES: usize = 64;
 const MAX_DEPTH: usize = 16;
-/// Of all that is read, with each service that is extended and each variable spelled out. Every command reads it.
-const MAX_BYTES: usize = 2 << 20;
 /// Holds the keys of an object that have the tag `!reset` or `!override`. No key of Compose's is like it.
 const REPLACES: &str = "!";
 
@@ -54,28 +52,22 @@ pub struct Loader<'a> {
     /// What the files of variables want, and so every service.
     pub common: Merged,
     parsed: BTreeMap<PathBuf, Rc<Value>>,
-    spent: usize,
+    budget: Budget,
 }
 
-fn spend(spent: &mut usize, bytes: usize) -> Result<()> {
-    *spent += bytes;
-    let limit = || Error::new(format!("the Compose files are larger than the limit of {} MB", MAX_BYTES >> 20));
-    if *spent > MAX_BYTES { Err(limit().hint("simplify them")) } else { Ok(()) }
-}
-
-fn to_json(value: &Yaml, depth: usize, spent: &mut usize) -> Result<Value> {
-    spend(spent, 8 + value.as_str().map_or(0, str::len))?;
+fn to_json(value: &Yaml, depth: usize, budget: &Budget) -> Result<Value> {
+    budget.spend(8 + value.as_str().map_or(0, str::len))?;
     Ok(match value {
         Yaml::Tagged(tagged) if tagged.tag == "reset" => Value::Null,
-        Yaml::Tagged(tagged) => to_json(&tagged.value, depth, spent)?,
-        Yaml::Sequence(items) => items.iter().map(|it| to_json(it, depth + 1, spent)).collect::<Result<_>>()?,
+        Yaml::Tagged(tagged) => to_json(&tagged.value, depth, budget)?,
+        Yaml::Sequence(items) => items.iter().map(|it| to_json(it, depth + 1, budget)).collect::<Result<_>>()?,
         Yaml::Mapping(entries) => {
             let (mut object, mut replaced) = (Object::new(), Vec::new());
             for (key, value) in entries {
-                let key = json::plain(&to_json(key, depth + 1, spent)?);
+                let key = json::plain(&to_json(key, depth + 1, budget)?);
                 // That is the depth of a service.
                 replaced.extend((depth == 2 && matches!(value, Yaml::Tagged(_))).then(|| key.clone()));
-                object.insert(key, to_json(value, depth + 1, spent)?);
+                object.insert(key, to_json(value, depth + 1, budget)?);
             }
             object.extend((!replaced.is_empty()).then(|| (REPLACES.to_owned(), replaced.into())));
             object.into()
@@ -86,13 +78,13 @@ fn to_json(value: &Yaml, depth: usize, spent: &mut usize) -> Result<Value> {
 
 impl<'a> Loader<'a> {
     pub fn new(files: Files<'a>, project: &'a Path, granted: &'a [String]) -> Self {
-        let (services, common, parsed) = Default::default();
-        Self { files, project, granted, services, common, parsed, spent: 0 }
+        let (services, common, parsed, budget) = Default::default();
+        Self { files, project, granted, services, common, parsed, budget }
     }
 
     pub fn text(&mut self, path: &Path, wanted: Wanted) -> Result<Option<Text>> {
         let found = (self.files)(path, wanted)?;
-        spend(&mut self.spent, 1024 + found.as_ref().map_or(0, |found| found.text.len())).map(|()| found)
+        self.budget.spend(1024 + found.as_ref().map_or(0, |found| found.text.len())).map(|()| found)
     }
 
     fn parse(&mut self, path: &Path) -> Result<Rc<Value>> {
@@ -103,24 +95,24 @@ impl<'a> Loader<'a> {
             let mut tree: Yaml = yaml::read(&self.text(path, Wanted::Compose)?.unwrap_or_default().text, path)?;
             // Each round resolves one level of a merge within a merge.
             (0..4).try_for_each(|_| tree.apply_merge()).context(path.display())?;
-            self.parsed.insert(path.to_owned(), Rc::new(to_json(&tree, 0, &mut self.spent)?));
+            self.parsed.insert(path.to_owned(), Rc::new(to_json(&tree, 0, &self.budget)?));
         }
         Ok(Rc::clone(&self.parsed[path]))
     }
 
     /// Adds a file's variables, unless git ignores it and it is not granted. One that is missing has none.
     pub fn variables(&mut self, path: &Path, known: &Values, into: &mut Values, wants: &mut Merged) -> Result<()> {
-        let Some(Text { text, is_withheld }) = self.text(path, Wanted::Variables)? else { return Ok(()) };
-        if is_withheld {
-            wants.withheld.insert(path.to_owned());
-            if !self.granted.contains(&super::file_request(self.project, path)) {
+        let Some(Text { text, withheld }) = self.text(path, Wanted::Variables)? else { return Ok(()) };
+        if let Some(real) = withheld {
+            wants.withheld.insert(real.clone());
+            if !self.granted.contains(&super::file_request(&real)) {
                 return Ok(());
             }
         }
-        let mut scope = Scope::new(known, self.granted);
+        let mut scope = Scope::new(known, self.granted, &self.budget);
         scope.read_file(&text, into).map_err(|error| error.within(path.display()))?;
         wants.asked.extend(scope.asked);
-        spend(&mut self.spent, into.iter().map(|(name, value)| name.len() + value.len()).sum())
+        Ok(())
     }
 
     /// Reads one Compose project, and returns its variables. Those that are `given` win.
@@ -129,7 +121,7 @@ impl<'a> Loader<'a> {
         part.variables.iter().try_for_each(|path| self.variables(path, given, &mut values, &mut common))?;
         self.common = common;
         values.extend(given.clone());
-        spend(&mut self.spent, values.iter().map(|(name, value)| name.len() + value.len()).sum())?;
+        self.budget.spend(values.iter().map(|(name, value)| name.len() + value.len()).sum())?;
         for path in &part.files {
             let file = self.parse(path)?;
             for included in json::items(file.get("include")) {
@@ -149,8 +141,8 @@ impl<'a> Loader<'a> {
     }
 
     fn fill(&mut self, value: &mut Value, values: &Values, wants: &mut Merged) -> Result<()> {
-        let mut scope = Scope::new(values, self.granted);
-        spelling::fill(value, &mut scope, &mut |bytes| spend(&mut self.spent, bytes))?;
+        let mut scope = Scope::new(values, self.granted, &self.budget);
+        spelling::fill(value, &mut scope)?;
         wants.add(Merged { asked: scope.asked, lacks: scope.lacks, ..Merged::default() });
         Ok(())
     }
@@ -170,8 +162,9 @@ impl<'a> Loader<'a> {
         }
         let mut own = Merged::default();
         self.fill(&mut keys, values, &mut own).map_err(about)?;
-        let (mut keys, mut scope) = (keys.as_object().cloned().unwrap_or_default(), Scope::new(values, self.granted));
-        spelling::unify(&mut keys, &file, directory, &mut scope);
+        let (mut keys, mut scope) =
+            (keys.as_object().cloned().unwrap_or_default(), Scope::new(values, self.granted, &self.budget));
+        spelling::unify(&mut keys, &file, directory, &mut scope).map_err(about)?;
         own.asked.extend(scope.asked);
         let mut merged = match keys.remove("extends") {
             None => Merged::default(),

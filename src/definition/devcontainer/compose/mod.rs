@@ -34,8 +34,8 @@ pub enum Wanted {
 #[derive(Default)]
 pub struct Text {
     pub text: String,
-    /// Git ignores it, so a box gets what it says only by a grant.
-    pub is_withheld: bool,
+    /// Its real path in the project, if git ignores it. A box then gets what it says only by a grant.
+    pub withheld: Option<PathBuf>,
 }
 
 pub type Files<'a> = &'a mut dyn FnMut(&Path, Wanted) -> Result<Option<Text>>;
@@ -55,8 +55,8 @@ pub struct Composition {
 }
 
 /// The id of the request for a file of variables that git ignores.
-pub fn file_request(project: &Path, file: &Path) -> String {
-    format!("file:{}", file.strip_prefix(project).unwrap_or(file).display())
+pub fn file_request(file: &Path) -> String {
+    format!("file:{}", file.display())
 }
 
 /// Each service that this one waits for, with Compose's word for how long.
@@ -113,10 +113,11 @@ pub fn read(config: &Object, folder: &Path, project: &Path, granted: &[String], 
     let base = base_of(&mut loader, &all.get(&main).ok_or_else(missing)?.keys);
     let base = base.map_err(|error| error.within(format_args!("the service {}", text::line(&main, 80))))?;
 
-    let active: Vec<&str> = values.get("COMPOSE_PROFILES").into_iter().flat_map(|it| it.split(',')).collect();
+    let active: BTreeSet<&str> =
+        values.get("COMPOSE_PROFILES").into_iter().flat_map(|it| it.split(',')).map(str::trim).collect();
     let is_active = |service: &Merged| {
         let profiles = json::items(service.keys.get("profiles"));
-        profiles.is_empty() || active.iter().any(|it| *it == "*" || profiles.contains(&it.trim().into()))
+        profiles.is_empty() || active.contains("*") || profiles.iter().any(|it| active.contains(&*json::plain(it)))
     };
     let chosen: Vec<String> = match json::items(config.get("runServices")) {
         [] => all.iter().filter(|(_, service)| is_active(service)).map(|(name, _)| name.clone()).collect(),

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::{Composition, dependencies, file_request, with_dependencies};
-use crate::definition::access::Target;
 use crate::definition::devcontainer::settings::{Reader, is_among};
 use crate::definition::devcontainer::{Base, Object, json};
 use crate::definition::request::Effect;
-use crate::definition::service::{Alias, Command, HealthCheck, Pause, Service, Volume, VolumeSource};
+use crate::definition::service::{Alias, Command, HealthCheck, Pause, Service, Volume, VolumeSource, place_of_volume};
 use crate::error::Result;
 use crate::name::ServiceName;
 use crate::protocol::service::Restart;
 
+const MAX_ALIASES: usize = 32;
 const READ_ELSEWHERE: &str = "image build env_file profiles depends_on links networks hostname container_name";
 /// Every service has an init, and all share one network, in which any may listen on any port.
 const NEEDLESS: &str = "init tty stdin_open expose labels logging pull_policy shm_size";
@@ -67,7 +67,7 @@ impl Composition {
         let own = ["hostname", "container_name"].into_iter().flat_map(|key| keys.get(key)).chain(listed);
         let links = self.services.values().flat_map(|other| json::items(other.get("links")));
         let linked = links.filter_map(|link| link.as_str()?.strip_prefix(name)?.strip_prefix(':'));
-        own.filter_map(Value::as_str).chain(linked).filter_map(|alias| alias.parse().ok()).collect()
+        own.filter_map(Value::as_str).chain(linked).filter_map(|alias| alias.parse().ok()).take(MAX_ALIASES).collect()
     }
 }
 
@@ -78,11 +78,7 @@ impl Reader<'_> {
         self.variables.asked.extend(all.asked.iter().cloned());
         self.ask_for_variables();
         for file in &all.withheld {
-            self.ask(
-                file_request(project, file),
-                "the variables in that file, which git ignores",
-                Some(Effect::AsRead),
-            );
+            self.ask(file_request(file), "the variables in that file, which git ignores", Some(Effect::AsRead));
         }
         let whole: Object = all.services.iter().map(|(name, keys)| (name.clone(), keys.clone().into())).collect();
         let reach = |name: &str| with_dependencies(vec![name.to_owned()], |name| whole.get(name));
@@ -186,6 +182,10 @@ impl Reader<'_> {
                 _ => self.note(format!("{key} is left out: {value}")),
             }
         }
+        service.mounts.retain(|mount| {
+            let is_free = !service.volumes.iter().any(|volume| volume.target == mount.target.path);
+            is_free && place_of_volume(&mount.target.path.to_string_lossy()).is_ok()
+        });
         service.ensure_is_sound(name).map(|()| service)
     }
 
@@ -202,8 +202,9 @@ impl Reader<'_> {
             ("volume", _) => (VolumeSource::Named(written), target.to_owned()),
             _ => return self.note(format!("the {kind} mount at {} is left out", target.display())),
         };
-        match target.to_string_lossy().parse::<Target>() {
-            Ok(target) => service.volumes.push(Volume { source, target: target.path, writable: !is_readonly }),
+        match place_of_volume(&target.to_string_lossy()) {
+            Ok(target) if service.volumes.iter().any(|other| other.target == target) => {}
+            Ok(target) => service.volumes.push(Volume { source, target, writable: !is_readonly }),
             Err(error) => self.note(format!("a {kind} mount is left out: {}", error.cause)),
         }
     }

@@ -28,12 +28,14 @@ pub fn merge(into: &mut Value, later: Value) {
     }
 }
 
-pub fn fill(value: &mut Value, scope: &mut Scope, spend: &mut impl FnMut(usize) -> Result<()>) -> Result<()> {
-    spend(1)?;
+pub fn fill(value: &mut Value, scope: &mut Scope) -> Result<()> {
+    scope.budget.spend(8)?;
     match value {
-        Value::String(text) => scope.fill(text).map(|filled| *text = filled).and_then(|()| spend(text.len())),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, scope, spend)),
-        Value::Object(map) => map.iter_mut().try_for_each(|(key, it)| spend(key.len()).and(fill(it, scope, spend))),
+        Value::String(text) => scope.fill(text).map(|filled| *text = filled),
+        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, scope)),
+        Value::Object(map) => {
+            map.iter_mut().try_for_each(|(key, it)| scope.budget.spend(key.len()).and(fill(it, scope)))
+        }
         _ => Ok(()),
     }
 }
@@ -47,15 +49,15 @@ fn full_text(directory: &Path, written: &Value) -> Value {
 }
 
 /// A name with no value stands for a variable.
-fn pairs(value: &Value, scope: &mut Scope) -> Value {
+fn pairs(value: &Value, scope: &mut Scope) -> Result<Value> {
     let split = |item: String| match item.split_once('=') {
         Some((name, value)) => (name.to_owned(), value.into()),
         None => (item, Value::Null),
     };
     let listed = || json::items(Some(value)).iter().map(json::plain).map(split).collect();
     let filled = |(name, value): (String, Value)| {
-        let value = if value.is_null() { scope.get(&name)? } else { json::plain(&value) };
-        Some((name, value))
+        let value = if value.is_null() { scope.get(&name).transpose()? } else { Ok(json::plain(&value)) };
+        Some(value.map(|value| (name, value)))
     };
     value.as_object().cloned().unwrap_or_else(listed).into_iter().filter_map(filled).collect()
 }
@@ -85,19 +87,30 @@ fn volume(written: &Value, directory: &Path) -> (String, Value) {
 }
 
 /// A secret or a config that is a file becomes a mount of that file.
-fn file_mount(written: &Value, known: &Value, usual: &str, directory: &Path) -> Option<(String, Value)> {
+fn file_mount(
+    written: &Value,
+    known: &Value,
+    usual: &str,
+    directory: &Path,
+    scope: &mut Scope,
+) -> Option<Result<(String, Value)>> {
     let name = json::plain(written.get("source").unwrap_or(written));
     let target = Path::new(usual).join(written.get("target").map_or(name.clone(), json::plain));
-    let source = full_text(directory, known.get(&name)?.get("file")?);
-    Some((target.to_string_lossy().into(), json!({ "type": "bind", "source": source, "ro": true })))
+    let mount = |source: String| json!({ "type": "bind", "source": full_text(directory, &source.into()), "ro": true });
+    Some(scope.fill(known.get(&name)?["file"].as_str()?).map(|source| (target.to_string_lossy().into(), mount(source))))
 }
 
 /// `file` is the whole file, and its relative paths start at `directory`.
-pub fn unify(service: &mut Object, file: &Value, directory: &Path, scope: &mut Scope) {
+pub fn unify(service: &mut Object, file: &Value, directory: &Path, scope: &mut Scope) -> Result<()> {
+    let paths: usize = ["volumes", "env_file", "secrets", "configs", "build"]
+        .map(|key| json::items(service.get(key)).len())
+        .iter()
+        .sum();
+    scope.budget.spend(paths.saturating_mul(directory.as_os_str().len()))?;
     for (key, value) in service.iter_mut().filter(|(_, value)| !value.is_null()) {
         let items = json::items(Some(value)).iter();
         *value = match key.as_str() {
-            "environment" => pairs(value, scope),
+            "environment" => pairs(value, scope)?,
             "depends_on" | "networks" => by_name(value),
             "volumes" => items.map(|it| volume(it, directory)).collect(),
             "env_file" => items.map(|it| full_text(directory, it.get("path").unwrap_or(it))).collect(),
@@ -116,7 +129,7 @@ pub fn unify(service: &mut Object, file: &Value, directory: &Path, scope: &mut S
                 let mut build =
                     value.as_object().cloned().unwrap_or(Object::from_iter([("context".into(), value.clone())]));
                 build.entry("context").and_modify(|context| *context = full_text(directory, context));
-                build.entry("args").and_modify(|args| *args = pairs(args, scope));
+                build.get_mut("args").into_iter().try_for_each(|args| pairs(args, scope).map(|all| *args = all))?;
                 // For the case that no file names a context.
                 build.insert("directory".into(), directory.to_string_lossy().into());
                 build.into()
@@ -125,10 +138,13 @@ pub fn unify(service: &mut Object, file: &Value, directory: &Path, scope: &mut S
         };
     }
     for (key, usual) in [("secrets", "/run/secrets"), ("configs", "/")] {
-        let mounts = json::items(service.get(key)).iter().map(|it| file_mount(it, &file[key], usual, directory));
-        if let Some(mounts) = mounts.collect::<Option<Object>>().filter(|mounts| !mounts.is_empty()) {
+        let mounts = json::items(service.get(key)).iter().map(|it| file_mount(it, &file[key], usual, directory, scope));
+        if let Some(mounts) =
+            mounts.collect::<Option<Result<Object>>>().transpose()?.filter(|mounts| !mounts.is_empty())
+        {
             service.remove(key);
             merge(service.entry("volumes").or_insert(Value::Null), mounts.into());
         }
     }
+    Ok(())
 }

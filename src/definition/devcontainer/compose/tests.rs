@@ -21,11 +21,7 @@ fn copy(files: &[(&str, &str)]) -> Stored {
             .as_object()
             .cloned()
             .unwrap(),
-        withheld: variables
-            .iter()
-            .map(|it| it.0.clone())
-            .filter(|it| it.to_string_lossy().ends_with("local"))
-            .collect(),
+        withheld: files.iter().filter(|it| it.0.ends_with("local")).map(|it| (path(it.0), it.0.into())).collect(),
         variable_files: variables.into_iter().collect(),
         texts: texts.into_iter().collect(),
         has_services: true,
@@ -136,8 +132,12 @@ fn circles_and_floods_are_refused() {
         ("include: [c.yml, c.yml]".to_owned(), "includes itself"),
         (many, "more than the limit of 32"),
         (large + &copies, "larger than the limit"),
+        (format!("  big: {{environment: [LARGE]}}\n{copies}"), "larger than the limit"),
+        (format!("  big: {{command: '{}'}}", "${LARGE:+}".repeat(99)), "larger than the limit"),
+        (format!("  big: {{secrets: [s]}}\n{copies}secrets: {{s: {{file: $LARGE}}}}"), "larger than the limit"),
     ] {
-        let copy = copy(&[("c.yml", &format!("services:\n  app: {{image: a}}\n{rest}"))]);
+        let variables = format!("LARGE={}", "x".repeat(100_000));
+        let copy = copy(&[("c.yml", &format!("services:\n  app: {{image: a}}\n{rest}")), (".env", &variables)]);
         assert!(copy.composition(&[]).err().unwrap().cause.contains(cause), "{cause}");
     }
 }

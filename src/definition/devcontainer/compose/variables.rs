@@ -1,5 +1,6 @@
 //! Reads hostile input: Compose's `${NAME:-default}`, and its files of variables.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Error, Result};
@@ -7,13 +8,27 @@ use crate::text;
 
 const MAX_DEPTH: usize = 16;
 const MAX_VALUE_BYTES: usize = 128 << 10;
-const MAX_FILE_BYTES: usize = 1 << 20;
+/// Of all that is read, with each service that is extended and each variable spelled out. Every command reads it.
+const MAX_BYTES: usize = 2 << 20;
+
+/// Counts the bytes that are read or copied.
+#[derive(Default)]
+pub struct Budget(Cell<usize>);
+
+impl Budget {
+    pub fn spend(&self, bytes: usize) -> Result<()> {
+        self.0.update(|spent| spent.saturating_add(bytes));
+        let limit = || Error::new(format!("the Compose files are larger than the limit of {} MB", MAX_BYTES >> 20));
+        if self.0.get() > MAX_BYTES { Err(limit().hint("simplify them")) } else { Ok(()) }
+    }
+}
 
 pub type Values = BTreeMap<String, String>;
 
 pub struct Scope<'a> {
     pub values: &'a Values,
     pub granted: &'a [String],
+    pub budget: &'a Budget,
     /// The host's variables that were looked for, since no file has them.
     pub asked: BTreeSet<String>,
     /// Why a value that a file requires is missing.
@@ -36,15 +51,20 @@ fn closed(text: &str) -> Option<(&str, &str)> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(values: &'a Values, granted: &'a [String]) -> Self {
-        Self { values, granted, asked: BTreeSet::new(), lacks: None }
+    pub fn new(values: &'a Values, granted: &'a [String], budget: &'a Budget) -> Self {
+        Self { values, granted, budget, asked: BTreeSet::new(), lacks: None }
     }
 
-    pub fn get(&mut self, name: &str) -> Option<String> {
-        self.values.get(name).cloned().or_else(|| {
+    pub fn get(&mut self, name: &str) -> Result<Option<String>> {
+        self.get_with(name, &Values::new())
+    }
+
+    fn get_with(&mut self, name: &str, nearer: &Values) -> Result<Option<String>> {
+        let value = nearer.get(name).or(self.values.get(name)).cloned().or_else(|| {
             self.asked.insert(name.to_owned());
             self.granted.contains(&format!("env:{name}")).then(|| std::env::var(name).ok())?
-        })
+        });
+        self.budget.spend(value.as_ref().map_or(0, String::len)).map(|()| value)
     }
 
     pub fn fill(&mut self, text: &str) -> Result<String> {
@@ -53,6 +73,7 @@ impl<'a> Scope<'a> {
 
     fn fill_with(&mut self, text: &str, nearer: &Values, depth: usize) -> Result<String> {
         let wrong = |why: &str| Error::new(format!("`{}` {why}", text::line(text, 120)));
+        self.budget.spend(text.len())?;
         let (mut filled, mut rest) = (String::new(), text);
         while let Some((before, after)) = rest.split_once('$') {
             filled += before;
@@ -70,8 +91,7 @@ impl<'a> Scope<'a> {
             let inside = inside.trim_start_matches("localEnv:");
             let (name, rule) = inside.split_at(name_length(inside));
             let (counts_empty, rule) = rule.strip_prefix(':').map_or((true, rule), |rule| (false, rule));
-            let value =
-                nearer.get(name).cloned().or_else(|| self.get(name)).filter(|it| counts_empty || !it.is_empty());
+            let value = self.get_with(name, nearer)?.filter(|it| counts_empty || !it.is_empty());
             filled += &match (rule.split_at_checked(1), value) {
                 (None, value) if rule.is_empty() => value.unwrap_or_default(),
                 (Some(("-" | "?", _)), Some(value)) => value,
@@ -94,7 +114,7 @@ impl<'a> Scope<'a> {
 
     /// Adds the variables of a `.env` file. The error quotes none of it, since it may hold secrets.
     pub fn read_file(&mut self, mut text: &str, into: &mut Values) -> Result<()> {
-        let (lines, mut bytes) = (text.lines().count(), 0);
+        let lines = text.lines().count();
         while let Some(start) = Some(text.trim_start()).filter(|it| !it.is_empty()) {
             let wrong = || Error::new(format!("line {} is not NAME=VALUE", lines + 1 - start.lines().count()));
             let (line, after) = start.split_once('\n').unwrap_or((start, ""));
@@ -108,17 +128,14 @@ impl<'a> Scope<'a> {
                 return Err(wrong());
             }
             let value = match line.get(end + 1..).map(|_| start[end + 1..].trim_start_matches([' ', '\t'])) {
-                None => self.get(name),
+                None => self.get(name)?,
                 Some(value) => {
                     let (written, after) = as_written(value).ok_or_else(wrong)?;
                     text = after.split_once('\n').unwrap_or_default().1;
-                    Some(self.fill_with(&written, into, 0).map_err(|_| wrong())?)
+                    let filled = self.fill_with(&written, into, 0);
+                    Some(self.budget.spend(0).and(filled.map_err(|_| wrong()))?)
                 }
             };
-            bytes += name.len() + value.as_ref().map_or(0, String::len);
-            if bytes > MAX_FILE_BYTES {
-                return Err(Error::new(format!("its values are larger than the limit of {MAX_FILE_BYTES} bytes")));
-            }
             into.extend(value.map(|value| (name.to_owned(), value)));
         }
         Ok(())
@@ -157,7 +174,8 @@ mod tests {
     #[test]
     fn each_form_means_what_it_does_in_compose() {
         let values = Values::from([("A".into(), "a".into()), ("EMPTY".into(), String::new())]);
-        let mut scope = Scope::new(&values, &[]);
+        let budget = Budget::default();
+        let mut scope = Scope::new(&values, &[], &budget);
         for (text, expected) in [
             ("$A ${A}b $$A $${A} 5$ $1", "a ab $A ${A} 5$ $1"),
             ("${EMPTY:-x}|${EMPTY-x}|${NO-x}|${NO:-${A}}|${NO:-{\"a\":1}}", "x||x|a|{\"a\":1}"),
@@ -169,7 +187,7 @@ mod tests {
         scope.fill("${NO:?set it}").unwrap();
         assert_eq!(scope.lacks.unwrap(), "NO is not set: set it");
         for wrong in ["${A", "${A!}", "${Aé}", &format!("{}{}", "${NO:-".repeat(99), "}".repeat(99))] {
-            assert!(Scope::new(&values, &[]).fill(wrong).is_err(), "{wrong}");
+            assert!(Scope::new(&values, &[], &budget).fill(wrong).is_err(), "{wrong}");
         }
     }
 
@@ -177,7 +195,9 @@ mod tests {
     fn a_file_has_quotes_comments_and_earlier_values() {
         let read = |text: &str| {
             let mut values = Values::new();
-            Scope::new(&Values::new(), &[]).read_file(text, &mut values).map(|()| Vec::from_iter(values.into_values()))
+            Scope::new(&Values::new(), &[], &Budget::default())
+                .read_file(text, &mut values)
+                .map(|()| Vec::from_iter(values.into_values()))
         };
         let text = "# note\nexport A = 1 # note\nB=\"x\\n$A \\$A\" # note\nC='$A\n#2'\n\nD=a#b\nE=\nPATH\nF: ${A}2";
         assert_eq!(read(text).unwrap(), ["1", "x\n1 $A", "$A\n#2", "a#b", "", "12"]);
