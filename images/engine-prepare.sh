@@ -2,6 +2,7 @@
 # Runs in the container of a box's engine, at each start: sets Podman up, and offers the box Docker's clients.
 #
 # Usage: engine-prepare.sh OFFER_DIRECTORY STORE_DIRECTORY VOLUMES_DIRECTORY
+# BOX_HOME is the home of the box's user.
 set -eu
 offer=$1 store=$2 volumes=$3
 
@@ -21,11 +22,22 @@ graphroot = "$store/images"
 runroot = "$XDG_RUNTIME_DIR/containers"
 END
 
+# Its containers pass the same gate, which answers for a secret's host with a certificate of its own.
+trusted='' variables=''
+if [ -n "${SSL_CERT_FILE-}" ]; then
+    bundle=/run/litterbox-certificates.pem
+    trusted=", \"$SSL_CERT_FILE:$bundle:ro\""
+    for name in SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO REQUESTS_CA_BUNDLE PIP_CERT NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO; do
+        variables="$variables, \"$name=$bundle\""
+    done
+fi
+
 # The address is the one by which pasta offers the box's loopback. The others are for a box that has no uplink.
 cat >"$XDG_CONFIG_HOME/containers/containers.conf" <<END
 [containers]
 log_driver = "k8s-file"
-volumes = ["/sys:/sys:ro"]
+volumes = ["/sys:/sys:ro"$trusted]
+env = ["PATH=$PATH"$variables]
 host_containers_internal_ip = "169.254.1.2"
 [engine]
 cgroup_manager = "cgroupfs"
@@ -46,6 +58,7 @@ insecure = true
 location = "127.0.0.1"
 insecure = true
 END
+ln -sfn "$BOX_HOME/.config/containers/registries.conf.d" "$XDG_CONFIG_HOME/containers/"
 
 # The clients must run in any image, so they bring their libraries.
 clients="/usr/bin/docker /usr/libexec/docker/cli-plugins/docker-compose"

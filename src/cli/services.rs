@@ -60,5 +60,5 @@ pub fn run(paths: &Paths, Args { name, action, json }: Args) -> Result<()> {
 
 fn row(status: &Status) -> [String; 4] {
     let ports = Vec::from_iter(status.ports.iter().map(ToString::to_string)).join(", ");
-    [status.name.to_string(), status.described(), ports, status.image.clone().unwrap_or("(built)".to_owned())]
+    [status.name.to_string(), status.described(), ports, status.image.clone().unwrap_or("-".to_owned())]
 }

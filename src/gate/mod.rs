@@ -126,7 +126,8 @@ impl Context {
 }
 
 pub fn policy_of(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Policy> {
-    Ok(Policy { secret_hosts: secrets::hosts(paths, name)?, ..Policy::load(paths, definition)? })
+    let own_names = definition.service_names().filter_map(crate::net::Host::parse).collect();
+    Ok(Policy { secret_hosts: secrets::hosts(paths, name)?, own_names, ..Policy::load(paths, definition)? })
 }
 
 /// Serves the sockets to which a backend turns a box's TCP connections and DNS queries.

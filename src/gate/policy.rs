@@ -22,6 +22,8 @@ pub struct Policy {
     pub proxies: Vec<(Host, u16)>,
     /// Whether the user has said that the host's resolver answers with fake IPs.
     pub trusts_fake_ips: bool,
+    /// The names of the box's services, for the containers of its engine, which lack its /etc/hosts.
+    pub own_names: Vec<Host>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +42,7 @@ impl Policy {
         secret_hosts: Vec::new(),
         proxies: Vec::new(),
         trusts_fake_ips: false,
+        own_names: Vec::new(),
     };
 
     /// Without the hosts of secrets, which [`super::policy_of`] adds.
@@ -47,8 +50,7 @@ impl Policy {
         let (allow, deny) = definition.network.with_lists(paths)?;
         let proxies = proxy::addresses().filter(|(host, _)| definition.host_proxy && !host.is_loopback()).collect();
         let trusts_fake_ips = Settings::load(paths).is_ok_and(|settings| settings.fake_ip_dns);
-        let policy =
-            Self { mode: definition.network.mode, allow, deny, secret_hosts: Vec::new(), proxies, trusts_fake_ips };
+        let policy = Self { mode: definition.network.mode, allow, deny, proxies, trusts_fake_ips, ..Self::CLOSED };
         Ok(if policy.mode == Mode::Open { policy.opened() } else { policy })
     }
 

@@ -23,8 +23,10 @@ use crate::protocol::layout::{self, ENGINE_READY, ENGINE_SOCKET};
 use crate::{nested, process};
 
 const PREPARE: &str = include_str!("../../images/engine-prepare.sh");
-/// Gives Podman our standard input as the socket of systemd's protocol.
-const SERVE: &str = "exec 3<&0 </dev/null; LISTEN_PID=$$ LISTEN_FDS=1 exec podman system service --time=0";
+/// Gives Podman our standard input as the socket of systemd's protocol. An imported box has volumes, and no store.
+const SERVE: &str = r#"exec 3<&0 </dev/null
+[ -e "$1/images" ] || ls "$2" | xargs --no-run-if-empty --max-args=1 podman volume create 3<&-
+LISTEN_PID=$$ LISTEN_FDS=1 exec podman system service --time=0"#;
 const PAUSE: Duration = Duration::from_millis(500);
 const STOP_SECS: u32 = 7;
 
@@ -56,7 +58,9 @@ fn check_health(id: &str) -> io::Result<()> {
 
 fn serve(listener: &UnixListener) -> io::Result<Child> {
     let mut podman = Command::new("sh");
-    podman.args(["-c", SERVE]).stdin(OwnedFd::from(listener.try_clone()?));
+    podman
+        .args(["-c", SERVE, "sh", layout::ENGINE_STORE, layout::ENGINE_VOLUMES])
+        .stdin(OwnedFd::from(listener.try_clone()?));
     // As after `podman unshare`. With the same ids inside, files get the owners that they get from Docker.
     podman.env("_CONTAINERS_USERNS_CONFIGURED", "done");
     podman.env("_CONTAINERS_ROOTLESS_UID", "1000").env("_CONTAINERS_ROOTLESS_GID", "1000");

@@ -86,9 +86,10 @@ pub async fn run(
                 .push(format!("{name} has the gates of the Litterbox that started it, until `litterbox stop {name}`"));
         }
         if !entry.skips_setup {
-            let Some(troubles) = services::start::all(sandbox, definition, !is_shell, progress).await? else {
-                return Ok(None);
-            };
+            let troubles = services::start::all(sandbox, definition, !is_shell, progress).await;
+            // They may say why a service fails.
+            let troubles = troubles.inspect_err(|_| warnings.iter().for_each(|warning| progress.warn(warning)));
+            let Some(troubles) = troubles? else { return Ok(None) };
             warnings.extend(troubles);
         }
         // Only now is there a private copy, whose files say which tools it needs.

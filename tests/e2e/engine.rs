@@ -52,10 +52,14 @@ fn run_build_compose_and_testcontainers_work_without_sudo() {
 
     project.inside("docker run --rm -v rows:/v small sh -c 'echo kept >/v/file'");
     project.run("snapshot b before").ok();
-    project.inside("docker volume rm rows; docker rmi built");
+    project.inside("docker volume rm rows; docker rmi built; rm /tmp/file");
     project.run("restore b before").ok();
     project.run("build b").ok();
-    assert_eq!(project.inside("docker run --rm -v rows:/v built cat /v/file"), "kept");
+    assert_eq!(project.inside("docker run --rm -v rows:/v built cat /v/file; cat /tmp/file"), "kept\ntmp");
+    project.run("export b ../b.box").says("but not its images").ok();
+    project.run("import ../b.box c --project . --grant docker").ok();
+    assert_eq!(project.world.sh("c", "docker volume ls -q; docker images -q").ok(), "rows");
+    project.run("delete c --yes").ok();
     project.run("delete b --yes").says("docker-engine: its volumes").says("its images and containers").ok();
     assert_eq!(project.world.host_sh("ls .local/share/litterbox/boxes").ok(), "");
 }
@@ -81,8 +85,9 @@ fn pulls_and_privileged_containers_stay_behind_the_gate() {
     let (mut world, images, listed, unlisted) = (World::new(), Host::reserve(), Host::reserve(), Host::reserve());
     let (_registry, own) = (registry(&mut world, &images), WebServer::on_loopback(&world));
     let _servers = [&listed, &unlisted].map(|host| WebServer::on_peer(&world, host));
+    let service = format!("services: {{web: {{image: {BUSYBOX_IMAGE}, command: httpd -f -p 8001 -h /etc}}}}");
     let network = format!("network: {{mode: allowlist, allow: [{}]}}", listed.name);
-    world.define("a", &format!("image: {CLIENTS_IMAGE}\ndocker: true\nhost_certificates: true\n{network}"));
+    world.define("a", &format!("image: {CLIENTS_IMAGE}\ndocker: true\nhost_certificates: true\n{network}\n{service}"));
     let pull = format!("docker pull -q {}/small", images.name);
     world.sh("a", &pull).fails().says(&format!("{}:443 was refused", images.name));
     world.run(&["net", "a", "allow", &images.name]).ok();
@@ -100,6 +105,7 @@ fn pulls_and_privileged_containers_stay_behind_the_gate() {
     world.write("of-the-host", "");
     world.sh("a", "touch ~/of-the-box; httpd -p 127.0.0.1:8000 -h ~; sleep 987 >/dev/null 2>&1 &").ok();
     run("", "wget -qO- host.docker.internal:8000/of-the-box").ok();
+    run("", "wget -qO- web:8001/hosts && cmp $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS").ok();
     let search = "find /outside /proc/*/root/home -name proc -prune -o -name sys -prune -o -name \"of-the-*\" -print -o -name agent.sock -print";
     let found = run(PRIVILEGED, search).stdout;
     assert!(found.contains("of-the-box") && found.lines().all(|line| line.ends_with("of-the-box")), "{found}");
@@ -112,7 +118,13 @@ fn pulls_and_privileged_containers_stay_behind_the_gate() {
     run(PRIVILEGED, &format!("wget -qO- {}", unlisted.name)).fails().says("403");
     world.run(&["net", "a", "mode", "open"]).ok();
     assert_eq!(run("", &format!("wget -qO- {}", unlisted.name)).ok(), PAGE);
-    world.run(&["doctor", "a"]).exits(0).prints("docker-engine is ready; it cannot reach");
+    let mirror = format!("[[registry]]\nprefix = \"docker.io/library\"\nlocation = \"{}\"", images.name);
+    world
+        .sh("a", &format!("d=~/.config/containers/registries.conf.d; mkdir -p $d; echo '{mirror}' >$d/mirror.conf"))
+        .ok();
+    world.run(&["services", "a", "restart", "docker-engine"]).ok();
+    world.sh("a", "docker pull -q small").ok();
+    world.run(&["doctor", "a"]).exits(0).prints("docker-engine (ready) cannot reach");
 }
 
 #[test]

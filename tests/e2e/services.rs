@@ -7,7 +7,7 @@ use crate::support::peer::Host;
 use crate::support::project::Project;
 use crate::support::services::{CLIENTS_IMAGE, POSTGRES_IMAGE, REDIS_IMAGE, SMALL_IMAGE};
 use crate::support::web::{PAGE, WebServer};
-use crate::support::{BUSYBOX_IMAGE, World, send_signal, wait_until};
+use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Run, World, https, send_signal, wait_until};
 
 /// The keys of a small service that serves `/` on this port, and stops when it is asked to.
 fn web(port: u16) -> String {
@@ -86,7 +86,7 @@ fn a_service_is_behind_the_gate_and_sees_neither_the_host_nor_the_box() {
     fetch(&unlisted.name).fails().says("403");
     world.run(&["net", "a", "allow", &unlisted.name]).ok();
     assert_eq!(fetch(&unlisted.name).ok(), PAGE);
-    world.run(&["doctor", "a"]).exits(0).prints("s is ready; it cannot reach your files");
+    world.run(&["doctor", "a"]).exits(0).prints("s (ready) cannot reach your files");
 }
 
 #[test]
@@ -364,7 +364,31 @@ fn a_service_whose_image_is_missing_keeps_nobody_out() {
     world.sh("a", "true").exits(125).says("the service s: Podman has no image").says("the next command tries again");
     assert_eq!(world.run(&["enter", "a", "--no-setup", "--", "echo", "in"]).ok(), "in");
     assert_eq!(world.services("a"), "s stopped, t ready");
-    define(&world, &format!("s: {{{}}}\n  t: {{{}}}", web(80), web(82)));
+    define(&world, &format!("s: {{{}}}\n  u: {{{}}}", web(80), web(82)));
+    world.sh("a", "true").says("changes to u, t apply when a next starts");
+    assert_eq!(world.services("a"), "s stopped, u stopped, t ready");
     world.run(&["stop", "a"]).ok();
     assert!(!world.sh("a", "nc s 80 </dev/null").exits(0).stderr.contains("warning"));
+    for _ in 0..5 {
+        world.run(&["services", "a", "restart", "s"]).ok();
+    }
+    define(&world, &format!("s: {{{}}}\nnetwork: {{host_ports: [8080]}}", web(8080)));
+    world.run(&["stop", "a"]).ok();
+    world.sh("a", "true").fails().says("`host_ports` has port 8080");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_service_trusts_the_gate_at_a_secrets_host_and_has_no_placeholder() {
+    let (mut world, host) = (World::new(), Host::reserve());
+    https::trust(&mut world, &host);
+    let _server = https::serve(&world, &host);
+    let fetch = format!("curl -fsS -H \\\"Authorization: Bearer $TOKEN\\\" https://{}/ && exec sleep 999", host.name);
+    define(&world, &format!("s: {{image: {BASE_IMAGE}, command: [sh, -c, \"{fetch}\"]}}"));
+    world
+        .litterbox(&["secret", "set", "a", "TOKEN", "--host", &host.name, "--store", "file"])
+        .run_with_input(https::TOKEN)
+        .ok();
+    world.sh("a", "true").ok();
+    wait_until("the server is reached", || world.host_sh("cat seen").stdout.contains("/ Bearer|"));
 }

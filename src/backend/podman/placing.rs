@@ -85,7 +85,12 @@ pub fn run(placements: &[Placement]) -> Result<()> {
             let empty_paths = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
             mount::move_mount(copy, "", place, "", empty_paths)
         };
-        attach().context(format_args!("cannot mount {}", target.display()))?;
+        attach().map_err(|error| match Error::foreign(format_args!("cannot mount {}", target.display()), error) {
+            failure if error == Errno::ROFS => {
+                failure.hint("it lies in a read-only part of the project; create it there")
+            }
+            failure => failure,
+        })?;
     }
     Ok(())
 }

@@ -136,7 +136,8 @@ impl Stored {
     fn readable(&self) -> BTreeMap<PathBuf, String> {
         let mut all = self.texts.clone();
         for (path, text) in &self.variable_files {
-            let unshown = || format!("(ignored by git, {} lines, {})\n", text.lines().count(), text::digest(text));
+            let unshown =
+                || format!("(ignored by git or masked, {} lines, {})\n", text.lines().count(), text::digest(text));
             all.insert(path.clone(), if self.withheld.contains_key(path) { unshown() } else { text.clone() });
         }
         all.extend(self.has_services.then(|| ("services".into(), "Its Compose services run beside the box.\n".into())));

@@ -146,8 +146,9 @@ impl<'a> Query<'a> {
 /// Whether a search domain has made `name` of a short one that an entry has under another spelling.
 /// With a stand-in for it, the box's resolver would never get to that one.
 fn is_wrong_guess(name: &Host, policy: &Policy, search_domains: &[String]) -> bool {
-    let (spelled, is_named) =
-        (name.to_string(), |host: &Host| policy.takes_over(host) || (policy.mode != Mode::Open && policy.lists(host)));
+    let (spelled, is_named) = (name.to_string(), |host: &Host| {
+        policy.takes_over(host) || policy.own_names.contains(host) || (policy.mode != Mode::Open && policy.lists(host))
+    });
     let short = search_domains.iter().find_map(|domain| spelled.strip_suffix(domain)?.strip_suffix('.'));
     short.filter(|short| !short.contains('.') && !is_named(name)).is_some_and(|short| {
         let others = search_domains.iter().map(|domain| format!("{short}.{domain}")).chain([short.to_owned()]);
@@ -189,6 +190,9 @@ pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
         let outgoing = if is_open { Some(buffer[..length].to_vec()) } else { query.for_allowed_name(&policy) };
         let reply = match (&query.name, outgoing) {
             (Some(name), _) if is_wrong_guess(name, &policy, &search_domains) => query.reply(NO_SUCH_NAME, None),
+            (Some(name), _) if policy.own_names.contains(name) => {
+                query.reply(NO_ERROR, (query.kind == TYPE_A).then_some(BOX_ADDRESS))
+            }
             (_, Some(outgoing)) => {
                 let Ok(place) = Arc::clone(&places).try_acquire_owned() else { continue };
                 let (socket, context, packet) = (Arc::clone(&socket), Arc::clone(&context), buffer[..length].to_vec());

@@ -30,6 +30,7 @@ fn keep(mut pipe: PipeReader) {
 impl Output {
     pub fn start() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
+        let _ = fs::rename(Path::new(REPORTS).join(LOGS[1]), Path::new(REPORTS).join(LOGS[0]));
         // Many images write their log to /dev/stdout or /proc/1/fd/1, whichever user they have become.
         rustix::fs::fchmod(&writer, rustix::fs::Mode::from_raw_mode(0o666))?;
         rustix::stdio::dup2_stdout(&writer).and(rustix::stdio::dup2_stderr(&writer))?;

@@ -137,12 +137,16 @@ impl Plan {
             return Err(Error::new("on the host's network, `sudo: false` cannot close abstract sockets to a service")
                 .hint("choose another network mode, or do without services and `docker`"));
         }
+        let network = match definition.network.mode {
+            Mode::Host => "on this machine's network, where others may reach it",
+            _ => "in the box's network and behind its gate",
+        };
         let mut sources = facts.sources.iter().skip(definition.mounts.len());
         for (name, service) in &definition.services {
             let about = |error: Error| error.within(format_args!("the service {name}"));
             let mut plan = ServicePlan { service: Some(service.clone()), ..self.sidecar(name, facts, &fixed) };
             let from = service.image.as_ref().map_or("its Dockerfile".to_owned(), ToString::to_string);
-            self.tell("service", format!("{name}, from {from}, in the box's network and behind its gate"));
+            self.tell("service", format!("{name}, from {from}, {network}"));
             for volume in &service.volumes {
                 plan.add_volume(volume);
                 if let VolumeSource::Project(part) = &volume.source {

@@ -16,10 +16,10 @@ impl Trial<'_> {
     pub(super) async fn of_services(&self, sandbox: &Sandbox, backend: &dyn Backend) -> Result<Vec<Protection>> {
         let (recorded, mut all) = (sandbox.record()?.services, Vec::new());
         for status in reports::all(sandbox, self.plan)? {
-            let is = format!("{} is {}", status.name, status.described());
+            let is = format!("{} ({})", status.name, status.described());
             all.push(match recorded.get(&status.name).filter(|it| backend.is_up(&it.container.name)) {
                 Some(sidecar) => self.of_service(backend, sidecar, &is).await?,
-                None => unavailable(CHECK, format!("{is}, so it cannot be probed")),
+                None => unavailable(CHECK, format!("{is} cannot be probed")),
             });
         }
         Ok(all)
@@ -37,7 +37,7 @@ impl Trial<'_> {
         let seen = said.ok().and_then(|said| serde_json::from_slice::<Seen>(&said).ok());
         // That it finds this marker shows that the search works.
         let Some(seen) = seen.filter(|seen| own.as_ref().is_some_and(|own| own.was_read(seen))) else {
-            return Ok(unavailable(CHECK, format!("{is}, and did not run the probe")));
+            return Ok(unavailable(CHECK, format!("{is} did not run the probe")));
         };
         let is_mounted =
             |marker: &super::Marker| spec.mounts.iter().any(|it| marker.path.starts_with(file::resolved(&it.source)));
@@ -67,8 +67,8 @@ impl Trial<'_> {
             weaknesses.extend(is_possible.then(|| (deed.to_owned(), setting)));
         }
         Ok(match weaknesses.into_iter().min_by_key(|(_, setting)| setting.is_some()) {
-            Some((deed, setting)) => off(CHECK, &format!("{is}, and can {deed}"), setting),
-            None => holding(CHECK, format!("{is}; it cannot reach your files or loopback, or change the firewall")),
+            Some((deed, setting)) => off(CHECK, &format!("{is} can {deed}"), setting),
+            None => holding(CHECK, format!("{is} cannot reach your files or loopback, or change the firewall")),
         })
     }
 }

@@ -20,6 +20,7 @@ use crate::protocol::service::{LOGS, MAX_LOG_BYTES, Phase, REPORT, Report, TASK,
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::Fixed;
 use crate::sandbox::plan::Plan;
+use crate::sandbox::plan::services::ServicePlan;
 use crate::text;
 
 const MAX_REPORT_BYTES: u64 = 16 << 10;
@@ -33,14 +34,14 @@ pub struct Status {
     pub state: &'static str,
     pub exit_status: Option<u8>,
     pub ports: BTreeSet<u16>,
-    /// `None` if it is built.
+    /// `None` if it is built, or has left the definition.
     pub image: Option<String>,
     pub container: Option<String>,
 }
 
 impl Status {
     pub fn described(&self) -> String {
-        self.exit_status.map_or(self.state.to_owned(), |status| format!("{} with {status}", self.state))
+        self.exit_status.map_or(self.state.to_owned(), |status| format!("{} {status}", self.state))
     }
 }
 
@@ -77,9 +78,9 @@ pub fn raw_log(sandbox: &Sandbox, service: &ServiceName) -> Vec<u8> {
     LOGS.map(|name| read(sandbox, service, name, MAX_LOG_BYTES)).concat()
 }
 
-/// Its last lines, safe to show.
+/// The last lines since its container started, safe to show.
 pub(super) fn tail(sandbox: &Sandbox, service: &ServiceName, count: usize) -> Vec<String> {
-    let log = raw_log(sandbox, service);
+    let log = read(sandbox, service, LOGS[1], MAX_LOG_BYTES);
     let lines = log.trim_ascii_end().rsplit(|byte| *byte == b'\n').take(count);
     let mut lines: Vec<String> = lines.map(|line| text::line(&text::build_line(line), 300)).collect();
     lines.reverse();
@@ -101,10 +102,14 @@ pub fn all(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<Status>> {
         let container = recorded.get(name).map(|sidecar| sidecar.container.name.clone());
         Status { name: name.clone(), state, exit_status, ports: report.unwrap_or_default().ports, image, container }
     };
-    let planned = plan.services.iter();
-    Ok(planned
-        .map(|it| status(&it.name, it.service.as_ref().and_then(|it| Some(it.image.as_ref()?.to_string()))))
-        .collect())
+    let image = |it: &ServicePlan| Some(it.service.as_ref()?.image.as_ref()?.to_string());
+    let mut all: Vec<Status> = plan.services.iter().map(|it| status(&it.name, image(it))).collect();
+    // One that has left the definition runs on until the box stops.
+    let others = recorded
+        .iter()
+        .filter(|(name, it)| !all.iter().any(|it| it.name == **name) && backend.is_up(&it.container.name));
+    all.extend(Vec::from_iter(others.map(|(name, _)| status(name, None))));
+    Ok(all)
 }
 
 pub fn ensure_known(sandbox: &Sandbox, plan: &Plan, service: &ServiceName) -> Result<()> {

@@ -244,7 +244,8 @@ impl<'a> Running<'a> {
             reports.iter().filter(|(other, _)| **other != name).filter_map(|(other, it)| Some((other, it.as_ref()?)));
         let listening: Vec<(&&ServiceName, &u16)> =
             others.flat_map(|(other, it)| it.ports.iter().map(move |port| (other, port))).collect();
-        let one_port_each = "the box and its services share one network, so give one of them another port, as with `env: {PGPORT: 5433}`";
+        let one_port_each =
+            "the box and its services share one network, so give one of them another port by its `env` or `command`";
         if let Some((other, port)) =
             listening.iter().find(|(other, port)| name < other && report.is_some_and(|it| it.ports.contains(port)))
         {
@@ -263,10 +264,13 @@ impl<'a> Running<'a> {
         };
         let (log, was_ready) = (reports::tail(self.sandbox, name, LINES_OF_LOG), report.is_some_and(|it| it.was_ready));
         let wants_port = log.iter().any(|line| PORT_IS_TAKEN.iter().any(|words| line.to_lowercase().contains(words)));
-        let stops_commands = wants_port && !listening.is_empty() || (self.is_needed(name) && !was_ready);
+        let stops_commands = wants_port || (self.is_needed(name) && !was_ready);
         let quoted: String = log.iter().filter(|_| stops_commands).map(|line| format!("\n| {line}")).collect();
         let error = Error::new(format!("the service {name} {what}{quoted}"));
-        let taken = crate::text::first_few(listening.iter().map(|(other, port)| format!("{other} has port {port}")), 8);
+        let to_host = self.definition.network.host_ports.iter().map(|port| format!("`host_ports` has port {}", port.0));
+        let taken =
+            Vec::from_iter(listening.iter().map(|(other, port)| format!("{other} has port {port}")).chain(to_host));
+        let taken = crate::text::first_few(taken.into_iter(), 8);
         let error = match wants_port {
             true => error
                 .hint(format!("its port is taken; {}", [taken, vec![one_port_each.to_owned()]].concat().join("; "))),

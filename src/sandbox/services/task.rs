@@ -100,6 +100,9 @@ pub(super) fn of(
     };
     let Some(service) = service else {
         task.env.extend(ENGINE_VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        let home = container.spec.mounts.iter().find(|mount| mount.source == sandbox.paths.home(&sandbox.name));
+        let home = home.map_or(layout::HOME.into(), |mount| mount.target.to_string_lossy());
+        task.env.insert("BOX_HOME".to_owned(), home.into_owned());
         let test = Command::Words(["test", "-e", layout::ENGINE_READY].map(str::to_owned).into());
         let health = health(&HealthCheck { test: Some(test), ..HealthCheck::default() }, &Program::default());
         let command = [&container.spec.entrypoint[..], &["engine".to_owned()]].concat();

@@ -78,7 +78,11 @@ impl Reader<'_> {
         self.variables.asked.extend(all.asked.iter().cloned());
         self.ask_for_variables();
         for file in &all.withheld {
-            self.ask(file_request(file), "the variables in that file, which git ignores", Some(Effect::AsRead));
+            self.ask(
+                file_request(file),
+                "the variables in that file, which git ignores or the project masks",
+                Some(Effect::AsRead),
+            );
         }
         let whole: Object = all.services.iter().map(|(name, keys)| (name.clone(), keys.clone().into())).collect();
         let reach = |name: &str| with_dependencies(vec![name.to_owned()], |name| whole.get(name));
@@ -100,6 +104,11 @@ impl Reader<'_> {
             service.composed.follows_box = !needed.contains(name) && reach(name).contains(&all.main);
             service.composed.aliases = all.aliases(name);
             self.settings.services.insert(parsed, service);
+        }
+        self.origin = "the Compose file".to_owned();
+        match Vec::from_iter(self.settings.services.keys().map(ServiceName::as_str)).join(", ") {
+            none if none.is_empty() => {}
+            names => self.note(format!("these services run beside the box: {names}")),
         }
         self.settings.aliases.extend(all.aliases(&all.main).into_iter().chain(all.main.parse()));
         self.origin = "the Compose service".to_owned();
@@ -137,6 +146,10 @@ impl Reader<'_> {
                     let others = volumes(keys).filter(|(kind, source, ..)| *kind != "bind" || !is_project(source));
                     let mount = |(kind, source, target, is_readonly): (_, &Path, &Path, bool)| json!({ "type": kind, "source": source, "target": target, "readonly": is_readonly });
                     ("mounts", others.map(mount).collect())
+                }
+                // Most only keep the container up.
+                "command" | "entrypoint" if ["sleep", "/dev/null"].iter().any(|it| value.to_string().contains(it)) => {
+                    continue;
                 }
                 "command" | "entrypoint" => {
                     self.note(format!("its {key} is not run, since a box needs none; `on_start:` takes one: {value}"));

@@ -136,7 +136,7 @@ fn circles_and_floods_are_refused() {
         (format!("  big: {{command: '{}'}}", "${LARGE:+}".repeat(99)), "larger than the limit"),
         (format!("  big: {{secrets: [s]}}\n{copies}secrets: {{s: {{file: $LARGE}}}}"), "larger than the limit"),
     ] {
-        let variables = format!("LARGE={}", "x".repeat(100_000));
+        let variables = format!("LARGE={}", "x".repeat(if rest.contains("LARGE") { 100_000 } else { 1 }));
         let copy = copy(&[("c.yml", &format!("services:\n  app: {{image: a}}\n{rest}")), (".env", &variables)]);
         assert!(copy.composition(&[]).err().unwrap().cause.contains(cause), "{cause}");
     }
