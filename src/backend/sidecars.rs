@@ -19,7 +19,8 @@ pub const MAX_STOP_TIME: Duration = Duration::from_secs(30);
 pub trait Sidecars {
     /// What an image runs. Whoever made the image wrote it.
     async fn program_of(&self, image: &str) -> Result<Program>;
-    /// First stops an instance that still runs.
+    /// Stops it at once if it runs, whatever depends on it.
+    async fn end_sidecar(&self, id: &str);
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()>;
     /// Quick, and asks no engine.
     fn is_up(&self, id: &str) -> bool;

@@ -21,6 +21,7 @@ install -m 644 "$output/key.pub" "$tree/etc/ssh/authorized_keys"
 install -D -t "$tree/setup" tests/systemd/machine/*
 install -m 644 "$(base_tarball)" "$tree/setup/debian.tar"
 install -m 644 "$(busybox_tarball)" "$tree/setup/busybox.tar"
+install -m 644 "$(engine_tarball)" "$tree/setup/litterbox-engine.tar"
 
 # Not chroot, in which the kernel gives rootless Podman no user namespace.
 # shellcheck disable=SC2016

@@ -4,7 +4,8 @@
 QEMU=$CACHE/systemd-qemu-$(digest <tests/systemd/qemu.sh)
 PACKAGES=$CACHE/systemd-packages-$(digest <tests/systemd/packages.sh).tar
 MACHINE=$CACHE/systemd-machine-$({
-    echo "$PACKAGES" && base_tarball && busybox_tarball && cat tests/systemd/disk.sh tests/systemd/machine/*
+    echo "$PACKAGES" && base_tarball && busybox_tarball && engine_tarball
+    cat tests/systemd/disk.sh tests/systemd/machine/*
 } | digest)
 
 # Usage: make_once WHAT OUTPUT COMMAND...

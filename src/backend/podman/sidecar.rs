@@ -151,9 +151,14 @@ impl Sidecars for Podman {
         }
     }
 
+    async fn end_sidecar(&self, id: &str) {
+        if let Some(pid) = self.noted_first_process(id) {
+            let _ = tokio::task::spawn_blocking(move || end_wholly(pid, Signal::TERM, MAX_STOP_TIME)).await;
+        }
+    }
+
     async fn start_sidecar(&self, id: &str, spec: &ContainerSpec, beside: &Handle, layout: Layout<'_>) -> Result<()> {
         self.mounts_of_sys()?;
-        self.noted_first_process(id).into_iter().for_each(|pid| end_wholly(pid, Signal::TERM, MAX_STOP_TIME));
         let mut tries = 1..;
         // An interrupted start may have left it prepared, and Podman's late clean-up of the last instance ends a new one.
         loop {

@@ -6,6 +6,7 @@ pub(super) mod make;
 pub mod reports;
 pub mod start;
 mod task;
+mod troubles;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
+use super::troubles::{self, Reports, Trouble, with_further_hint};
 use super::{PAUSE, Sidecar, Sidecars, directory, make, reports, task};
 use crate::backend::spec::Layout;
 use crate::backend::{Backend, State};
@@ -27,15 +28,6 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 /// For one that the box does not depend on, and only by the command that starts it.
 const MAX_OPTIONAL_WAIT: Duration = Duration::from_secs(45);
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-const LINES_OF_LOG: usize = 12;
-/// What programs say when a port is taken. It only chooses the hint.
-const PORT_IS_TAKEN: [&str; 3] = ["already in use", "address in use", "eaddrinuse"];
-
-struct Trouble {
-    error: Error,
-    /// A command would otherwise run without a service that it needs, or reach the wrong one.
-    stops_commands: bool,
-}
 
 struct Running<'a> {
     sandbox: &'a Sandbox,
@@ -68,16 +60,13 @@ pub async fn all(
     for name in definition.services.keys().cloned().chain(ENGINE.parse().ok().filter(|_| definition.docker)) {
         if let Some(error) = make::failure(sandbox, &name).filter(|_| !running.sidecars.contains_key(&name)) {
             let again = format!("after `litterbox stop {}` the next command tries again", sandbox.name);
-            let error =
-                Error { hint: Some(error.hint.map_or(again.clone(), |fix| format!("{fix}; {again}"))), ..error };
+            let error = with_further_hint(error, again);
             troubles.insert(name.clone(), Trouble { error, stops_commands: running.is_needed(&name) });
         }
     }
     let way_in = format!("`litterbox enter {} --no-setup` gets you in now", sandbox.name);
     match troubles.values().find(|it| is_strict && it.stops_commands).map(|it| it.error.clone()) {
-        Some(error) => {
-            Err(Error { hint: Some(error.hint.map_or(way_in.clone(), |fix| format!("{fix}\n{way_in}"))), ..error })
-        }
+        Some(error) => Err(with_further_hint(error, way_in)),
         None => Ok(Some(troubles.values().map(|trouble| trouble.error.to_string()).collect())),
     }
 }
@@ -111,7 +100,7 @@ impl<'a> Running<'a> {
     }
 
     fn is_needed(&self, name: &ServiceName) -> bool {
-        self.definition.services.get(name).is_none_or(|service| !service.composed.is_optional)
+        troubles::is_needed(self.definition, name)
     }
 
     fn report(&self, name: &ServiceName) -> Option<Report> {
@@ -162,6 +151,8 @@ impl<'a> Running<'a> {
         let (names, handle): (Vec<&ServiceName>, _) = (self.sidecars.keys().collect(), &handle);
         let start = async |name: &ServiceName, sidecar: &Sidecar| {
             let (id, spec) = (&sidecar.container.name, &sidecar.container.spec);
+            // First, or it would seem for ever to be starting if we were killed now.
+            self.backend.end_sidecar(id).await;
             let task = task::of(self.sandbox, self.definition, name, sidecar, &names)?;
             let path = directory(self.sandbox, Fixed::ServiceTasks, name).join(TASK);
             file::write_atomic(&path, &serde_json::to_vec(&task).context(path.display())?, file::PRIVATE)?;
@@ -191,8 +182,7 @@ impl<'a> Running<'a> {
         let (start, mut told) = (Instant::now(), BTreeSet::new());
         let reports = loop {
             let untroubled = self.sidecars.keys().filter(|name| !troubles.contains_key(name));
-            let reports: BTreeMap<&ServiceName, Option<Report>> =
-                untroubled.map(|name| (name, self.report(name))).collect();
+            let reports: Reports = untroubled.map(|name| (name, self.report(name))).collect();
             let is_on_its_way = |name: &&&ServiceName| {
                 let follows_box = self.definition.services.get(name).is_some_and(|it| it.composed.follows_box);
                 let report = reports[**name].as_ref().filter(|it| !it.was_ready && !follows_box);
@@ -216,12 +206,16 @@ impl<'a> Running<'a> {
         };
         let ports = reports.values().flatten().flat_map(|report| &report.ports).copied();
         control::pass_over(&self.sandbox.paths, &self.sandbox.name, ports.collect());
-        troubles.extend(reports.keys().filter_map(|name| Some(((*name).clone(), self.trouble(name, &reports)?))));
+        troubles.extend(
+            reports.keys().filter_map(|name| {
+                Some(((*name).clone(), troubles::of(self.sandbox, self.definition, name, &reports)?))
+            }),
+        );
         true
     }
 
     /// Whether one that it depends on, however indirectly, is not going to be ready.
-    fn waits_in_vain(&self, name: &ServiceName, reports: &BTreeMap<&ServiceName, Option<Report>>) -> bool {
+    fn waits_in_vain(&self, name: &ServiceName, reports: &Reports) -> bool {
         let (mut ahead, mut seen) = (vec![name], BTreeSet::new());
         while let Some(service) = ahead.pop().and_then(|name| self.definition.services.get(name)) {
             for other in service.depends_on.iter().filter(|other| self.sidecars.contains_key(other)) {
@@ -236,48 +230,5 @@ impl<'a> Running<'a> {
             }
         }
         false
-    }
-
-    fn trouble(&self, name: &ServiceName, reports: &BTreeMap<&ServiceName, Option<Report>>) -> Option<Trouble> {
-        let (box_name, report) = (&self.sandbox.name, reports[name].as_ref());
-        let others =
-            reports.iter().filter(|(other, _)| **other != name).filter_map(|(other, it)| Some((other, it.as_ref()?)));
-        let listening: Vec<(&&ServiceName, &u16)> =
-            others.flat_map(|(other, it)| it.ports.iter().map(move |port| (other, port))).collect();
-        let one_port_each =
-            "the box and its services share one network, so give one of them another port by its `env` or `command`";
-        if let Some((other, port)) =
-            listening.iter().find(|(other, port)| name < other && report.is_some_and(|it| it.ports.contains(port)))
-        {
-            let error =
-                Error::new(format!("the services {name} and {other} both listen on port {port}")).hint(one_port_each);
-            return Some(Trouble { error, stops_commands: true });
-        }
-        let what = match report.map(|report| (report.phase, report.was_ready)) {
-            None => "has ended".to_owned(),
-            Some((Phase::Exited { status: status @ 1.. }, _)) => format!("has exited with status {status}"),
-            Some((Phase::Unhealthy, _)) => "fails its health check".to_owned(),
-            Some((Phase::Starting, false)) if self.is_needed(name) => {
-                format!("is not ready after {} minutes", MAX_WAIT.as_secs() / 60)
-            }
-            _ => return None,
-        };
-        let (log, was_ready) = (reports::tail(self.sandbox, name, LINES_OF_LOG), report.is_some_and(|it| it.was_ready));
-        let wants_port = log.iter().any(|line| PORT_IS_TAKEN.iter().any(|words| line.to_lowercase().contains(words)));
-        let stops_commands = wants_port || (self.is_needed(name) && !was_ready);
-        let quoted: String = log.iter().filter(|_| stops_commands).map(|line| format!("\n| {line}")).collect();
-        let error = Error::new(format!("the service {name} {what}{quoted}"));
-        let to_host = self.definition.network.host_ports.iter().map(|port| format!("`host_ports` has port {}", port.0));
-        let taken =
-            Vec::from_iter(listening.iter().map(|(other, port)| format!("{other} has port {port}")).chain(to_host));
-        let taken = crate::text::first_few(taken.into_iter(), 8);
-        let error = match wants_port {
-            true => error
-                .hint(format!("its port is taken; {}", [taken, vec![one_port_each.to_owned()]].concat().join("; "))),
-            false => error.hint(format!(
-                "see `litterbox services {box_name} logs {name}`; `restart {name}` there starts it again"
-            )),
-        };
-        Some(Trouble { error, stops_commands })
     }
 }

@@ -8,7 +8,7 @@ podman() {
         podman --cgroup-manager=cgroupfs --events-backend=none "$@"
 }
 
-for image in busybox debian; do
+for image in busybox debian litterbox-engine; do
     podman import --quiet "/setup/$image.tar" "localhost/$image"
     # The first container with a box's ids costs a copy of the whole image.
     podman create --userns=keep-id:uid=1000,gid=1000 --network=none "localhost/$image" true
