@@ -8,7 +8,7 @@ offer=$1 store=$2 volumes=$3
 
 # Podman takes an empty one as the sign of a new boot.
 rm -rf "$XDG_RUNTIME_DIR"
-mkdir -m 700 "$XDG_RUNTIME_DIR"
+install -d -m 700 "$XDG_RUNTIME_DIR"
 rm -rf "$store/tmp"
 mkdir -p "$store/tmp" "$XDG_CONFIG_HOME/containers"
 

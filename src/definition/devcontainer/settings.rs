@@ -104,9 +104,13 @@ impl Settings {
         reader.ask_for_variables();
         for entry in metadata {
             let feature = entry.get("id").map(|id| format!("feature {}", json::plain(id)));
-            match entry.get("id").and_then(Value::as_str).is_some_and(super::is_engine_feature) {
-                true => reader.engine(),
-                false => reader.entry(entry, feature.as_deref().unwrap_or("the image's label"), feature.is_some()),
+            let (origin, is_feature) = (feature.as_deref().unwrap_or("the image's label"), feature.is_some());
+            if entry.get("id").and_then(Value::as_str).is_some_and(super::is_engine_feature) {
+                // Its daemon is not started. Its volumes stay, since a box may have had them before.
+                reader.entry(&entry.clone().into_iter().filter(|(key, _)| key == "mounts").collect(), origin, true);
+                reader.engine();
+            } else {
+                reader.entry(entry, origin, is_feature);
             }
         }
         composition.iter().for_each(|composition| reader.composition(composition, &copy.project));

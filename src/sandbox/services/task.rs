@@ -26,8 +26,9 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 /// A program that has done nothing for so long is not going to listen. One whose image names a port gets longer.
 const REST: Duration = Duration::from_secs(1);
 const REST_OF_SERVER: Duration = Duration::from_secs(10);
+/// The host's AppArmor profile for pasta holds in the engine too, and lets it write only in a usual runtime directory.
 const ENGINE_VARIABLES: [(&str, &str); 3] =
-    [("HOME", "/run/engine"), ("XDG_CONFIG_HOME", "/run/engine/.config"), ("XDG_RUNTIME_DIR", "/dev/shm/engine")];
+    [("HOME", "/run/engine"), ("XDG_CONFIG_HOME", "/run/engine/.config"), ("XDG_RUNTIME_DIR", layout::USER_RUNTIME)];
 
 /// Changes with all that a restart of the service takes up.
 pub(super) fn fingerprint(service: Option<&Service>) -> String {

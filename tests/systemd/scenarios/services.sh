@@ -18,6 +18,8 @@ check "it answers by name" in_box 'nc web 80 </dev/null'
 in_box 'mkdir -p tree/bin && cp /bin/busybox tree/bin && tar -C tree -c . | docker import - small'
 check "the engine runs a container, which reaches the Internet" \
     prints hello in_box 'docker run --rm --memory 99m small busybox wget -qO- http://www.example.test/'
+check "and one that publishes a port" prints hello in_box 'docker run -d -p 81:80 small busybox sh -c "echo hello >/f; busybox httpd -f -h /" >&2
+    for _ in $(seq 60); do wget -qO- localhost:81/f && exit; sleep 1; done; exit 1'
 check "and a privileged one" in_box 'docker run --rm --privileged --network host small busybox true'
 check "the probe finds no weakness" litterbox doctor box
 litterbox stop box

@@ -148,3 +148,14 @@ fn a_copy_of_an_earlier_release_starts_no_service() {
     assert_eq!(read(&copy, &[]).services.len(), 1);
     assert_eq!(read(&Stored { has_services: false, ..copy }, &[]).services.len(), 0);
 }
+
+#[test]
+fn dockers_feature_in_an_images_label_asks_for_the_engine_and_starts_no_daemon() {
+    let (id, volume) =
+        ("ghcr.io/devcontainers/features/docker-in-docker:2", "source=dind,target=/var/lib/docker,type=volume");
+    let entry = json!({ "id": id, "privileged": true, "entrypoint": "/start-dockerd", "mounts": [volume] });
+    let settings =
+        Settings::read(&copy(&[("c.yml", "services: {app: {image: a}}")]), &[entry.as_object().cloned().unwrap()], &[]);
+    let requests: Vec<&str> = settings.requests.iter().map(|request| &*request.id).collect();
+    assert_eq!((requests, settings.entry_points.len(), settings.volumes.len()), (vec!["docker"], 0, 1));
+}
