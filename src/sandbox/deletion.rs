@@ -34,7 +34,7 @@ pub async fn delete(sandbox: &Sandbox, with_home: bool) -> Result<()> {
 pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Result<()> {
     let (paths, name) = (&locked.paths, &locked.name);
     let containers: Vec<String> = match locked.record() {
-        Ok(record) => record.leftovers.clone().into_iter().chain(record.into_containers().map(|it| it.name)).collect(),
+        Ok(record) => record.into_names(),
         Err(_) => {
             record::end_unrecorded(locked).await.and_then(|own| record::replace(locked, own.clone()).map(|()| own))?
         }

@@ -35,6 +35,12 @@ impl Containers {
     pub fn into_containers(self) -> impl Iterator<Item = Container> {
         self.services.into_values().map(|sidecar| sidecar.container).chain(self.current)
     }
+
+    /// With the leftovers.
+    pub(super) fn into_names(mut self) -> Vec<String> {
+        let leftovers = std::mem::take(&mut self.leftovers);
+        leftovers.into_iter().chain(self.into_containers().map(|it| it.name)).collect()
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

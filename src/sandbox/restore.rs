@@ -157,10 +157,9 @@ fn switch_over(locked: &Locked) -> Result<()> {
     let journal = store::load::<Journal>(&journal_path(locked))?;
     record::change(locked, |record| {
         let new = Containers { current: journal.container, services: journal.services, leftovers: Vec::new() };
-        let old = std::mem::replace(record, new.clone());
-        let kept: Vec<String> = new.into_containers().map(|it| it.name).collect();
-        let all = old.leftovers.clone().into_iter().chain(old.into_containers().map(|it| it.name));
-        record.leftovers = all.filter(|name| !kept.contains(name)).collect();
+        let kept = new.clone().into_names();
+        let old = std::mem::replace(record, new).into_names();
+        record.leftovers = old.into_iter().filter(|name| !kept.contains(name)).collect();
     })
     .map_err(|error| error.hint(format!("the next command on {} finishes the restore", locked.name)))?;
     discard_staging(locked)

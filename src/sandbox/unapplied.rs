@@ -8,8 +8,8 @@ use crate::error::{Error, Result};
 
 /// What the definition asks for and the existing container does not have yet.
 pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
-    let name = &sandbox.name;
-    let Some(container) = sandbox.record()?.current else { return Ok(Vec::new()) };
+    let (name, record) = (&sandbox.name, sandbox.record()?);
+    let Some(container) = record.current else { return Ok(Vec::new()) };
     let mut notes = Vec::new();
     if source::fingerprint(sandbox, &plan.source).is_ok_and(|source| source != container.source) {
         notes.push(format!(
@@ -24,7 +24,7 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
         let missing = missing.join(", ");
         notes.push(format!("{name} gets {missing} when it next starts; `litterbox stop {name}` brings that about"));
     }
-    if let changed @ [_, ..] = &reports::changed(sandbox, plan)?[..] {
+    if let changed @ [_, ..] = &reports::changed(sandbox, plan, record.services)[..] {
         let changed = changed.join(", ");
         notes.push(format!(
             "changes to {changed} apply when {name} next starts; `litterbox stop {name}` brings that about"
@@ -35,8 +35,9 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
 
 /// Fails if the running container may do what its definition now forbids.
 pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
-    if !sandbox.record()?.current.is_some_and(|running| plan.is_stricter_than(&running.spec))
-        && !reports::exceeds(sandbox, plan)?
+    let record = sandbox.record()?;
+    if !record.current.is_some_and(|running| plan.is_stricter_than(&running.spec))
+        && !reports::exceeds(sandbox, plan, &record.services)
     {
         return Ok(());
     }

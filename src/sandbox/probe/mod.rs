@@ -75,9 +75,10 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     sandbox.plan(&sandbox.definition()?)?;
     lifecycle::start(sandbox, progress).await?;
     let definition = &sandbox.definition()?;
-    let container = sandbox.record()?.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
+    let record = sandbox.record()?;
+    let container = record.current.ok_or_else(|| Error::new(format!("{name} has just been deleted")))?;
     let plan = &sandbox.plan(definition)?;
-    let services_exceed = reports::exceeds(sandbox, plan)?;
+    let services_exceed = reports::exceeds(sandbox, plan, &record.services);
     if !services_exceed {
         start::all(sandbox, definition, false, progress).await?.iter().flatten().for_each(|it| progress.warn(it));
     }

@@ -9,7 +9,7 @@ use std::io::Read;
 use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 
-use super::{Sidecar, directory, make, task};
+use super::{Sidecar, Sidecars, directory, make, task};
 use crate::backend::Backend;
 use crate::backend::spec::Mount;
 use crate::error::{Error, Result};
@@ -123,8 +123,7 @@ pub fn ensure_known(sandbox: &Sandbox, plan: &Plan, service: &ServiceName) -> Re
 }
 
 /// The services that a running box does not have as the definition has them now.
-pub fn changed(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
-    let mut recorded = sandbox.record()?.services;
+pub fn changed(sandbox: &Sandbox, plan: &Plan, mut recorded: Sidecars) -> Vec<String> {
     recorded.retain(|_, sidecar| sidecar.is_used);
     let mut changed = Vec::new();
     for service in &plan.services {
@@ -136,11 +135,11 @@ pub fn changed(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
         });
         changed.extend((!is_same && make::failure(sandbox, &service.name).is_none()).then(|| service.name.to_string()));
     }
-    Ok(changed.into_iter().chain(recorded.keys().map(ToString::to_string)).collect())
+    changed.into_iter().chain(recorded.keys().map(ToString::to_string)).collect()
 }
 
 /// Whether a service has more of the host or of the project than the definition now gives it.
-pub fn exceeds(sandbox: &Sandbox, plan: &Plan) -> Result<bool> {
+pub fn exceeds(sandbox: &Sandbox, plan: &Plan, recorded: &Sidecars) -> bool {
     // The stage shows a service only what its placements name.
     let is_of_host =
         |mount: &&Mount| !mount.source.starts_with(&sandbox.paths.data) && !mount.target.starts_with(layout::SHARED);
@@ -152,5 +151,5 @@ pub fn exceeds(sandbox: &Sandbox, plan: &Plan) -> Result<bool> {
             || old.placements.iter().any(|it| !placements.contains(it))
             || task_of(sandbox, name).is_some_and(|task| task.grants.iter().any(|it| !granted.contains(it)))
     };
-    Ok(sandbox.record()?.services.iter().filter(|(_, sidecar)| sidecar.is_used).any(exceeds))
+    recorded.iter().filter(|(_, sidecar)| sidecar.is_used).any(exceeds)
 }
