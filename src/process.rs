@@ -1,5 +1,6 @@
 //! What /proc says about a process. A box chooses the names of its own, so no name decides access.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::OwnedFd;
@@ -41,19 +42,60 @@ fn read(pid: i32) -> Option<Process> {
     Some(Process { pid, name: last_of("Name:")?.to_owned(), inner_pid: number("NSpid:")?, parent: number("PPid:")? })
 }
 
-/// One of the fields that follow the name in its `stat`.
-fn stat_field<T: std::str::FromStr>(pid: i32, index: usize) -> Option<T> {
-    about(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(index)?.parse().ok()
+pub struct Stat {
+    pub pid: i32,
+    pub parent: i32,
+    pub group: i32,
+    /// Whether it waits for a processor, or for the disk.
+    pub is_busy: bool,
+    /// The processor time that it has had, with that of the children that it has waited for. A tick is 10 ms.
+    pub ticks: u64,
+    /// In ticks since the boot.
+    pub start_time: u64,
 }
 
-/// In clock ticks since the boot.
-pub fn start_time(pid: i32) -> Option<u64> {
-    stat_field(pid, 19)
+impl Stat {
+    pub fn of(pid: i32) -> Option<Self> {
+        let stat = about(pid, "stat");
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        Some(Self {
+            pid,
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            is_busy: ["R", "D"].contains(fields.first()?),
+            ticks: fields.get(11..15)?.iter().flat_map(|field| field.parse::<u64>()).sum(),
+            start_time: fields.get(19)?.parse().ok()?,
+        })
+    }
+}
+
+/// All processes, by their parents.
+pub fn table() -> HashMap<i32, Vec<Stat>> {
+    let mut table: HashMap<i32, Vec<Stat>> = HashMap::new();
+    all().filter_map(Stat::of).for_each(|stat| table.entry(stat.parent).or_default().push(stat));
+    table
+}
+
+/// The process and all beneath it.
+pub fn family(table: &HashMap<i32, Vec<Stat>>, pid: i32) -> Vec<&Stat> {
+    let (mut family, mut done): (Vec<&Stat>, _) = (table.values().flatten().filter(|it| it.pid == pid).collect(), 0);
+    while let Some(parent) = family.get(done).map(|it| it.pid) {
+        // A pid that was used again while the table was read can close a circle.
+        family.extend(table.get(&parent).into_iter().flatten().filter(|it| it.pid != pid));
+        done += 1;
+    }
+    family
+}
+
+/// The bytes of its memory that no file backs.
+pub fn own_memory(pid: i32) -> u64 {
+    let pages: Vec<u64> = about(pid, "statm").split(' ').flat_map(str::parse).collect();
+    pages.get(1..3).map_or(0, |it| it[0].saturating_sub(it[1])) * rustix::param::page_size() as u64
 }
 
 pub fn wake_group_of(pid: i32) {
     // To `kill`, group 0 means our own, and 1 means every process.
-    let group = stat_field(pid, 2).filter(|group| *group > 1).and_then(Pid::from_raw);
+    let group = Stat::of(pid).map(|it| it.group).filter(|group| *group > 1).and_then(Pid::from_raw);
     let _ = group.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::CONT));
 }
 

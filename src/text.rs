@@ -43,6 +43,25 @@ pub fn build_line(output: &[u8]) -> String {
     line(&std::iter::once(start).chain(rest).collect::<String>().replace('\t', "    "), output.len() * 4)
 }
 
+/// A terminal's lines as plain ones, safe to show.
+pub fn without_colours(lines: &str) -> String {
+    lines.lines().map(|line| build_line(line.as_bytes()) + "\n").collect()
+}
+
+/// As a shell would need it written.
+pub fn command_line(words: impl Iterator<Item: AsRef<str>>) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "%+,-./:=@_".contains(c));
+    let spelled = |word: &str| if is_plain(word) { word.to_owned() } else { shell_quote(word) };
+    words.map(|word| spelled(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// In its two largest units, such as `3h 5m`.
+pub fn duration(time: std::time::Duration) -> String {
+    let all = humantime::format_duration(std::time::Duration::from_secs(time.as_secs())).to_string();
+    all.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
 /// A text file as editors really save it: without its byte-order mark, with plain line ends.
 pub fn normalize(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")

@@ -16,7 +16,7 @@ use crate::host::desktop::Desktop;
 const MIN_READING_TIME: Duration = Duration::from_millis(500);
 /// The user may have read the prompt that this one replaces, and be about to allow that.
 const MIN_REREADING_TIME: Duration = Duration::from_secs(2);
-const ALLOW_FOR_A_WHILE: Answer = Answer::AllowFor(Duration::from_secs(15 * 60));
+pub const ALLOW_FOR_A_WHILE: Answer = Answer::AllowFor(Duration::from_secs(15 * 60));
 /// For a dialog's title and the words to type.
 const DIALOG_MARGIN_BYTES: usize = 400;
 

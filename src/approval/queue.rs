@@ -105,6 +105,8 @@ impl Queue {
         let id = self.ids.take()?;
         let (allow, allowed) = oneshot::channel();
         self.waiting.insert(id, Waiting { joins_others: request.kind == "network", request, allow });
+        // `top` watches this directory. It hears of a request's end from the log.
+        let _ = std::fs::write(self.paths.runtime.join("last-request"), id.to_string());
         Ok((id, allowed))
     }
 

@@ -50,6 +50,15 @@ pub enum State {
 /// The directories on the host that hold an image's volumes, by their paths in the box.
 pub type Volumes = BTreeMap<PathBuf, PathBuf>;
 
+/// What a box's processes take together.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    /// Of processor time so far. A tick is 10 ms.
+    pub ticks: u64,
+    pub memory_bytes: u64,
+    pub processes: usize,
+}
+
 /// One thing that `doctor` looks at.
 pub struct Check {
     pub name: &'static str,
@@ -72,6 +81,8 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64>;
 
     async fn state(&self, id: &str) -> Result<State>;
+    /// One for each group of containers. Quick, and asks no engine.
+    fn usage(&self, groups: &[Vec<String>]) -> Vec<Usage>;
     /// A time that sorts as text, if there is such a container.
     async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
@@ -92,6 +103,8 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     /// Saves a stopped container's files as an image.
     async fn save(&self, id: &str, repository: &str, tag: &str) -> Result<()>;
     async fn volumes(&self, id: &str) -> Result<Volumes>;
+    /// The directory on the host that holds what the container has written. Its copy serves another of the same image.
+    async fn own_files(&self, id: &str) -> Result<PathBuf>;
     /// The paths that the container has added or changed, with the directories above them.
     async fn written(&self, id: &str) -> Result<BTreeSet<PathBuf>>;
 

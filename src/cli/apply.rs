@@ -7,10 +7,12 @@ use super::changes::selection::{self, Selection};
 use super::changes::{self, Item, Page, count, report, shown, status};
 use super::{output, question};
 use crate::error::{Error, Result};
+use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::project::{Held, Party, Record, Review, Taken};
+use crate::sandbox::history;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -99,10 +101,7 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     drop(review);
     page.show_as_message()?;
     match fits {
-        Ok(_) if can_ask => {
-            let chosen = Chooser { paths, name, items: &items, risky_allowed: false }.together()?;
-            bring_over(paths, name, &items, &chosen, &taken, true)
-        }
+        Ok(_) if can_ask => ask_and_apply(paths, name, &items, &taken),
         other => {
             other.err().filter(|_| !items.is_empty()).iter().for_each(output::warning);
             Ok(())
@@ -110,8 +109,14 @@ pub fn offer(paths: &Paths, name: &BoxName) -> Result<()> {
     }
 }
 
+/// For all of a box's changes, which the user has been shown.
+pub(super) fn ask_and_apply(paths: &Paths, name: &BoxName, items: &[Item], taken: &Taken) -> Result<()> {
+    let chosen = Chooser { paths, name, items, risky_allowed: false }.together()?;
+    bring_over(paths, name, items, &chosen, taken, true)
+}
+
 /// Fails if the box's files are of another branch than the host's. Returns a note if the names differ all the same.
-fn ensure_same_line(review: &Review, name: &BoxName) -> Result<Option<String>> {
+pub(super) fn ensure_same_line(review: &Review, name: &BoxName) -> Result<Option<String>> {
     let commits = format!("`litterbox apply {name} --commits` brings the box's commits as a branch");
     let otherwise = "or switch to the same branch; or name the paths that you want here, as `.` for all";
     let unknown = |error: Error| {
@@ -247,6 +252,7 @@ fn bring_over(
         // The host may have switched while a question waited.
         is_whole.then(|| ensure_same_line(&review, name)).transpose()?;
         let done = review.apply(&changes, taken)?;
+        history::log_files(&Log::of(paths, name), "applied", &done.changed);
         let applied = with(true).count().saturating_sub(done.skipped.len());
         output::message(format_args!("Applied {}.", count(applied, "change")));
         changes::offer_undo(&done);

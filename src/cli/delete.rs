@@ -3,10 +3,13 @@
 use super::losses::Losses;
 use super::{block_on, output, question};
 use crate::error::{Error, Result};
+use crate::host::detached;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, undo};
+use crate::protocol::detached::MAX_RUNNING;
 use crate::sandbox::{Sandbox, commits, deletion};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,14 +36,22 @@ fn settle_killed_operation(paths: &Paths, name: &BoxName) -> Result<()> {
         .hint(format!("`litterbox undo` or `litterbox apply {name} --undo` reverses it; or delete again")))
 }
 
-/// Names all that goes with the box. Without `yes`, fails if any of it is work that could be kept.
-fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
+/// Names all that goes with the box. Without `yes` or `drops_work`, fails if any of it is work that could be kept.
+fn name_losses(sandbox: &Sandbox, yes: bool, drops_work: bool) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     // With the answer given, the box is not started just to be asked.
     let can_ask_git = project::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
     let unpushed = if can_ask_git { block_on(commits::unpushed(sandbox)) } else { commits::ahead(sandbox) };
-    let losses = Losses::of(sandbox, unpushed);
-    if yes || losses.work.is_empty() {
+    let losses = Losses::of(sandbox, unpushed, None);
+    let sessions = detached::all(paths, name).unwrap_or_default().into_iter().filter(|(_, it)| !it.state.has_ended());
+    let sessions: Vec<String> = sessions.map(|(id, session)| format!("{id}: {}", session.command)).collect();
+    if !sessions.is_empty() {
+        output::message(format_args!(
+            "{name} has sessions that are still running:{}",
+            text::list(&sessions, MAX_RUNNING)
+        ));
+    }
+    if yes || drops_work || losses.work.is_empty() {
         output::message(losses.all());
         return Ok(());
     }
@@ -50,7 +61,16 @@ fn name_losses(sandbox: &Sandbox, yes: bool) -> Result<()> {
         .hint(format!("keep work with `litterbox apply {name}`{commits} and `litterbox cp`, or drop it with --yes")))
 }
 
-pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
+pub fn run(paths: &Paths, args: Args) -> Result<()> {
+    delete(paths, args, false)
+}
+
+/// For an attempt that the user does not want: its work and its home go too, once they have been named.
+pub fn with_all_work(paths: &Paths, name: &BoxName) -> Result<()> {
+    delete(paths, Args { name: name.clone(), yes: false, home: true }, true)
+}
+
+fn delete(paths: &Paths, Args { name, yes, home }: Args, drops_work: bool) -> Result<()> {
     let home_path = paths.home(&name);
     // A home that was kept can be deleted later.
     let sandbox = Sandbox::new(paths, &name);
@@ -59,7 +79,7 @@ pub fn run(paths: &Paths, Args { name, yes, home }: Args) -> Result<()> {
     }
     if !deletion::is_half_deleted(&sandbox) {
         settle_killed_operation(paths, &name)?;
-        name_losses(&sandbox, yes)?;
+        name_losses(&sandbox, yes, drops_work)?;
     }
     let what = match home {
         true => "its packages and all files in its home",

@@ -9,6 +9,7 @@ use super::changes::{self, Item, Page, report};
 use super::output;
 use crate::error::Result;
 use crate::host::paths::Paths;
+use crate::name::BoxName;
 use crate::project::Review;
 
 #[derive(clap::Args)]
@@ -18,6 +19,9 @@ pub struct Args {
     /// Only these files and directories
     #[arg(value_name = "PATH")]
     only: Vec<PathBuf>,
+    /// Compare with this box of the same project, and not with the host; this records nothing for `apply`
+    #[arg(long, value_name = "OTHER")]
+    against: Option<BoxName>,
     /// Show only names and counts; this records nothing for `apply`
     #[arg(long)]
     stat: bool,
@@ -28,13 +32,19 @@ pub struct Args {
     format: output::Format,
 }
 
-pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> Result<()> {
+pub fn run(paths: &Paths, Args { name, only, against, stat, no_pager, format }: Args) -> Result<()> {
     let (name, only) = selection::name_and_paths(paths, name, only)?;
-    let review = Review::open(paths, &name)?;
+    let (review, other) = match &against {
+        Some(other) => Review::open_pair(paths, &name, other).map(|(review, other)| (review, Some(other)))?,
+        None => (Review::open(paths, &name)?, None),
+    };
     let selection = Selection::new(paths, &name, &review, &only);
     let (mut record, risks) = changes::capture(paths, &review, &selection.0)?;
-    let (mut items, status) =
-        (changes::items(&review, &record.changes, risks)?, Status::new(&review, record.changes.len()));
+    let status = Status::new(&review, record.changes.len());
+    if let Some(other) = other {
+        record = review.differences(record, &other, other.capture(&selection.0)?)?;
+    }
+    let mut items = changes::items(&review, &record.changes, risks)?;
     items.retain(|item| selection.takes(item.changes()));
     record.held_back.retain(|held| {
         only.is_empty() || selection.0.iter().any(|it| held.path.starts_with(it) || it.starts_with(&held.path))
@@ -48,14 +58,21 @@ pub fn run(paths: &Paths, Args { name, only, stat, no_pager, format }: Args) -> 
         report::held_back(&mut page, &record.held_back)?;
     }
     // A summary shows no bytes, so it must not replace the ones that were read.
-    if !stat {
+    if !stat && against.is_none() {
         record.changes = Item::sorted_changes(items.iter());
         review.save_record(&record, &[])?;
     }
     drop(review);
     page.show(!no_pager && !format.json)?;
     if !format.json {
-        output::message(status.sentences(&name));
+        output::message(match against {
+            Some(other) if items.is_empty() => format!("{name} and {other} do not differ."),
+            Some(other) => format!(
+                "{name} differs from {other} in {}. Lines with + are those of {name}.",
+                changes::count(items.len(), "file")
+            ),
+            None => status.sentences(&name),
+        });
     }
     Ok(())
 }

@@ -13,9 +13,10 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
-use crate::sandbox::enter::{self, Entry};
+use crate::protocol::Terminal;
+use crate::sandbox::enter::{self, Entered, Entry};
 use crate::sandbox::{Sandbox, lifecycle};
-use crate::session::{self, Outcome};
+use crate::session;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +34,9 @@ pub struct Args {
     /// Create the box from the base template if it does not exist
     #[arg(long)]
     create: bool,
+    /// Start the command in a session that outlasts this terminal, print its id, and return
+    #[arg(long)]
+    detach: bool,
     /// Skip the setup commands that have not run yet
     #[arg(long)]
     no_setup: bool,
@@ -61,7 +65,11 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
         root: args.root,
         skips_setup: args.no_setup,
         wait: args.old.wait(),
-        terminal: session::wanted_terminal().filter(|_| args.old.allow_terminal()),
+        terminal: match args.detach {
+            true => Some(Terminal { size: session::raw_mode::size(), takes_stderr: true }),
+            false => session::wanted_terminal().filter(|_| args.old.allow_terminal()),
+        },
+        is_detached: args.detach,
     };
     execute(&sandbox, &definition, entry)
 }
@@ -77,10 +85,11 @@ fn is_first_day(paths: &Paths, name: Option<&BoxName>) -> Result<bool> {
 
 pub fn execute(sandbox: &Sandbox, definition: &Definition, entry: Entry) -> Result<u8> {
     let introduce = |project: &Project| here::introduce(sandbox, project);
-    Ok(match block_on(enter::run(sandbox, definition, entry, introduce, &Reporter::new()))? {
-        Outcome::Succeeded => 0,
-        Outcome::Failed { status, .. } => status,
-    })
+    let entered = block_on(enter::run(sandbox, definition, entry, introduce, &Reporter::new()))?;
+    match entered {
+        Entered::Ended(status) => Ok(status),
+        Entered::Detached(id) => output::result(id).map(|()| 0),
+    }
 }
 
 /// The definition. A dev container is started first, because its build adds to what it says.

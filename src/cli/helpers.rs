@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 
@@ -9,15 +10,16 @@ use super::block_on;
 use super::progress::Logger;
 use crate::backend::{Choices, Handle};
 use crate::error::{Context, Result};
-use crate::host::daemon;
 use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
+use crate::host::{daemon, live_copy};
 use crate::name::BoxName;
 use crate::progress::Progress;
+use crate::protocol::detached::SessionId;
 use crate::sandbox::archive::unpack;
-use crate::sandbox::{Sandbox, enter, lifecycle};
-use crate::{approval, keeper, project, session, supervisor};
+use crate::sandbox::{Sandbox, enter, history, lifecycle};
+use crate::{approval, keeper, process, project, session, supervisor};
 
 #[derive(clap::Subcommand)]
 pub enum Helper {
@@ -37,12 +39,18 @@ pub enum Helper {
     Notify,
     #[command(hide = true)]
     FinishSetup { name: BoxName },
+    /// Prints a line if the session has left risky files on the host
+    #[command(hide = true)]
+    NoteChanges { name: BoxName, session: SessionId },
     /// Runs in the backend's user namespace
     #[command(hide = true)]
     Unpack { archive: PathBuf, directory: PathBuf },
     /// Runs in the backend's user namespace, as the box's root
     #[command(hide = true)]
     ReviewJob { order: String },
+    /// The same. It ends with the process `caller`
+    #[command(hide = true)]
+    LiveCopy { caller: i32, pairs: String },
 }
 
 pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
@@ -67,7 +75,18 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
                     .map(|_| Ok(())),
             )
         }
+        Helper::NoteChanges { name, session } => match history::note_session(&Sandbox::new(paths, &name), session)? {
+            true => super::output::result("risky"),
+            false => Ok(()),
+        },
         Helper::Unpack { archive, directory } => unpack::run(&archive, &directory),
+        Helper::LiveCopy { caller, pairs } => {
+            // The next command removes what a killed fork has left, and nothing may be writing there then.
+            let caller = process::open(caller).context("the fork has been cut short")?;
+            std::thread::spawn(move || process::ends_within(&caller, Duration::MAX).then(|| std::process::exit(1)));
+            let flaws = live_copy::run(&serde_json::from_str::<Vec<_>>(&pairs).context("cannot read the order")?);
+            serde_json::to_writer(io::stdout(), &flaws).context("cannot write to standard output")
+        }
         Helper::ReviewJob { order } => {
             let (result, mut out) = (project::job::run(&order)?, io::stdout());
             out.write_all(&result).and_then(|()| out.flush()).context("cannot write to standard output")

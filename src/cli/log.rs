@@ -1,17 +1,15 @@
 //! `litterbox log`
 
 use std::collections::HashSet;
-use std::mem::MaybeUninit;
-
-use rustix::fs::inotify;
 
 use super::output::{self, Format};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::log::{Entry, Log};
 use crate::host::paths::Paths;
+use crate::host::watcher::Watcher;
 use crate::name::BoxName;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, history};
 use crate::text;
 
 /// A flood is then shown in batches, not reread for each line.
@@ -28,14 +26,16 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name, follow, format }: Args) -> Result<()> {
-    Sandbox::existing(paths, &name)?;
+    if let Err(error) = history::note_copy(&Sandbox::existing(paths, &name)?) {
+        output::warning(format_args!("the newest changes to its files are not shown: {}", error.cause));
+    }
     let log = Log::of(paths, &name);
     if !follow {
         return format.report(&log.entries()?, |entries| entries.iter().try_for_each(print));
     }
-    file::create_private_dir(log.directory())?;
-    let watch = inotify::init(inotify::CreateFlags::CLOEXEC).context("cannot watch the log")?;
-    inotify::add_watch(&watch, log.directory(), inotify::WatchFlags::MODIFY).context("cannot watch the log")?;
+    file::create_private_dir(&paths.logs())?;
+    let watcher = Watcher::new()?;
+    watcher.add(&paths.logs()).then_some(()).ok_or_else(|| Error::new("cannot watch the log"))?;
     let mut shown: HashSet<Entry> = HashSet::new();
     loop {
         let entries = log.entries()?;
@@ -46,12 +46,16 @@ pub fn run(paths: &Paths, Args { name, follow, format }: Args) -> Result<()> {
             }
         }
         shown = entries.into_iter().collect();
-        inotify::Reader::new(&watch, &mut [MaybeUninit::uninit(); 4096]).next().context("cannot watch the log")?;
+        watcher.wait(None);
         std::thread::sleep(PAUSE_BETWEEN_READS);
     }
 }
 
 fn print(entry: &Entry) -> Result<()> {
+    output::result(line(entry))
+}
+
+pub fn line(entry: &Entry) -> String {
     let seconds = entry.time.split('.').next().unwrap_or_default();
-    output::result(text::line(&format!("{seconds}Z  {:9} {:9} {}", entry.kind, entry.outcome, entry.message), 8192))
+    text::line(&format!("{seconds}Z  {:9} {:9} {}", entry.kind, entry.outcome, entry.message), 8192)
 }

@@ -14,6 +14,7 @@ mod diff;
 mod doctor;
 mod edit;
 mod enter;
+mod fork;
 mod granting;
 mod helpers;
 mod here;
@@ -42,10 +43,12 @@ mod requests;
 mod run;
 mod secret;
 mod services;
+mod sessions;
 mod show;
 mod snapshot;
 mod ssh;
 mod sync;
+mod top;
 mod undo;
 mod unpin;
 
@@ -90,6 +93,18 @@ enum Command {
     Init(init::Args),
     /// Run a command in a throwaway box on the current directory
     Run(run::Args),
+    /// Make more boxes like this one, each with its own copy and branch
+    Fork(fork::Args),
+    /// List the sessions that `enter --detach` has started
+    Ps(sessions::Ps),
+    /// Return to a detached session, with its screen and scrollback
+    Attach(sessions::Chosen),
+    /// Wait for a detached session to end, and exit with its status
+    Wait(sessions::Chosen),
+    /// Watch all boxes on one screen, answer them, and take their work
+    Top(output::Format),
+    #[command(hide = true)]
+    AttachUntilLeft { name: BoxName, id: u32 },
     /// Write the definition of a new box
     #[command(alias = "def")]
     Define(define::Args),
@@ -118,7 +133,7 @@ enum Command {
     Apply(apply::Args),
     /// Bring your newer work into a box, keeping its own
     Sync(sync::Args),
-    /// Reverse an apply, a sync or a cp of the last 30 days
+    /// Reverse an apply, a sync, a cp or a discard of the last 30 days
     Undo(undo::Args),
     /// Copy a file or directory into a box, or out of it
     Cp(cp::Args),
@@ -147,7 +162,7 @@ enum Command {
     Device(device::Args),
     /// Bring over boxes and keys from Litterbox 0.5
     Migrate(migrate::Args),
-    /// Show what a box asked for, and the answers
+    /// Show what ran in a box, what changed, what it asked for, and the answers
     Log(log::Args),
     /// Choose what a box can reach on the network
     Net(net::Args),
@@ -183,7 +198,10 @@ enum Command {
 
 impl Command {
     fn run(self, paths: &Paths) -> Result<u8> {
-        if !matches!(self, Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. } | Helper::Unpack { .. })) {
+        if !matches!(
+            self,
+            Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. } | Helper::LiveCopy { .. } | Helper::Unpack { .. })
+        ) {
             user::ensure_not_root()?;
         }
         let scope = match self {
@@ -197,6 +215,12 @@ impl Command {
         match self {
             Self::Enter(args) => return enter::run(paths, args),
             Self::Run(args) => return run::run(paths, args),
+            Self::Attach(chosen) => return sessions::attach(paths, chosen),
+            Self::Wait(chosen) => return sessions::wait(paths, chosen),
+            Self::AttachUntilLeft { name, id } => return sessions::attach_until_left(paths, &name, id),
+            Self::Top(format) => top::run(paths, &format),
+            Self::Fork(args) => fork::run(paths, args),
+            Self::Ps(args) => sessions::ps(paths, args),
             Self::Define(args) => define::run(paths, args),
             Self::Build { name, refresh } => lifecycle::build(paths, name, refresh),
             Self::List(args) => list::run(paths, args),
@@ -294,7 +318,7 @@ pub fn main() -> ExitCode {
         output::message(overview::WHERE_TO_START);
         return ExitCode::from(2);
     }
-    let own_failure = matches!(first, Some("enter" | "run")).then_some(OWN_FAILURE_OF_ENTER);
+    let own_failure = matches!(first, Some("enter" | "run" | "attach" | "wait")).then_some(OWN_FAILURE_OF_ENTER);
     let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
     let cli = match quick.map_or_else(|| parse(&args), Ok) {
         Ok(cli) => cli,

@@ -12,8 +12,9 @@ Litterbox gives each project a container of its own, away from your home directo
   litterbox doctor    checks this machine
   litterbox --help    lists all commands";
 
-const TASKS: [(&str, &str); 7] = [
+const TASKS: [(&str, &str); 8] = [
     ("Start working", "enter init run define ssh-config launcher"),
+    ("Run several agents", "fork ps attach wait top"),
     ("Move work between you and a box", "diff apply sync cp undo"),
     ("Choose what a box may reach", "show keys secret net port device edit reimport"),
     ("Answer a box", "pending approve deny grants revoke unpin log"),

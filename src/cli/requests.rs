@@ -40,24 +40,33 @@ pub fn approve(paths: &Paths, args: Approve) -> Result<()> {
     terminal::ensure_not_lent(paths)?;
     let request = client::status(paths)?.pending.into_iter().find(|request| request.id == args.id);
     let request = request.ok_or_else(|| queue::not_waiting(args.id))?;
+    let answer = args.span.map_or(if args.always { Answer::AllowAlways } else { Answer::AllowOnce }, Answer::AllowFor);
+    allow(paths, &request, answer, args.passphrase_stdin)
+}
+
+/// Shows the request, and asks for the passphrase that it needs.
+pub fn allow(paths: &Paths, request: &Pending, answer: Answer, passphrase_stdin: bool) -> Result<()> {
     output::message(&request.summary);
     request.detail.iter().for_each(output::message);
-    let answer = args.span.map_or(if args.always { Answer::AllowAlways } else { Answer::AllowOnce }, Answer::AllowFor);
-    for attempts_left in (0..if args.passphrase_stdin { 1 } else { passphrase::ATTEMPTS }).rev() {
-        let ask = |key| passphrase::present(paths, format_args!("key {key}"), args.passphrase_stdin);
+    for attempts_left in (0..if passphrase_stdin { 1 } else { passphrase::ATTEMPTS }).rev() {
+        let ask = |key| passphrase::present(paths, format_args!("key {key}"), passphrase_stdin);
         let passphrase = request.locked_key.as_ref().map(ask);
-        if client::answer(paths, args.id, answer, passphrase.transpose()?)? {
-            output::message(match args.span {
-                Some(span) => format!("Allowed for {}.", humantime::format_duration(span)),
-                None if args.always => format!("Allowed until `litterbox revoke {}`.", args.id),
-                None => "Allowed once.".to_owned(),
-            });
+        if client::answer(paths, request.id, answer, passphrase.transpose()?)? {
+            output::message(allowed(request.id, answer));
             return Ok(());
         } else if attempts_left > 0 {
             output::message("Wrong passphrase.");
         }
     }
-    Err(Error::new("wrong passphrase").hint(format!("the request still waits: run `litterbox approve {}`", args.id)))
+    Err(Error::new("wrong passphrase").hint(format!("the request still waits: run `litterbox approve {}`", request.id)))
+}
+
+pub fn allowed(id: RequestId, answer: Answer) -> String {
+    match answer {
+        Answer::AllowFor(span) => format!("Allowed for {}.", humantime::format_duration(span)),
+        Answer::AllowAlways => format!("Allowed until `litterbox revoke {id}`."),
+        _ => "Allowed once.".to_owned(),
+    }
 }
 
 #[derive(clap::Args)]

@@ -2,27 +2,34 @@
 
 use std::ffi::OsString;
 
-use super::losses::Losses;
+use super::losses::{Inherited, Losses};
+use super::net::Choice;
+use super::progress::Reporter;
 use super::{apply, block_on, enter, here, output, question};
+use crate::definition::edit::{self, Change};
+use crate::definition::followed::Kind;
 use crate::definition::project::Mode;
-use crate::definition::{self};
-use crate::error::Result;
+use crate::definition::{self, Source};
+use crate::error::{Error, Result};
 use crate::host::paths::Paths;
-use crate::host::{file, terminal};
+use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::enter::Entry;
-use crate::sandbox::{Sandbox, deletion, lifecycle, workspace};
-use crate::{project, session};
+use crate::sandbox::{Sandbox, deletion, fork, lifecycle, workspace};
+use crate::{project, session, text};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     base: super::define::Base,
-    /// How the box gets the current directory
-    #[arg(long, value_name = "M", default_value = "review")]
-    mode: Mode,
+    /// Start as a fork of this box, with its packages, home, keys and secrets
+    #[arg(long, value_name = "NAME", group = "source")]
+    like: Option<BoxName>,
+    /// How the box gets the current directory [default: review]
+    #[arg(long, value_name = "M")]
+    mode: Option<Mode>,
     #[command(flatten)]
-    network: super::net::Choice,
+    network: Choice,
     /// The command to run
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -31,17 +38,22 @@ pub struct Args {
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
-    let directory = workspace::check(&sandbox, &here::current_directory()?, args.mode)?;
-    let source = args.base.source();
-    let text = definition::starter(&source)? + &definition::project_keys(Some((&directory, args.mode)))?;
-    let text = args.network.applied_to(text)?;
-    file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;
+    let inherited = match &args.like {
+        Some(original) => Some(make_like(&Sandbox::existing(paths, original)?, &sandbox, args.mode, &args.network)?),
+        None => {
+            let mode = args.mode.unwrap_or_default();
+            let directory = workspace::check(&sandbox, &here::current_directory()?, mode)?;
+            let text = definition::starter(&args.base.source())? + &definition::project_keys(Some((&directory, mode)))?;
+            file::create_atomic(&paths.definition(&name), args.network.applied_to(text)?.as_bytes(), file::PRIVATE)?;
+            None
+        }
+    };
 
     let entry = Entry { command: args.command, terminal: session::wanted_terminal(), ..Entry::default() };
     let status = sandbox.definition().and_then(|definition| enter::execute(&sandbox, &definition, entry));
     // Without a container nothing ran, so there is nothing to keep.
     let may_hold_work = project::exists(paths, &name) && sandbox.container()?.is_some();
-    let is_settled = if may_hold_work { settle(&sandbox) } else { Ok(true) };
+    let is_settled = if may_hold_work { settle(&sandbox, inherited.as_ref()) } else { Ok(true) };
     if is_settled == Ok(true) {
         block_on(deletion::delete(&sandbox, true))?;
     } else {
@@ -53,14 +65,43 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     status.and_then(|status| is_settled.map(|_| status))
 }
 
+/// The box gets the project of `original`, unless the current directory is another one.
+fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network: &Choice) -> Result<Inherited> {
+    let (name, definition, (text, _)) = (&original.name, original.definition()?, fork::definition_of(original)?);
+    let is_here = definition.project.as_ref().is_some_and(|project| file::place_in(&project.path).is_some());
+    let here = (!is_here).then(|| workspace::check(sandbox, &here::current_directory()?, mode.unwrap_or_default()));
+    let is_bound = matches!(definition.source(), Source::Devcontainer(_)) || definition.follows.contains(&Kind::Team);
+    let other = match (here, &definition.project) {
+        (Some(Ok(_)), Some(project)) if is_bound => {
+            return Err(Error::new(format!("{name} follows the files of its own project, and fits no other"))
+                .hint(format!("run this in {}", project.path.display())));
+        }
+        // Such as the home directory.
+        (Some(Err(_)), _) => None,
+        (here, _) => here.transpose()?,
+    };
+    let mode =
+        mode.or(other.as_ref().map(|_| Mode::Review)).filter(|_| other.is_some() || definition.project.is_some());
+    let (mode, path) = (mode.map(|mode| text::word_for(&mode)), other.as_deref().map(yaml::path_text).transpose()?);
+    let path = path.map(|path| (&["project", "path"][..], Change::Set(path)));
+    let steps =
+        Vec::from_iter(path.into_iter().chain(mode.as_deref().map(|it| (&["project", "mode"][..], Change::Set(it)))));
+    let text = network.applied_to(edit::in_text(&text, &original.paths.definition(name), &steps)?)?;
+    block_on(fork::run(original, std::slice::from_ref(sandbox), &text, |_, _| (), &Reporter::new()))?;
+    Ok(Inherited::of(sandbox))
+}
+
 /// Stops the box and offers its changes. True if it holds nothing worth keeping.
-fn settle(sandbox: &Sandbox) -> Result<bool> {
+fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>) -> Result<bool> {
     let Sandbox { paths, name } = sandbox;
     let commits = block_on(crate::sandbox::commits::unpushed(sandbox));
     block_on(lifecycle::stop(sandbox))?;
-    apply::offer(paths, name)?;
+    let commits = if inherited.is_some_and(|it| !it.has_new_commits(sandbox)) { Ok(Vec::new()) } else { commits };
+    if inherited.is_none_or(|it| it.has_new_changes(sandbox)) {
+        apply::offer(paths, name)?;
+    }
     let made_commits = commits.as_ref().is_ok_and(|commits| !commits.is_empty());
-    let losses = Losses::of(sandbox, commits);
+    let losses = Losses::of(sandbox, commits, inherited);
     if made_commits && losses.commits_can_cross {
         output::message(format_args!("It made commits: `litterbox apply {name} --commits` brings them over."));
     }

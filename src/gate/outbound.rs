@@ -17,6 +17,7 @@ use crate::approval::{Point, Request, Scope};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::traffic::{Refusal, Traffic};
 use crate::net::{Host, PUBLIC_ONLY, dial};
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
@@ -38,6 +39,7 @@ pub struct State {
     answers: Mutex<HashMap<Destination, (bool, Instant)>>,
     refusals: Rate,
     last_told: Mutex<Option<(Destination, Instant)>>,
+    pub traffic: watch::Sender<Traffic>,
 }
 
 impl Default for State {
@@ -48,6 +50,7 @@ impl Default for State {
             answers: Mutex::default(),
             refusals: Rate::new(REFUSAL_BURST, TIME_PER_REFUSAL),
             last_told: Mutex::default(),
+            traffic: watch::Sender::default(),
         }
     }
 }
@@ -63,8 +66,38 @@ impl State {
             lock(&self.answers).clear();
         }
         if policy != *self.policy() {
+            let is_allowed = |refusal: &Refusal| {
+                let (host, port) = refusal.destination.rsplit_once(':').unwrap_or_default();
+                let destination = Host::parse(host).zip(port.parse().ok());
+                refusal.is_unlisted
+                    && destination.is_some_and(|(host, port)| policy.decide(&host, port) == Decision::Allow)
+            };
+            self.traffic.send_modify(|traffic| traffic.refusals.retain(|refusal| !is_allowed(refusal)));
             self.policy.send_replace(Arc::new(policy));
         }
+    }
+
+    /// A connection counts as open for as long as the result is kept.
+    pub fn count(&self, host: &Host, port: u16) -> Counted {
+        let (traffic, destination) = (self.traffic.clone(), host.with_port(port));
+        traffic.send_modify(|traffic| {
+            *traffic.connections.entry(destination.clone()).or_default() += 1;
+        });
+        Counted { traffic, destination }
+    }
+}
+
+pub struct Counted {
+    traffic: watch::Sender<Traffic>,
+    destination: String,
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.traffic.send_modify(|Traffic { connections, .. }| {
+            let left = connections.remove(&self.destination).unwrap_or(1) - 1;
+            connections.extend((left > 0).then(|| (std::mem::take(&mut self.destination), left)));
+        });
     }
 }
 
@@ -110,6 +143,10 @@ fn how_to_allow(context: &Context, host: &Host, port: u16) -> String {
 
 /// Logs it and tells the user. Returns it with the destination in front.
 pub(super) fn report_refusal(context: &Context, host: &Host, port: u16, why: Error) -> Error {
+    let policy = context.network.policy();
+    let is_unlisted = matches!(policy.decide(host, port), Decision::Ask | Decision::Unlisted)
+        && !matches!(host, Host::Address(address) if !policy.may_reach(host, *address, port));
+    context.network.traffic.send_modify(|it| it.add_refusal(host.with_port(port), why.to_string(), is_unlisted));
     let refusal = why.within(format_args!("{} was refused", host.with_port(port))).kind(ErrorKind::Refused);
     if context.network.refusals.try_pass() {
         context.log.event("network", "refused", &refusal.to_string());

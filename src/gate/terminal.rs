@@ -35,6 +35,8 @@ enum State {
 
 pub struct Filter {
     allowed: Terminal,
+    /// Then only text and its colours pass.
+    is_replay: bool,
     state: State,
     /// The sequence or character so far.
     held: Vec<u8>,
@@ -45,7 +47,13 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(allowed: Terminal) -> Self {
-        Self { allowed, state: State::Text, held: Vec::new(), last_query: None, changed: Changed::default() }
+        let (held, last_query, changed) = Default::default();
+        Self { allowed, is_replay: false, state: State::Text, held, last_query, changed }
+    }
+
+    /// For what a session has left behind. Nobody would read the terminal's answer to a question in that.
+    pub fn for_replay() -> Self {
+        Self { is_replay: true, ..Self::new(Terminal::default()) }
     }
 
     pub fn apply(&mut self, input: &[u8], output: &mut Vec<u8>) {
@@ -111,7 +119,11 @@ impl Filter {
             (State::Escape, 0x20..=0x2f) | (State::Control, 0x20..=0x3f) => self.hold(self.state, byte),
             (State::Escape | State::Control, 0x30..=0x7e) => {
                 self.hold(State::Text, byte);
-                if self.held.len() <= MAX_CONTROL_BYTES && is_harmless_control(&self.held[1..]) {
+                let is_colour = matches!(&self.held[1..], [b'[', b'm'] | [b'[', b'0'..=b'9', .., b'm']);
+                if self.held.len() <= MAX_CONTROL_BYTES
+                    && is_harmless_control(&self.held[1..])
+                    && (is_colour || !self.is_replay)
+                {
                     self.note_query(b"cnpqtuxyZ".contains(&byte));
                     self.note_control();
                     output.extend(&self.held);
@@ -154,7 +166,7 @@ impl Filter {
             b'P' => is_harmless_device_string(body),
             _ => false,
         };
-        if is_allowed {
+        if is_allowed && !self.is_replay {
             self.note_query(body.contains('?') || held[1] == b'P');
             let (number, values) = body.split_once(';').unwrap_or((body, ""));
             let sets_colour =

@@ -21,7 +21,8 @@ pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     }
     let at_start = Settings::of_this_box()?;
     let (reaper, signals) = Reaper::new()?;
-    let mut hello = Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true };
+    let mut hello =
+        Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true, can_detach: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     if let Some(Err(error)) = at_start.meeting_point.as_ref().map(|it| order::receive_services(it, Arc::clone(&reaper)))
     {

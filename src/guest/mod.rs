@@ -1,6 +1,7 @@
 //! What runs inside a box. The host trusts none of it, and it imports no host-side module.
 
 mod account;
+mod detached;
 mod display;
 mod engine;
 mod environment;

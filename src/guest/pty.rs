@@ -14,7 +14,7 @@ use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 use crate::protocol::Size;
 
 /// More than a terminal can hold, so only a program that stays behind reaches it.
-const MAX_BYTES_AFTER_EXIT: usize = 256 << 10;
+pub const MAX_BYTES_AFTER_EXIT: usize = 256 << 10;
 
 pub struct Pty {
     master: Arc<File>,
@@ -23,20 +23,32 @@ pub struct Pty {
     output: JoinHandle<io::Result<()>>,
 }
 
+/// Returns the master, which never blocks, and the end for the command.
+pub fn open(size: Size, owner: u32) -> io::Result<(File, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = rustix::pty::openpt(flags)?;
+    rustix::pty::unlockpt(&master)?;
+    let inner = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+    rustix::fs::fchown(&inner, Some(Uid::from_raw(owner)), None)?;
+    let mut modes = termios::tcgetattr(&inner)?;
+    modes.input_modes |= InputModes::IUTF8;
+    termios::tcsetattr(&inner, OptionalActions::Now, &modes)?;
+    rustix::io::ioctl_fionbio(&master, true)?;
+    let master = File::from(master);
+    resize(&master, size);
+    Ok((master, inner))
+}
+
+pub fn resize(master: &File, size: Size) {
+    let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: size.width, ws_ypixel: size.height };
+    let _ = termios::tcsetwinsize(master, size);
+}
+
 impl Pty {
     /// Also returns the end for the command.
     pub fn open(size: Size, owner: u32, input: OwnedFd, output: OwnedFd) -> io::Result<(Self, OwnedFd)> {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master = rustix::pty::openpt(flags)?;
-        rustix::pty::unlockpt(&master)?;
-        let inner = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
-        rustix::fs::fchown(&inner, Some(Uid::from_raw(owner)), None)?;
-        let mut modes = termios::tcgetattr(&inner)?;
-        modes.input_modes |= InputModes::IUTF8;
-        termios::tcsetattr(&inner, OptionalActions::Now, &modes)?;
-        rustix::io::ioctl_fionbio(&master, true)?;
-
-        let master = Arc::new(File::from(master));
+        let (master, inner) = open(size, owner)?;
+        let master = Arc::new(master);
         let (ended, running) = io::pipe()?;
         let (to_command, ended_too) = (Arc::clone(&master), ended.try_clone()?);
         thread::Builder::new().spawn(move || relay_input(&input.into(), &to_command, &ended_too))?;
@@ -46,14 +58,11 @@ impl Pty {
             let _held = held;
             relay_output(&from_command, &output.into(), &ended)
         })?;
-        let pty = Self { master, running, output };
-        pty.resize(size);
-        Ok((pty, inner))
+        Ok((Self { master, running, output }, inner))
     }
 
     pub fn resize(&self, size: Size) {
-        let size = Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: size.width, ws_ypixel: size.height };
-        let _ = termios::tcsetwinsize(&self.master, size);
+        resize(&self.master, size);
     }
 
     pub fn foreground(&self) -> Option<Pid> {
@@ -74,7 +83,7 @@ fn wait(fd: impl AsFd, flags: PollFlags, ended: &PipeReader) -> io::Result<bool>
     Ok(ready[1].revents().is_empty())
 }
 
-fn relay_input(mut input: &File, mut master: &File, ended: &PipeReader) -> io::Result<()> {
+pub fn relay_input(mut input: &File, mut master: &File, ended: &PipeReader) -> io::Result<()> {
     let mut buffer = [0; 4096];
     while wait(input, PollFlags::IN, ended)? {
         let length = input.read(&mut buffer)?;

@@ -7,23 +7,32 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::account::Account;
-use super::environment;
 use super::pty::Pty;
 use super::reaper::{Child, Reaper};
+use super::{detached, environment};
+use crate::protocol::detached::Detached;
 use crate::protocol::{MAX_FROM_HOST_BYTES, Run, SessionEvent, SessionOrder, layout, wire};
 
 /// How long a command may take to end once its CLI has gone.
 const HANGUP_GRACE: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
-pub fn serve(run: &Run, fds: Vec<OwnedFd>, reaper: &Reaper) {
+pub fn serve(run: &Run, fds: Vec<OwnedFd>, reaper: &Arc<Reaper>) {
     let Ok([socket, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) else { return };
     let socket = UnixStream::from(socket);
+    if let Some(Detached::Attach(id)) = run.detached {
+        let (_awake, size) = (reaper.keep_awake(), run.terminal.map(|terminal| terminal.size));
+        drop(stderr);
+        let last = detached::attach(id, size, &socket, stdin.into(), stdout.into());
+        let _ = wire::write(&socket, &last.unwrap_or_else(|error| SessionEvent::Failed { cause: error.to_string() }));
+        return;
+    }
     let last = run_command(run, &socket, [stdin, stdout, stderr], reaper)
         .unwrap_or_else(|error| SessionEvent::Failed { cause: error.to_string() });
     let _ = wire::write(&socket, &last);
@@ -36,13 +45,18 @@ pub fn serve(run: &Run, fds: Vec<OwnedFd>, reaper: &Reaper) {
     }
 }
 
-fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Reaper) -> io::Result<SessionEvent> {
+fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Arc<Reaper>) -> io::Result<SessionEvent> {
     let [stdin, stdout, stderr] = stdio;
     let mut account = Account::of(run.root);
     let variables = environment::of(run, &mut account, reaper);
     let mut command = command_for(run, &account, variables)?;
     let mut complaints = File::from(stderr.try_clone()?);
+    let mut kept = None;
     let pty = match run.terminal {
+        Some(terminal) if let Some(Detached::Start(id)) = run.detached => {
+            kept = Some(detached::Prepared::new(id, terminal.size, account.uid, &mut command)?);
+            None
+        }
         Some(terminal) => {
             let (pty, inner) = Pty::open(terminal.size, account.uid, stdin, stdout)?;
             command.stdin(inner.try_clone()?).stdout(inner.try_clone()?);
@@ -69,6 +83,9 @@ fn run_command(run: &Run, socket: &UnixStream, stdio: [OwnedFd; 3], reaper: &Rea
     };
     // Our copies would keep the pipes from ever reaching their end.
     drop((command, complaints));
+    if let Some(kept) = kept {
+        return kept.keep(child, reaper).map(|()| SessionEvent::Exited { status: 0, unread_input: 0 });
+    }
     let _ = wire::write(socket, &SessionEvent::Started { pid: child.pid.as_raw_pid() });
     let status = attend(&child, socket, pty)?;
     Ok(SessionEvent::Exited { status, unread_input: 0 })

@@ -1,6 +1,7 @@
 //! A box's log: one JSON object a line, appended by the keeper, the supervisor and the CLI.
 //!
-//! Approvals, denials, uses of grants and other events have separate files, so no flood of one pushes out another.
+//! Approvals, denials, uses of grants, the user's commands and other events have separate files, so no flood of one
+//! pushes out another.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -38,14 +39,16 @@ pub struct Log {
     decisions: PathBuf,
     denials: PathBuf,
     uses: PathBuf,
+    commands: PathBuf,
     events: PathBuf,
 }
 
 impl Log {
     pub fn of(paths: &Paths, name: &BoxName) -> Self {
         let decisions = paths.log(name);
-        let [denials, uses, events] = ["denials", "uses", "events"].map(|kind| decisions.with_extension(kind));
-        Self { decisions, denials, uses, events }
+        let [denials, uses, commands, events] =
+            ["denials", "uses", "commands", "events"].map(|kind| decisions.with_extension(kind));
+        Self { decisions, denials, uses, commands, events }
     }
 
     /// Records what a person allowed or took back. Act on an Allow only if this succeeded.
@@ -63,13 +66,14 @@ impl Log {
         append(&self.uses, kind, outcome, message)
     }
 
+    /// Records a command of the user's, or what came of it. A failure to do so stops nothing.
+    pub fn command(&self, kind: &str, outcome: &str, message: &str) {
+        let _ = append(&self.commands, kind, outcome, message);
+    }
+
     /// Records something that a box can cause at will. A failure to do so stops nothing.
     pub fn event(&self, kind: &str, outcome: &str, message: &str) {
         let _ = append(&self.events, kind, outcome, message);
-    }
-
-    pub fn directory(&self) -> &Path {
-        self.decisions.parent().unwrap_or(&self.decisions)
     }
 
     /// All entries, oldest first. A line torn by a crash is skipped.
@@ -88,7 +92,9 @@ impl Log {
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        [&self.decisions, &self.denials, &self.uses, &self.events].map(|path| [older(path), path.clone()]).concat()
+        [&self.decisions, &self.denials, &self.uses, &self.commands, &self.events]
+            .map(|path| [older(path), path.clone()])
+            .concat()
     }
 }
 

@@ -103,7 +103,11 @@ impl Paths {
     }
 
     pub fn log(&self, name: &BoxName) -> PathBuf {
-        self.state.join("logs").join(format!("{name}.jsonl"))
+        self.logs().join(format!("{name}.jsonl"))
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.state.join("logs")
     }
 
     pub fn box_runtime(&self, name: &BoxName) -> PathBuf {
@@ -144,6 +148,11 @@ impl Paths {
             path.starts_with(&secret[1]) && path != secret[1] && path != secret[1].join("boxes");
         file::resolved(&self.user_home).starts_with(path)
             || (secret.iter().any(|dir| dir.starts_with(path) || path.starts_with(dir)) && !own_directory_in_config)
+    }
+
+    /// From `~`, if it lies in the home.
+    pub fn abbreviate(&self, path: &Path) -> PathBuf {
+        path.strip_prefix(&self.user_home).map_or_else(|_| path.to_owned(), |rest| Path::new("~").join(rest))
     }
 
     /// Resolves a leading `~`.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::detach_key::DetachKey;
 use super::paths::Paths;
 use super::{file, yaml};
 use crate::error::{Error, Result};
@@ -26,6 +27,7 @@ pub struct Settings {
     pub pinentry: Option<PathBuf>,
     /// The host's resolver answers with addresses that its own proxy stands behind.
     pub fake_ip_dns: bool,
+    pub detach_key: Option<DetachKey>,
 }
 
 #[derive(Default, Deserialize)]
@@ -38,6 +40,7 @@ struct Written {
     lock_with_screen: bool,
     pinentry: Option<PathBuf>,
     fake_ip_dns: bool,
+    detach_key: Option<String>,
     /// Read with each definition.
     #[serde(rename = "defaults")]
     _defaults: IgnoredAny,
@@ -71,9 +74,11 @@ impl Settings {
             Some("never") => Duration::MAX,
             Some(text) => time("lock_after", text, Duration::MAX, "give a time such as 30m or 8h, or `never`")?,
         };
+        let detach_key =
+            written.detach_key.map(|key| key.parse()).transpose().map_err(|it: Error| it.within(path.display()))?;
         let Written { lock_with_screen, fake_ip_dns, pinentry, .. } = written;
         let pinentry = pinentry.map(|program| paths.expand(&program));
-        Ok(Self { approval_timeout, lock_after, lock_with_screen, pinentry, fake_ip_dns })
+        Ok(Self { approval_timeout, lock_after, lock_with_screen, pinentry, fake_ip_dns, detach_key })
     }
 }
 

@@ -37,13 +37,16 @@ pub fn lend_to_box(paths: &Paths) -> Result<Vec<Lock>> {
 pub fn ensure_not_lent(paths: &Paths) -> Result<()> {
     // Two checks at once would otherwise take each other for a box.
     let _one_check = Lock::exclusive(&paths.runtime.join("terminals.lock"))?;
-    for path in lock_files(paths) {
-        if Lock::try_exclusive(&path)?.is_none() {
-            return Err(Error::new("a box is using this terminal, so nothing shown here can be trusted")
-                .hint("run this in another host terminal"));
-        }
-    }
-    Ok(())
+    reserve(paths).map(drop)
+}
+
+/// As [`ensure_not_lent`], and a box that wants our terminals waits for as long as the result is kept.
+pub fn reserve(paths: &Paths) -> Result<Vec<Lock>> {
+    let lent = || {
+        Error::new("a box is using this terminal, so nothing shown here can be trusted")
+            .hint("run this in another host terminal")
+    };
+    lock_files(paths).iter().map(|path| Lock::try_exclusive(path)?.ok_or_else(lent)).collect()
 }
 
 /// Whether there is a person to put a question to.

@@ -18,6 +18,8 @@ pub enum Job {
     Finish,
     Undo(String),
     Carry(carry::Request),
+    /// The changes are in a file, since they may be too many for a command line.
+    Discard(PathBuf),
 }
 
 /// The caller holds the box's review lock, and no other.
@@ -46,6 +48,10 @@ pub fn run(order: &str) -> Result<Vec<u8>> {
     match job {
         Job::Capture(named) => postcard::to_stdvec(&review().and_then(|it| it.capture_here(&named))),
         Job::Sync(request) => postcard::to_stdvec(&review().and_then(|it| it.sync_here(&request))),
+        Job::Discard(list) => {
+            let discard = |review: Review| review.discard_here(&records::load::<Vec<_>>(&list)?.unwrap_or_default());
+            postcard::to_stdvec(&review().and_then(discard))
+        }
         Job::Finish => postcard::to_stdvec(&undo::finish_here(&paths, &name)),
         Job::Undo(id) => postcard::to_stdvec(&undo::reverse_here(&paths, &id)),
         Job::Carry(request) => postcard::to_stdvec(&carry::carry_here(&paths, &name, &request)),

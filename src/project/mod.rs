@@ -5,11 +5,14 @@
 //! and the files that have crossed since.
 #![forbid(unsafe_code)]
 
+mod against;
 mod apply;
 mod capture;
 pub mod carry;
 mod copy;
 mod descent;
+mod discard;
+pub mod fork;
 mod generated;
 pub mod git;
 mod ignores;
@@ -20,6 +23,7 @@ pub mod live;
 mod losses;
 mod manifest;
 mod merge;
+mod news;
 mod origin;
 mod records;
 mod renames;
@@ -42,6 +46,7 @@ use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -195,6 +200,14 @@ pub fn lock(paths: &Paths, name: &BoxName) -> Result<Lock> {
 
 pub fn is_busy(paths: &Paths, name: &BoxName) -> bool {
     matches!(Lock::try_exclusive(&lock_path(paths, name)), Ok(None))
+}
+
+pub fn is_free_within(paths: &Paths, name: &BoxName, time: Duration) -> bool {
+    let start = Instant::now();
+    while is_busy(paths, name) && start.elapsed() < time {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    start.elapsed() < time
 }
 
 /// Follows a project that has moved, and completes an operation that was killed.

@@ -9,7 +9,7 @@ use crate::host::file;
 
 /// What captures that were never recorded may leave in the store.
 const UNSWEPT_BYTES: u64 = 64 << 20;
-const RECORD: &str = "record";
+pub(super) const RECORD: &str = "record";
 /// The size of the store after it was last swept.
 const SWEPT: &str = "swept";
 

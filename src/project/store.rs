@@ -18,6 +18,9 @@ use crate::text;
 pub const MAX_TEXT_BYTES: u64 = 4 << 20;
 /// Pack 0, which holds the first base.
 pub const PACK: &str = "pack";
+pub const OBJECTS: &str = "objects";
+/// Among the objects, the one that is being written.
+pub const INCOMING: &str = "incoming";
 /// The bits of `Entry::packed_at` above these are the pack's number.
 const OFFSET_BITS: u32 = 40;
 /// A pack stays for as long as any content in it is needed.
@@ -65,7 +68,7 @@ impl Store {
 
     /// For contents that are kept and dropped together.
     pub fn packing_all(directory: &Path) -> Self {
-        Self { directory: directory.to_owned(), objects: directory.join("objects"), state: RefCell::default() }
+        Self { directory: directory.to_owned(), objects: directory.join(OBJECTS), state: RefCell::default() }
     }
 
     fn pack(&self, number: u64) -> PathBuf {
@@ -86,7 +89,7 @@ impl Store {
         }
         state.unpacked_left = state.unpacked_left.saturating_sub(1);
         fs::create_dir_all(&self.objects)?;
-        let incoming = self.objects.join("incoming");
+        let incoming = self.objects.join(INCOMING);
         let entry = measure(kind, start.chain(content), File::create(&incoming)?)?;
         let path = self.path(&entry);
         // One that is already here may have been made durable.

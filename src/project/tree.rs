@@ -105,7 +105,7 @@ impl Tree {
         self.stat(path).is_ok()
     }
 
-    fn stat(&self, path: &Path) -> Result<Stat, Errno> {
+    pub fn stat(&self, path: &Path) -> Result<Stat, Errno> {
         let (parent, name) = split(path);
         statat(self.beneath(parent, OFlags::DIRECTORY)?, name, AtFlags::SYMLINK_NOFOLLOW)
     }

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -78,6 +79,7 @@ pub enum Unreachable {
 pub struct Channel {
     link: Mutex<Option<Link>>,
     connected: Notify,
+    can_detach: AtomicBool,
     problems: std::sync::Mutex<Vec<String>>,
     calls: [(mpsc::Sender<Call>, Mutex<mpsc::Receiver<Call>>); Service::ALL.len()],
 }
@@ -85,13 +87,15 @@ pub struct Channel {
 impl Channel {
     pub fn new() -> Self {
         let calls = Service::ALL.map(|_| mpsc::channel(1)).map(|(sender, receiver)| (sender, receiver.into()));
-        Self { link: Mutex::default(), connected: Notify::new(), problems: Default::default(), calls }
+        let (link, connected, can_detach, problems) = Default::default();
+        Self { link, connected, can_detach, problems, calls }
     }
 
     /// Reads a guest's greeting. True if it speaks our version, and can use the kind of link that it is to get.
     pub async fn greet(&self, guest: &mut (impl AsyncRead + Unpin), multiplexed: bool) -> io::Result<bool> {
         let hello: Hello = timeout(ANSWER_TIMEOUT, wire::read_async(guest, MAX_FROM_BOX_BYTES)).await??;
         hello.problems.iter().for_each(|problem| self.add_problem(text::line(problem, MAX_PROBLEM_CHARS)));
+        self.can_detach.store(hello.can_detach, Ordering::Relaxed);
         Ok(hello.version == VERSION && (hello.can_multiplex || !multiplexed))
     }
 
@@ -126,7 +130,11 @@ impl Channel {
     /// False if there is no link, or it has failed.
     async fn send(&self, order: &Order, streams: &[BorrowedFd<'_>]) -> Result<bool, Unreachable> {
         let mut slot = self.link.lock().await;
+        let needs_detaching = matches!(order, Order::Run(run) if run.detached.is_some());
         let orders = match &*slot {
+            Some(_) if needs_detaching && !self.can_detach.load(Ordering::Relaxed) => {
+                return Err(Unreachable::OtherVersion);
+            }
             Some(Link::OtherVersion) => return Err(Unreachable::OtherVersion),
             Some(Link::Multiplexed(orders)) => orders.clone(),
             _ => {

@@ -4,6 +4,7 @@
 
 pub mod accept;
 pub mod channel;
+pub mod detached;
 pub mod layout;
 pub mod multiplexer;
 pub mod rate;
@@ -81,6 +82,8 @@ pub struct Hello {
     pub problems: Vec<String>,
     #[serde(default)]
     pub can_multiplex: bool,
+    #[serde(default)]
+    pub can_detach: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -120,6 +123,9 @@ pub struct Run {
     /// Whether mise's programs are on the PATH.
     #[serde(default)]
     pub has_tools: bool,
+    /// Only for a supervisor and a guest that know it, since others would run the command attached.
+    #[serde(default)]
+    pub detached: Option<detached::Detached>,
 }
 
 impl Run {
@@ -190,6 +196,8 @@ pub enum GateRequest {
     Open { url: String },
     /// Answered with the reason for a refusal, or with success and then the bytes of a PNG file.
     PasteImage,
+    /// Answered with nothing, once the host has recorded it.
+    Session(detached::Report),
 }
 
 /// What git would have asked of ssh.
@@ -266,7 +274,8 @@ mod tests {
 
     fn valid_frames() -> Vec<Vec<u8>> {
         vec![
-            wire::encode(&Hello { version: 1, problems: vec!["a".into()], can_multiplex: true }).unwrap(),
+            wire::encode(&Hello { version: 1, problems: vec!["a".into()], can_multiplex: true, can_detach: true })
+                .unwrap(),
             wire::encode(&SessionEvent::Exited { status: 3, unread_input: 0 }).unwrap(),
             wire::encode(&GateRequest::KnownHosts { host: "example.com".into() }).unwrap(),
         ]

@@ -40,6 +40,9 @@ pub struct Task {
     pub stop_time: Duration,
     pub restart: Restart,
     pub readiness: Readiness,
+    /// Its data was copied while it ran. A database then listens before it has recovered.
+    #[serde(default)]
+    pub must_recover: bool,
     pub health: Option<Health>,
     /// It starts when these have come so far.
     pub needs: BTreeMap<String, Stage>,

@@ -3,19 +3,23 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
+use super::detached::Starting;
 use super::setup::{self, Occasion, Steps};
-use super::{Sandbox, command, guest_files, lifecycle, services, unapplied};
+use super::{Sandbox, command, guest_files, history, lifecycle, services, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
 use crate::gate::secrets;
+use crate::host::log::Log;
 use crate::host::{daemon, file};
 use crate::progress::Progress;
 use crate::project::live::watch::Watch;
+use crate::protocol::detached::{Detached, SessionId};
 use crate::protocol::{Run, Terminal};
-use crate::session::{Outcome, Streams};
+use crate::session::Streams;
 use crate::text;
 
 /// Besides `-e` and the name of its editor, all that a box learns of the host's environment.
@@ -26,7 +30,9 @@ const ENGINE_CLIENTS: [(&str, &str); 3] = [
     ("DOCKER_BUILDKIT", "0"),
     ("TESTCONTAINERS_RYUK_DISABLED", "true"),
 ];
-const MAX_RISKY_LISTED: usize = 200;
+const MAX_LOGGED_CHARS: usize = 1000;
+/// The end of a quicker command is logged only if it failed.
+const LONG_COMMAND: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Entry {
@@ -38,6 +44,13 @@ pub struct Entry {
     pub skips_setup: bool,
     pub wait: Option<String>,
     pub terminal: Option<Terminal>,
+    /// It needs a terminal's size, and gets none of the user's streams.
+    pub is_detached: bool,
+}
+
+pub enum Entered {
+    Ended(u8),
+    Detached(SessionId),
 }
 
 /// `introduce` is called before a shell on a terminal opens in a project.
@@ -47,13 +60,16 @@ pub async fn run(
     entry: Entry,
     introduce: impl Fn(&Project),
     progress: &dyn Progress,
-) -> Result<Outcome> {
+) -> Result<Entered> {
     let Sandbox { paths, name } = sandbox;
+    let words = text::command_line(entry.command.iter().map(|word| word.to_string_lossy()));
+    let words = text::line(if words.is_empty() { "(a shell)" } else { &words }, MAX_LOGGED_CHARS);
+    let (log, words) = (Log::of(paths, name), if entry.root { format!("(as root) {words}") } else { words });
     let (imported, base) = (definition.imported.as_ref(), base(sandbox, definition, progress)?);
-    let is_shell = entry.command.is_empty() && entry.terminal.is_some();
+    let is_shell = entry.command.is_empty() && entry.terminal.is_some() && !entry.is_detached;
     let occasion = if is_shell { Occasion::Shell } else { Occasion::Command };
     let preferences = PREFERENCES.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
-    let run = Run {
+    let mut run = Run {
         command: entry.command,
         directory: entry.directory,
         env: [base.env.clone(), entry.env].concat(),
@@ -63,7 +79,10 @@ pub async fn run(
         terminal: entry.terminal,
         ..base.clone()
     };
-    let mut watch = None;
+    if entry.is_detached && run.preferences.get("TERM").is_none_or(|term| term == "dumb") {
+        run.preferences.insert("TERM".to_owned(), "xterm-256color".to_owned());
+    }
+    let (mut watch, mut starting, mut began) = (None, None, None);
     let get_ready = async |run: &mut Run| {
         // Anew each time, since another command may have made or started the box meanwhile.
         let plan = sandbox.plan(definition)?;
@@ -113,11 +132,24 @@ pub async fn run(
             progress.pause();
             introduce(project);
         }
+        if entry.is_detached {
+            run.detached = Some(Detached::Start(starting.insert(Starting::new(sandbox, &words, watch.as_ref())?).id));
+        } else if began.replace(Instant::now()).is_none() {
+            log.command("command", "started", &words);
+        }
         Ok(Some(warnings))
     };
-    let outcome = command::run(sandbox, run, Streams::Users(definition.terminal), get_ready, progress).await;
-    watch.into_iter().for_each(|watch| report_risky(watch, progress));
-    outcome
+    let streams = if entry.is_detached { Streams::Shown(None) } else { Streams::Users(definition.terminal) };
+    let status = command::run(sandbox, run, streams, get_ready, progress).await.map(|outcome| outcome.status());
+    if let Some(starting) = starting.filter(|_| status == Ok(0)) {
+        return Ok(Entered::Detached(starting.keep()));
+    }
+    if let Some(time) = began.map(|began| began.elapsed()).filter(|time| *time > LONG_COMMAND || status != Ok(0)) {
+        let how = status.as_ref().map_or("was cut off".to_owned(), |status| format!("exited {status}"));
+        log.command("command", "ended", &format!("{how} after {}: {words}", text::duration(time)));
+    }
+    watch.into_iter().for_each(|watch| history::log_shared(&log, &history::report_risky(Ok(watch), progress)));
+    status.map(Entered::Ended)
 }
 
 /// Runs the steps that an interactive shell has not waited for.
@@ -202,16 +234,4 @@ fn directory(
         Some(Settings { project_at: Some(at), .. }) => at.join(found).into(),
         _ => in_box.into(),
     })
-}
-
-fn report_risky(watch: Watch, progress: &dyn Progress) {
-    match watch.finish() {
-        Ok(risky) if risky.is_empty() => {}
-        Ok(risky) => {
-            let lines: Vec<String> = risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
-            let list = text::list(&lines, MAX_RISKY_LISTED);
-            progress.warn(&format!("risky files appeared or changed; read them before the host runs them:{list}"));
-        }
-        Err(error) => progress.warn(&format!("cannot look for risky files: {error}")),
-    }
 }

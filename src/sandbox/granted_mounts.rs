@@ -19,6 +19,10 @@ struct Bound {
 
 impl store::Record for Bound {}
 
+pub(super) fn path(sandbox: &Sandbox) -> PathBuf {
+    sandbox.paths.records(&sandbox.name).join("granted-mounts.json")
+}
+
 /// `sources` are those of the definition's mounts. A new grant is bound now, and one that was taken back forgotten.
 pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources: &[MountSource]) -> Result<()> {
     if (definition.imported.is_none() && definition.follows.is_empty())
@@ -29,7 +33,7 @@ pub(super) fn ensure_unmoved(sandbox: &Sandbox, definition: &Definition, sources
     let granted = definition.all_mounts().zip(sources);
     let now: BTreeMap<String, PathBuf> =
         granted.filter_map(|(mount, source)| Some((mount.request.clone()?, source.path().to_owned()))).collect();
-    let path = sandbox.paths.records(&sandbox.name).join("granted-mounts.json");
+    let path = path(sandbox);
     let bound: Bound = store::load(&path)?;
     for (id, source) in &now {
         if let Some(then) = bound.sources.get(id).filter(|then| *then != source) {

@@ -14,8 +14,8 @@ use crate::backend::{Handle, State};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
-use crate::host::file;
 use crate::host::log::Log;
+use crate::host::{detached, file};
 use crate::image::Refresh;
 use crate::net::resolver;
 use crate::progress::{Progress, Silent};
@@ -77,6 +77,7 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     };
     // The last one may still be clearing up.
     supervisor::wait_for_exit(&sandbox.paths, &sandbox.name)?;
+    detached::end_all(&sandbox.paths, &sandbox.name).unwrap_or_else(|error| progress.warn(&error.to_string()));
     workspace::remove_mount_points(sandbox);
     workspace::prepare(sandbox, definition.project.as_ref(), progress)?;
     // Only now, since the survey of a project may change the plan.
@@ -198,6 +199,8 @@ pub(super) async fn stop_locked(locked: &Locked<'_>) -> Result<()> {
 
 /// For the supervisor of a box that has ended, whose lock keeps the next one waiting.
 pub async fn clear_up(sandbox: &Sandbox) {
+    // The next start tries again, and says why it fails.
+    let _ = detached::end_all(&sandbox.paths, &sandbox.name);
     if let Err(error) = services::stop(sandbox, &*sandbox.backend()).await {
         Log::of(&sandbox.paths, &sandbox.name).event("service", "stuck", &error.to_string());
     }

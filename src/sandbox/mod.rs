@@ -6,10 +6,13 @@ pub mod checkup;
 mod command;
 pub mod commits;
 pub mod deletion;
+pub mod detached;
 pub mod enter;
 pub mod facts;
+pub mod fork;
 mod granted_mounts;
 mod guest_files;
+pub mod history;
 mod home;
 pub mod lifecycle;
 mod mount_source;
@@ -92,12 +95,18 @@ impl Sandbox {
 
     /// Fails if there is such a box, or if an earlier one has left its home or snapshots.
     pub fn ensure_name_is_free(&self) -> Result<()> {
+        match self.name.is_throwaway() && !definition::exists(&self.paths, &self.name) {
+            true => {
+                Err(Error::new(format!("{} is the name of a throwaway box", self.name)).hint("choose another name"))
+            }
+            false => self.ensure_nothing_has_name(),
+        }
+    }
+
+    fn ensure_nothing_has_name(&self) -> Result<()> {
         let name = &self.name;
         if definition::exists(&self.paths, name) {
             return Err(Error::new(format!("the box '{name}' already exists")).hint("choose another name"));
-        }
-        if name.is_throwaway() {
-            return Err(Error::new(format!("{name} is the name of a throwaway box")).hint("choose another name"));
         }
         recovery::ensure_settled(self)?;
         match rename::places(self).iter().find(|place| place.symlink_metadata().is_ok()) {
@@ -131,6 +140,11 @@ impl Sandbox {
     /// The backend's name for the container.
     pub fn container(&self) -> Result<Option<String>> {
         Ok(self.record()?.current.map(|container| container.name))
+    }
+
+    /// The same for it and for its services.
+    pub fn containers(&self) -> Result<Vec<String>> {
+        Ok(self.record()?.into_containers().map(|container| container.name).collect())
     }
 
     pub fn supervisor_pid(&self) -> Option<i32> {

@@ -34,10 +34,8 @@ pub(super) fn places(sandbox: &Sandbox) -> Vec<PathBuf> {
 
 pub async fn run(old: &Sandbox, new: &Sandbox, progress: &dyn Progress) -> Result<()> {
     new.ensure_name_is_free()?;
-    // In one order, so that two renames cannot wait for each other.
-    let (first, second) = if old.name < new.name { (old, new) } else { (new, old) };
-    let (first, second) = (first.lock(progress)?, second.lock(progress)?);
-    let locked = if first.name == old.name { &first } else { &second };
+    let lock = |name| if name == &old.name { old } else { new }.lock(progress);
+    let (locked, _new) = &crate::sync::in_order(&old.name, &new.name, lock)?;
     Sandbox::existing(&old.paths, &old.name)?;
     new.ensure_name_is_free()?;
     for directory in places(old).iter().filter_map(|place| place.parent()).filter(|it| it.exists()) {

@@ -1,6 +1,6 @@
 //! A command that has the user's own streams, terminal and signals.
 
-use std::io::{self, IsTerminal, PipeReader};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
@@ -14,12 +14,15 @@ use super::relay::Relays;
 use super::signals::Signals;
 use super::transport::Pipes;
 use crate::error::{Context, Result};
+use crate::host::detach_key::DetachKey;
 use crate::protocol::{SessionOrder, Terminal, wire};
 use crate::{definition, process};
 
 pub struct Attended {
     signals: Signals,
     relays: Option<Relays>,
+    /// Gets a byte when the detach key is pressed.
+    leaving: Option<(PipeReader, PipeWriter)>,
     _raw_mode: Option<RawMode>,
 }
 
@@ -29,27 +32,36 @@ impl Attended {
         events: &UnixStream,
         has_terminal: bool,
         allowed: definition::terminal::Terminal,
+        key: Option<DetachKey>,
     ) -> Result<Self> {
         let signals = Signals::catch(has_terminal).context("cannot catch signals")?;
         let _raw_mode = has_terminal.then(RawMode::enter).transpose().context("cannot set up the terminal")?;
         let input = pipes.stdin.filter(|_| has_terminal || !shares_keyboard());
-        let relays = Relays::start(input, pipes.stdout, pipes.stderr, allowed);
+        let leaving = key.map(|_| io::pipe()).transpose().context("cannot make pipes")?;
+        let pressed =
+            leaving.as_ref().map(|(_, pressed)| pressed.try_clone()).transpose().context("cannot make pipes")?;
+        let relays = Relays::start(input, key.zip(pressed), pipes.stdout, pipes.stderr, allowed);
         if has_terminal {
             // The terminal may have changed while the box was starting.
             let _ = wire::write(events, &SessionOrder::Resize(raw_mode::size()));
         }
-        Ok(Self { signals, relays: Some(relays.context("cannot relay the command's streams")?), _raw_mode })
+        Ok(Self { signals, relays: Some(relays.context("cannot relay the command's streams")?), leaving, _raw_mode })
     }
 }
 
 impl Flow for Attended {
     fn waits_for(&self) -> (Vec<BorrowedFd<'_>>, Option<Instant>) {
-        (vec![self.signals.wakeups().as_fd()], self.signals.deadline())
+        let leaving = self.leaving.iter().map(|(pressed, _)| pressed.as_fd());
+        (leaving.chain([self.signals.wakeups().as_fd()]).collect(), self.signals.deadline())
     }
 
     fn advance(&mut self, events: &UnixStream) -> Result<Option<u8>> {
         self.signals.orders().iter().for_each(|order| _ = wire::write(events, order));
-        Ok(self.signals.given_up())
+        Ok(self.signals.given_up().or(self.was_left().then_some(0)))
+    }
+
+    fn was_left(&self) -> bool {
+        self.leaving.as_ref().is_some_and(|(pressed, _)| rustix::io::ioctl_fionread(pressed).is_ok_and(|it| it > 0))
     }
 
     fn finish(&mut self, unread_input: u64) -> (Vec<PipeReader>, Result<()>) {
@@ -80,5 +92,5 @@ pub fn is_other_group(group: Pid) -> bool {
 }
 
 fn process_group(pid: i32) -> Option<i32> {
-    process::about(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(2)?.parse().ok()
+    process::Stat::of(pid).map(|stat| stat.group)
 }

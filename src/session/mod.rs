@@ -21,6 +21,7 @@ use transport::Connection;
 use unattended::Unattended;
 
 use crate::error::{Context, Error, Result};
+use crate::host::detach_key::DetachKey;
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
@@ -40,6 +41,10 @@ const MAX_CAUSE_CHARS: usize = 1024;
 pub enum Streams<'a> {
     /// The user's own, with what may pass to their terminal.
     Users(definition::terminal::Terminal),
+    /// The same for a detached session, with the key that leaves it.
+    Attached(definition::terminal::Terminal, Option<DetachKey>),
+    /// The user's own output, and no input.
+    Printed(definition::terminal::Terminal),
     /// At most a file as input, and the output is shown as progress.
     Shown(Option<std::fs::File>),
     Captured(Capture<'a>),
@@ -52,6 +57,14 @@ pub enum Outcome {
         status: u8,
         complaint: String,
     },
+    /// The user has left it running, with the detach key.
+    Left,
+}
+
+impl Outcome {
+    pub fn status(&self) -> u8 {
+        if let Self::Failed { status, .. } = self { *status } else { 0 }
+    }
 }
 
 /// What moves a running command's bytes, for one kind of [`Streams`].
@@ -62,6 +75,10 @@ trait Flow {
     fn advance(&mut self, events: &UnixStream) -> Result<Option<u8>>;
     /// Passes on the last output. Returns the pipes that some other process may still write to.
     fn finish(&mut self, unread_input: u64) -> (Vec<PipeReader>, Result<()>);
+    /// Whether the user has pressed the detach key.
+    fn was_left(&self) -> bool {
+        false
+    }
 }
 
 /// `None` if the box is not running, or stopped before the command began. `warnings` are shown only if it answers.
@@ -74,7 +91,7 @@ pub fn run(
     progress: &dyn Progress,
 ) -> Result<Option<Outcome>> {
     let (is_users, merges_outputs, time) = match streams {
-        Streams::Users(_) => (true, relay::outputs_are_one_file(), None),
+        Streams::Users(_) | Streams::Attached(..) | Streams::Printed(_) => (true, relay::outputs_are_one_file(), None),
         Streams::Shown(_) => (false, true, None),
         Streams::Captured(capture) => (false, false, Some(capture.limits.time)),
     };
@@ -93,10 +110,13 @@ pub fn run(
     };
     let _ = events.set_write_timeout(Some(STALL_TIMEOUT));
     // No input is read for a command that does not run.
-    pipes.stdin.take_if(|_| !matches!(first, SessionEvent::Started { .. }));
+    pipes.stdin.take_if(|_| !matches!(first, SessionEvent::Started { .. }) || matches!(streams, Streams::Printed(_)));
     let mut said = Vec::new();
     let mut flow: Box<dyn Flow> = match streams {
-        Streams::Users(allowed) => Box::new(Attended::begin(pipes, &events, run.terminal.is_some(), *allowed)?),
+        Streams::Users(allowed) | Streams::Printed(allowed) => {
+            Box::new(Attended::begin(pipes, &events, run.terminal.is_some(), *allowed, None)?)
+        }
+        Streams::Attached(allowed, key) => Box::new(Attended::begin(pipes, &events, true, *allowed, *key)?),
         Streams::Shown(input) => Box::new(Unattended::shown(pipes, input.take(), progress)),
         Streams::Captured(capture) => Box::new(Unattended::captured(pipes, capture, &mut said, name)),
     };
@@ -116,9 +136,11 @@ pub fn run(
     while control.as_ref().is_some_and(is_soon_readable) {
         show_notice(&mut control, &notify);
     }
+    let was_left = flow.was_left();
     drop(flow);
     let complaint = text::line(&String::from_utf8_lossy(said.trim_ascii()).replace('\n', "; "), MAX_CAUSE_CHARS);
     match last.and_then(|last| written.map(|()| last))? {
+        _ if was_left => Ok(Some(Outcome::Left)),
         SessionEvent::Exited { status: 0, .. } => Ok(Some(Outcome::Succeeded)),
         SessionEvent::Exited { status, .. } => Ok(Some(Outcome::Failed { status, complaint })),
         SessionEvent::Failed { cause } => Err(Error::new(text::line(&cause, MAX_CAUSE_CHARS))),

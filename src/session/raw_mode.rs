@@ -11,7 +11,9 @@ use crate::host::terminal_reset::Changed;
 use crate::protocol::Size;
 
 pub fn size() -> Size {
-    let Ok(size) = termios::tcgetwinsize(io::stdout()) else { return Size::default() };
+    let Ok(size) = termios::tcgetwinsize(io::stdout()).or_else(|_| termios::tcgetwinsize(io::stdin())) else {
+        return Size::default();
+    };
     Size { rows: size.ws_row, columns: size.ws_col, width: size.ws_xpixel, height: size.ws_ypixel }
 }
 

@@ -17,6 +17,7 @@ use rustix::termios::{self, QueueSelector};
 
 use crate::definition::terminal::Terminal;
 use crate::gate::terminal::Filter;
+use crate::host::detach_key::DetachKey;
 
 const SMALL_BUFFER: usize = 16 << 10;
 /// For bulk data only: large pipes count against a per-user limit.
@@ -45,8 +46,10 @@ pub fn outputs_are_one_file() -> bool {
 }
 
 impl Relays {
+    /// The pipe of `leaving` gets a byte when its key is pressed.
     pub fn start(
         stdin: Option<(PipeReader, PipeWriter)>,
+        leaving: Option<(DetachKey, PipeWriter)>,
         stdout: PipeReader,
         stderr: Option<PipeReader>,
         allowed: Terminal,
@@ -61,7 +64,8 @@ impl Relays {
         }
         let is_file =
             rustix::fs::fstat(stdio::stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-        let input = stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, &ended))).transpose()?;
+        let input =
+            stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, leaving, &ended))).transpose()?;
         Ok(Self { running, outputs, file_input: input.filter(|_| is_file) })
     }
 
@@ -102,7 +106,11 @@ fn grow_if_full(buffer: &mut Vec<u8>, used: usize, streams: [BorrowedFd; 2]) {
 }
 
 /// Returns the pipe, how much was taken from the user, and how much of that never entered the pipe.
-fn relay_input((far_end, pipe): (PipeReader, PipeWriter), ended: &PipeReader) -> (PipeReader, u64, u64) {
+fn relay_input(
+    (far_end, pipe): (PipeReader, PipeWriter),
+    leaving: Option<(DetachKey, PipeWriter)>,
+    ended: &PipeReader,
+) -> (PipeReader, u64, u64) {
     let user = stdio::stdin();
     let _ = rustix::io::ioctl_fionbio(&pipe, true);
     let mut buffer = vec![0; SMALL_BUFFER];
@@ -117,6 +125,11 @@ fn relay_input((far_end, pipe): (PipeReader, PipeWriter), ended: &PipeReader) ->
             }
             _ => break,
         };
+        if let Some((at, pressed)) = leaving.as_ref().and_then(|(key, it)| Some((key.find_in(&buffer[..length])?, it)))
+        {
+            let _ = (rustix::io::write(&pipe, &buffer[..at]), rustix::io::write(pressed, &[0]));
+            break;
+        }
         (taken, unsent) = (taken + length, length);
         while unsent > 0 {
             match rustix::io::write(&pipe, &buffer[length - unsent..length]) {

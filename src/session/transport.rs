@@ -10,7 +10,7 @@ use crate::host::paths::Paths;
 use crate::host::socket;
 use crate::name::BoxName;
 use crate::protocol::{Run, SessionOrder, VERSION, wire};
-use crate::supervisor::control::{MAX_REPLY_BYTES, REPLY_TIME, Reply, Request};
+use crate::supervisor::control::{DETACHING_VERSION, MAX_REPLY_BYTES, REPLY_TIME, Reply, Request};
 
 pub struct Connection {
     pub control: UnixStream,
@@ -38,7 +38,8 @@ pub fn open(paths: &Paths, name: &BoxName, run: &Run, merge_outputs: bool) -> Re
     let (stderr, far_stderr) = stderr.unzip();
     let far_stderr = far_stderr.as_ref().unwrap_or(&far_stdout);
     let fds = [far_events.as_fd(), stdin.0.as_fd(), far_stdout.as_fd(), far_stderr.as_fd()];
-    let request = Request::Enter { version: VERSION, run: Box::new(run.clone()), desktop: Desktop::from_env() };
+    let version = if run.detached.is_some() { DETACHING_VERSION } else { VERSION };
+    let request = Request::Enter { version, run: Box::new(run.clone()), desktop: Desktop::from_env() };
     // A supervisor that dies before replying may have passed the order on, so the guest's word decides.
     if wire::write_with_fds(&control, &request, &fds).is_err() {
         return Ok(None);

@@ -23,6 +23,8 @@ use crate::protocol::{MAX_FROM_HOST_BYTES, Order, Run, accept, wire};
 
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
 pub const REPLY_TIME: Duration = Duration::from_secs(60);
+/// That of a [`Request::Enter`] for a detached session, which an earlier supervisor must refuse.
+pub const DETACHING_VERSION: u32 = 2;
 const STOPPING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -105,7 +107,7 @@ fn refusal(name: &BoxName, why: Unreachable) -> Reply {
 async fn answer(mut stream: UnixStream, supervisor: Arc<Supervisor>) -> io::Result<()> {
     let name = &supervisor.context.name;
     match wire::read_with_fds_async(&mut stream, MAX_FROM_HOST_BYTES).await {
-        Ok((Request::Enter { version: crate::protocol::VERSION, run, desktop }, fds)) => {
+        Ok((Request::Enter { version: crate::protocol::VERSION | DETACHING_VERSION, run, desktop }, fds)) => {
             supervisor.running.wake();
             supervisor.move_to(desktop);
             let failures = supervisor.reload().await;

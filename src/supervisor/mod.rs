@@ -1,6 +1,7 @@
 //! The host process of one running box. It reads the box's input and holds no key.
 
 pub mod control;
+mod detached;
 mod git_settings;
 mod host_ports;
 mod listening;
@@ -31,6 +32,7 @@ use crate::process;
 use crate::protocol::channel::Channel;
 
 const EXIT_TIME: Duration = Duration::from_secs(10);
+const TIME_PER_PUBLICATION: Duration = Duration::from_millis(300);
 const DYING_TIME: Duration = Duration::from_millis(500);
 
 /// What the supervisor's tasks share.
@@ -42,6 +44,7 @@ struct Supervisor {
     ports: ports::Ports,
     host_ports: host_ports::HostPorts,
     announced: listening::Announced,
+    reports: detached::Reports,
 }
 
 pub fn start(paths: &Paths, name: &BoxName, handle: &Handle, choices: &Choices) -> Result<()> {
@@ -104,6 +107,7 @@ pub async fn run(
         ports: Default::default(),
         host_ports: Default::default(),
         announced: Default::default(),
+        reports: Default::default(),
     });
     let Supervisor { context, channel, running, .. } = &*supervisor;
     supervisor.move_to(Desktop::from_env());
@@ -117,6 +121,7 @@ pub async fn run(
     tokio::spawn(gate::agent::serve(Arc::clone(channel), Arc::clone(context)));
     tokio::spawn(gate::wayland::serve(Arc::clone(channel), Arc::clone(context)));
     tokio::spawn(requests::serve(Arc::clone(&supervisor)));
+    tokio::spawn(publish_traffic(Arc::clone(context)));
     let listener = socket::listen(&paths.control_socket(name), file::PRIVATE)?;
     let mut control = tokio::task::JoinSet::from_iter([control::serve(listener, Arc::clone(&supervisor))]);
     daemon::report_start(Ok(()));
@@ -139,6 +144,15 @@ pub async fn run(
     control.shutdown().await;
     clear_up().await;
     file::remove_if_present(&paths.control_socket(name))
+}
+
+async fn publish_traffic(context: Arc<Context>) {
+    let mut traffic = context.network.traffic.subscribe();
+    loop {
+        traffic.borrow_and_update().publish(&context.paths, &context.name);
+        tokio::time::sleep(TIME_PER_PUBLICATION).await;
+        let _ = traffic.changed().await;
+    }
 }
 
 impl Supervisor {

@@ -46,6 +46,7 @@ async fn answer(Call { mut stream, caller }: Call, supervisor: Arc<Supervisor>) 
             };
             timeout(REQUEST_TIMEOUT, send).await?
         }
+        GateRequest::Session(report) => supervisor.take_report(stream, report).await,
         GateRequest::KnownHosts { host } => {
             let lines = gate::known_hosts::answer(&supervisor.context, &host).await;
             timeout(REQUEST_TIMEOUT, wire::write_async(&mut stream, &lines)).await?

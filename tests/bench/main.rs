@@ -8,6 +8,7 @@ mod connecting;
 mod echo;
 mod entering;
 mod flooding;
+mod forking;
 mod measure;
 mod reviewing;
 mod signing;
@@ -24,6 +25,8 @@ const ROWS: &[(&str, Row)] = &[
     ("run", starting::throwaway_box),
     ("input", entering::bulk_input),
     ("memory", entering::idle),
+    ("idle-boxes", forking::idle_boxes),
+    ("fork", forking::running_box),
     ("signature", signing::granted),
     ("review", reviewing::usual),
     ("review-large", reviewing::large),

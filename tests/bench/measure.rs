@@ -58,7 +58,7 @@ pub fn compare(runs: usize, mut contenders: Vec<(&str, Command)>, mut before_eac
     contenders.iter().zip(&samples).map(figure).collect()
 }
 
-fn field(file: &str, name: &str) -> Option<String> {
+pub fn field(file: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(file).ok()?;
     let line = text.lines().find(|line| line.starts_with(name))?;
     Some(line.split_once(':')?.1.trim().to_owned())

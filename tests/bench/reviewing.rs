@@ -29,16 +29,23 @@ fn source(tree: &Path, number: usize) -> std::path::PathBuf {
     tree.join(format!("{}/{}/{number}.rs", number / 5000, number / 50))
 }
 
-fn measure(files: usize, copies: usize) -> Vec<Figure> {
-    let paths = Paths::from_env().unwrap();
-    let (project, copy) = (paths.user_home.join("project"), paths.private_copy(&BOX.parse().unwrap()));
+/// A repository in `~/project`, and a box for it.
+pub fn make_project(name: &str, files: usize) {
+    let project = Paths::from_env().unwrap().user_home.join("project");
     for number in 0..files {
         fs::create_dir_all(source(&project, number).parent().unwrap()).unwrap();
         fs::write(source(&project, number), format!("// line {}\n", number % 1000).repeat(100)).unwrap();
     }
+    let script = "cd && litterbox define $0 --project project && cd project && git init -q && git add . &&
+        git -c user.name=B -c user.email=b@example.test -c gc.auto=0 commit -qm all && git repack -adq --window=0 && git prune-packed";
+    output(&mut command("sh", &["-c", script, name]));
+}
+
+fn measure(files: usize, copies: usize) -> Vec<Figure> {
+    let paths = Paths::from_env().unwrap();
+    let (project, copy) = (paths.user_home.join("project"), paths.private_copy(&BOX.parse().unwrap()));
+    make_project(BOX, files);
     let sh = |script: &str| command("sh", &["-c", &format!("cd && {script}")]);
-    output(&mut sh("litterbox define review --project project && cd project && git init -q && git add . &&
-        git -c user.name=B -c user.email=b@example.test -c gc.auto=0 commit -qm all && git repack -adq --window=0 && git prune-packed"));
 
     let (plain, ours) = (format!("`cp -a` of {files} files"), "making the private copy");
     let contenders = vec![(&*plain, sh("cp -a project plain")), (ours, command("benchmark", &[MAKE_COPY]))];

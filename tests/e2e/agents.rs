@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::support::https::{self, TOKEN};
 use crate::support::mirror::in_test_host;
 use crate::support::peer::{self, Host};
-use crate::support::{BASE_IMAGE, Run, Running, Terminal, World};
+use crate::support::{BASE_IMAGE, Run, Running, Terminal, World, wait_until};
 
 /// The mock's model runs what is between the tags, and then says [`FINISHED`].
 const PROMPT: &str = "<run>echo made >made</run>";
@@ -135,6 +135,30 @@ fn claude_code_starts_at_the_first_try(claude: &Agent) {
     claude.assert_kept_to_its_api(&[]);
 }
 
+/// The forks need no install, no key and no first-run answers of their own.
+fn claude_code_works_detached_in_forks(claude: &Agent) {
+    let (world, project) = (&claude.scene.world, claude.scene.world.home().join(claude.name));
+    world.run(&["fork", claude.name, "one", "two"]).ok();
+    let start = |name: &str, arguments: &[&str]| {
+        let mut enter = world.litterbox(&["enter", name, "--detach", "--", "claude", "--allowedTools=Bash"]);
+        enter.args(arguments).current_dir(&project).run().ok()
+    };
+    start("one", &["--print", "<run>sleep 2; echo first >made</run>"]);
+    start("two", &["--", "<run>echo second >made</run>"]);
+    world.run(&["wait", "one"]).ok();
+    assert!(world.log("one").lines().any(|line| line.contains("in session 1") && line.contains("echo first")));
+    wait_until("the agent waits for its user", || world.run(&["ps", "two", "--json"]).json()[0]["waiting"] == true);
+    let mut terminal = Terminal::start(&world.litterbox(&["attach", "two"]));
+    terminal.shows(FINISHED);
+    answer(&mut terminal, "shift+tab", &["<run>echo third >>made</run>", ENTER]);
+    wait_until("its second task", || {
+        world.run(&["diff", "two", "--against", "one"]).ok().contains("-first\n+second\n+third")
+    });
+    for name in ["one", "two"] {
+        world.run(&["delete", name, "--yes", "--home"]).ok();
+    }
+}
+
 fn writes_in_the_private_copy(agent: &Agent, arguments: &[&str]) {
     agent.run_to_the_end(arguments);
     assert!(!agent.made_a_file_on_the_host());
@@ -172,6 +196,7 @@ fn each_agent_installs_and_runs_a_command_with_a_key_that_it_never_sees() {
     let claude = scene.define("claude", "claude-code", "review");
     claude_code_starts_at_the_first_try(&claude);
     writes_in_the_private_copy(&claude, &["claude", "--allowedTools=Bash", "--print", PROMPT]);
+    claude_code_works_detached_in_forks(&claude);
     // A late request of its own must not count as the next agent's.
     scene.world.host_sh("litterbox stop claude && rm -f seen").ok();
 

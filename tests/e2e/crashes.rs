@@ -233,6 +233,25 @@ fn a_killed_delete_leaves_the_whole_box_or_nothing() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_killed_fork_leaves_a_whole_box_or_nothing() {
+    let world = World::new().with_own_store();
+    define_with_project(&world);
+    as_root(&world, "mkdir -m 700 sealed; echo mine | tee sealed/file /installed $PROJECT/file");
+    let read = format!("cat sealed/file /installed {}/project/file", world.home().display());
+    let prepare = |_| without_input(&world, &["fork", "a", "b"]);
+    kill_during(&world, &[Victim::Cli, Victim::Cli, Victim::ApiService], prepare, |_, fork| {
+        if world.run(&["list", "--json"]).json()[1].is_null() {
+            return assert!(!fork.status.success(), "{fork}");
+        }
+        let seen = world.run(&["enter", "b", "--root", "-w", "/home/user", "--", "sh", "-c", &read]).ok();
+        assert_eq!(seen, ["mine"; 3].join("\n"));
+        world.run(&["delete", "b", "--yes", "--home"]).ok();
+    });
+    assert_deletes_wholly(&world);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_killed_apply_or_undo_changes_all_files_or_none() {
     let world = World::new().with_own_store();
     define_with_project(&world);

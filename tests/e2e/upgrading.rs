@@ -70,7 +70,19 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
         world.answering("a", &format!("xdg-open https://{site}/"), &["deny"]).1.fails().says("denied");
         assert!(world.sh("a", &format!("curl -sS http://{}/", sshd.host)).ok().contains("not on the allow list"));
     };
+    // A build that knows no detached sessions must not run the command attached.
+    let detach_or_refuse = || {
+        let detached = world.run(&["enter", "a", "--detach", "--", "touch", "detached"]);
+        match detached.status.success() {
+            true => drop(world.run(&["wait", "a", &detached.ok()]).ok()),
+            false => drop(detached.exits(125).says("another version")),
+        }
+        assert_eq!(world.sh("a", "rm detached").status.success(), detached.status.success());
+    };
     use_the_gates("older-supervisor");
+    detach_or_refuse();
+    world.run(&["fork", "a", "forked"]).ok();
+    world.sh("forked", "test -e /installed").ok();
     world.sh("a", "true").exits(0).says("until `litterbox stop a`");
     assert_eq!(world.supervisor_pid("a"), first_supervisor);
 
@@ -78,6 +90,7 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
     wait_until("the supervisor has ended", || !is_alive(first_supervisor));
     assert_eq!(guest(), first_guest);
     use_the_gates("older-guest");
+    detach_or_refuse();
     shell.send("still here\n");
     shell.expect("still here");
 

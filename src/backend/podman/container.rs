@@ -21,7 +21,7 @@ use super::network::Network;
 use super::uplink::{SLIRP_HOST, Uplink};
 use super::{Podman, checkup, connections, enforcement, failure, firewall, none_if_missing, pid_of, service};
 use crate::backend::spec::{ContainerSpec, Layout, Options};
-use crate::backend::{Backend, Check, Choices, Handle, Running, State, Volumes};
+use crate::backend::{Backend, Check, Choices, Handle, Running, State, Usage, Volumes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::Context;
 use crate::host::file::Lock;
@@ -156,6 +156,18 @@ impl Backend for Podman {
         })
     }
 
+    /// From /proc, since a rootless container may have no cgroup of its own.
+    fn usage(&self, groups: &[Vec<String>]) -> Vec<Usage> {
+        let table = if groups.is_empty() { Default::default() } else { process::table() };
+        let of_group = |ids: &Vec<String>| {
+            let first = ids.iter().filter_map(|id| self.noted_first_process(id));
+            let all: Vec<&process::Stat> = first.flat_map(|pid| process::family(&table, pid)).collect();
+            let memory_bytes = all.iter().map(|it| process::own_memory(it.pid)).sum();
+            Usage { ticks: all.iter().map(|it| it.ticks).sum(), memory_bytes, processes: all.len() }
+        };
+        groups.iter().map(of_group).collect()
+    }
+
     async fn last_started(&self, id: &str) -> Result<Option<String>> {
         if self.state(id).await? == State::Missing {
             return Ok(None);
@@ -255,6 +267,18 @@ impl Backend for Podman {
         let volumes =
             found.mounts.into_iter().flatten().filter(|mount| mount.name.as_ref().is_some_and(|it| !it.is_empty()));
         Ok(volumes.filter_map(|mount| Some((mount.destination?.into(), mount.source?.into()))).collect())
+    }
+
+    async fn own_files(&self, id: &str) -> Result<PathBuf> {
+        const FAILED: &str = "cannot find the container's files";
+        let driver = self.api()?.inspect_container(id, None).await.map_err(failure(FAILED))?.graph_driver;
+        if let Some(layer) = driver.and_then(|mut driver| driver.data.remove("UpperDir")) {
+            return Ok(layer.into());
+        }
+        // The other drivers keep each container whole, in a plain directory.
+        let mut find = service::podman();
+        find.args(["unshare", "sh", "-c", r#"podman mount "$0" && podman unmount "$0" >/dev/null"#, id]);
+        Ok(super::build::output_of(find, FAILED.to_owned()).await?.trim().into())
     }
 
     async fn written(&self, id: &str) -> Result<BTreeSet<PathBuf>> {

@@ -18,7 +18,7 @@ const VERSION: u32 = 1;
 /// No other process ever has the same.
 fn identity(pid: i32) -> Option<String> {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    Some(format!("{VERSION} {pid} {} {}", process::start_time(pid)?, boot.trim()))
+    Some(format!("{VERSION} {pid} {} {}", process::Stat::of(pid)?.start_time, boot.trim()))
 }
 
 /// Ends a container's first process, and with it all others. False if that failed.

@@ -69,14 +69,18 @@ pub struct Risks(JoinHandle<Result<Rules>>);
 
 /// Warns if the base could not follow git.
 pub fn capture(paths: &Paths, review: &Review, named: &[PathBuf]) -> Result<(Record, Risks)> {
+    capture_quietly(paths, review, named).inspect(|(record, _)| staleness(record).iter().for_each(output::warning))
+}
+
+pub fn capture_quietly(paths: &Paths, review: &Review, named: &[PathBuf]) -> Result<(Record, Risks)> {
     let (paths, git) = (paths.clone(), review.git()?.clone());
-    let (risks, record) = (Risks(std::thread::spawn(move || Rules::load(&paths, &git))), review.capture(named)?);
-    if let Some(Error { cause, .. }) = &record.stale_because {
-        output::warning(format_args!(
-            "the box's history cannot be read, so what it has pulled may show as its own: {cause}"
-        ));
-    }
-    Ok((record, risks))
+    let risks = Risks(std::thread::spawn(move || Rules::load(&paths, &git)));
+    Ok((review.capture(named)?, risks))
+}
+
+pub fn staleness(record: &Record) -> Option<String> {
+    let cause = &record.stale_because.as_ref()?.cause;
+    Some(format!("the box's history cannot be read, so what it has pulled may show as its own: {cause}"))
 }
 
 /// Pairs renames and finds the risks. Risky items come first.

@@ -1,7 +1,7 @@
 //! Output that is written in full before it is shown, so that a pager left open holds no lock.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Seek, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -38,6 +38,24 @@ impl Page {
         file::remove_if_present(&path)?;
         let colour = output::wants_colour(&io::stdout()) && io::stderr().is_terminal();
         Ok(Self { text: BufWriter::new(text), colour })
+    }
+
+    #[must_use]
+    pub fn without_colour(self) -> Self {
+        Self { colour: false, ..self }
+    }
+
+    /// Words of ours, which may quote a box.
+    pub fn say(&mut self, words: &str) -> Result<()> {
+        self.line(Style::Plain, &crate::text::line(words, usize::MAX))
+    }
+
+    /// At most so many bytes of it, and whether that is all.
+    pub fn into_lines(self, limit: u64) -> Result<(Vec<String>, bool)> {
+        let (mut text, mut bytes) = (self.text.into_inner().context(WRITING)?, Vec::new());
+        let length = text.stream_position().context(WRITING)?;
+        text.rewind().and_then(|()| text.take(limit).read_to_end(&mut bytes)).context(WRITING)?;
+        Ok((String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), length <= limit))
     }
 
     pub(super) fn paint(&self, style: Style, text: &str) -> String {

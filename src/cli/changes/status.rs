@@ -18,7 +18,7 @@ pub struct Status {
     host_branch: Option<String>,
     ahead: Option<usize>,
     behind: Option<usize>,
-    pending: usize,
+    pub pending: usize,
     #[serde(skip)]
     sides: Option<Sides>,
     #[serde(skip)]
@@ -64,6 +64,10 @@ impl Status {
             sides,
             distance: standing.as_ref().map(distance),
         }
+    }
+
+    pub fn branch_of_box(&self) -> Option<String> {
+        self.sides.as_ref().map(|sides| branch(&sides.in_box))
     }
 
     pub fn sentences(&self, name: &BoxName) -> String {

@@ -34,7 +34,7 @@ impl Kind {
         match (command, argument.get_id().as_str()) {
             // These name something new.
             ("define" | "init" | "import", "name") | ("generate", "key") | ("snapshot", "tag") => None,
-            (_, "name") | ("deny" | "revoke", "all") => Some(Self::Box),
+            (_, "name" | "like" | "against") | ("deny" | "revoke", "all") => Some(Self::Box),
             (_, "key") => Some(Self::Key),
             ("restore", "tag") | ("snapshots", "remove") => Some(Self::Snapshot),
             (_, "template") => Some(Self::Template),
@@ -138,7 +138,10 @@ mod tests {
                 .chain(command.get_subcommands().flat_map(left_out))
                 .collect()
         }
-        assert_eq!(left_out(&crate::cli::parser()), ["init name", "define name", "rename new", "import name"]);
+        assert_eq!(
+            left_out(&crate::cli::parser()),
+            ["init name", "fork new", "define name", "rename new", "import name"]
+        );
     }
 
     #[test]

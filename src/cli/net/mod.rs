@@ -10,6 +10,7 @@ use super::{block_on, output};
 use crate::definition::edit::{self, Change};
 use crate::definition::network::{ListName, Mode};
 use crate::error::{Error, Result};
+use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::sandbox::{Sandbox, State, lifecycle, suggest, unapplied};
@@ -114,6 +115,18 @@ fn set_mode(sandbox: &Sandbox, mode: Mode, dangerous: bool) -> Result<()> {
 }
 
 /// Succeeds only if the box is not running, or now follows its definition.
+/// As Always in a prompt. The box has chosen the name, so that may lead only to public addresses. It prints nothing.
+pub fn allow_public(Sandbox { paths, name }: &Sandbox, destination: &str) -> Result<()> {
+    let entry = format!("{destination}{}", crate::net::PUBLIC_ONLY);
+    Log::of(paths, name).decision(
+        "network",
+        "allowed",
+        &format!("{name} may connect to {destination} (allowed in top)"),
+    )?;
+    edit::add_to_list(paths, name, &["network", "allow"], &entry)?;
+    control::reload(paths, name)?.into_iter().next().map_or(Ok(()), Err)
+}
+
 fn put_in_force(sandbox: &Sandbox) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     let attempt = || {

@@ -48,7 +48,7 @@ pub struct Followed {
     pub chose_image: bool,
 }
 
-fn path(paths: &Paths, name: &BoxName) -> PathBuf {
+pub fn path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("followed.json")
 }
 

@@ -111,6 +111,7 @@ async fn run(stream: &mut UnixStream, peer: Peer<'_>, request: &GitRequest, cont
     let (login, channel, mut running) =
         opened.inspect_err(|why| context.git.refusals.note(attempt, why))?.ok_or_else(no_algorithm)?;
 
+    let _counted = context.network.count(&login.remote.host, login.remote.port);
     let lost = "the connection to the server was lost";
     if let Some(version @ ("version=1" | "version=2")) = request.protocol.as_deref() {
         channel.set_env(false, "GIT_PROTOCOL", version).await.context(lost)?;

@@ -21,7 +21,7 @@ struct Hosts {
 
 impl Record for Hosts {}
 
-fn path(paths: &Paths, name: &BoxName) -> PathBuf {
+pub fn path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("hosts.json")
 }
 

@@ -83,7 +83,7 @@ async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecre
         tell_once(&context, &host, port, &why);
         return refuse(client, &why).await;
     }
-    let policy = context.network.policy();
+    let (policy, _counted) = (context.network.policy(), context.network.count(&host, port));
     let (has_secret, dialled) = (policy.secret_hosts.contains(&(host.clone(), port)), OnceLock::new());
     let carry = async {
         if has_secret {

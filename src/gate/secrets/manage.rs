@@ -60,10 +60,7 @@ pub async fn portable(paths: &Paths, name: &BoxName) -> Result<(Vec<Portable>, V
     for (variable, Secret { hosts, headers, source, .. }) in record::load(paths, name)?.secrets {
         let value = match source {
             Source::File(value) => value,
-            Source::Keyring(item) => {
-                let lost = || Error::new(format!("the keyring no longer has the value of {variable}"));
-                in_keyring(&item).load(&Desktop::from_env()).await?.ok_or_else(lost)?
-            }
+            Source::Keyring(item) => load_from_keyring(&item, &variable).await?,
             Source::Command(_) => {
                 left_out.push(variable);
                 continue;
@@ -85,6 +82,27 @@ pub async fn keep_in_keyring(name: &BoxName, variable: &str, value: &str) -> Res
     let item = format!("{name}/{variable}/{}", file::random_hex());
     in_keyring(&item).store(&Desktop::from_env(), &format!("Litterbox: {variable} of {name}"), value).await?;
     Ok(Source::Keyring(item))
+}
+
+/// The placeholders and the authority stay, since the files of `from` have them. A keyring gets items for `to`.
+pub async fn copy_all(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()> {
+    let Secrets { secrets, authority } = record::load(paths, from)?;
+    for (variable, mut secret) in secrets {
+        if let Source::Keyring(item) = &secret.source {
+            secret.source = keep_in_keyring(to, &variable, &load_from_keyring(item, &variable).await?).await?;
+        }
+        // One by one, so that a failure leaves no item that is not on record.
+        store::change(&record::path(paths, to), |all: &mut Secrets| {
+            all.secrets.insert(variable, secret);
+            all.authority.clone_from(&authority);
+        })?;
+    }
+    Ok(())
+}
+
+async fn load_from_keyring(item: &str, variable: &str) -> Result<Value> {
+    let lost = || Error::new(format!("the keyring no longer has the value of {variable}"));
+    in_keyring(item).load(&Desktop::from_env()).await?.ok_or_else(lost)
 }
 
 fn change<R>(paths: &Paths, name: &BoxName, edit: impl FnOnce(&mut Secrets) -> Result<R>) -> Result<R> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use crate::process;
+use crate::process::{self, Stat};
 
 /// A program that only waits takes less than this in a second. A tick is 10 ms.
 const TICKS_OF_WORK: u64 = 3;
@@ -52,13 +52,8 @@ impl Rest {
 
     /// For how long the processes have done next to nothing.
     pub fn measure(&mut self) -> Duration {
-        let (mut ticks, mut is_busy) = (0, false);
-        for stat in programs().map(|pid| process::about(pid, "stat")) {
-            let fields: Vec<&str> = stat.rsplit_once(") ").unwrap_or_default().1.split(' ').collect();
-            // It waits for a processor, or for the disk.
-            is_busy |= ["R", "D"].contains(&fields[0]);
-            ticks += fields.iter().skip(11).take(4).flat_map(|field| field.parse::<u64>()).sum::<u64>();
-        }
+        let all: Vec<Stat> = programs().filter_map(Stat::of).collect();
+        let (ticks, is_busy): (u64, _) = (all.iter().map(|it| it.ticks).sum(), all.iter().any(|it| it.is_busy));
         if is_busy || ticks.abs_diff(self.ticks) >= TICKS_OF_WORK {
             *self = Self { since: Instant::now(), ticks };
         }

@@ -23,6 +23,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 /// For a program that neither listens nor rests.
 const MAX_TIME_TO_SETTLE: Duration = Duration::from_secs(60);
+const REST_AFTER_RECOVERY: Duration = Duration::from_millis(500);
 /// With `restart`, a program may fail so often before the box hears that it has failed.
 const TRIES: u32 = 4;
 const MAX_COMPLAINT_BYTES: u64 = 2048;
@@ -167,6 +168,12 @@ impl Runner {
             Readiness::Listens { or_rests } => {
                 while !self.note_ports() && rest.measure() < or_rests && start.elapsed() < MAX_TIME_TO_SETTLE {
                     outlasts(child, Some(pause_after(start).min(10 * MIN_PAUSE)))?;
+                }
+                while self.task.must_recover
+                    && rest.measure() < REST_AFTER_RECOVERY
+                    && start.elapsed() < MAX_TIME_TO_SETTLE
+                {
+                    outlasts(child, Some(MIN_PAUSE))?;
                 }
             }
         }

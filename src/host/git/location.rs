@@ -92,7 +92,7 @@ impl Location {
     }
 }
 
-fn record_path(paths: &Paths, name: &BoxName) -> PathBuf {
+pub fn record_path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.records(name).join("repository.json")
 }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use installation::{own_settings, settings_files};
 pub use job::Job;
-pub use location::{Location, forget_lost, nearest_top, pointed_to};
+pub use location::{Location, forget_lost, nearest_top, pointed_to, record_path};
 
 use crate::error::{Context, Error, Result};
 use crate::host::file;

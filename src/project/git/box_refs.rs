@@ -48,10 +48,24 @@ pub fn tip(copy: &Tree, branch: &str) -> Option<String> {
     text(copy, &name, MAX_REF_BYTES).map(|id| id.trim().to_owned()).or_else(packed).filter(|id| is_id(id))
 }
 
+/// Whether a new branch can have this name.
+pub fn is_free(copy: &Tree, branch: &str) -> bool {
+    let (name, packed) = (format!("{HEADS}{branch}"), text(copy, "packed-refs", MAX_LIST_BYTES).unwrap_or_default());
+    let clashes = |line: &str| line.split_once(' ').is_some_and(|(_, other)| Path::new(other).starts_with(&name));
+    branch != "HEAD" && !copy.has(&Path::new(".git").join(&name)) && !packed.lines().any(clashes)
+}
+
 /// Each entry's new id and message, oldest first.
 fn reflog(copy: &Tree, name: &str, limit: u64) -> Vec<(String, String)> {
     let entry = |line: &str| Some((line.split(' ').nth(1)?.to_owned(), line.split_once('\t')?.1.to_owned()));
     text(copy, &format!("logs/{name}"), limit).unwrap_or_default().lines().filter_map(entry).collect()
+}
+
+/// The id and title of each commit that was made in the copy, oldest first.
+pub fn commits_made(copy: &Tree) -> Vec<(String, String)> {
+    let made =
+        |(id, message): (String, String)| Some((id, message.strip_prefix("commit")?.split_once(": ")?.1.to_owned()));
+    reflog(copy, "HEAD", MAX_LIST_BYTES).into_iter().filter_map(made).collect()
 }
 
 /// Tells one clone from the next. `None` for the repository that the copy began with.

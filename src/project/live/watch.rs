@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::Gitignore;
+use serde::{Deserialize, Serialize};
 
 use super::{guards, walk};
 use crate::definition::project::Project;
@@ -16,11 +17,11 @@ use crate::name::BoxName;
 use crate::project::descent::is_dir;
 use crate::project::risk::{Rules, Side};
 use crate::project::tree::{self, Stamp, Tree};
-use crate::project::{Kind, is_git_name};
+use crate::project::{Kind, bytes_of, is_git_name, path_of, records};
 
 const MAX_CONTENT_BYTES: u64 = 4 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 enum Seen {
     File {
         kind: Kind,
@@ -28,7 +29,7 @@ enum Seen {
     },
     /// Reported as a whole, for this reason.
     Whole {
-        why: &'static str,
+        why: String,
         inode: u64,
     },
 }
@@ -40,23 +41,46 @@ pub struct Watch {
     before: BTreeMap<PathBuf, Seen>,
 }
 
+#[derive(Default)]
+pub struct Found {
+    pub changed: Vec<PathBuf>,
+    pub deleted: Vec<PathBuf>,
+    /// Those of `changed` that are risky, with their reasons.
+    pub risky: Vec<(PathBuf, String)>,
+}
+
 impl Watch {
     /// The box must be running, so that the mount points of its private directories are there.
     pub fn begin(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
-        let git = Git::of_box(paths, name, &project.path)?;
-        let root = git.directory().to_owned();
-        let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
-        let before = look(&root, &private)?;
-        Ok(Self { root, rules, private, before })
+        let watch = Self::of_nothing(paths, name, project)?;
+        Ok(Self { before: look(&watch.root, &watch.private)?, ..watch })
     }
 
-    /// Each risky path with its reasons.
-    pub fn finish(self) -> Result<Vec<(PathBuf, String)>> {
-        let (tree, mut risky) = (Tree::open(&self.root)?, Vec::new());
-        for (path, now) in look(&self.root, &self.private)? {
+    fn of_nothing(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
+        let git = Git::of_box(paths, name, &project.path)?;
+        let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
+        Ok(Self { root: git.directory().to_owned(), rules, private, before: BTreeMap::new() })
+    }
+
+    pub fn save(&self, file: &Path) -> Result<()> {
+        records::save(file, &Vec::from_iter(self.before.iter().map(|(path, seen)| (bytes_of(path), seen))))
+    }
+
+    pub fn resume(paths: &Paths, name: &BoxName, project: &Project, file: &Path) -> Result<Self> {
+        let saved: Vec<(Vec<u8>, Seen)> = records::load(file)?.unwrap_or_default();
+        let before = saved.into_iter().map(|(path, seen)| (path_of(&path).to_owned(), seen)).collect();
+        Ok(Self { before, ..Self::of_nothing(paths, name, project)? })
+    }
+
+    pub fn finish(self) -> Result<Found> {
+        let (tree, now) = (Tree::open(&self.root)?, look(&self.root, &self.private)?);
+        let is_gone = |(path, seen): &(&PathBuf, &Seen)| matches!(seen, Seen::File { .. }) && !now.contains_key(*path);
+        let deleted = self.before.iter().filter(is_gone).map(|(path, _)| path.clone()).collect();
+        let mut found = Found { deleted, ..Found::default() };
+        for (path, now) in now {
             let reasons = match (self.before.get(&path), now) {
                 (Some(before), now) if *before == now => continue,
-                (_, Seen::Whole { why, .. }) => vec![why.to_owned()],
+                (_, Seen::Whole { why, .. }) => vec![why],
                 (before, Seen::File { kind, .. }) => {
                     let before = match before {
                         Some(&Seen::File { kind, .. }) => Some(Side { kind, content: None }),
@@ -66,9 +90,10 @@ impl Watch {
                     self.rules.reasons(&path, before, Some(Side { kind, content: content.as_deref() }))
                 }
             };
-            risky.extend((!reasons.is_empty()).then(|| (path, reasons.join("; "))));
+            found.risky.extend((!reasons.is_empty()).then(|| (path.clone(), reasons.join("; "))));
+            found.changed.push(path);
         }
-        Ok(risky)
+        Ok(found)
     }
 }
 
@@ -80,7 +105,7 @@ fn look(root: &Path, private: &Gitignore) -> Result<BTreeMap<PathBuf, Seen>> {
             Kind::File if found.st_mode & 0o111 != 0 => Kind::Executable,
             kind => kind,
         };
-        let whole = |why| Seen::Whole { why, inode: found.st_ino };
+        let whole = |why: &str| Seen::Whole { why: why.to_owned(), inode: found.st_ino };
         let seen = if path.file_name().is_some_and(is_git_name) {
             whole("a new git directory, whose hooks and settings git runs")
         } else if private.matched(path, is_dir(found) || kind == Kind::Link).is_ignore() {
@@ -95,7 +120,7 @@ fn look(root: &Path, private: &Gitignore) -> Result<BTreeMap<PathBuf, Seen>> {
         all.insert(path.to_owned(), seen);
         false
     })?;
-    all.extend(unreadable.into_iter().map(|path| (path, Seen::Whole { why: "cannot be read", inode: 0 })));
+    all.extend(unreadable.into_iter().map(|path| (path, Seen::Whole { why: "cannot be read".to_owned(), inode: 0 })));
     Ok(all)
 }
 

@@ -39,6 +39,7 @@ pub enum Command {
     Sync,
     Cp,
     Undo,
+    Discard,
 }
 
 impl Command {
@@ -48,6 +49,7 @@ impl Command {
             Self::Sync => "sync",
             Self::Cp => "cp",
             Self::Undo => "undo",
+            Self::Discard => "discard",
         }
     }
 }

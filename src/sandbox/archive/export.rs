@@ -51,14 +51,12 @@ pub async fn run(
             let image = File::create(saved.join(IMAGE)).context("cannot copy the image")?;
             locked.backend.write_image(&format!("{}:{}", snapshot::REPOSITORY, container.name), image).await?;
         }
-        let from_home =
-            |path: &Path| path.strip_prefix(&paths.user_home).map_or(path.to_owned(), |it| Path::new("~").join(it));
         let fingerprint = source::fingerprint(sandbox, &definition.source()).ok();
         let description = Description {
             version: VERSION,
             name: name.clone(),
             definitions: [vec![definition::read(paths, name)?], followed::Copies::load(paths, name)?.imported].concat(),
-            project: definition.project.as_ref().map(|project| from_home(&project.path)),
+            project: definition.project.as_ref().map(|project| paths.abbreviate(&project.path)),
             user_home: paths.user_home.clone(),
             has_private_copy: project::exists(paths, name),
             container: container.map(|it| Built {

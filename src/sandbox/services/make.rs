@@ -88,6 +88,34 @@ pub(in crate::sandbox) async fn all(
     made
 }
 
+/// Gives `fork` its services, from the images that those of `original` have. Returns each pair of containers that has
+/// the same image.
+pub(in crate::sandbox) async fn like(
+    original: &Sandbox,
+    fork: &Locked<'_>,
+    plan: &Plan,
+    progress: &dyn Progress,
+) -> Result<Vec<(String, String)>> {
+    let mut originals = Vec::new();
+    for (service, old) in original.record()?.services.into_iter().filter(|(_, old)| old.is_used) {
+        let (image, name) = (image::reference(&old.container.name), record::new_service_name(fork, &service));
+        if fork.backend.image_id(&image).await?.is_some() {
+            let container = Container { name: name.clone(), ..old.container.clone() };
+            switch(fork, &service, Some(Sidecar { container, must_recover: true, ..old.clone() }))?;
+            fork.backend.tag(&image, image::REPOSITORY, &name).await?;
+            originals
+                .extend((fork.backend.state(&old.container.name).await? != State::Missing).then_some((service, old)));
+        }
+    }
+    all(fork, plan, None, progress).await?;
+    let mut made = fork.record()?.services;
+    let pair = |(service, old): (ServiceName, Sidecar)| {
+        let new = made.remove(&service).filter(|new| new.is_used && new.image == old.image)?;
+        Some((old.container.name, new.container.name))
+    };
+    Ok(originals.into_iter().filter_map(pair).collect())
+}
+
 fn switch(locked: &Locked, service: &ServiceName, new: Option<Sidecar>) -> Result<()> {
     record::change(locked, |record| {
         record.leftovers.extend(record.services.remove(service).map(|old| old.container.name));
@@ -135,6 +163,7 @@ async fn one(
         container: Container { name: name.clone(), source, spec: complete.spec.clone(), ..Container::default() },
         placements: complete.placements.clone(),
         is_used: true,
+        must_recover: old.is_some_and(|old| old.must_recover),
         image,
         program,
     };

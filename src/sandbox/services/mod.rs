@@ -45,6 +45,9 @@ pub struct Sidecar {
     placements: Vec<Placement>,
     /// Otherwise it has left the definition, and is kept with its files until the next build.
     pub is_used: bool,
+    /// It is a fork's, and has not been started yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    must_recover: bool,
 }
 
 impl Sidecar {
@@ -57,6 +60,7 @@ impl Sidecar {
             program,
             placements,
             is_used: true,
+            must_recover: false,
         }
     }
 

@@ -19,6 +19,7 @@ use crate::progress::Progress;
 use crate::protocol::service::{Phase, Report, STAGE, TASK};
 use crate::sandbox::Sandbox;
 use crate::sandbox::mount_source::Fixed;
+use crate::sandbox::record;
 use crate::sandbox::workspace::guarded_mounts;
 use crate::session;
 use crate::supervisor::control;
@@ -161,6 +162,11 @@ impl<'a> Running<'a> {
             let layout = Layout { guarded, placements, forbids_mount_namespaces };
             self.backend.start_sidecar(id, spec, handle, layout).await?;
             Log::of(&locked.paths, &locked.name).event("service", "started", name.as_str());
+            if sidecar.must_recover {
+                record::change(self.sandbox, |it| {
+                    it.services.get_mut(name).into_iter().for_each(|it| it.must_recover = false)
+                })?;
+            }
             Ok(())
         };
         let started = join_all(due().map(async |(name, sidecar)| (name, start(name, sidecar).await))).await;

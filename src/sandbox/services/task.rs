@@ -75,7 +75,7 @@ pub(super) fn of(
     sandbox: &Sandbox,
     definition: &Definition,
     name: &ServiceName,
-    Sidecar { program, container, .. }: &Sidecar,
+    Sidecar { program, container, must_recover, .. }: &Sidecar,
     others: &[&ServiceName],
 ) -> Result<Task> {
     let service = definition.services.get(name);
@@ -90,6 +90,7 @@ pub(super) fn of(
     let authority = of_secrets.filter(|(name, _)| name == layout::AUTHORITY_VARIABLE);
     env.extend(authority.map(|(name, value)| (name.display().to_string(), value.display().to_string())));
     let mut task = Task {
+        must_recover: *must_recover,
         run: file::random_hex(),
         settings: fingerprint(service),
         grants: grants(&definition.granted, name).filter(|_| service.is_some_and(|it| it.is_foreign)).collect(),

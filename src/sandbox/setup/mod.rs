@@ -128,6 +128,11 @@ pub(super) fn note_start(sandbox: &Sandbox, definition: &Definition) -> Result<(
     forget_steps(sandbox, &[PER_START])
 }
 
+/// For a home that is now used with another project, whose files say which tools it needs.
+pub(super) fn forget_setup_of_project(sandbox: &Sandbox) -> Result<()> {
+    forget_steps(sandbox, &[tools::ID_START])
+}
+
 pub(super) fn forget_steps(sandbox: &Sandbox, starts: &[&str]) -> Result<()> {
     let (path, is_meant) = (finished_path(sandbox), |id: &String| starts.iter().any(|start| id.starts_with(start)));
     if !store::load::<Finished>(&path)?.steps.iter().any(is_meant) {

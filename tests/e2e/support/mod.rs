@@ -9,6 +9,7 @@ mod process;
 pub mod project;
 pub mod requests;
 pub mod services;
+mod sessions;
 pub mod site;
 pub mod sshd;
 mod terminal;

@@ -19,6 +19,8 @@ pub struct Terminal {
     screen: Vec<u8>,
     /// How much of `screen` earlier calls of `expect` have matched.
     matched: usize,
+    /// With how much of `screen` it has been given.
+    emulator: (vt100::Parser, usize),
 }
 
 impl Terminal {
@@ -27,12 +29,16 @@ impl Terminal {
 
     /// Starts a command from a [`super::World`] on a new controlling terminal.
     pub fn start(command: &Command) -> Self {
+        Self::with_size(command, Self::ROWS, Self::COLUMNS)
+    }
+
+    pub fn with_size(command: &Command, rows: u16, columns: u16) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags).unwrap();
         pty::unlockpt(&master).unwrap();
         let slave = pty::ioctl_tiocgptpeer(&master, flags).unwrap();
         rustix::io::ioctl_fionbio(&master, true).unwrap();
-        set_size(&slave, Self::ROWS, Self::COLUMNS);
+        set_size(&slave, rows, columns);
         let initial_modes = modes(&slave);
 
         let child = Command::new("setsid")
@@ -47,7 +53,8 @@ impl Terminal {
             .stderr(slave.try_clone().unwrap())
             .spawn()
             .unwrap();
-        Self { child, master: Some(master.into()), slave, initial_modes, screen: Vec::new(), matched: 0 }
+        let emulator = (vt100::Parser::new(rows.try_into().unwrap(), columns.try_into().unwrap(), 0), 0);
+        Self { child, master: Some(master.into()), slave, initial_modes, screen: Vec::new(), matched: 0, emulator }
     }
 
     pub fn pid(&self) -> u32 {
@@ -86,6 +93,24 @@ impl Terminal {
             assert_eq!(error.kind(), ErrorKind::WouldBlock);
         }
         String::from_utf8_lossy(&self.screen).into_owned()
+    }
+
+    /// The text that a person would see now.
+    pub fn view(&mut self) -> String {
+        self.screen();
+        let (emulator, given) = &mut self.emulator;
+        emulator.process(&self.screen[std::mem::replace(given, self.screen.len())..]);
+        emulator.screen().rows(0, u16::MAX).map(|row| row.trim_end().to_owned() + "\n").collect()
+    }
+
+    /// Waits until `text` can be seen.
+    #[track_caller]
+    pub fn shows(&mut self, text: &str) {
+        let is_shown = poll(|| {
+            let has_ended = self.child.try_wait().unwrap().is_some();
+            Some(self.view().contains(text)).filter(|is_shown| *is_shown || has_ended)
+        });
+        assert!(is_shown == Some(true), "no {text:?} on the terminal:\n{}", self.view());
     }
 
     /// Waits for `text` to be drawn after whatever was last expected.

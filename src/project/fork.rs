@@ -1,0 +1,108 @@
+//! The parts of a fork that concern a private copy: its records, and a branch of its own.
+//!
+//! Reads hostile input: the new copy, which no box is running on yet.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use super::git::box_refs::{self, HEADS};
+use super::tree::{self, Tree};
+use super::{COPY, saved_record, store};
+use crate::error::{Context, Error, Result};
+use crate::host::file;
+use crate::host::paths::Paths;
+use crate::name::{self, BoxName};
+
+/// A git that was at work in the running box has left them.
+const LOCKS: [&str; 4] = ["index.lock", "HEAD.lock", "config.lock", "packed-refs.lock"];
+
+/// All but the copy itself, and what was last shown. The caller holds the review lock of `from`.
+///
+/// None of these files is changed once it has its name, so both boxes can have the same ones.
+pub fn share_records(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()> {
+    for directory in ["", store::OBJECTS] {
+        let (from, to) = (paths.review(from).join(directory), paths.review(to).join(directory));
+        file::create_private_dir(&to)?;
+        let is_shared =
+            |name: &&String| ![COPY, store::OBJECTS, store::INCOMING, saved_record::RECORD].contains(&name.as_str());
+        for name in file::names_in(&from)?.iter().filter(is_shared).filter(|name| from.join(name).is_file()) {
+            let (from, to) = (from.join(name), to.join(name));
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop)).context(to.display())?;
+        }
+    }
+    Ok(())
+}
+
+pub fn remove_git_locks(paths: &Paths, name: &BoxName) -> Result<()> {
+    let copy = Tree::open(&paths.private_copy(name))?;
+    LOCKS.iter().for_each(|lock| _ = copy.unlink(&Path::new(".git").join(lock), AtFlags::empty()));
+    Ok(())
+}
+
+/// Does what `git switch -c` would. Returns the branch's name, or `None` if the copy is no repository.
+pub fn start_branch(paths: &Paths, name: &BoxName) -> Result<Option<BoxName>> {
+    let copy = Tree::open(&paths.private_copy(name))?;
+    if !copy.has(".git".as_ref()) {
+        return Ok(None);
+    }
+    let is_rebasing = [".git/rebase-merge", ".git/rebase-apply"].iter().any(|state| copy.has(state.as_ref()));
+    let position = box_refs::position(&copy).filter(|_| !is_rebasing);
+    let position = position.ok_or_else(|| Error::new("git is in a rebase there, or keeps its branches in a table"))?;
+    let branch = name::first_free(name.as_str(), "fork", |it: &BoxName| box_refs::is_free(&copy, it.as_str()))?;
+    let mut files = Vec::new();
+    if let Some(head) = &position.head {
+        let (none, now) = ("0".repeat(head.len()), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        // This line is how `apply` and `sync` know which branch of the host's it belongs to.
+        let start = position.branch.as_ref().unwrap_or(head);
+        let made = format!("{none} {head} Litterbox <litterbox@localhost> {now} +0000\tbranch: Created from {start}\n");
+        files.extend([(format!("logs/{HEADS}{branch}"), made), (format!("{HEADS}{branch}"), format!("{head}\n"))]);
+    }
+    files.push(("HEAD".to_owned(), format!("ref: {HEADS}{branch}\n")));
+    let written = files.iter().try_for_each(|(path, text)| write(&copy, &Path::new(".git").join(path), text));
+    written.context("cannot write in its .git").map(|()| Some(branch))
+}
+
+fn write(copy: &Tree, path: &Path, text: &str) -> io::Result<()> {
+    let (parent, name) = tree::split(path);
+    let (directory, new) = (copy.make_directories(parent)?, format!("litterbox-{}.lock", file::random_hex()));
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(rustix::fs::openat(&directory, &new, flags, Mode::from_raw_mode(0o644))?).write_all(text.as_bytes())?;
+    Ok(rustix::fs::renameat(&directory, &new, &directory, name)?)
+}
+
+/// Whether anything at or beneath `path` has been written or removed since. What cannot be told counts.
+pub fn is_touched(root: &Path, path: &Path, since: SystemTime) -> bool {
+    let Ok(tree) = Tree::open(root) else { return true };
+    let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let is_newer = |stat: &rustix::fs::Stat| {
+        (stat.st_ctime as u64, stat.st_ctime_nsec as u32) > (since.as_secs(), since.subsec_nanos())
+    };
+    let mut waiting = match tree.stat(path) {
+        Ok(stat) if is_newer(&stat) => return true,
+        Ok(stat) => Vec::from_iter(super::descent::is_dir(&stat).then(|| path.to_owned())),
+        Err(_) => {
+            return path
+                .ancestors()
+                .find_map(|above| tree.beneath(above, OFlags::DIRECTORY).and_then(rustix::fs::fstat).ok())
+                .is_none_or(|it| is_newer(&it));
+        }
+    };
+    while let Some(directory) = waiting.pop() {
+        let Ok(opened) = tree.beneath(&directory, OFlags::DIRECTORY) else { return true };
+        let entries = rustix::fs::Dir::read_from(&opened).into_iter().flatten().map_while(Result::ok);
+        for entry in entries.filter(|entry| ![c".", c".."].contains(&entry.file_name())) {
+            match rustix::fs::statat(&opened, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
+                Ok(stat) if !is_newer(&stat) => {
+                    let inner = || directory.join(super::path_of(entry.file_name().to_bytes()));
+                    waiting.extend(super::descent::is_dir(&stat).then(inner));
+                }
+                _ => return true,
+            }
+        }
+    }
+    false
+}
