@@ -146,7 +146,8 @@ fn claude_code_works_detached_in_forks(claude: &Agent) {
     start("one", &["--print", "<run>sleep 2; echo first >made</run>"]);
     start("two", &["--", "<run>echo second >made</run>"]);
     world.run(&["wait", "one"]).ok();
-    assert!(world.log("one").lines().any(|line| line.contains("in session 1") && line.contains("echo first")));
+    let log = world.log("one");
+    assert!(log.lines().any(|line| line.contains("in session 1") && line.contains("echo first")), "{log}");
     wait_until("the agent waits for its user", || world.run(&["ps", "two", "--json"]).json()[0]["waiting"] == true);
     let mut terminal = Terminal::start(&world.litterbox(&["attach", "two"]));
     terminal.shows(FINISHED);

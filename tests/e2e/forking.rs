@@ -33,7 +33,7 @@ fn a_fork_of_a_running_box_has_its_files_keys_and_secrets_and_none_of_its_grants
     world.run(&["keys", "attach", "work", "a"]).ok();
     world.litterbox(&["secret", "set", "a", "TOKEN", "--host", site, "--store", "file"]).run_with_input(TOKEN).ok();
     world.answering("a", &sign("git"), &["approve", "--for", "15m"]).1.ok();
-    let install = "echo $TOKEN >saved; sudo sh -ec 'install -m 4755 -o daemon /bin/id /usr/local/bin/tool; rm /usr/bin/nano
+    let install = "echo $TOKEN >saved; sudo sh -ec 'install -m 4755 -o games /bin/id /usr/local/bin/tool; rm /usr/bin/nano
         rm -r /usr/share/man; mkdir /usr/share/man; touch /usr/share/man/only; mkdir -m 0 /home/user/sealed; echo x >/home/user/sealed/f'";
     world.sh("a", install).ok();
     let mut running = world.script("a", "cat").start();
@@ -47,7 +47,7 @@ fn a_fork_of_a_running_box_has_its_files_keys_and_secrets_and_none_of_its_grants
         "tool -un; ls /usr/share/man; test ! -e /usr/bin/nano; stat -c '%U %a' sealed; sudo cat sealed/f ran; hostname";
     for name in ["b", "c"] {
         let seen = world.sh(name, &format!("set -e; {check}; echo {name} >>ran; sudo touch /by-{name}"));
-        assert_eq!((seen.ok(), &*seen.stderr), (format!("daemon\nonly\nroot 0\nx\nonce\n{name}"), ""));
+        assert_eq!((seen.ok(), &*seen.stderr), (format!("games\nonly\nroot 0\nx\nonce\n{name}"), ""));
     }
     assert_eq!(world.sh("a", "cat ran; ls / | grep -c by- || true").ok(), "once\n0");
     assert!(world.host_sh("cat .config/litterbox/boxes/b.yaml").ok().contains("# mine"));
@@ -61,7 +61,7 @@ fn a_fork_of_a_running_box_has_its_files_keys_and_secrets_and_none_of_its_grants
     // The copied layer is one like any other.
     world.run(&["snapshot", "c"]).ok();
     world.run(&["restore", "c", "1"]).ok();
-    assert!(world.sh("c", check).ok().starts_with("daemon\nonly\n"));
+    assert!(world.sh("c", check).ok().starts_with("games\nonly\n"));
 
     for (names, why) in
         [(["b", "c", "d"], "already exists"), (["b", "d", "d"], "named twice"), (["none", "d", "e"], "no box")]
@@ -162,7 +162,7 @@ fn a_fork_of_a_dev_container_has_its_user_its_volumes_and_its_own_database() {
     world.run(&["fork", "a", "b"]).ok();
     assert_eq!(sql("b", "insert into t values (2); select sum(n) from t"), "3");
     assert_eq!(sql("a", "select sum(n) from t"), "1");
-    let seen = world.sh("b", "id -u; cat /cache/log; curl -s web");
+    let seen = world.sh("b", "id -u; cat /cache/log; busybox wget -qO- web");
     assert_eq!((seen.ok(), &*seen.stderr), ("0\ncreated\npage".to_owned(), ""));
 }
 

@@ -84,8 +84,14 @@ impl Census {
     }
 }
 
+/// A long one loses its middle, since an agent's shell sets itself up first and has the command last.
 fn command_line(pid: i32) -> Option<String> {
+    const START_CHARS: usize = 60;
     let words = process::about(pid, "cmdline");
-    let line = text::command_line(words.split_terminator('\0'));
-    (!line.is_empty()).then(|| text::line(&line, MAX_PROGRAM_CHARS).chars().take(MAX_PROGRAM_CHARS).collect())
+    let mut line: Vec<char> =
+        text::line(&text::command_line(words.split_terminator('\0')), usize::MAX).chars().collect();
+    if line.len() > MAX_PROGRAM_CHARS {
+        line.splice(START_CHARS..=line.len() - (MAX_PROGRAM_CHARS - START_CHARS), ['…']);
+    }
+    (!line.is_empty()).then(|| String::from_iter(line))
 }
