@@ -66,6 +66,7 @@ fn guest_seeds() -> Vec<Vec<u8>> {
     texts(&[
         r#"{"version":1,"problems":["a"]}"#,
         r#"{"Exited":{"status":3}}"#,
+        r#"{"Session":{"id":1,"pid":2,"state":{"exited":0},"was_seen":false,"programs":["a"],"transcript_bytes":3}}"#,
         r#"{"Open":{"url":"https://a.test"}}"#,
         r#"{"Git":{"user":"git","host":"a.test","port":22,"command":"c","protocol":null,"preferred_keys":["k"],
             "claim":{"refs":[["Delete","refs/heads/a"]],"options":["o"]}}}"#,

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 const MAX_ANCESTORS: usize = 64;
-const MAX_LISTENERS: usize = 1024;
+const MAX_SOCKETS: usize = 1024;
 
 pub struct Process {
     pub pid: i32,
@@ -109,19 +110,39 @@ pub struct Listener {
     pub inode: u64,
 }
 
-/// The TCP sockets that listen in the process's network.
+/// The first TCP sockets of each family in the process's network. Those that listen come first.
+fn sockets(pid: i32) -> impl Iterator<Item = impl Iterator<Item = Vec<String>>> {
+    let tables = ["tcp", "tcp6"].into_iter().flat_map(move |table| File::open(format!("/proc/{pid}/net/{table}")));
+    let fields = |row: String| row.split_whitespace().map(str::to_owned).collect();
+    tables.map(move |table| BufReader::new(table).lines().map_while(Result::ok).skip(1).take(MAX_SOCKETS).map(fields))
+}
+
+/// The kernel prints an address as 32-bit numbers, each in the machine's byte order.
+fn socket_address(field: &str) -> Option<SocketAddr> {
+    let (address, port) = field.split_once(':')?;
+    let words = address.as_bytes().chunks(8).map(|word| u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok());
+    let bytes: Vec<u8> = words.collect::<Option<Vec<u32>>>()?.into_iter().flat_map(u32::to_ne_bytes).collect();
+    let address = <[u8; 4]>::try_from(&*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(&*bytes).map(IpAddr::from));
+    Some(SocketAddr::new(address.ok()?.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
 pub fn listeners(pid: i32) -> Vec<Listener> {
-    let parse = |row: String| match row.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, address, _, "0A", _, _, _, _, _, inode, ..] => Some(Listener {
-            port: u16::from_str_radix(address.rsplit(':').next()?, 16).ok()?,
-            inode: inode.parse().ok()?,
-        }),
+    let parse = |row: Vec<String>| match &row[..] {
+        [_, own, _, state, _, _, _, _, _, inode, ..] if state == "0A" => {
+            Some(Listener { port: socket_address(own)?.port(), inode: inode.parse().ok()? })
+        }
         _ => None,
     };
-    let tables = ["tcp", "tcp6"].into_iter().flat_map(|table| File::open(format!("/proc/{pid}/net/{table}")));
-    // They come before all connections.
-    let rows = |table| BufReader::new(table).lines().map_while(Result::ok).skip(1).map_while(parse).take(MAX_LISTENERS);
-    tables.flat_map(rows).collect()
+    sockets(pid).flat_map(|table| table.map_while(parse)).collect()
+}
+
+/// The far end of each open TCP connection.
+pub fn peers(pid: i32) -> Vec<SocketAddr> {
+    sockets(pid)
+        .flatten()
+        .filter(|row| row.get(3).is_some_and(|state| state == "01"))
+        .filter_map(|row| socket_address(&row[2]))
+        .collect()
 }
 
 pub fn all() -> impl Iterator<Item = i32> {

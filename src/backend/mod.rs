@@ -6,7 +6,7 @@ pub mod sidecars;
 pub mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -83,6 +83,8 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     async fn state(&self, id: &str) -> Result<State>;
     /// One for each group of containers. Quick, and asks no engine.
     fn usage(&self, groups: &[Vec<String>]) -> Vec<Usage>;
+    /// The far ends of the TCP connections in a running container's network. Quick, too.
+    fn peers(&self, id: &str) -> Vec<SocketAddr>;
     /// A time that sorts as text, if there is such a container.
     async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// The box has no network, until [`Running::limit_network`] gives it one.

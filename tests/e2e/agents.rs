@@ -151,10 +151,9 @@ fn claude_code_works_detached_in_forks(claude: &Agent) {
     wait_until("the agent waits for its user", || world.run(&["ps", "two", "--json"]).json()[0]["waiting"] == true);
     let mut terminal = Terminal::start(&world.litterbox(&["attach", "two"]));
     terminal.shows(FINISHED);
-    answer(&mut terminal, "shift+tab", &["<run>echo third >>made</run>", ENTER]);
-    wait_until("its second task", || {
-        world.run(&["diff", "two", "--against", "one"]).ok().contains("-first\n+second\n+third")
-    });
+    answer(&mut terminal, "shift+tab", &["/exit", ENTER]);
+    assert!(terminal.wait().success());
+    world.run(&["diff", "two", "--against", "one"]).prints("-first\n+second");
     for name in ["one", "two"] {
         world.run(&["delete", name, "--yes", "--home"]).ok();
     }

@@ -209,7 +209,10 @@ fn the_dashboard_sleeps_while_nothing_runs_and_wakes_when_a_box_computes() {
         std::thread::sleep(Duration::from_secs(3));
         switches() == before
     });
-    world.detach("b", "while :; do :; done");
+    let host = Host::reserve();
+    let _server = WebServer::on_peer(world, &host);
+    world.detach("b", &format!("bash -c 'exec 3<>/dev/tcp/{}/80; while :; do :; done'", host.name));
+    dashboard.shows(&format!("connected    {}:80", host.address));
     wait_until("its share", || {
         let view = dashboard.view();
         view.split_whitespace().filter_map(|word| word.strip_suffix('%')?.parse::<u32>().ok()).any(|share| share > 5)

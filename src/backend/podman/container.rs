@@ -1,7 +1,7 @@
 //! The life of a container.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -166,6 +166,10 @@ impl Backend for Podman {
             Usage { ticks: all.iter().map(|it| it.ticks).sum(), memory_bytes, processes: all.len() }
         };
         groups.iter().map(of_group).collect()
+    }
+
+    fn peers(&self, id: &str) -> Vec<SocketAddr> {
+        self.noted_first_process(id).map(process::peers).unwrap_or_default()
     }
 
     async fn last_started(&self, id: &str) -> Result<Option<String>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{PipeWriter, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,9 @@ use crate::backend::{self, Usage};
 use crate::cli::changes::status::Status;
 use crate::cli::{list, sessions};
 use crate::definition::project::Mode;
+use crate::definition::{Definition, network};
 use crate::error::Result;
+use crate::gate::network::names::STAND_INS;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::host::traffic::Traffic;
@@ -181,10 +184,23 @@ impl Model {
             memory_bytes: usage.map(|(usage, _)| usage.memory_bytes),
             requests: Vec::new(),
             sessions: shown.into_iter().map(|(id, session)| sessions::Row::new(name, id, session)).collect(),
-            traffic: usage.map(|_| Traffic::load(paths, name)).unwrap_or_default(),
+            traffic: usage.map(|_| traffic(sandbox, definition.as_ref().ok())).unwrap_or_default(),
             problems,
         }
     }
+}
+
+/// In open mode most connections pass no gate, so only their addresses are known.
+fn traffic(sandbox: &Sandbox, definition: Option<&Definition>) -> Traffic {
+    let mut traffic = Traffic::load(&sandbox.paths, &sandbox.name);
+    let is_open = definition.is_some_and(|definition| definition.network.mode == network::Mode::Open);
+    let container = is_open.then(|| sandbox.container().ok().flatten()).flatten();
+    let is_gates = |peer: &SocketAddr| matches!(peer.ip(), IpAddr::V4(address) if STAND_INS.contains(&address));
+    let peers = container.into_iter().flat_map(|container| backend::of(&sandbox.paths).peers(&container));
+    for peer in peers.filter(|peer| !peer.ip().is_loopback() && !is_gates(peer)) {
+        *traffic.connections.entry(peer.to_string()).or_default() += 1;
+    }
+    traffic
 }
 
 /// On a thread of its own, since a large copy takes seconds.
