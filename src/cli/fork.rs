@@ -35,7 +35,7 @@ pub fn run(paths: &Paths, Args { name, mut new }: Args) -> Result<()> {
     }
     let ((text, notes), progress) = (fork::definition_of(&original)?, Reporter::new());
     notes.iter().for_each(|note| progress.note(note));
-    let tell = |fork: &Sandbox, branch: Option<BoxName>| {
+    let tell = |fork: &Sandbox, branch: Option<&BoxName>| {
         let branch = branch.map(|branch| format!(", on the branch {branch}")).unwrap_or_default();
         progress.note(&format!("Made {}{branch}.", fork.name));
     };

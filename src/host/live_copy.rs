@@ -87,7 +87,7 @@ struct Copier {
 /// Whatever a copy's directory held before is removed. No box may be using that one.
 pub fn run(pairs: &[Pair]) -> Result<Flaws> {
     let mut copier = Copier::default();
-    for (from, to) in pairs.iter().filter(|(from, _)| from.exists()) {
+    for (from, to) in pairs {
         file::create_private_dir(to)?;
         let held = std::fs::read_dir(to).context(to.display())?;
         held.flatten().try_for_each(|entry| file::remove_if_present(&entry.path()))?;

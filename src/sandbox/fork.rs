@@ -50,7 +50,7 @@ pub async fn run(
     original: &Sandbox,
     forks: &[Sandbox],
     text: &str,
-    on_made: impl Fn(&Sandbox, Option<BoxName>),
+    on_made: impl Fn(&Sandbox, Option<&BoxName>),
     progress: &dyn Progress,
 ) -> Result<()> {
     let Some((first, others)) = forks.split_first() else { return Ok(()) };
@@ -68,17 +68,19 @@ pub async fn run(
             progress.warn(&format!("{} has no branch of its own: {error}", fork.name));
         }
         Log::of(&fork.paths, &fork.name).command("box", "forked", &format!("made like {}", original.name));
-        deletion::end_deletion(&fork).map(|()| on_made(&fork, branch.ok().flatten().flatten()))
+        deletion::end_deletion(&fork).map(|()| (fork.sandbox.clone(), branch.ok().flatten().flatten()))
     };
-    let mut outcome = Ok(());
+    let mut made = Vec::new();
     for other in others {
         // The first holds still, since it does not run yet.
-        outcome = make(&first, other, text, progress).await.and_then(finish);
-        if outcome.is_err() {
+        made.push(make(&first, other, text, progress).await.and_then(finish));
+        if made.last().is_some_and(Result::is_err) {
             break;
         }
     }
-    finish(first).and(outcome)
+    made.insert(0, finish(first));
+    made.iter().flatten().for_each(|(fork, branch)| on_made(fork, branch.as_ref()));
+    made.into_iter().try_for_each(|made| made.map(drop))
 }
 
 async fn make<'a>(original: &Locked<'_>, fork: &'a Sandbox, text: &str, progress: &dyn Progress) -> Result<Locked<'a>> {
@@ -181,6 +183,8 @@ async fn make_containers(
 async fn files_of(backend: &dyn Backend, from: &str, to: &str) -> Result<Vec<Pair>> {
     let (volumes, mut new) = (backend.volumes(from).await?, backend.volumes(to).await?);
     let volumes = volumes.into_iter().filter_map(|(target, from)| Some((from, new.remove(&target)?)));
+    // One that the user may not look at exists all the same.
+    let volumes = volumes.filter(|(from, _)| from.try_exists().unwrap_or(true));
     Ok(volumes.chain([(backend.own_files(from).await?, backend.own_files(to).await?)]).collect())
 }
 
