@@ -1,15 +1,13 @@
 //! `litterbox delete`
 
 use super::losses::Losses;
-use super::{block_on, output, question};
+use super::progress::Reporter;
+use super::{block_on, output, question, sessions};
 use crate::error::{Error, Result};
-use crate::host::detached;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, undo};
-use crate::protocol::detached::MAX_RUNNING;
-use crate::sandbox::{Sandbox, commits, deletion};
-use crate::text;
+use crate::sandbox::{Sandbox, commits, deletion, lifecycle, unseen};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,14 +41,7 @@ fn name_losses(sandbox: &Sandbox, yes: bool, drops_work: bool) -> Result<()> {
     let can_ask_git = project::exists(paths, name) && (!yes || sandbox.supervisor_pid().is_some());
     let unpushed = if can_ask_git { block_on(commits::unpushed(sandbox)) } else { commits::ahead(sandbox) };
     let losses = Losses::of(sandbox, unpushed, None);
-    let sessions = detached::all(paths, name).unwrap_or_default().into_iter().filter(|(_, it)| !it.state.has_ended());
-    let sessions: Vec<String> = sessions.map(|(id, session)| format!("{id}: {}", session.command)).collect();
-    if !sessions.is_empty() {
-        output::message(format_args!(
-            "{name} has sessions that are still running:{}",
-            text::list(&sessions, MAX_RUNNING)
-        ));
-    }
+    sessions::name_running(paths, name);
     if yes || drops_work || losses.work.is_empty() {
         output::message(losses.all());
         return Ok(());
@@ -88,6 +79,11 @@ fn delete(paths: &Paths, Args { name, yes, home }: Args, drops_work: bool) -> Re
     };
     if !yes && !question::confirm(paths, format_args!("Delete {name} with {what}?"), false, "--yes")? {
         return Err(Error::new(format!("{name} was not deleted")));
+    }
+    if unseen::is_watched(&sandbox) {
+        // A box that cannot be stopped here is ended by the deletion.
+        let has_stopped = block_on(lifecycle::stop(&sandbox)).is_ok();
+        unseen::show(&sandbox, has_stopped, &Reporter::new());
     }
     block_on(deletion::delete(&sandbox, home))?;
     output::message(format_args!("Deleted {name}."));

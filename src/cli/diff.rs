@@ -1,16 +1,16 @@
 //! `litterbox diff`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::changes::selection::{self, Selection};
 use super::changes::status::Status;
 use super::changes::{self, Item, Page, report};
 use super::output;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::project::Review;
+use crate::project::{self, Review};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,8 +64,15 @@ pub fn run(paths: &Paths, Args { name, only, against, stat, no_pager, format }: 
     }
     drop(review);
     page.show(!no_pager && !format.json)?;
+    let is_in =
+        |name: &BoxName, path: &Path| path.file_name().is_none() || project::has_path(&paths.private_copy(name), path);
     if !format.json {
         output::message(match against {
+            Some(other) if let Some(path) = selection.0.iter().find(|it| !is_in(&name, it) && !is_in(&other, it)) => {
+                return Err(Error::new(format!("neither {name} nor {other} has {}", changes::shown(path)))
+                    .hint("give paths from the top of the project"));
+            }
+            Some(other) if items.is_empty() && !only.is_empty() => format!("{name} and {other} do not differ there."),
             Some(other) if items.is_empty() => format!("{name} and {other} do not differ."),
             Some(other) => format!(
                 "{name} differs from {other} in {}. Lines with + are those of {name}.",

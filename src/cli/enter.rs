@@ -1,6 +1,7 @@
 //! `litterbox enter`
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::progress::Reporter;
@@ -58,6 +59,11 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     }
     let sandbox = Sandbox::new(paths, &name);
     let definition = with_import(&sandbox)?;
+    let has_piped_input =
+        || session::is_pipe(io::stdin()) && rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|it| it > 0);
+    if args.detach && has_piped_input() {
+        output::warning("a detached session does not read this input; give it as an argument, or copy a file in");
+    }
     let entry = Entry {
         command: args.command,
         directory: args.workdir,

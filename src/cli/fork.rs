@@ -2,6 +2,7 @@
 
 use super::progress::Reporter;
 use super::{block_on, here};
+use crate::definition;
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -12,18 +13,18 @@ use crate::sandbox::{Sandbox, fork};
 pub struct Args {
     name: BoxName,
     /// The names of the new boxes
-    #[arg(required = true)]
     new: Vec<BoxName>,
 }
 
 pub fn run(paths: &Paths, Args { name, mut new }: Args) -> Result<()> {
-    let is_left_out = !crate::definition::exists(paths, &name) && crate::definition::near_match(paths, &name).is_none();
-    let original = match is_left_out.then(|| here::chosen_box(paths, None).ok()).flatten() {
-        Some(here) => {
-            new.insert(0, name);
-            here
-        }
-        None => here::chosen_box(paths, Some(name))?,
+    let is_box = definition::exists(paths, &name);
+    if new.is_empty() && is_box {
+        return Err(Error::new("no name for a fork is given").hint(format!("write `litterbox fork {name} NEW`")));
+    }
+    let may_be_new = !is_box && (new.is_empty() || definition::near_match(paths, &name).is_none());
+    let original = match may_be_new.then(|| here::chosen_box(paths, None)) {
+        Some(here) if here.is_ok() || new.is_empty() => here.inspect(|_| new.insert(0, name))?,
+        _ => here::chosen_box(paths, Some(name))?,
     };
     let (original, forks) =
         (Sandbox::existing(paths, &original)?, Vec::from_iter(new.iter().map(|it| Sandbox::new(paths, it))));

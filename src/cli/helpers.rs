@@ -16,9 +16,8 @@ use crate::host::paths::Paths;
 use crate::host::{daemon, live_copy};
 use crate::name::BoxName;
 use crate::progress::Progress;
-use crate::protocol::detached::SessionId;
 use crate::sandbox::archive::unpack;
-use crate::sandbox::{Sandbox, enter, history, lifecycle};
+use crate::sandbox::{Sandbox, enter, history, lifecycle, unseen};
 use crate::{approval, keeper, process, project, session, supervisor};
 
 #[derive(clap::Subcommand)]
@@ -39,9 +38,9 @@ pub enum Helper {
     Notify,
     #[command(hide = true)]
     FinishSetup { name: BoxName },
-    /// Prints a line if the session has left risky files on the host
+    /// Prints a fingerprint of the risky files that detached sessions have left on the host, if there are any
     #[command(hide = true)]
-    NoteChanges { name: BoxName, session: SessionId },
+    NoteChanges { name: BoxName },
     /// Runs in the backend's user namespace
     #[command(hide = true)]
     Unpack { archive: PathBuf, directory: PathBuf },
@@ -75,10 +74,13 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
                     .map(|_| Ok(())),
             )
         }
-        Helper::NoteChanges { name, session } => match history::note_session(&Sandbox::new(paths, &name), session)? {
-            true => super::output::result("risky"),
-            false => Ok(()),
-        },
+        Helper::NoteChanges { name } => {
+            let sandbox = Sandbox::new(paths, &name);
+            let risky = unseen::survey(&sandbox)?;
+            // `log` tries again, and says why it fails.
+            let _ = history::note_copy(&sandbox);
+            risky.into_iter().try_for_each(super::output::result)
+        }
         Helper::Unpack { archive, directory } => unpack::run(&archive, &directory),
         Helper::LiveCopy { caller, pairs } => {
             // The next command removes what a killed fork has left, and nothing may be writing there then.

@@ -80,13 +80,20 @@ pub fn introduce(Sandbox { paths, name }: &Sandbox, project: &Project) {
 
 fn comparison(paths: &Paths, name: &BoxName) -> Result<String> {
     let review = Review::open(paths, name)?;
-    let (pending, standing) = (review.capture(&[])?.changes.len(), review.standing()?);
+    let pending = review.capture(&[])?.changes.len();
+    let advice =
+        if is_behind(&review)? { format!(" The host is ahead: `litterbox sync {name}`.") } else { String::new() };
+    Ok(Status::new(&review, pending).sentences(name) + &advice)
+}
+
+pub fn host_is_ahead(paths: &Paths, name: &BoxName) -> Result<bool> {
+    is_behind(&Review::open(paths, name)?)
+}
+
+fn is_behind(review: &Review) -> Result<bool> {
+    let standing = review.standing()?;
     let is_comparable =
         review.sides()?.is_none_or(|it| it.is_same_line) && standing.as_ref().is_none_or(|it| it.anchor == it.fork);
-    let is_behind = standing.as_ref().is_some_and(|it| it.behind > 0 && it.heads.has_own_counterpart());
-    let advice = match is_behind || (is_comparable && review.host_is_ahead()?) {
-        true => format!(" The host is ahead: `litterbox sync {name}`."),
-        false => String::new(),
-    };
-    Ok(Status::new(&review, pending).sentences(name) + &advice)
+    let lacks_commits = standing.as_ref().is_some_and(|it| it.behind > 0 && it.heads.has_own_counterpart());
+    Ok(lacks_commits || (is_comparable && review.host_is_ahead()?))
 }

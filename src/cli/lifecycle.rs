@@ -6,10 +6,10 @@ use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::image::Refresh;
 use crate::name::BoxName;
-use crate::sandbox::{Sandbox, enter, lifecycle};
+use crate::sandbox::{Sandbox, enter, lifecycle, unseen};
 
 pub fn build(paths: &Paths, name: BoxName, refresh: bool) -> Result<()> {
-    let sandbox = Sandbox::existing(paths, &name)?;
+    let sandbox = super::sessions::about_to_stop(paths, &name)?;
     sandbox
         .definition()
         .iter()
@@ -25,5 +25,6 @@ pub fn build(paths: &Paths, name: BoxName, refresh: bool) -> Result<()> {
 }
 
 pub fn stop(paths: &Paths, name: BoxName) -> Result<()> {
-    block_on(lifecycle::stop(&Sandbox::existing(paths, &name)?))
+    let sandbox = Sandbox::existing(paths, &name)?;
+    block_on(lifecycle::stop(&sandbox)).map(|()| unseen::show(&sandbox, false, &Reporter::new()))
 }

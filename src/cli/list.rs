@@ -40,13 +40,12 @@ struct Row {
 
 /// `None` while another command is at work on the copy.
 fn status(paths: &Paths, name: &BoxName) -> Result<Option<Status>> {
-    (project::exists(paths, name) && !project::is_busy(paths, name)).then(|| status_of_copy(paths, name)).transpose()
-}
-
-pub fn status_of_copy(paths: &Paths, name: &BoxName) -> Result<Status> {
+    if !project::exists(paths, name) || project::is_busy(paths, name) {
+        return Ok(None);
+    }
     let review = Review::open(paths, name)?;
     let pending = review.capture(&[])?.changes.len();
-    Ok(Status::new(&review, pending))
+    Ok(Some(Status::new(&review, pending)))
 }
 
 pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 
 use super::output::{self, Format};
+use super::progress::Reporter;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::log::{Entry, Log};
 use crate::host::paths::Paths;
 use crate::host::watcher::Watcher;
 use crate::name::BoxName;
-use crate::sandbox::{Sandbox, history};
+use crate::sandbox::{Sandbox, history, unseen};
 use crate::text;
 
 /// A flood is then shown in batches, not reread for each line.
@@ -26,7 +27,9 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name, follow, format }: Args) -> Result<()> {
-    if let Err(error) = history::note_copy(&Sandbox::existing(paths, &name)?) {
+    let sandbox = Sandbox::existing(paths, &name)?;
+    unseen::show(&sandbox, false, &Reporter::new());
+    if let Err(error) = history::note_copy_unless_busy(&sandbox) {
         output::warning(format_args!("the newest changes to its files are not shown: {}", error.cause));
     }
     let log = Log::of(paths, &name);

@@ -1,10 +1,10 @@
 //! Names what would go with a box, before `delete` or `run` drops it.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::block_on;
 use super::changes::{count, shown};
+use super::inherited::Inherited;
 use crate::error::Result;
 use crate::host::file;
 use crate::project::git::Repository;
@@ -32,40 +32,6 @@ fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths.into_iter().map(|path| shown(path)).collect()
 }
 
-/// What a throwaway fork began with. The box that it came from still has that, so it is no loss.
-pub struct Inherited {
-    forked: SystemTime,
-    /// As [`data_of`] names it.
-    data: Vec<String>,
-}
-
-impl Inherited {
-    pub fn of(sandbox: &Sandbox) -> Self {
-        Self { data: data_of(sandbox).into_iter().flatten().flatten().collect(), forked: SystemTime::now() }
-    }
-
-    fn is_new_in_copy(&self, Sandbox { paths, name }: &Sandbox, path: impl AsRef<Path>) -> bool {
-        project::fork::is_touched(&paths.private_copy(name), path.as_ref(), self.forked)
-    }
-
-    pub fn has_new_commits(&self, sandbox: &Sandbox) -> bool {
-        self.is_new_in_copy(sandbox, ".git/objects")
-    }
-
-    pub fn has_new_changes(&self, sandbox: &Sandbox) -> bool {
-        let record = Review::open(&sandbox.paths, &sandbox.name).and_then(|review| review.capture(&[]));
-        record.map_or(true, |record| record.changes.iter().any(|change| self.is_new_in_copy(sandbox, &change.path)))
-    }
-}
-
-/// The places outside its home, and those in its services.
-fn data_of(sandbox: &Sandbox) -> [Result<Vec<String>>; 2] {
-    [
-        block_on(state::data_outside_home(sandbox)).map(|places| names(&places)),
-        block_on(state::data_of_services(sandbox)),
-    ]
-}
-
 impl Losses {
     /// `commits` is what the box's git has said of its unpushed ones. What cannot be ruled out counts.
     pub fn of(sandbox: &Sandbox, commits: Result<Vec<String>>, inherited: Option<&Inherited>) -> Self {
@@ -83,14 +49,15 @@ impl Losses {
             None => {}
             Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
             Some(Ok((mut left, mut record))) => {
-                let is_new = |path: &Path| inherited.is_none_or(|it| it.is_new_in_copy(sandbox, path));
-                record.changes.retain(|change| is_new(&change.path));
-                record.held_back.retain(|held| is_new(&held.path));
-                for list in [&mut left.ignored, &mut left.repositories, &mut left.generated] {
-                    list.retain(|path| is_new(path));
+                if let Some(inherited) = inherited {
+                    record.changes.retain(|change| !inherited.has(change));
+                    record.held_back.retain(|held| !inherited.has_held_back(&held.path));
+                    for list in [&mut left.ignored, &mut left.repositories, &mut left.generated] {
+                        list.retain(|path| !inherited.has_held_back(path));
+                    }
+                    left.worktrees.retain(|_| !inherited.has_in_copy(".git/worktrees"));
+                    left.stashes *= usize::from(!inherited.has_in_copy(".git/logs/refs/stash"));
                 }
-                left.worktrees.retain(|_| is_new(".git/worktrees".as_ref()));
-                left.stashes *= usize::from(left.stashes > 0 && is_new(".git/logs/refs/stash".as_ref()));
                 losses.work.extend(sentence("unapplied changes", Ok(names(record.changes.iter().map(|it| &it.path)))));
                 let stranded = names(record.stranded().map(|it| &it.path));
                 losses.work.extend(sentence("files that cannot be applied", Ok(stranded)));
@@ -110,19 +77,16 @@ impl Losses {
                 let is_mount_point =
                     |name: &String| project.iter().any(|it| it.path.starts_with(Path::new(HOME).join(name)));
                 all.retain(|name| !name.starts_with('.') && name != "go" && !is_mount_point(name));
-                let home = paths.home(name);
-                all.retain(|name| {
-                    inherited.is_none_or(|it| project::fork::is_touched(&home, name.as_ref(), it.forked))
-                });
+                all.retain(|name| !inherited.is_some_and(|it| it.has_in_home(name)));
                 all
             });
             losses.other.extend(sentence("files in its home", made));
         }
-        for (what, mut data) in ["data outside its home", "data in its services"].into_iter().zip(data_of(sandbox)) {
-            data.iter_mut()
-                .for_each(|places| places.retain(|place| inherited.is_none_or(|it| !it.data.contains(place))));
-            losses.other.extend(sentence(what, data));
-        }
+        let data = block_on(state::data_outside_home(sandbox, inherited.map(|it| it.forked)));
+        losses.other.extend(sentence("data outside its home", data.map(|places| names(&places))));
+        // A database writes as soon as it starts, so a fork's would always keep its box.
+        let of_services = if inherited.is_some() { &mut losses.generated } else { &mut losses.other };
+        of_services.extend(sentence("data in its services", block_on(state::data_of_services(sandbox))));
         losses
     }
 

@@ -19,6 +19,7 @@ mod granting;
 mod helpers;
 mod here;
 mod implied_name;
+mod inherited;
 mod init;
 pub mod keys;
 mod launcher;

@@ -15,7 +15,11 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, Args { name, new }: Args) -> Result<()> {
-    block_on(rename::run(&Sandbox::existing(paths, &name)?, &Sandbox::new(paths, &new), &Reporter::new()))?;
+    block_on(rename::run(
+        &super::sessions::about_to_stop(paths, &name)?,
+        &Sandbox::new(paths, &new),
+        &Reporter::new(),
+    ))?;
     launcher::rename(paths, &name, &new).unwrap_or_else(output::warning);
     output::message(format_args!("Renamed {name} to {new}."));
     Ok(())

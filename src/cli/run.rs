@@ -2,10 +2,11 @@
 
 use std::ffi::OsString;
 
-use super::losses::{Inherited, Losses};
+use super::inherited::Inherited;
+use super::losses::Losses;
 use super::net::Choice;
 use super::progress::Reporter;
-use super::{apply, block_on, enter, here, output, question};
+use super::{apply, block_on, changes, enter, here, output, question};
 use crate::definition::edit::{self, Change};
 use crate::definition::followed::Kind;
 use crate::definition::project::Mode;
@@ -67,7 +68,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
 
 /// The box gets the project of `original`, unless the current directory is another one.
 fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network: &Choice) -> Result<Inherited> {
-    let (name, definition, (text, _)) = (&original.name, original.definition()?, fork::definition_of(original)?);
+    let (name, definition, (text, notes)) = (&original.name, original.definition()?, fork::definition_of(original)?);
     let is_here = definition.project.as_ref().is_some_and(|project| file::place_in(&project.path).is_some());
     let here = (!is_here).then(|| workspace::check(sandbox, &here::current_directory()?, mode.unwrap_or_default()));
     let is_bound = matches!(definition.source(), Source::Devcontainer(_)) || definition.follows.contains(&Kind::Team);
@@ -77,7 +78,12 @@ fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network:
                 .hint(format!("run this in {}", project.path.display())));
         }
         // Such as the home directory.
-        (Some(Err(_)), _) => None,
+        (Some(Err(_)), project) if mode.is_none() => {
+            let has =
+                project.as_ref().map_or("no project".to_owned(), |it| format!("the project {}", it.path.display()));
+            output::message(format_args!("This directory cannot be a project, so the fork has {has}, as {name} has."));
+            None
+        }
         (here, _) => here.transpose()?,
     };
     let mode =
@@ -87,6 +93,12 @@ fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network:
     let steps =
         Vec::from_iter(path.into_iter().chain(mode.as_deref().map(|it| (&["project", "mode"][..], Change::Set(it)))));
     let text = network.applied_to(edit::in_text(&text, &original.paths.definition(name), &steps)?)?;
+    notes.iter().for_each(output::message);
+    if is_here && project::exists(&original.paths, name) && here::host_is_ahead(&original.paths, name) == Ok(true) {
+        output::message(format_args!(
+            "This runs on the copy of {name}, which lacks your newer work; see `litterbox sync {name}`."
+        ));
+    }
     block_on(fork::run(original, std::slice::from_ref(sandbox), &text, |_, _| (), &Reporter::new()))?;
     Ok(Inherited::of(sandbox))
 }
@@ -96,8 +108,12 @@ fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>) -> Result<bool> {
     let Sandbox { paths, name } = sandbox;
     let commits = block_on(crate::sandbox::commits::unpushed(sandbox));
     block_on(lifecycle::stop(sandbox))?;
-    let commits = if inherited.is_some_and(|it| !it.has_new_commits(sandbox)) { Ok(Vec::new()) } else { commits };
-    if inherited.is_none_or(|it| it.has_new_changes(sandbox)) {
+    let commits = if inherited.is_some_and(Inherited::has_all_commits) { Ok(Vec::new()) } else { commits };
+    if !inherited.is_some_and(Inherited::has_all_changes) {
+        if let Some(paths) = inherited.map(Inherited::changed_paths).filter(|paths| !paths.is_empty()) {
+            output::message("The box that it was forked from had unapplied changes in these, which are offered too:");
+            changes::list_paths(&paths);
+        }
         apply::offer(paths, name)?;
     }
     let made_commits = commits.as_ref().is_ok_and(|commits| !commits.is_empty());

@@ -6,7 +6,7 @@ use hyper::header::{self, HeaderName};
 use zeroize::Zeroizing;
 
 use super::output::{self, Format};
-use super::{block_on, passphrase};
+use super::{block_on, passphrase, question};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
@@ -101,7 +101,9 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         }
         Command::Remove { name, variable } => {
             Sandbox::existing(paths, &name)?;
-            put_in_force(paths, &name, Some(manage::remove(paths, &name, &variable)?))?;
+            let removed = manage::remove(paths, &name, &variable)?;
+            relatives(paths, &name, &variable, &removed)?;
+            put_in_force(paths, &name, Some(removed))?;
             output::message(format_args!("{name} can no longer use {variable}."));
             Ok(())
         }
@@ -154,7 +156,14 @@ fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }
         Some(command) => block_on(manage::from_command(paths, &command)).map(|_| Source::Command(command))?,
         None => keep(paths, &name, &variable, store)?,
     };
-    put_in_force(paths, &name, manage::set(paths, &name, &variable, host.clone(), header, source)?)?;
+    let replaced = manage::set(paths, &name, &variable, host.clone(), header, source)?;
+    put_in_force(paths, &name, replaced.clone())?;
+    let others = replaced.map(|old| relatives(paths, &name, &variable, &old)).transpose()?.unwrap_or_default();
+    if !others.is_empty() && terminal::is_interactive() && question::confirm(paths, "Set it there too?", true, "")? {
+        for other in &others {
+            put_in_force(paths, other, block_on(manage::copy_one(paths, &name, other, &variable))?)?;
+        }
+    }
     let hosts = host.iter().map(Destination::to_string).collect::<Vec<_>>().join(", ");
     output::message(format_args!("New commands in {name} find a placeholder in {variable}, which works at {hosts}."));
     let policy = Policy::load(paths, &definition)?;
@@ -168,6 +177,19 @@ fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }
         output::warning(format_args!("{name} cannot use it at {to} yet: {why}"));
     }
     Ok(())
+}
+
+/// Names the boxes that have got the same secret by a fork.
+fn relatives(paths: &Paths, name: &BoxName, variable: &str, secret: &Secret) -> Result<Vec<BoxName>> {
+    let others = crate::definition::names(paths)?.into_iter().filter(|other| other != name).collect();
+    let holders = manage::holders(paths, variable, secret, others);
+    if !holders.is_empty() {
+        let names = Vec::from_iter(holders.iter().map(BoxName::as_str)).join(", ");
+        output::message(format_args!(
+            "These have their own copy of {variable} from a fork, which stays as it is: {names}"
+        ));
+    }
+    Ok(holders)
 }
 
 fn put_in_force(paths: &Paths, name: &BoxName, replaced: Option<Secret>) -> Result<()> {

@@ -7,15 +7,16 @@ use serde::Serialize;
 
 use super::output::{self, Format};
 use super::progress::Reporter;
-use super::{block_on, here};
+use super::{block_on, here, question};
 use crate::definition;
 use crate::error::{Context, Error, Result};
 use crate::gate::terminal::Filter;
 use crate::host::detached::{self as record, Session, Sessions};
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
+use crate::host::terminal;
 use crate::name::BoxName;
-use crate::protocol::detached::{SessionId, State};
+use crate::protocol::detached::{MAX_RUNNING, SessionId, State};
 use crate::sandbox::{Sandbox, detached};
 use crate::session::{self, Outcome};
 use crate::text;
@@ -59,6 +60,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn has_ended(&self) -> bool {
+        self.status.is_some() || self.state == State::Stopped.word()
+    }
+
     pub fn new(name: &BoxName, id: SessionId, session: Session) -> Self {
         let time = |time: SystemTime| humantime::format_rfc3339_seconds(time).to_string();
         Self {
@@ -100,7 +105,7 @@ pub fn ps(paths: &Paths, Ps { name, format }: Ps) -> Result<()> {
 }
 
 impl Chosen {
-    /// Without an id: the sessions that run, or else the one that ended last.
+    /// Without an id: the sessions that run or whose end the user has not seen, or else the one that ended last.
     fn resolve(self, paths: &Paths) -> Result<(Sandbox, Sessions)> {
         let lone_id = self.name.as_ref().filter(|it| self.id.is_none() && !definition::exists(paths, it));
         let (name, id) =
@@ -111,20 +116,22 @@ impl Chosen {
             return Ok((sandbox, [(id, session)].into()));
         }
         let (name, all) = (&sandbox.name, block_on(detached::all(&sandbox, &Reporter::new()))?);
-        let (ended, running): (Sessions, Sessions) = all.into_iter().partition(|(_, it)| it.state.has_ended());
+        let (ended, open): (Sessions, Sessions) =
+            all.into_iter().partition(|(_, it)| it.state.has_ended() && !it.wants_user());
         let none = || {
             Error::new(format!("{name} has no session"))
                 .hint(format!("start one with `litterbox enter {name} --detach -- CMD`"))
         };
         let last = || ended.into_iter().max_by_key(|(_, it)| it.since).map(|last| [last].into()).ok_or_else(none);
-        let chosen = if running.is_empty() { last()? } else { running };
+        let chosen = if open.is_empty() { last()? } else { open };
         Ok((sandbox, chosen))
     }
 }
 
 pub fn attach(paths: &Paths, chosen: Chosen) -> Result<u8> {
     let (sandbox, sessions) = chosen.resolve(paths)?;
-    let id = sessions.iter().max_by_key(|(id, it)| (it.wants_user(), **id)).map_or(0, |(id, _)| *id);
+    let id =
+        sessions.iter().max_by_key(|(id, it)| (!it.state.has_ended(), it.wants_user(), **id)).map_or(0, |(id, _)| *id);
     Ok(attach_to(&sandbox, id)?.status())
 }
 
@@ -195,7 +202,33 @@ pub fn wait(paths: &Paths, chosen: Chosen) -> Result<u8> {
     for id in sessions.into_keys() {
         let state = block_on(detached::wait(&sandbox, id, &Reporter::new()))?;
         detached::note_seen(&sandbox, id, &Reporter::new());
+        if let State::Exited(status @ 1..) = state {
+            output::message(format_args!("Session {id} of {} has ended with status {status}.", sandbox.name));
+        }
         first_failure = first_failure.or(Some(status_of(&sandbox.name, id, state)).filter(|status| *status != Ok(0)));
     }
     first_failure.unwrap_or(Ok(0))
+}
+
+/// Returns whether there are any.
+pub fn name_running(paths: &Paths, name: &BoxName) -> bool {
+    let running = record::all(paths, name).unwrap_or_default().into_iter().filter(|(_, it)| !it.state.has_ended());
+    let running: Vec<String> = running.map(|(id, session)| format!("{id}: {}", session.command)).collect();
+    if !running.is_empty() {
+        output::message(format_args!(
+            "{name} has sessions that are still running:{}",
+            text::list(&running, MAX_RUNNING)
+        ));
+    }
+    !running.is_empty()
+}
+
+/// For a command that stops the box on its way. A session with no terminal is easy to forget.
+pub fn about_to_stop(paths: &Paths, name: &BoxName) -> Result<Sandbox> {
+    let sandbox = Sandbox::existing(paths, name)?;
+    let must_ask = sandbox.supervisor_pid().is_some() && name_running(paths, name) && terminal::is_interactive();
+    match !must_ask || question::confirm(paths, format_args!("This stops {name}, and ends them. Go on?"), false, "")? {
+        true => Ok(sandbox),
+        false => Err(Error::new(format!("{name} was left running"))),
+    }
 }

@@ -32,7 +32,7 @@ pub struct Restore {
 }
 
 pub fn take(paths: &Paths, Take { name, tag }: Take) -> Result<()> {
-    let tag = block_on(snapshot::take(&Sandbox::existing(paths, &name)?, tag, &Reporter::new()))?;
+    let tag = block_on(snapshot::take(&super::sessions::about_to_stop(paths, &name)?, tag, &Reporter::new()))?;
     output::message(format_args!("Saved. `litterbox restore {name} {tag}` brings this state back."));
     output::result(tag)
 }
@@ -57,7 +57,7 @@ pub fn list(paths: &Paths, List { name, remove, format }: List) -> Result<()> {
 }
 
 pub fn restore(paths: &Paths, Restore { name, tag }: Restore) -> Result<()> {
-    let replaced = block_on(restore::run(&Sandbox::existing(paths, &name)?, &tag, &Reporter::new()))?;
+    let replaced = block_on(restore::run(&super::sessions::about_to_stop(paths, &name)?, &tag, &Reporter::new()))?;
     output::message(format_args!("Restored {tag}. `litterbox restore {name} {replaced}` undoes that."));
     Ok(())
 }

@@ -8,10 +8,12 @@ use super::changes::{self, report, shown, status};
 use super::progress::Reporter;
 use super::{block_on, here, output};
 use crate::error::{Error, Result};
+use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::Party;
 use crate::sandbox::Sandbox;
+use crate::sandbox::history;
 use crate::sandbox::sync::{Followed, Options, Report};
 
 #[derive(clap::Args)]
@@ -48,6 +50,9 @@ pub fn run(paths: &Paths, Args { name, take, rebase, dry_run, format }: Args) ->
         "id": done.id, "dry_run": dry_run, "branch": branch,
         "changed": names(&without_records(&done.changed)), "marked": names(&synced.marked), "skipped": skipped,
     });
+    if !dry_run {
+        history::log_files(&Log::of(paths, &name), "synced", &without_records(&done.changed));
+    }
     format.report(&value, |_| tell(&name, &report, dry_run))?;
     if let Some(error) = report.failure_to_move {
         return Err(error.within("the files were synced, but the branch was not moved"));

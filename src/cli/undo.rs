@@ -7,11 +7,13 @@ use super::progress::Reporter;
 use super::{block_on, here, output, question};
 use crate::definition;
 use crate::error::{Error, Result};
+use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::undo::{self, BranchMove, Command, Operation, Place, Reversed};
 use crate::project::{self};
 use crate::sandbox::Sandbox;
+use crate::sandbox::history;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -127,6 +129,9 @@ fn reverse(paths: &Paths, operation: &Operation) -> Result<()> {
             return Ok(());
         }
     };
+    if definition::exists(paths, &operation.summary.name) {
+        history::log_files(&Log::of(paths, &operation.summary.name), "undone", &done.changed);
+    }
     output::message(format_args!("Undid {}.", count(done.changed.len(), "change")));
     for moved in operation.summary.moves.iter().filter(|moved| !moved.from.is_empty()).cloned() {
         let back = BranchMove { from: moved.to, to: moved.from, ..moved };

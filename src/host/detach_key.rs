@@ -7,9 +7,10 @@ use crate::error::{Error, Result};
 
 /// Those that Ctrl turns into Backspace, Tab and Enter.
 const TAKEN: &[u8] = b"hijm";
-const CTRL: u8 = 4;
+const CTRL: u32 = 4;
+const RELEASE: u32 = 3;
 /// The bits that Caps Lock and Num Lock add to a key's modifiers.
-const LOCKS: [u8; 4] = [0, 64, 128, 192];
+const LOCKS: u32 = 64 | 128;
 
 /// The character that is pressed with Ctrl.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,16 +37,22 @@ impl fmt::Display for DetachKey {
 impl DetachKey {
     /// Where it begins. A program can ask the terminal for kitty's or xterm's longer spelling of each key.
     pub fn find_in(self, typed: &[u8]) -> Option<usize> {
-        let long = LOCKS.into_iter().flat_map(|locks| {
-            let (key, modifiers) = (self.0, 1 + CTRL + locks);
-            [
-                format!("\x1b[{key};{modifiers}u"),
-                format!("\x1b[{key};{modifiers}:1u"),
-                format!("\x1b[27;{modifiers};{key}~"),
-            ]
-        });
-        let spellings: Vec<Vec<u8>> = long.map(String::into_bytes).chain([vec![self.0 & 0x1f]]).collect();
-        (0..typed.len()).find(|at| spellings.iter().any(|spelling| typed[*at..].starts_with(spelling)))
+        (0..typed.len()).find(|&at| typed[at] == self.0 & 0x1f || self.is_spelled_out(&typed[at..]) == Some(true))
+    }
+
+    fn is_spelled_out(self, typed: &[u8]) -> Option<bool> {
+        let rest = typed.strip_prefix(b"\x1b[")?;
+        let (fields, last) = rest.split_at(rest.iter().position(|byte| !b"0123456789;:".contains(byte))?);
+        let numbers = |field: &str| field.split(':').map(|number| number.parse::<u32>().ok()).collect::<Vec<_>>();
+        let fields: Vec<_> = str::from_utf8(fields).ok()?.split(';').map(numbers).collect();
+        // kitty adds the keys that other layouts have in that place, and whether this one went down or up.
+        let (keys, modifiers) = match (last[0], &fields[..]) {
+            (b'u', [keys, modifiers, ..]) => (keys, modifiers),
+            (b'~', [kind, modifiers, keys]) if kind[0] == Some(27) => (keys, modifiers),
+            _ => return None,
+        };
+        let is_ctrl = modifiers[0]?.checked_sub(1)? & !LOCKS == CTRL;
+        Some(is_ctrl && keys.contains(&Some(self.0.into())) && modifiers.get(1) != Some(&Some(RELEASE)))
     }
 }
 
@@ -56,7 +63,7 @@ mod tests {
     #[test]
     fn the_key_is_found_in_each_spelling_and_no_other_key_is() {
         let key: DetachKey = "Ctrl-]".parse().unwrap();
-        for typed in ["ab\x1d", "ab\x1b[93;5u", "ab\x1b[93;133:1u", "ab\x1b[27;5;93~c"] {
+        for typed in ["ab\x1d", "ab\x1b[93;5u", "ab\x1b[93;133:1u", "ab\x1b[27;5;93~c", "ab\x1b[1098::93;5;7u"] {
             assert_eq!(key.find_in(typed.as_bytes()), Some(2), "{typed:?}");
         }
         assert_eq!(key.find_in(b"]\x1b[93u\x1b[93;3u\x1b[93;5:3u\x1c"), None);

@@ -70,9 +70,9 @@ fn transcript_path(paths: &Paths, name: &BoxName, id: SessionId) -> PathBuf {
     directory(paths, name).join(format!("{id}.json"))
 }
 
-/// How a shared project was when the session began.
-pub fn watch_path(paths: &Paths, name: &BoxName, id: SessionId) -> PathBuf {
-    directory(paths, name).join(format!("{id}.watch"))
+/// How a shared project was when the user last heard of its changes.
+pub fn watch_path(paths: &Paths, name: &BoxName) -> PathBuf {
+    directory(paths, name).join("watch")
 }
 
 pub fn all(paths: &Paths, name: &BoxName) -> Result<Sessions> {
@@ -96,9 +96,7 @@ pub fn add(paths: &Paths, name: &BoxName, command: &str) -> Result<SessionId> {
 }
 
 pub fn remove(paths: &Paths, name: &BoxName, id: SessionId) -> Result<()> {
-    [transcript_path(paths, name, id), watch_path(paths, name, id)]
-        .iter()
-        .try_for_each(|it| file::remove_if_present(it))?;
+    file::remove_if_present(&transcript_path(paths, name, id))?;
     store::change(&list_path(paths, name), |list: &mut List| drop(list.sessions.remove(&id)))
 }
 

@@ -19,7 +19,6 @@ use rustix::fs::{
     self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, Uid, XattrFlags,
 };
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
 use super::file;
 use crate::error::{Context, Error, Result};
@@ -29,6 +28,7 @@ use crate::text;
 const MAX_PASSES: usize = 4;
 const MAX_THREADS: usize = 8;
 const MAX_ENTRIES: usize = 10_000_000;
+const MAX_PATH_BYTES: usize = 256 << 20;
 const MAX_NAMED: usize = 5;
 /// The kernel's limit on an attribute, and on the list of their names.
 const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
@@ -36,15 +36,6 @@ const READING: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NOFO
 
 /// A directory, and the one that becomes its copy.
 pub type Pair = (PathBuf, PathBuf);
-
-/// Each has the first few paths, safe to show.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Flaws {
-    /// They were still changing in the last pass.
-    pub changing: Vec<String>,
-    /// They are nested too deeply.
-    pub left_out: Vec<String>,
-}
 
 /// A pair's number, and a directory beneath it.
 type Place = (usize, PathBuf);
@@ -75,17 +66,19 @@ struct Copier {
     roots: Vec<(OwnedFd, OwnedFd)>,
     /// What each directory's copy has. `None` for an entry that could not be copied as it was listed.
     copied: Mutex<HashMap<Place, HashMap<CString, Option<Stamp>>>>,
-    /// The files with several names that this pass has copied.
-    linked: Mutex<HashMap<Stamp, Place>>,
+    /// The files with several names that this pass has copied, by device and inode.
+    linked: Mutex<HashMap<(u64, u64), (Stamp, Place)>>,
     entries: AtomicUsize,
+    path_bytes: AtomicUsize,
     cannot_share_blocks: AtomicBool,
-    flaws: Mutex<Flaws>,
+    changing: Mutex<Vec<String>>,
     work: Mutex<Work>,
     more_work: Condvar,
 }
 
 /// Whatever a copy's directory held before is removed. No box may be using that one.
-pub fn run(pairs: &[Pair]) -> Result<Flaws> {
+/// Returns the first few paths that were still changing in the last pass, safe to show.
+pub fn run(pairs: &[Pair]) -> Result<Vec<String>> {
     let mut copier = Copier::default();
     for (from, to) in pairs {
         file::create_private_dir(to)?;
@@ -94,14 +87,14 @@ pub fn run(pairs: &[Pair]) -> Result<Flaws> {
         let open = |path: &Path| File::open(path).map(OwnedFd::from).context(path.display());
         copier.roots.push((open(from)?, open(to)?));
     }
-    let mut flaws = Flaws::default();
+    let mut changing = Vec::new();
     for _ in 0..MAX_PASSES {
-        flaws = copier.pass()?;
-        if flaws.changing.is_empty() {
+        changing = copier.pass()?;
+        if changing.is_empty() {
             break;
         }
     }
-    Ok(flaws)
+    Ok(changing)
 }
 
 /// What the box causes by removing or replacing an entry, or by holding a lease on it.
@@ -115,17 +108,18 @@ fn open_beneath(root: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
     fs::openat2(root, Path::new(".").join(path), READING | OFlags::DIRECTORY, Mode::empty(), resolve)
 }
 
-fn note(list: &mut Vec<String>, path: &Path) {
-    list.extend((list.len() < MAX_NAMED).then(|| text::line(&path.to_string_lossy(), 200)));
-}
-
 impl Copier {
-    fn pass(&mut self) -> Result<Flaws> {
-        (self.linked, self.entries) = Default::default();
+    fn pass(&mut self) -> Result<Vec<String>> {
+        (self.linked, self.entries, self.path_bytes) = Default::default();
         lock(&self.work).waiting = (0..self.roots.len()).map(|pair| (pair, PathBuf::new())).collect();
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(|| self.take_work()))));
-        lock(&self.work).failure.take().map_or_else(|| Ok(std::mem::take(&mut *lock(&self.flaws))), Err)
+        lock(&self.work).failure.take().map_or_else(|| Ok(std::mem::take(&mut *lock(&self.changing))), Err)
+    }
+
+    fn note_change(&self, path: &Path) {
+        let changing = &mut *lock(&self.changing);
+        changing.extend((changing.len() < MAX_NAMED).then(|| text::line(&path.to_string_lossy(), 200)));
     }
 
     fn take_work(&self) {
@@ -136,15 +130,9 @@ impl Copier {
             let Some(place) = work.waiting.pop().filter(|_| work.failure.is_none()) else { return };
             work.busy += 1;
             drop(work);
-            let beneath = self.copy_directory(&place).or_else(|error| {
-                let flaws = &mut *lock(&self.flaws);
-                match Errno::from_io_error(&error) {
-                    Some(Errno::NAMETOOLONG) => note(&mut flaws.left_out, &place.1),
-                    _ if is_race(&error) => note(&mut flaws.changing, &place.1),
-                    _ => return Err(error),
-                }
-                Ok(Vec::new())
-            });
+            let beneath = self
+                .copy_directory(&place)
+                .or_else(|error| is_race(&error).then(|| self.note_change(&place.1)).map(|()| Vec::new()).ok_or(error));
             let mut work = lock(&self.work);
             work.busy -= 1;
             match beneath.context(format_args!("cannot copy ./{}", text::line(&place.1.to_string_lossy(), 200))) {
@@ -186,7 +174,7 @@ impl Copier {
                 }
                 changed = Some(name.clone());
             }
-            beneath.extend((kind(&stat).is_dir() && has.is_some()).then(inner));
+            beneath.extend((kind(&stat).is_dir() && has.is_some()).then(|| self.counted(inner())).transpose()?);
             now.insert(name, has);
         }
         for gone in before.into_keys() {
@@ -194,10 +182,16 @@ impl Copier {
             changed = Some(gone);
         }
         lock(&self.copied).insert(place.clone(), now);
-        changed
-            .iter()
-            .for_each(|it| note(&mut lock(&self.flaws).changing, &path.join(OsStr::from_bytes(it.to_bytes()))));
+        changed.iter().for_each(|name| self.note_change(&path.join(OsStr::from_bytes(name.to_bytes()))));
         copy_metadata(&from, &to, &fs::fstat(&from)?).map(|()| beneath)
+    }
+
+    /// For a path that is kept in memory.
+    fn counted(&self, place: Place) -> io::Result<Place> {
+        match self.path_bytes.fetch_add(place.1.as_os_str().len(), Ordering::Relaxed) > MAX_PATH_BYTES {
+            true => Err(io::Error::other(format!("the paths of the box's files take over {MAX_PATH_BYTES} bytes"))),
+            false => Ok(place),
+        }
     }
 
     fn remove(&self, directory: &OwnedFd, name: &CStr, place @ (pair, path): &Place) -> io::Result<()> {
@@ -227,14 +221,20 @@ impl Copier {
             FileType::Directory => return Ok(fs::mkdirat(to, name, Mode::RWXU)?),
             FileType::RegularFile if stat.st_nlink == 1 => return self.copy_file(from, to, name),
             FileType::RegularFile => {
-                let twin = lock(&self.linked).get(&stamp(stat)).cloned();
-                let link = |(pair, path): Place| {
+                let now @ (device, inode, ..) = stamp(stat);
+                let twin = lock(&self.linked).get(&(device, inode)).cloned();
+                let link = |(then, (pair, path)): (Stamp, Place)| {
                     let directory = open_beneath(&self.roots[pair].1, path.parent()?).ok()?;
-                    fs::linkat(directory, path.file_name()?, to, name, AtFlags::empty()).ok()
+                    fs::linkat(directory, path.file_name()?, to, name, AtFlags::empty()).ok().map(|()| then)
                 };
-                if twin.and_then(link).is_none() {
-                    self.copy_file(from, to, name)?;
-                    lock(&self.linked).insert(stamp(stat), place());
+                match twin.and_then(link) {
+                    Some(then) if then == now => {}
+                    // It has been written since, or is another file by now. The next pass takes it anew.
+                    Some(_) => return Err(Errno::STALE.into()),
+                    None => {
+                        self.copy_file(from, to, name)?;
+                        lock(&self.linked).insert((device, inode), (now, self.counted(place())?));
+                    }
                 }
                 return Ok(());
             }
@@ -340,11 +340,39 @@ mod tests {
             ["", "mv a c/moved; echo 3 >a; rm link; mkdir link; echo 4 >link/f; echo more >>x", "rm -r c; ln -s a c"]
         {
             sh(&from, change);
-            assert!(!copier.pass().unwrap().changing.is_empty());
+            assert!(!copier.pass().unwrap().is_empty());
             assert_eq!(sh(&to, DESCRIBE), sh(&from, DESCRIBE));
-            assert!(copier.pass().unwrap().changing.is_empty());
+            assert!(copier.pass().unwrap().is_empty());
         }
         assert_eq!(sh(&to, "tail -c 4 hole; test $(du -k hole | cut -f 1) -lt 100"), "end\n");
+    }
+
+    #[test]
+    fn a_file_that_is_being_touched_is_not_copied_for_each_of_its_names() {
+        let home = tempfile::tempdir().unwrap();
+        sh(home.path(), "mkdir from; head -c 1M /dev/urandom >from/f; for i in $(seq 100); do ln from/f from/$i; done");
+        let (file, is_done) = (File::open(home.path().join("from/f")).unwrap(), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Ordering::Relaxed) {
+                    file.set_modified(std::time::SystemTime::now()).unwrap();
+                }
+            });
+            let outcome = run(&[(home.path().join("from"), home.path().join("to"))]);
+            is_done.store(true, Ordering::Relaxed);
+            outcome.unwrap();
+        });
+        assert_eq!(sh(home.path(), "ls to | wc -l; test $(du -sm to | cut -f 1) -lt 6"), "101\n");
+    }
+
+    #[test]
+    fn paths_that_are_too_long_are_refused() {
+        let home = tempfile::tempdir().unwrap();
+        sh(
+            home.path(),
+            "mkdir from; for i in $(seq 20); do mkdir new; mv from new/$(printf %0250d 0); mv new from; done",
+        );
+        assert!(run(&[(home.path().join("from"), home.path().join("to"))]).unwrap_err().cause.contains("too long"));
     }
 
     #[test]
@@ -365,7 +393,7 @@ mod tests {
             });
             let outcomes: Vec<_> = (0..100).map(|number| run(&[(at("from"), at(&format!("to/{number}")))])).collect();
             is_done.store(true, Ordering::Relaxed);
-            assert!(outcomes.into_iter().map(Result::unwrap).filter(|flaws| !flaws.changing.is_empty()).count() > 0);
+            assert!(outcomes.into_iter().map(Result::unwrap).filter(|changing| !changing.is_empty()).count() > 0);
         });
         assert_eq!(sh(home.path(), "grep -rh . to | sort -u"), "own\n");
     }

@@ -1,7 +1,7 @@
 //! A box's log: one JSON object a line, appended by the keeper, the supervisor and the CLI.
 //!
-//! Approvals, denials, uses of grants, the user's commands and other events have separate files, so no flood of one
-//! pushes out another.
+//! Approvals, denials, uses of grants, the user's commands, changes and other events have separate files, so no flood
+//! of one pushes out another.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -40,15 +40,16 @@ pub struct Log {
     denials: PathBuf,
     uses: PathBuf,
     commands: PathBuf,
+    changes: PathBuf,
     events: PathBuf,
 }
 
 impl Log {
     pub fn of(paths: &Paths, name: &BoxName) -> Self {
         let decisions = paths.log(name);
-        let [denials, uses, commands, events] =
-            ["denials", "uses", "commands", "events"].map(|kind| decisions.with_extension(kind));
-        Self { decisions, denials, uses, commands, events }
+        let [denials, uses, commands, changes, events] =
+            ["denials", "uses", "commands", "changes", "events"].map(|kind| decisions.with_extension(kind));
+        Self { decisions, denials, uses, commands, changes, events }
     }
 
     /// Records what a person allowed or took back. Act on an Allow only if this succeeded.
@@ -69,6 +70,11 @@ impl Log {
     /// Records a command of the user's, or what came of it. A failure to do so stops nothing.
     pub fn command(&self, kind: &str, outcome: &str, message: &str) {
         let _ = append(&self.commands, kind, outcome, message);
+    }
+
+    /// Records what has changed in the box's project. A failure to do so stops nothing.
+    pub fn change(&self, kind: &str, outcome: &str, message: &str) {
+        let _ = append(&self.changes, kind, outcome, message);
     }
 
     /// Records something that a box can cause at will. A failure to do so stops nothing.
@@ -92,7 +98,7 @@ impl Log {
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        [&self.decisions, &self.denials, &self.uses, &self.commands, &self.events]
+        [&self.decisions, &self.denials, &self.uses, &self.commands, &self.changes, &self.events]
             .map(|path| [older(path), path.clone()])
             .concat()
     }
@@ -134,15 +140,18 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let log = Log::of(&Paths::beneath(dir.path()), &"a.b".parse().unwrap());
         log.decision("login", "allowed", "first\n\x1b[2J").unwrap();
+        log.command("command", "started", "second");
         let noise = "x".repeat(MAX_MESSAGE_CHARS);
         for _ in 0..1100 {
             log.event("agent", "refused", &noise);
             log.denial("link", &noise);
+            log.change("git", "committed", &noise);
             log.usage("fetch", "allowed", &noise).unwrap();
         }
         let entries = log.entries().unwrap();
         assert_eq!(entries[0].message, r"first\n\u{1b}[2J");
-        assert!(entries.len() < 3 * 1100);
+        assert_eq!(entries[1].message, "second");
+        assert!(entries.len() < 4 * 1100);
         assert!(log.files().iter().flat_map(fs::metadata).all(|file| file.len() <= MAX_FILE_BYTES));
     }
 }

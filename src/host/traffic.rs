@@ -10,6 +10,7 @@ use super::file;
 use super::paths::Paths;
 use crate::name::BoxName;
 
+const VERSION: u32 = 1;
 const MAX_REFUSALS: usize = 5;
 const MAX_BYTES: usize = 4 << 20;
 
@@ -45,12 +46,13 @@ impl Traffic {
     /// Empty for a supervisor that does not write it.
     pub fn load(paths: &Paths, name: &BoxName) -> Self {
         let bytes = file::read(&path(paths, name), MAX_BYTES).ok().flatten();
-        bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+        let stored = bytes.and_then(|bytes| serde_json::from_slice::<(u32, Self)>(&bytes).ok());
+        stored.filter(|(version, _)| *version == VERSION).map(|(_, traffic)| traffic).unwrap_or_default()
     }
 
     /// It need not reach the disk, and no gate may wait for that.
     pub fn publish(&self, paths: &Paths, name: &BoxName) {
-        let (path, bytes) = (path(paths, name), serde_json::to_vec(self).unwrap_or_default());
+        let (path, bytes) = (path(paths, name), serde_json::to_vec(&(VERSION, self)).unwrap_or_default());
         let _ =
             fs::write(path.with_extension("new"), bytes).and_then(|()| fs::rename(path.with_extension("new"), path));
     }

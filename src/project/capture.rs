@@ -7,6 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::lineage::History;
 use super::manifest::{Files, Known, Manifest};
 use super::merge::{OnConflict, Party};
@@ -22,6 +24,13 @@ const MAX_CHANGES: usize = 200_000;
 const MAX_RECORD_BYTES: u64 = 4 << 30;
 /// With fewer, rereading those files is cheaper than writing the manifest.
 const STAMPS_WORTH_SAVING: usize = 100;
+
+/// What becomes of the contents of changed files.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Contents {
+    Kept,
+    Dropped,
+}
 
 /// Also returns whether the manifest is worth saving, for the stamps of files that were only touched.
 /// Without `store`, the changes are described but their contents are not kept.
@@ -124,18 +133,18 @@ impl Review {
         Ok(())
     }
 
-    pub(super) fn capture_here(&self, named: &[PathBuf]) -> Result<Record> {
+    pub(super) fn capture_here(&self, named: &[PathBuf], contents: Contents) -> Result<Record> {
         let manifest = self.beside_standing(|| Manifest::load(&self.directory))?;
         let with_history = self.history().and_then(|history| {
             let anchor = history.as_ref().and_then(|history| history.standing.anchor.as_ref());
-            self.pending(manifest, history.as_ref(), anchor, named)
+            self.pending(manifest, history.as_ref(), anchor, named, contents)
         });
         match with_history {
             Ok((record, _)) => Ok(record),
             // The recorded base still serves, whatever has become of either repository.
             Err(error) => Ok(Record {
                 stale_because: Some(error),
-                ..self.pending(Manifest::load(&self.directory)?, None, None, named)?.0
+                ..self.pending(Manifest::load(&self.directory)?, None, None, named, contents)?.0
             }),
         }
     }
@@ -147,18 +156,24 @@ impl Review {
         history: Option<&History>,
         anchor: Option<&String>,
         named: &[PathBuf],
+        contents: Contents,
     ) -> Result<(Record, Manifest)> {
         let (host, copy) = (self.host()?, self.copy()?);
         let (git, ignores) = (self.git()?, Ignores::of(self.git()?)?);
         let mut has_moved = history.map_or(Ok(false), |history| history.follow(&mut manifest, anchor))?;
+        has_moved |= self.forget_reverted_arrivals(&mut manifest, &host)?;
         let in_git = LazyCell::new(|| copy::tracked_on_host(git));
         let generated = Generated {
             is_wanted: &|directory| named.iter().any(|path| path.starts_with(directory)),
             is_in_git: &|directory| in_git.as_ref().map_or(true, |tracked| walk::has_inside(tracked, directory)),
         };
+        let store = matches!(contents, Contents::Kept).then_some(&self.store);
         let listing = walk::list_work(&copy, &manifest.files, &ignores, generated)?;
-        let (mut record, restamped) =
-            compare(&copy, listing, &mut manifest.files, |known| &mut known.in_copy, Some(&self.store))?;
+        let (mut record, restamped) = compare(&copy, listing, &mut manifest.files, |known| &mut known.in_copy, store)?;
+        if store.is_none() && (has_moved || restamped) {
+            // Not later, when the base may name contents that were not kept.
+            self.save_manifest(&manifest)?;
+        }
         // The repositories that the copy began with are no news.
         let is_submodule =
             |path: &Path| host.has(path) && path.parent().is_some_and(|it| (generated.is_in_git)(bytes_of(it)));
@@ -172,8 +187,11 @@ impl Review {
         let target = Target { tree: &host, owner: Party::Host, on_conflict: OnConflict::Refuse, store: &self.store };
         let is_on_host = |change: &mut Change| matches!(target.judge(change), Ok((_, Outcome::Present)));
         let arrived: Vec<Change> = record.changes.extract_if(.., is_on_host).collect();
+        if store.is_some() && !arrived.is_empty() {
+            self.note_arrivals(&manifest, &host, &arrived)?;
+        }
         arrived.iter().for_each(|change| manifest.set_base(&change.path, change.after));
-        if has_moved || restamped || !arrived.is_empty() {
+        if store.is_some() && (has_moved || restamped || !arrived.is_empty()) {
             self.save_manifest(&manifest)?;
         }
         Ok((record, manifest))

@@ -1,11 +1,13 @@
 //! Repeats work with the power of the box's root, since files made under sudo are closed to the user.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Review, carry, records, sync, undo};
+use super::capture::Contents;
+use super::{Review, carry, fork, has_path, records, sync, undo};
 use crate::backend;
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Paths;
@@ -13,13 +15,15 @@ use crate::name::BoxName;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Capture(#[serde(with = "records::raw_paths")] Vec<PathBuf>),
+    Capture(#[serde(with = "records::raw_paths")] Vec<PathBuf>, Contents),
     Sync(sync::Request),
     Finish,
     Undo(String),
     Carry(carry::Request),
     /// The changes are in a file, since they may be too many for a command line.
     Discard(PathBuf),
+    /// Which of these paths, each beneath a directory, has been written since.
+    Written(Vec<(PathBuf, PathBuf)>, SystemTime),
 }
 
 /// The caller holds the box's review lock, and no other.
@@ -46,11 +50,18 @@ pub fn run(order: &str) -> Result<Vec<u8>> {
     let (paths, name, job): (Paths, BoxName, Job) = serde_json::from_str(order).context("cannot read the job")?;
     let review = || Review::unlocked(&paths, &name);
     match job {
-        Job::Capture(named) => postcard::to_stdvec(&review().and_then(|it| it.capture_here(&named))),
+        Job::Capture(named, contents) => {
+            postcard::to_stdvec(&review().and_then(|it| it.capture_here(&named, contents)))
+        }
         Job::Sync(request) => postcard::to_stdvec(&review().and_then(|it| it.sync_here(&request))),
         Job::Discard(list) => {
             let discard = |review: Review| review.discard_here(&records::load::<Vec<_>>(&list)?.unwrap_or_default());
             postcard::to_stdvec(&review().and_then(discard))
+        }
+        Job::Written(places, since) => {
+            let is_written =
+                |(root, path): &(PathBuf, PathBuf)| has_path(root, path) && fork::is_touched(root, path, since);
+            postcard::to_stdvec(&Result::<Vec<bool>>::Ok(places.iter().map(is_written).collect()))
         }
         Job::Finish => postcard::to_stdvec(&undo::finish_here(&paths, &name)),
         Job::Undo(id) => postcard::to_stdvec(&undo::reverse_here(&paths, &id)),

@@ -7,6 +7,7 @@
 
 mod against;
 mod apply;
+mod arrivals;
 mod capture;
 pub mod carry;
 mod copy;
@@ -60,13 +61,14 @@ pub use store::MAX_TEXT_BYTES;
 pub use view::View;
 pub use walk::{is_git_name, is_version_control};
 
-use crate::definition::Definition;
+use crate::definition::{self, Definition};
 use crate::error::{Context, Error, Result};
 use crate::host::file::Lock;
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::{backend, text};
+use capture::Contents;
 use manifest::Manifest;
 use saved_record::drop_used_record;
 use store::Store;
@@ -184,6 +186,7 @@ pub fn has_path(root: &Path, path: &Path) -> bool {
 pub fn ensure_exists(paths: &Paths, name: &BoxName) -> Result<()> {
     match exists(paths, name) {
         true => Ok(()),
+        false if !definition::exists(paths, name) => Err(definition::unknown(paths, name)),
         false => Err(Error::new(format!("{name} has no private copy of a project"))
             .hint("a box with a project in review mode gets one when it is first entered")),
     }
@@ -202,12 +205,14 @@ pub fn is_busy(paths: &Paths, name: &BoxName) -> bool {
     matches!(Lock::try_exclusive(&lock_path(paths, name)), Ok(None))
 }
 
-pub fn is_free_within(paths: &Paths, name: &BoxName, time: Duration) -> bool {
+pub fn ensure_free_within(paths: &Paths, name: &BoxName, time: Duration) -> Result<()> {
     let start = Instant::now();
     while is_busy(paths, name) && start.elapsed() < time {
         std::thread::sleep(Duration::from_millis(20));
     }
-    start.elapsed() < time
+    (start.elapsed() < time)
+        .then_some(())
+        .ok_or_else(|| Error::new(format!("another command is at work on {name}")).hint("try again"))
 }
 
 /// Follows a project that has moved, and completes an operation that was killed.
@@ -306,10 +311,19 @@ impl Review {
 
     /// A generated directory is looked into only if it holds, or is, one of the `named` paths.
     pub fn capture(&self, named: &[PathBuf]) -> Result<Record> {
-        let record = self.capture_here(named)?;
+        self.capture_as_needed(named, Contents::Kept)
+    }
+
+    /// Only which files have changed. It keeps no contents, so a box cannot fill the disk by way of it.
+    pub fn survey(&self) -> Result<Record> {
+        self.capture_as_needed(&[], Contents::Dropped)
+    }
+
+    fn capture_as_needed(&self, named: &[PathBuf], contents: Contents) -> Result<Record> {
+        let record = self.capture_here(named, contents)?;
         match record.held_back.iter().any(|held| held.why == Held::Unreadable) {
             true => {
-                let as_root = job::as_box_root(&self.paths, &self.name, &job::Job::Capture(named.to_vec()))?;
+                let as_root = job::as_box_root(&self.paths, &self.name, &job::Job::Capture(named.to_vec(), contents))?;
                 Ok(Record { stale_because: record.stale_because, ..as_root })
             }
             false => Ok(record),

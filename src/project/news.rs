@@ -36,12 +36,14 @@ fn fingerprint(change: &Change) -> [u8; 32] {
 
 impl Review {
     pub fn take_news(&self) -> Result<News> {
-        let (path, changes) = (self.directory.join(NOTED), self.capture(&[])?.changes);
+        let (path, changes) = (self.directory.join(NOTED), self.survey()?.changes);
         // A damaged one only has things told twice.
         let before: Noted = records::load(&path).ok().flatten().unwrap_or_default();
         let commits = box_refs::commits_made(&self.copy()?);
         let new = commits.iter().rev().take_while(|(id, _)| Some(id) != before.last_commit.as_ref()).take(MAX_COMMITS);
-        let line = |(id, title): &(String, String)| text::line(&format!("{id:.10} {title}"), MAX_TITLE_CHARS);
+        let line = |(id, title): &(String, String)| {
+            text::line(&format!("{id:.10} {title}"), MAX_TITLE_CHARS).chars().take(MAX_TITLE_CHARS).collect()
+        };
         let mut news = News { commits: new.map(line).collect(), ..News::default() };
         news.commits.reverse();
         for change in changes.iter().filter(|change| !before.changes.contains(&fingerprint(change))) {

@@ -116,7 +116,13 @@ impl Review {
         let _lock = undo::lock_project(&self.paths, &self.project)?;
         let (copy, history, draft) = (self.copy()?, self.history()?, Draft::new(&self.paths)?);
         let fork = history.as_ref().and_then(|history| history.standing.fork.as_ref());
-        let (pending, mut manifest) = self.pending(Manifest::load(&self.directory)?, history.as_ref(), fork, &[])?;
+        let (pending, mut manifest) = self.pending(
+            Manifest::load(&self.directory)?,
+            history.as_ref(),
+            fork,
+            &[],
+            super::capture::Contents::Kept,
+        )?;
         let mut on_host = match (&request.source, history.as_ref().zip(fork)) {
             (Source::WorkingFiles, _) => self.changes_on_host(&mut manifest, Some(&self.store))?,
             (Source::Commit(target), Some((history, fork))) => history.committed_since(fork, target, &manifest)?,

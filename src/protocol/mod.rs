@@ -159,6 +159,16 @@ pub struct Size {
     pub height: u16,
 }
 
+impl Size {
+    /// One that a program can draw in. A terminal that does not know its own says 0.
+    #[must_use]
+    pub fn usable(self) -> Self {
+        const MAX_SIDE: u16 = 1000;
+        let side = |given: u16, usual| if given == 0 { usual } else { given.min(MAX_SIDE) };
+        Self { rows: side(self.rows, 24), columns: side(self.columns, 80), ..self }
+    }
+}
+
 /// From the CLI, on a session's socket. Closing that socket hangs the command up.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum SessionOrder {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Sandbox, State as BoxState, history, lifecycle};
+use super::{Sandbox, State as BoxState, lifecycle, unseen};
 use crate::error::{Error, Result};
 use crate::host::detach_key::DetachKey;
 use crate::host::detached::{self, Session, Sessions};
@@ -29,7 +29,7 @@ impl<'a> Starting<'a> {
     pub fn new(sandbox: &'a Sandbox, command: &'a str, watch: Option<&Watch>) -> Result<Self> {
         let Sandbox { paths, name } = sandbox;
         let starting = Self { sandbox, id: detached::add(paths, name, command)?, command };
-        watch.iter().try_for_each(|watch| watch.save(&detached::watch_path(paths, name, starting.id)))?;
+        watch.iter().try_for_each(|watch| unseen::begin(sandbox, watch))?;
         Log::of(paths, name).command("session", "started", &format!("{}: {}", starting.id, starting.command));
         Ok(starting)
     }
@@ -111,7 +111,5 @@ pub async fn wait(sandbox: &Sandbox, id: SessionId, progress: &dyn Progress) -> 
 /// For a user who has looked at a session: it stops waiting for them, and they hear of its risky changes.
 pub fn note_seen(sandbox: &Sandbox, id: SessionId, progress: &dyn Progress) {
     let _ = detached::change(&sandbox.paths, &sandbox.name, id, |it| it.is_end_seen = it.state.has_ended());
-    if let Some(watch) = history::watch_of(sandbox, id).transpose() {
-        history::report_risky(watch, progress);
-    }
+    unseen::show(sandbox, false, progress);
 }

@@ -148,7 +148,11 @@ pub async fn run(
         let how = status.as_ref().map_or("was cut off".to_owned(), |status| format!("exited {status}"));
         log.command("command", "ended", &format!("{how} after {}: {words}", text::duration(time)));
     }
-    watch.into_iter().for_each(|watch| history::log_shared(&log, &history::report_risky(Ok(watch), progress)));
+    match watch.map(|mut watch| watch.advance()) {
+        Some(Ok(found)) => history::report_shared(&log, &found, progress),
+        Some(Err(error)) => history::report_failed_look(&error, progress),
+        None => {}
+    }
     status.map(Entered::Ended)
 }
 

@@ -15,7 +15,7 @@ use crate::definition::{self, Definition, devcontainer, followed};
 use crate::error::{Context, Error, Result};
 use crate::gate::{known_hosts, secrets};
 use crate::host::file::{self, Lock};
-use crate::host::live_copy::{Flaws, Pair};
+use crate::host::live_copy::Pair;
 use crate::host::log::Log;
 use crate::host::{git, yaml};
 use crate::name::BoxName;
@@ -36,9 +36,14 @@ pub fn definition_of(original: &Sandbox) -> Result<(String, Vec<String>)> {
     let mut steps: Vec<edit::Step> = own.iter().map(|port| (&["ports"][..], Change::Remove(port))).collect();
     steps.extend(granted.map(|request| (&["granted"][..], Change::Remove(&request.id))));
     let mut notes = Vec::from_iter((!steps.is_empty()).then(|| format!("The published ports stay with {name}.")));
+    let written: Vec<String> =
+        definition.all_mounts().filter(|it| it.writable).map(|it| it.source.display().to_string()).collect();
+    notes.extend(
+        (!written.is_empty()).then(|| format!("A fork writes the same {} as {name} does.", written.join(" and "))),
+    );
     if definition.shares_project() {
         steps.push((&["project", "mode"], Change::Set("review")));
-        notes.push(format!("{name} shares its project with you. A fork gets a private copy of that."));
+        notes.push(format!("{name} shares its project with you. A fork gets a private copy of that, with what {name} has installed there."));
     }
     Ok((edit::in_text(&text, &path, &steps)?, notes))
 }
@@ -119,6 +124,9 @@ async fn fill(original: &Locked<'_>, fork: &Locked<'_>, text: &str, progress: &d
     }
     let definition = fork.definition()?;
     workspace::prepare(fork, definition.project.as_ref(), progress)?;
+    if same_project.is_some() && !is_in_use {
+        copy_live(original, &workspace::private_directories(original, fork)?, progress)?;
+    }
     match state::present_container(original, &*original.backend).await? {
         Some(container) => make_containers(original, container, fork, &definition, progress).await,
         None => Ok(()),
@@ -191,14 +199,10 @@ async fn files_of(backend: &dyn Backend, from: &str, to: &str) -> Result<Vec<Pai
 fn copy_live(original: &Locked, pairs: &[Pair], progress: &dyn Progress) -> Result<()> {
     let order = serde_json::to_string(pairs).context("cannot describe the copy")?;
     let printed = original.backend.run_as_root(&["live-copy", &std::process::id().to_string(), &order])?;
-    let Flaws { changing, left_out } =
-        serde_json::from_slice::<Result<Flaws>>(&printed).context("cannot copy the box's files")??;
+    let changing = serde_json::from_slice::<Result<Vec<String>>>(&printed).context("cannot copy the box's files")??;
     if !changing.is_empty() {
         let (name, changing) = (&original.name, changing.join(", "));
         progress.warn(&format!("{name} kept writing, so these may have been copied half way: {changing}"));
-    }
-    if !left_out.is_empty() {
-        progress.warn(&format!("these are nested too deeply, and were left out: {}", left_out.join(", ")));
     }
     Ok(())
 }

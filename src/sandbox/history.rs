@@ -1,19 +1,18 @@
 //! Writes into a box's log what has changed in its project.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Sandbox;
-use crate::definition::project::Mode;
-use crate::error::Result;
-use crate::host::detached;
+use crate::error::{Error, Result};
 use crate::host::log::Log;
 use crate::progress::Progress;
-use crate::project::live::watch::{Found, Watch};
+use crate::project::live::watch::Found;
 use crate::project::{self, Review};
-use crate::protocol::detached::SessionId;
 use crate::text;
 
 const MAX_RISKY_LISTED: usize = 200;
+const PATIENCE: Duration = Duration::from_secs(2);
 const MAX_NAMED: usize = 30;
 const MAX_PATH_CHARS: usize = 120;
 
@@ -22,8 +21,15 @@ pub fn log_files<'a>(log: &Log, outcome: &str, files: impl IntoIterator<Item = &
     let names: Vec<&PathBuf> = files.into_iter().collect();
     let shown = names.iter().map(|path| text::line(&path.to_string_lossy(), MAX_PATH_CHARS));
     if !names.is_empty() {
-        log.command("files", outcome, &text::first_few(shown, MAX_NAMED).join(", "));
+        log.change("files", outcome, &text::first_few(shown, MAX_NAMED).join(", "));
     }
+}
+
+/// As [`note_copy`], for a user who must not be kept waiting by another command.
+pub fn note_copy_unless_busy(sandbox: &Sandbox) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    project::exists(paths, name).then(|| project::ensure_free_within(paths, name, PATIENCE)).transpose()?;
+    note_copy(sandbox)
 }
 
 /// Logs the commits and changes that the private copy has got since this last ran.
@@ -33,19 +39,11 @@ pub fn note_copy(Sandbox { paths, name }: &Sandbox) -> Result<()> {
     }
     let (review, log) = (Review::open(paths, name)?, Log::of(paths, name));
     let news = review.take_news()?;
-    news.commits.iter().for_each(|commit| log.command("git", "committed", commit));
+    news.commits.iter().for_each(|commit| log.change("git", "committed", commit));
     for (outcome, files) in [("added", news.added), ("changed", news.changed), ("deleted", news.deleted)] {
         log_files(&log, outcome, &files);
     }
     Ok(())
-}
-
-/// Logs what has changed in the box, up to a pause or the end of this session. True if the host has got risky files.
-pub fn note_session(sandbox: &Sandbox, id: SessionId) -> Result<bool> {
-    let Some(watch) = watch_of(sandbox, id)? else { return note_copy(sandbox).map(|()| false) };
-    let found = watch.finish()?;
-    log_shared(&Log::of(&sandbox.paths, &sandbox.name), &found);
-    Ok(!found.risky.is_empty())
 }
 
 pub(super) fn log_shared(log: &Log, found: &Found) {
@@ -54,25 +52,16 @@ pub(super) fn log_shared(log: &Log, found: &Found) {
     log_files(log, "risky", found.risky.iter().map(|(path, _)| path));
 }
 
-/// `None` unless the session began in a shared project.
-pub(super) fn watch_of(sandbox: &Sandbox, id: SessionId) -> Result<Option<Watch>> {
-    let Sandbox { paths, name } = sandbox;
-    let saved = detached::watch_path(paths, name, id);
-    let project = saved.exists().then(|| sandbox.definition()).transpose()?.and_then(|it| it.project);
-    project.filter(|it| it.mode == Mode::Shared).map(|project| Watch::resume(paths, name, &project, &saved)).transpose()
+/// Logs what has changed in a shared project, and warns of what is risky.
+pub(super) fn report_shared(log: &Log, found: &Found, progress: &dyn Progress) {
+    log_shared(log, found);
+    let lines: Vec<String> = found.risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
+    if !lines.is_empty() {
+        let list = text::list(&lines, MAX_RISKY_LISTED);
+        progress.warn(&format!("risky files appeared or changed; read them before the host runs them:{list}"));
+    }
 }
 
-pub(super) fn report_risky(watch: Result<Watch>, progress: &dyn Progress) -> Found {
-    let found = watch.and_then(Watch::finish);
-    match &found {
-        Ok(found) if found.risky.is_empty() => {}
-        Ok(found) => {
-            let lines: Vec<String> =
-                found.risky.iter().map(|(path, why)| format!("{}: {why}", path.display())).collect();
-            let list = text::list(&lines, MAX_RISKY_LISTED);
-            progress.warn(&format!("risky files appeared or changed; read them before the host runs them:{list}"));
-        }
-        Err(error) => progress.warn(&format!("cannot look for risky files: {error}")),
-    }
-    found.unwrap_or_default()
+pub(super) fn report_failed_look(error: &Error, progress: &dyn Progress) {
+    progress.warn(&format!("cannot look for risky files: {error}"));
 }

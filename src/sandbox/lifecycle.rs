@@ -8,7 +8,7 @@ use super::mount_source::MountCheck;
 use super::plan::{Alias, Plan};
 use super::record::{self, Container};
 use super::replace::{self, Origin};
-use super::{Locked, Sandbox, deletion, guest_files, home, services, setup, workspace};
+use super::{Locked, Sandbox, deletion, guest_files, home, services, setup, unseen, workspace};
 use crate::backend::spec::Layout;
 use crate::backend::{Handle, State};
 use crate::definition::Definition;
@@ -78,6 +78,7 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     // The last one may still be clearing up.
     supervisor::wait_for_exit(&sandbox.paths, &sandbox.name)?;
     detached::end_all(&sandbox.paths, &sandbox.name).unwrap_or_else(|error| progress.warn(&error.to_string()));
+    unseen::show(sandbox, true, progress);
     workspace::remove_mount_points(sandbox);
     workspace::prepare(sandbox, definition.project.as_ref(), progress)?;
     // Only now, since the survey of a project may change the plan.

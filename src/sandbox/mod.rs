@@ -33,6 +33,7 @@ pub mod state;
 pub mod suggest;
 pub mod sync;
 pub mod unapplied;
+pub mod unseen;
 pub mod workspace;
 
 use plan::Plan;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
@@ -14,6 +15,7 @@ use crate::definition::service::ENGINE;
 use crate::error::Result;
 use crate::host::file;
 use crate::progress::Progress;
+use crate::project::job::{self, Job};
 use crate::protocol::layout;
 use crate::text;
 
@@ -189,8 +191,8 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
     Ok(found)
 }
 
-/// All data outside the home and the project, by its paths in the box.
-pub async fn data_outside_home(sandbox: &Sandbox) -> Result<BTreeSet<PathBuf>> {
+/// All data outside the home and the project, by its paths in the box. With `since`, only what was written after that.
+pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> Result<BTreeSet<PathBuf>> {
     let backend = &*sandbox.backend();
     let Some(container) = present_container(sandbox, backend).await? else { return Ok(BTreeSet::new()) };
     let own_volumes = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes);
@@ -198,8 +200,17 @@ pub async fn data_outside_home(sandbox: &Sandbox) -> Result<BTreeSet<PathBuf>> {
     let volumes = backend.volumes(&container.name).await?;
     let mut data = data_in(backend, &container, &volumes).await?;
     let volumes = volumes.into_iter().chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
-    data.extend(volumes.filter(|(_, source)| has_files(source)).map(|(target, _)| target));
-    Ok(data)
+    let volumes: Volumes = volumes.filter(|(_, source)| has_files(source)).collect();
+    data.extend(volumes.keys().cloned());
+    let Some(since) = since.filter(|_| !data.is_empty()) else { return Ok(data) };
+    let own = backend.own_files(&container.name).await?;
+    let on_host = |place: &PathBuf| match volumes.get(place) {
+        Some(source) => (source.with_file_name(""), source.file_name().unwrap_or_default().into()),
+        None => (own.clone(), place.iter().skip(1).collect()),
+    };
+    let job = Job::Written(data.iter().map(on_host).collect(), since);
+    let written: Vec<bool> = job::as_box_root(&sandbox.paths, &sandbox.name, &job)?;
+    Ok(data.into_iter().zip(written).filter_map(|(place, is_written)| is_written.then_some(place)).collect())
 }
 
 /// The bytes on disk of its directories, volumes and snapshots. Images are left out, since boxes share them.

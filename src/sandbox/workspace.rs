@@ -97,6 +97,23 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
     store::save(&survey_path(sandbox), &survey)
 }
 
+/// What `original` has in the private directories of a live project, such as `node_modules`, each with its place in
+/// `fork`. No box has been run on that yet.
+pub(super) fn private_directories(original: &Sandbox, fork: &Sandbox) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let survey: Survey = store::load(&survey_path(original))?;
+    let has_copy = project::exists(&fork.paths, &fork.name);
+    let pair = |path: &PathBuf| {
+        let [from, stand_in] = [original, fork].map(|it| stand_ins(it).join(guards::private_name(path)));
+        let in_copy = file::resolved(&fork.paths.private_copy(&fork.name)).join(path);
+        // The project may have files there, or a link on the way.
+        let is_empty = file::is_real(&in_copy) && file::names_in(&in_copy).is_ok_and(|names| names.is_empty());
+        let is_free = is_empty || (in_copy.parent().is_some_and(file::is_real) && in_copy.symlink_metadata().is_err());
+        let to = if has_copy { is_free.then_some(in_copy)? } else { stand_in };
+        file::names_in(&from).map_or(true, |names| !names.is_empty()).then_some((from, to))
+    };
+    Ok(survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private).filter_map(|(path, _)| pair(path)).collect())
+}
+
 /// A running box could swap a surveyed path for a link before Podman mounts it.
 fn ensure_only_writer(sandbox: &Sandbox, root: &Path) -> Result<()> {
     for name in definition::names(&sandbox.paths)?.iter().filter(|name| **name != sandbox.name) {

@@ -78,12 +78,17 @@ pub fn wanted_terminal() -> Option<Terminal> {
         .then(|| Terminal { size: raw_mode::size(), takes_stderr: io::stderr().is_terminal() })
 }
 
+pub fn is_pipe(stream: impl AsFd) -> bool {
+    rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo())
+}
+
 /// As in `enter … | sudo tee`, where what the user types is meant for the other program.
 fn shares_keyboard() -> bool {
     let own = rustix::process::getpid().as_raw_pid();
     let Some(group) = process_group(own) else { return false };
-    let is_piped = || rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo());
-    io::stdin().is_terminal() && is_piped() && process::all().any(|pid| pid != own && process_group(pid) == Some(group))
+    io::stdin().is_terminal()
+        && is_pipe(io::stdout())
+        && process::all().any(|pid| pid != own && process_group(pid) == Some(group))
 }
 
 /// Not by `getpgrp`: a group led from outside our pid namespace is 0, on which rustix panics.

@@ -30,7 +30,7 @@ use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, wire};
 use crate::supervisor::control::{Follow, MAX_REPLY_BYTES, Reply};
 use crate::{definition, text};
 
-pub use attended::wanted_terminal;
+pub use attended::{is_pipe, wanted_terminal};
 pub use unattended::{Capture, Limits};
 
 /// How long the guest may take over the rest of a message that it has begun, or to take one of ours.

@@ -2,6 +2,7 @@
 //!
 //! `splice` would lend the box pages of the user's files, in which it could watch later changes.
 
+use std::collections::VecDeque;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -23,6 +24,8 @@ const SMALL_BUFFER: usize = 16 << 10;
 /// For bulk data only: large pipes count against a per-user limit.
 const LARGE_BUFFER: usize = 256 << 10;
 const LARGE_PIPE: usize = 1 << 20;
+/// Room for a large paste that a program is slow to read. Further keys are dropped.
+const MAX_UNSENT_KEYS: usize = 16 << 20;
 /// A background job cannot wait for its turn at the terminal in any other way.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
 
@@ -64,8 +67,14 @@ impl Relays {
         }
         let is_file =
             rustix::fs::fstat(stdio::stdin()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_file());
-        let input =
-            stdin.map(|pipe| thread::Builder::new().spawn(move || relay_input(pipe, leaving, &ended))).transpose()?;
+        let relay = move |pipe: (PipeReader, PipeWriter)| match leaving {
+            Some((key, pressed)) => {
+                let _ = relay_keys(&pipe.1, key, &ended).then(|| rustix::io::write(pressed, &[0]));
+                (pipe.0, 0, 0)
+            }
+            None => relay_input(pipe, &ended),
+        };
+        let input = stdin.map(|pipe| thread::Builder::new().spawn(move || relay(pipe))).transpose()?;
         Ok(Self { running, outputs, file_input: input.filter(|_| is_file) })
     }
 
@@ -106,11 +115,7 @@ fn grow_if_full(buffer: &mut Vec<u8>, used: usize, streams: [BorrowedFd; 2]) {
 }
 
 /// Returns the pipe, how much was taken from the user, and how much of that never entered the pipe.
-fn relay_input(
-    (far_end, pipe): (PipeReader, PipeWriter),
-    leaving: Option<(DetachKey, PipeWriter)>,
-    ended: &PipeReader,
-) -> (PipeReader, u64, u64) {
+fn relay_input((far_end, pipe): (PipeReader, PipeWriter), ended: &PipeReader) -> (PipeReader, u64, u64) {
     let user = stdio::stdin();
     let _ = rustix::io::ioctl_fionbio(&pipe, true);
     let mut buffer = vec![0; SMALL_BUFFER];
@@ -125,11 +130,6 @@ fn relay_input(
             }
             _ => break,
         };
-        if let Some((at, pressed)) = leaving.as_ref().and_then(|(key, it)| Some((key.find_in(&buffer[..length])?, it)))
-        {
-            let _ = (rustix::io::write(&pipe, &buffer[..at]), rustix::io::write(pressed, &[0]));
-            break;
-        }
         (taken, unsent) = (taken + length, length);
         while unsent > 0 {
             match rustix::io::write(&pipe, &buffer[length - unsent..length]) {
@@ -141,6 +141,30 @@ fn relay_input(
         grow_if_full(&mut buffer, length, [pipe.as_fd(), user]);
     }
     (far_end, taken as u64, unsent as u64)
+}
+
+/// Returns whether `key` was pressed. It goes on reading while the box does not, so that no box can hold the key off.
+fn relay_keys(pipe: &PipeWriter, key: DetachKey, ended: &PipeReader) -> bool {
+    let (user, mut buffer, mut unsent) = (stdio::stdin(), [0; SMALL_BUFFER], VecDeque::new());
+    let _ = rustix::io::ioctl_fionbio(pipe, true);
+    loop {
+        let room = if unsent.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        let mut ready = [PollFd::new(&user, PollFlags::IN), PollFd::new(ended, PollFlags::IN), PollFd::new(pipe, room)];
+        if rustix::io::retry_on_intr(|| poll(&mut ready, None)).is_err() || !ready[1].revents().is_empty() {
+            return false;
+        }
+        let length = match (!ready[0].revents().is_empty()).then(|| rustix::io::read(user, &mut buffer[..])) {
+            None | Some(Err(Errno::INTR | Errno::AGAIN)) => 0,
+            Some(Ok(length @ 1..)) => length,
+            Some(_) => return false,
+        };
+        let found = key.find_in(&buffer[..length]);
+        unsent.extend(buffer[..found.unwrap_or(length)].iter().take(MAX_UNSENT_KEYS - unsent.len()));
+        unsent.drain(..rustix::io::write(pipe, unsent.as_slices().0).unwrap_or(0));
+        if found.is_some() {
+            return true;
+        }
+    }
 }
 
 fn write_all(user: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {

@@ -18,11 +18,10 @@ use crate::error::Result;
 use crate::gate::Context;
 use crate::host::daemon;
 use crate::host::detached::{self, Session};
-use crate::protocol::detached::{
-    MAX_PROGRAM_CHARS, MAX_PROGRAMS_PER_REPORT, MAX_TRANSCRIPT_BYTES, Report, SessionId, State,
-};
+use crate::protocol::detached::{MAX_PROGRAM_CHARS, MAX_PROGRAMS_PER_REPORT, MAX_TRANSCRIPT_BYTES, Report, State};
 use crate::protocol::rate::Rate;
 use crate::protocol::wire;
+use crate::sync::lock;
 use crate::text;
 
 const BURST: u32 = 200;
@@ -30,26 +29,33 @@ const TIME_PER_REPORT: Duration = Duration::from_millis(100);
 const READ_TIME: Duration = Duration::from_secs(10);
 const SURVEY_TIME: Duration = Duration::from_secs(20);
 
-/// Reports are read one at a time, so that their transcripts take bounded memory.
-pub struct Reports(Mutex<Rate>);
+pub struct Reports {
+    /// Reports are read one at a time, so that their transcripts take bounded memory.
+    turn: Mutex<Rate>,
+    /// What the last survey printed, or `None` if it failed.
+    risky: std::sync::Mutex<Option<Option<Vec<u8>>>>,
+}
 
 impl Default for Reports {
     fn default() -> Self {
-        Self(Mutex::new(Rate::new(BURST, TIME_PER_REPORT)))
+        Self { turn: Mutex::new(Rate::new(BURST, TIME_PER_REPORT)), risky: Default::default() }
     }
 }
 
 impl Supervisor {
     /// The guest sends it again unless it is answered, and keeps the box running until then.
     pub(super) async fn take_report(&self, mut stream: UnixStream, report: Report) -> io::Result<()> {
-        let (context, turn) = (&*self.context, self.reports.0.lock().await);
+        let (context, turn) = (&*self.context, self.reports.turn.lock().await);
         turn.pass().await;
         let mut transcript = vec![0; report.transcript_bytes.min(MAX_TRANSCRIPT_BYTES)];
         timeout(READ_TIME, stream.read_exact(&mut transcript)).await??;
         let news = record(context, &report, transcript).map_err(|error| io::Error::other(error.cause))?;
         drop(turn);
         if let Some(session) = news {
-            tell(context, report.id, &session).await;
+            let (name, id, what) = (&context.name, report.id, what_happened(session.state));
+            let wanted =
+                session.wants_user().then(|| format!("Session {id} {what}. To look: litterbox attach {name} {id}"));
+            self.notify(self.survey().await.into_iter().chain(wanted)).await;
         }
         timeout(READ_TIME, wire::write_async(&mut stream, &())).await?
     }
@@ -97,18 +103,39 @@ fn what_happened(state: State) -> String {
     }
 }
 
-/// The words are all the host's own.
-async fn tell(context: &Context, id: SessionId, session: &Session) {
-    let name = &context.name;
-    let mut survey = tokio::process::Command::from(daemon::own_command());
-    survey.args(["note-changes", name.as_str(), &id.to_string()]).stdin(Stdio::null()).kill_on_drop(true);
-    let surveyed = timeout(SURVEY_TIME, survey.output()).await;
-    let has_risks = surveyed.is_ok_and(|output| output.is_ok_and(|it| !it.stdout.is_empty()));
-    if session.wants_user() || has_risks {
-        let risks =
-            if has_risks { format!(" It changed risky files; see litterbox log {name}.") } else { String::new() };
-        let body =
-            format!("Session {id} {}.{risks} To look: litterbox attach {name} {id}", what_happened(session.state));
-        notice::show(&context.desktop(), &format!("Litterbox: {name}"), &body).await;
+impl Supervisor {
+    /// Has the changes logged. Returns a sentence on risky files that the user has not heard of.
+    async fn survey(&self) -> Option<String> {
+        let Context { paths, name, log, .. } = &*self.context;
+        let mut survey = tokio::process::Command::from(daemon::own_command());
+        survey.args(["note-changes", name.as_str()]).stdin(Stdio::null()).kill_on_drop(true);
+        let output = timeout(SURVEY_TIME, survey.output()).await.ok().and_then(Result::ok);
+        let risky = output.filter(|output| output.status.success()).map(|output| output.stdout);
+        let is_told = lock(&self.reports.risky).replace(risky.clone()).is_some_and(|told| told == risky);
+        match risky.filter(|_| !is_told) {
+            _ if is_told || !detached::watch_path(paths, name).exists() => None,
+            Some(risky) => {
+                (!risky.is_empty()).then(|| format!("It has changed risky files; see litterbox log {name}."))
+            }
+            None => {
+                log.change("files", "unchecked", "the shared project could not be checked for risky files");
+                Some(format!("Its project could not be checked for risky files; see litterbox log {name}."))
+            }
+        }
+    }
+
+    /// The words are all the host's own.
+    async fn notify(&self, sentences: impl IntoIterator<Item = String>) {
+        let (context, body) = (&self.context, Vec::from_iter(sentences).join(" "));
+        if !body.is_empty() {
+            notice::show(&context.desktop(), &format!("Litterbox: {}", context.name), &body).await;
+        }
+    }
+
+    /// For a box that has ended. Whatever it has reported, this look at a shared project is the last word.
+    pub(super) async fn survey_at_end(&self) {
+        if detached::watch_path(&self.context.paths, &self.context.name).exists() {
+            self.notify(self.survey().await).await;
+        }
     }
 }

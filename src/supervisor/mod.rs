@@ -143,6 +143,7 @@ pub async fn run(
     // No command is taken for a box that has ended.
     control.shutdown().await;
     clear_up().await;
+    supervisor.survey_at_end().await;
     file::remove_if_present(&paths.control_socket(name))
 }
 

@@ -153,7 +153,14 @@ fn a_refusal_is_allowed_a_connection_is_shown_and_changes_are_discarded() {
     dashboard.agree("Take back 4 changes");
     assert_eq!((project.pending(), project.inside("git status -s")), Default::default());
     project.run("undo --yes").ok();
+    wait_until("the count", || dashboard.view().lines().nth(2).unwrap().contains(" 4 "));
     assert_eq!(project.pending(), ".gitignore added f sealed/f");
+
+    project.inside("seq 500000 >long");
+    dashboard.decide("too long to show", "a");
+    dashboard.send("q");
+    dashboard.shows("q quit");
+    project.inside("rm long");
 
     let json = &world.run(&["top", "--json"]).json()[0];
     assert!(

@@ -66,9 +66,14 @@ fn a_command_that_cannot_start_or_is_cut_off_is_no_success() {
     world.host_sh(&format!("podman kill {}", world.container("a"))).ok();
     world.run(&["wait", "a", &id]).exits(125).says("stopped before its session");
 
-    let ids = ["sleep 1; exit 0", "sleep 2; exit 3"].map(|script| world.detach("a", script));
-    world.run(&["wait", "a"]).exits(3);
-    world.run(&["wait", "a", &ids[0]]).ok();
+    let ids = ["exit 3", "sleep 2"].map(|script| world.detach("a", script));
+    wait_until("the first has failed", || world.run(&["ps"]).ok().contains("exited 3"));
+    world.run(&["wait", "a"]).exits(3).says(&format!("Session {} of a", ids[0]));
+    world.run(&["wait", "a"]).ok();
+    world
+        .host_sh("echo text | (sleep 0.5; litterbox enter a --detach -- true)")
+        .exits(0)
+        .says("does not read this input");
 }
 
 #[test]
@@ -224,10 +229,66 @@ fn the_log_tells_what_ran_and_what_changed() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
-fn risky_files_of_a_detached_session_in_a_shared_project_are_reported() {
-    let project = Project::with("", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p, mode: shared}}"));
-    let path = project.world.home().join("p").display().to_string();
-    project.world.detach("b", &format!("cd {path}; echo more >>f; mkdir sub; echo 'curl evil' >sub/.envrc"));
-    project.run("wait").exits(0).says("risky files appeared").says("sub/.envrc");
-    wait_until("the log has them", || project.world.log("b").contains("risky     sub/.envrc"));
+fn risky_files_of_a_detached_session_in_a_shared_project_are_reported_however_it_ends() {
+    let mut project = Project::with("", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p, mode: shared}}"));
+    let (desktop, world) = (Desktop::with_mako(&mut project.world), &project.world);
+    let start = |script: &str| world.detach("b", &format!("cd {}/p; {script}", world.home().display()));
+    let plant = |directory: &str| {
+        start(&format!("mkdir {directory}; echo 'curl evil' >{directory}/.envrc; sleep 999"));
+        wait_until("the file", || world.home().join("p").join(directory).join(".envrc").exists());
+    };
+    let notified = |text: &str| {
+        desktop.notification(world, text);
+        desktop.dismiss(world);
+    };
+    start("echo more >>f; mkdir ended; echo 'curl evil' >ended/.envrc");
+    notified("changed risky files");
+    project.run("wait").exits(0).says("risky files appeared").says("ended/.envrc");
+    plant("running");
+    let log = project.run("log");
+    assert!(!log.prints("risky     ended/.envrc").says("running/.envrc").stderr.contains("ended/"));
+
+    start("chmod 0 .");
+    notified("could not be checked");
+    world.host_sh("chmod 755 p").ok();
+
+    plant("killed");
+    world.host_sh(&format!("podman kill {}", world.container("b"))).ok();
+    notified("changed risky files");
+    world.sh("b", "true").exits(0).says("killed/.envrc");
+
+    plant("deleted");
+    world.define("b", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p}}"));
+    project.run("delete b --yes").exits(0).says("still running").says("deleted/.envrc");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn no_box_holds_off_the_detach_key_or_has_the_host_write_out_its_sparse_files() {
+    let project = Project::new("");
+    let world = &project.world;
+    world.configure("detach_key: ctrl-]");
+    world.detach(
+        "b",
+        &format!(r"truncate -s 300M {}/p/sparse; stty raw -echo; printf 'deaf\a'; sleep 999", world.home().display()),
+    );
+    wait_until("the change is logged", || {
+        world.host_sh("grep -r sparse .local/state --include='*.changes'").status.success()
+    });
+    world.host_sh("test $(du -sm .local/share/litterbox/projects/b | cut -f 1) -lt 20").ok();
+
+    let mut terminal = Terminal::start(&world.litterbox(&["attach", "b"]));
+    terminal.shows("deaf");
+    (0..200).for_each(|_| terminal.send(&"x".repeat(2000)));
+    terminal.send(KEY);
+    assert!(terminal.wait().success());
+
+    let mut snapshot = Terminal::start(&world.litterbox(&["snapshot", "b"]));
+    snapshot.shows("and ends them. Go on?");
+    snapshot.send("\r");
+    assert!(!snapshot.wait().success() && world.run(&["ps", "--json"]).json()[0]["status"].is_null());
+
+    let lock = std::fs::File::open(world.home().join(".local/share/litterbox/projects/.b.lock")).unwrap();
+    lock.lock().unwrap();
+    project.run("log").exits(0).prints("sparse").says("another command is at work");
 }

@@ -7,7 +7,7 @@ use crate::support::peer::Host;
 use crate::support::project::Project;
 use crate::support::requests::sign;
 use crate::support::services::{CLIENTS_IMAGE, POSTGRES_IMAGE, SMALL_IMAGE};
-use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Run, World, wait_until};
+use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Run, Terminal, World, wait_until};
 
 impl Project {
     #[track_caller]
@@ -49,13 +49,23 @@ fn a_fork_of_a_running_box_has_its_files_keys_and_secrets_and_none_of_its_grants
         let seen = world.sh(name, &format!("set -e; {check}; echo {name} >>ran; sudo touch /by-{name}"));
         assert_eq!((seen.ok(), &*seen.stderr), (format!("games\nonly\nroot 0\nx\nonce\n{name}"), ""));
     }
+    world.sh("b", &format!("curl -fsS -H \"Authorization: Bearer $TOKEN\" https://{site}/first")).ok();
+    assert!(world.host_sh("cat seen").ok().contains(&format!("/first Bearer {TOKEN}")));
     assert_eq!(world.sh("a", "cat ran; ls / | grep -c by- || true").ok(), "once\n0");
     assert!(world.host_sh("cat .config/litterbox/boxes/b.yaml").ok().contains("# mine"));
+
+    let set = ["secret", "set", "c", "TOKEN", "--host", site, "--store", "file"];
+    world.litterbox(&set).run_with_input("ignored").exits(0).says("stays as it is: a, b");
+    let mut terminal = Terminal::start(&world.litterbox(&set));
+    terminal.type_secret("Value of TOKEN", "renewed");
+    terminal.expect("Set it there too?");
+    terminal.send("\r");
+    assert!(terminal.wait().success());
 
     world.run(&["delete", "a", "--yes", "--home"]).ok();
     world.run(&["prune"]).ok();
     world.sh("b", &format!("curl -fsS -H \"Authorization: Bearer $(cat saved)\" https://{site}/b")).ok();
-    assert!(world.host_sh("cat seen").ok().contains(&format!("/b Bearer {TOKEN}")));
+    assert!(world.host_sh("cat seen").ok().contains("/b Bearer renewed"));
     assert_eq!(world.run(&["grants", "--json"]).json(), json!([]));
     assert!(world.answering("b", &sign("git"), &["approve"]).0.summary.starts_with("b wants"));
     // The copied layer is one like any other.
@@ -92,6 +102,8 @@ fn each_fork_has_a_branch_on_which_diff_sync_and_apply_work() {
     let compared = project.run("diff one --against taken");
     compared.prints("-other\n+one\n").prints("+++ b/only-one").prints("+draft").says("differs from taken in 3 files");
     assert_eq!(project.run("diff taken f --against one --json").json()["changes"][0]["insertions"], 1);
+    project.run("diff one typo --against taken").exits(1).says("neither one nor taken has typo");
+    project.run("diff one --against none").exits(1).says("no box");
     project.run("diff one --against one").exits(1).says("with itself");
 
     project.host("echo host >new; git add new; git commit -qm 'By the host'");
@@ -113,10 +125,34 @@ fn each_fork_has_a_branch_on_which_diff_sync_and_apply_work() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_result_that_is_applied_and_taken_back_hides_nothing_of_the_others() {
+    let project = Project::new("echo old >gone; git add .; git commit -qm second");
+    project.inside("echo helper >helper; echo 0 >>f; rm gone; echo note >note; git add note; git commit -qm note");
+    project.run("fork one two").ok();
+    project.in_box("one", "echo one >own");
+    let undo = || drop(project.run("undo --yes").ok());
+    for take_back in [&undo as &dyn Fn(), &|| drop(project.host("git checkout -q .; git clean -qf"))] {
+        project.run("apply two --yes").ok();
+        assert_eq!(project.pending(), "");
+        project.run("list").ok();
+        take_back();
+        assert_eq!(project.pending(), "f gone helper note");
+    }
+    project.run("sync b").ok();
+    project.inside("test -e helper -a ! -e gone");
+    project.run("apply one --yes").ok();
+    assert_eq!(project.host("cat helper note own; tail -1 f; test ! -e gone"), "helper\nnote\none\n0");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_fork_of_a_box_that_shares_its_project_gets_a_private_copy() {
-    let project = Project::with("", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p, mode: shared}}"));
+    let project =
+        Project::with("echo {} >package.json", &format!("image: {BASE_IMAGE}\nproject: {{path: ~/p, mode: shared}}"));
+    project.inside("echo dependency >node_modules/x");
     project.run("fork b c").exits(0).says("gets a private copy").says("on the branch c");
-    project.in_box("c", "echo fork >new");
+    assert_eq!(project.in_box("c", "echo fork >new; cat node_modules/x"), "dependency");
+    project.run("fork d").exits(1).says("several boxes");
     project.host("test ! -e new");
     project.run("diff c").prints("+fork");
 }
@@ -171,22 +207,32 @@ fn a_fork_of_a_dev_container_has_its_user_its_volumes_and_its_own_database() {
 fn run_like_throws_away_what_it_inherited_and_keeps_what_it_made() {
     let project = Project::new("");
     let boxes = || project.run("list --json").json().as_array().unwrap().len();
-    project.inside("echo 0 >>f; git commit -qam own; echo draft >draft; echo key >.env; echo x >~/notes; sudo sh -c 'echo tool >/opt/tool'");
+    project.inside("echo 0 >>f; git commit -qam own; echo draft >draft; mkdir new; touch new/x; sudo mkdir -m 777 /srv/out; touch /srv/out/old; echo key >.env; echo x >~/notes; sudo sh -c 'echo tool >/opt/tool'");
     assert_eq!(project.run("run --like b -- cat draft .env /home/user/notes /opt/tool").ok(), "draft\nkey\nx\ntool");
     assert_eq!(boxes(), 1);
 
     project.world.write("other/file", "of another project");
     let mut elsewhere = project.world.litterbox(&["run", "--like", "b", "--", "cat", "file", "/opt/tool"]);
     assert_eq!(elsewhere.current_dir(project.world.home().join("other")).run().ok(), "of another projecttool");
-    assert_eq!(project.world.run(&["run", "--like", "b", "--", "cat", "notes"]).ok(), "x");
+    assert_eq!(project.world.run(&["run", "--like", "b", "--", "cat", "notes"]).says("cannot be a project").ok(), "x");
+    project.world.run(&["run", "--like", "b", "--mode", "shared", "--", "true"]).exits(125);
     assert_eq!(boxes(), 1);
 
-    let changes =
-        ["echo more >>draft", "echo other >.env", "echo y >>~/notes", "git commit -q --allow-empty -m new", "rm f"];
+    let changes = [
+        "echo more >>draft",
+        "echo other >.env",
+        "echo y >>~/notes",
+        "git commit -q --allow-empty -m new",
+        "rm f",
+        "mv new moved",
+        "touch /srv/out/new",
+    ];
     for (kept, change) in (2..).zip(changes) {
         let mut run = project.world.litterbox(&["run", "--like", "b", "--", "sh", "-c", change]);
         run.current_dir(project.world.home().join("p")).run().exits(0).says("are kept in run-");
         assert_eq!(boxes(), kept);
     }
+    project.host("echo newer >newer");
+    project.run("run --like b -- touch own").says("lacks your newer work").says("offered too:\n  draft");
     assert_eq!(project.inside("cat draft .env ~/notes"), "draft\nkey\nx");
 }

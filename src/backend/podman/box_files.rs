@@ -84,7 +84,7 @@ impl BoxFiles for Podman {
         if output.status.success() {
             Ok(output.stdout)
         } else {
-            Err(Error::of_stderr("cannot reach the box's files", &output.stderr))
+            Err(Error::of_stderr(format_args!("cannot reach the box's files ({})", output.status), &output.stderr))
         }
     }
 }

@@ -50,7 +50,7 @@ pub struct Import {
 }
 
 pub fn export(paths: &Paths, Export { name, file, keys, secrets }: Export) -> Result<()> {
-    let sandbox = Sandbox::existing(paths, &name)?;
+    let sandbox = super::sessions::about_to_stop(paths, &name)?;
     let keys = if keys { credentials::keys_of(&sandbox)? } else { Vec::new() };
     let (secrets, left_out) = if secrets { block_on(manage::portable(paths, &name))? } else { Default::default() };
     left_out.iter().for_each(|it| output::warning(format_args!("{it} comes from a command, and is left out")));

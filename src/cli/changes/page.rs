@@ -1,7 +1,7 @@
 //! Output that is written in full before it is shown, so that a pager left open holds no lock.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Seek, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -50,12 +50,9 @@ impl Page {
         self.line(Style::Plain, &crate::text::line(words, usize::MAX))
     }
 
-    /// At most so many bytes of it, and whether that is all.
-    pub fn into_lines(self, limit: u64) -> Result<(Vec<String>, bool)> {
-        let (mut text, mut bytes) = (self.text.into_inner().context(WRITING)?, Vec::new());
-        let length = text.stream_position().context(WRITING)?;
-        text.rewind().and_then(|()| text.take(limit).read_to_end(&mut bytes)).context(WRITING)?;
-        Ok((String::from_utf8_lossy(&bytes).lines().map(str::to_owned).collect(), length <= limit))
+    pub fn into_lines(self) -> Result<Vec<String>> {
+        let mut text = self.text.into_inner().context(WRITING)?;
+        text.rewind().and_then(|()| BufReader::new(text).lines().collect()).context(WRITING)
     }
 
     pub(super) fn paint(&self, style: Style, text: &str) -> String {

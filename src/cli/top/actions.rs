@@ -8,17 +8,18 @@ use super::state::{Action, Page, State, Subject};
 use crate::approval::{Answer, client};
 use crate::cli::progress::Reporter;
 use crate::cli::{commits, delete, log, net, output, question, requests, sessions};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
 use crate::host::{daemon, detached};
 use crate::name::BoxName;
 use crate::protocol::detached::SessionId;
-use crate::sandbox::{self, Sandbox, history};
+use crate::sandbox::{self, Sandbox, history, unseen};
 use crate::{project, text};
 
-const MAX_DIFF_BYTES: u64 = 16 << 20;
+/// The dashboard must go on showing requests, so it does not wait long for another command.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Runs on the plain terminal. False ends the dashboard.
 type Errand = Box<dyn FnOnce(&Paths) -> Result<bool>>;
@@ -77,27 +78,15 @@ pub fn perform(paths: &Paths, action: Action, state: &mut State, screen: Screen)
     Ok(Some(screen))
 }
 
-/// The dashboard must go on showing requests, so it waits for no other command.
-fn ensure_not_busy(paths: &Paths, name: &BoxName) -> Result<()> {
-    match project::is_free_within(paths, name, std::time::Duration::from_secs(5)) {
-        true => Ok(()),
-        false => Err(Error::new(format!("another command is at work on {name}")).hint("try again")),
-    }
-}
-
 fn changes(paths: &Paths, name: &BoxName) -> Result<Next> {
-    project::ensure_exists(paths, name).and_then(|()| ensure_not_busy(paths, name))?;
-    let (reviewed, page) = Reviewed::take(paths, name)?;
-    let (mut lines, is_whole) = page.into_lines(MAX_DIFF_BYTES)?;
-    lines.extend(
-        (!is_whole).then(|| format!("The rest is too long to show here. Use `litterbox diff {name}` and `apply`.")),
-    );
-    let subject = if is_whole { Subject::Changes(Box::new(reviewed)) } else { Subject::PartOfChanges };
+    project::ensure_exists(paths, name).and_then(|()| project::ensure_free_within(paths, name, PATIENCE))?;
+    let (reviewed, lines) = Reviewed::take(paths, name)?;
+    let subject = reviewed.map_or(Subject::PartOfChanges, |reviewed| Subject::Changes(reviewed.into()));
     Ok(Next::Show(Page::new(name, format!("Changes of {name}"), subject, lines).into()))
 }
 
 fn log(paths: &Paths, name: &BoxName) -> Result<Next> {
-    let _ = ensure_not_busy(paths, name).and_then(|()| history::note_copy(&Sandbox::new(paths, name)));
+    let _ = (history::note_copy_unless_busy(&Sandbox::new(paths, name)), unseen::survey(&Sandbox::new(paths, name)));
     let entries = Log::of(paths, name).entries()?;
     Ok(Next::Show(
         Page::new(name, format!("Log of {name}"), Subject::Text, entries.iter().map(log::line)).at_end().into(),
@@ -106,7 +95,7 @@ fn log(paths: &Paths, name: &BoxName) -> Result<Next> {
 
 fn session(paths: &Paths, name: BoxName, id: SessionId) -> Result<Next> {
     let has_ended = detached::all(paths, &name)?.get(&id).is_none_or(|session| session.state.has_ended());
-    if has_ended && !detached::watch_path(paths, &name, id).exists() {
+    if has_ended && !unseen::is_watched(&Sandbox::new(paths, &name)) {
         sandbox::detached::note_seen(&Sandbox::new(paths, &name), id, &Reporter::new());
         let output = text::without_colours(&detached::transcript(paths, &name, id)?);
         return Ok(Next::Show(
@@ -134,6 +123,6 @@ fn session(paths: &Paths, name: BoxName, id: SessionId) -> Result<Next> {
         let mut attach = daemon::own_command();
         let status = attach.args(["attach-until-left", name.as_str(), &id.to_string()]).status();
         let was_left = status.context("cannot run `litterbox attach`")?.success();
-        if was_left && detached::watch_path(paths, &name, id).exists() { pause(paths) } else { Ok(was_left) }
+        if was_left && unseen::is_watched(&Sandbox::new(paths, &name)) { pause(paths) } else { Ok(was_left) }
     })))
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod keys;
 mod model;
+mod painter;
 mod reviewed;
 mod screen;
 mod state;
@@ -50,7 +51,7 @@ pub fn run(paths: &Paths, format: &Format) -> Result<()> {
             if is_stale { Some(read_at.map_or_else(Instant::now, |at| at + MIN_PAUSE)) } else { model.next_sample() };
         if due.is_some_and(|due| due <= Instant::now()) {
             model.watcher.take_changes();
-            state.rows = model.rows()?;
+            state.take_rows(model.rows()?);
             (read_at, is_stale) = (Some(Instant::now()), false);
             continue;
         }

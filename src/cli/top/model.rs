@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::io::{PipeWriter, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::Serialize;
 
 use crate::approval::{Pending, client};
 use crate::backend::{self, Usage};
 use crate::cli::changes::status::Status;
-use crate::cli::{list, sessions};
+use crate::cli::sessions;
 use crate::definition::project::Mode;
 use crate::definition::{Definition, network};
 use crate::error::Result;
@@ -22,6 +22,7 @@ use crate::host::traffic::Traffic;
 use crate::host::watcher::Watcher;
 use crate::host::{detached, file};
 use crate::name::BoxName;
+use crate::project::{Review, undo};
 use crate::protocol::detached::State;
 use crate::sandbox::Sandbox;
 use crate::sync::lock;
@@ -60,8 +61,8 @@ impl Row {
     }
 }
 
-/// What may have changed a copy: the box's processor time and processes, and the length of its log.
-type Activity = (u64, usize, u64);
+/// What may have changed a copy: the box's processor time and processes, its log's length, and the last operation.
+type Activity = (u64, usize, u64, Option<SystemTime>);
 type Comparisons = Arc<Mutex<BTreeMap<BoxName, Comparison>>>;
 
 #[derive(Default)]
@@ -86,7 +87,7 @@ impl Model {
     /// `wake` gets a byte whenever a copy has been compared.
     pub fn new(paths: &Paths, wake: PipeWriter) -> Result<Self> {
         let (watcher, comparisons, (to_compare, names)) = (Watcher::new()?, Comparisons::default(), mpsc::channel());
-        for directory in [&paths.definitions(), &paths.logs(), &paths.runtime] {
+        for directory in [&paths.definitions(), &paths.logs(), &undo::log_directory(paths), &paths.runtime] {
             file::create_private_dir(directory)?;
             watcher.add(directory);
         }
@@ -165,7 +166,8 @@ impl Model {
 
         let logged = Log::of(paths, name).files().iter().flat_map(std::fs::metadata).map(|file| file.len()).sum();
         let now = usage.map(|(usage, _)| *usage).unwrap_or_default();
-        let activity = (now.ticks / TICKS_PER_COMPARISON, now.processes, logged);
+        let operated = undo::log_directory(paths).metadata().and_then(|found| found.modified()).ok();
+        let activity = (now.ticks / TICKS_PER_COMPARISON, now.processes, logged, operated);
         let mut comparisons = lock(&self.comparisons);
         let comparison = comparisons.entry(name.clone()).or_default();
         if !comparison.is_queued && project::exists(paths, name) && comparison.asked_at != Some(activity) {
@@ -207,7 +209,8 @@ fn traffic(sandbox: &Sandbox, definition: Option<&Definition>) -> Traffic {
 fn compare(paths: &Paths, names: &mpsc::Receiver<BoxName>, comparisons: &Comparisons, mut wake: PipeWriter) {
     for name in names {
         // It waits while another command is at work on the copy.
-        let (start, found) = (Instant::now(), list::status_of_copy(paths, &name));
+        let status = |review: Review| Ok(Status::new(&review, review.survey()?.changes.len()));
+        let (start, found) = (Instant::now(), Review::open(paths, &name).and_then(status));
         let is_first = lock(comparisons).get_mut(&name).is_some_and(|comparison| {
             comparison.is_queued = false;
             comparison.found.replace(found).is_none()

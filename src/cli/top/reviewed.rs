@@ -7,8 +7,16 @@ use crate::error::Result;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::project::risk::is_binary;
 use crate::project::{Change, Review, Taken};
 use crate::sandbox::history;
+use crate::text;
+
+/// Of both sides of all changed files together.
+const MAX_BYTES: usize = 16 << 20;
+const MAX_LINES: usize = 400_000;
+const LINES_PER_HEADER: usize = 6;
+const MAX_NAMED: usize = 1000;
 
 pub struct Reviewed {
     /// As the box has them. The items follow the host's renames.
@@ -18,8 +26,8 @@ pub struct Reviewed {
 }
 
 impl Reviewed {
-    /// Records them, as `diff` does.
-    pub fn take(paths: &Paths, name: &BoxName) -> Result<(Self, Page)> {
+    /// Records them, as `diff` does. `None` if the lines that it returns have only their names.
+    pub fn take(paths: &Paths, name: &BoxName) -> Result<(Option<Self>, Vec<String>)> {
         let review = Review::open(paths, name)?;
         let (record, risks) = changes::capture_quietly(paths, &review, &[])?;
         let mut resolved = record.changes.clone();
@@ -29,12 +37,19 @@ impl Reviewed {
         changes::staleness(&record).iter().try_for_each(|warning| page.say(&format!("Warning: {warning}")))?;
         page.say("")?;
         report::risks(&mut page, &items)?;
+        if is_too_long(&review, &resolved)? {
+            page.say(&format!(
+                "They are too long to show here. Use `litterbox diff {name}` and `litterbox apply {name}`."
+            ))?;
+            text::first_few(items.iter().map(Item::title), MAX_NAMED).iter().try_for_each(|title| page.say(title))?;
+            return Ok((None, page.into_lines()?));
+        }
         report::stat(&mut page, &review, &items)?;
         report::held_back(&mut page, &record.held_back)?;
         page.say("")?;
         report::patches(&mut page, &review, &items)?;
         review.save_record(&record, &resolved)?;
-        Ok((Self { changes: record.changes, items, taken }, page))
+        Ok((Some(Self { changes: record.changes, items, taken }), page.into_lines()?))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,4 +80,17 @@ impl Reviewed {
         changes::offer_undo(&done);
         changes::ensure_none_skipped(&done, "look at the diff anew")
     }
+}
+
+fn is_too_long(review: &Review, changes: &[Change]) -> Result<bool> {
+    let (mut bytes, mut lines) = (0, changes.len() * LINES_PER_HEADER);
+    for entry in changes.iter().flat_map(|change| [change.before, change.after]).flatten() {
+        let content = review.content(&entry)?.filter(|content| !is_binary(content)).unwrap_or_default();
+        bytes += content.len();
+        lines += content.iter().filter(|byte| **byte == b'\n').count();
+        if bytes > MAX_BYTES || lines > MAX_LINES {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -5,10 +5,9 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use unicode_width::UnicodeWidthChar;
-
 use super::keys::Key;
 use super::model::Row;
+use super::painter::widest;
 use super::reviewed::Reviewed;
 use crate::approval::{Answer, Pending, RequestId, prompt};
 use crate::host::traffic::Refusal;
@@ -114,12 +113,12 @@ impl Page {
 fn wrapped(line: &str, width: usize) -> Vec<Range<usize>> {
     let (mut rows, mut start, mut used) = (Vec::new(), 0, 0);
     for (at, c) in line.char_indices() {
-        used += c.width().unwrap_or(0);
+        used += widest(c);
         if used > width && at > start {
             let space = line[start..at].rfind(' ').map(|space| start + space + 1);
             let end = space.filter(|end| at - end < width / 2).unwrap_or(at);
             rows.push(start..end);
-            (start, used) = (end, line[end..at].chars().chain([c]).filter_map(char::width).sum());
+            (start, used) = (end, line[end..at].chars().chain([c]).map(widest).sum());
         }
     }
     rows.push(start..line.len());
@@ -160,6 +159,14 @@ impl State {
         self.selected
             .as_ref()
             .map_or(first_request, |(name, part)| place(name, part).or(place(name, &Part::Box)).unwrap_or(0))
+    }
+
+    /// What was said of one request must not seem to be about the next.
+    pub fn take_rows(&mut self, rows: Vec<Row>) {
+        if rows.iter().flat_map(|row| &row.requests).any(|request| !self.is_waiting(request.id)) {
+            self.message.clear();
+        }
+        self.rows = rows;
     }
 
     pub fn is_waiting(&self, id: RequestId) -> bool {

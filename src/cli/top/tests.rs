@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use ratatui::Terminal;
-use ratatui::backend::TestBackend;
 use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
 use ratatui::style::Color;
 
 use super::keys::{Key, Keyboard};
 use super::model::Row;
+use super::painter;
 use super::state::{Action, Page, State, Subject};
 use super::view::View;
 use crate::approval::{Answer, Pending};
@@ -86,15 +86,17 @@ fn busy() -> State {
 }
 
 fn draw_on(state: &mut State, (columns, rows): (u16, u16), has_colour: bool) -> Buffer {
-    let mut terminal = Terminal::new(TestBackend::new(columns, rows)).unwrap();
-    terminal.draw(|frame| View { has_colour }.draw(frame, state)).unwrap().buffer.clone()
+    let mut buffer = Buffer::empty(Rect::new(0, 0, columns, rows));
+    View { has_colour }.draw(&mut buffer, state);
+    buffer
 }
 
 fn drawn(state: &mut State) -> String {
     let buffer = draw_on(state, (80, 24), false);
     assert!(buffer.content.iter().all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset)));
-    let line = |cells: &[ratatui::buffer::Cell]| cells.iter().map(|cell| cell.symbol()).collect::<String>();
-    buffer.content.chunks(80).map(|cells| line(cells).trim_end().to_owned() + "\n").collect()
+    let mut terminal = vt100::Parser::default();
+    terminal.process(painter::changes(&Buffer::default(), &buffer).as_bytes());
+    terminal.screen().rows(0, 80).map(|row| row.trim_end().to_owned() + "\n").collect()
 }
 
 macro_rules! assert_snapshot {
@@ -142,6 +144,20 @@ fn a_boxs_text_stays_in_its_place() {
         [format!("+{}y allow once  n deny", " ".repeat(77)), format!("+{HOSTILE}"), format!("-{}", "漢".repeat(50))];
     state.page = Some(Page::new(&state.rows[0].name, "Changes of try-2".to_owned(), Subject::PartOfChanges, lines));
     assert_snapshot!(state, "hostile-changes");
+}
+
+#[test]
+fn nothing_hides_on_a_terminal_that_gives_every_other_character_two_columns() {
+    let state = &mut busy();
+    for filler in ["a\u{9be}", "\u{644}\u{627}", "\u{1f1e6}", "\u{b1}"] {
+        let line = format!("+echo {};touch HIDDEN and more", filler.repeat(38));
+        state.page = Some(Page::new(&state.rows[0].name, String::new(), Subject::PartOfChanges, [&line]));
+        let painted = painter::changes(&Buffer::default(), &draw_on(state, (80, 24), false));
+        let rows = painted.split("\x1b[2K").map(|row| crate::text::build_line(row.as_bytes()));
+        let rows: Vec<String> = rows.filter(|row| row.starts_with('│')).collect();
+        assert!(rows.iter().all(|row| row.chars().count() + row.chars().filter(|c| !c.is_ascii()).count() <= 80));
+        assert_eq!(rows.concat().replace(['│', '»', ' '], ""), line.replace(' ', ""));
+    }
 }
 
 #[test]

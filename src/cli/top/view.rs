@@ -3,13 +3,14 @@
 //! Text from a box is cleaned, and always stands after words or a bar of ours. Only our own lines begin at the edge.
 
 use indicatif::HumanBytes;
-use ratatui::Frame;
+use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::{Line, Span};
-use unicode_width::UnicodeWidthStr;
+use ratatui::widgets::Widget;
 
 use super::model::Row;
+use super::painter::widest;
 use super::state::{Page, Part, State, Subject};
 use crate::definition::project::Mode;
 use crate::text;
@@ -23,13 +24,18 @@ pub struct View {
     pub has_colour: bool,
 }
 
+fn put(buffer: &mut Buffer, line: Line, place: Rect) {
+    line.render(place, buffer);
+}
+
 /// A cut is marked. `keeps_end` is for a path.
 fn fitted(cell: &str, width: u16, keeps_end: bool) -> String {
     let mut cell = text::line(cell, MAX_CELL_CHARS);
-    if cell.width() <= width.into() {
+    let width_of = |cell: &str| cell.chars().map(widest).sum::<usize>();
+    if width_of(&cell) <= width.into() {
         return cell;
     }
-    while !cell.is_empty() && cell.width() >= width.into() {
+    while !cell.is_empty() && width_of(&cell) >= width.into() {
         let _ = if keeps_end { Some(cell.remove(0)) } else { cell.pop() };
     }
     if keeps_end { format!("…{cell}") } else { cell + "…" }
@@ -37,6 +43,7 @@ fn fitted(cell: &str, width: u16, keeps_end: bool) -> String {
 
 fn cells(row: &Row) -> [String; 7] {
     let state = match (row.wants_user(), row.is_running) {
+        _ if !row.requests.is_empty() => "ASKS",
         (true, _) => "WAITS",
         (_, true) => "running",
         _ => "stopped",
@@ -93,17 +100,17 @@ impl View {
         if self.has_colour { Style::new().fg(colour) } else { Style::new() }
     }
 
-    pub fn draw(&self, frame: &mut Frame, state: &mut State) {
+    pub fn draw(&self, buffer: &mut Buffer, state: &mut State) {
         let [title, body, message, keys] = Layout::vertical([
             Constraint::Length(1),
             Constraint::Fill(1),
             Constraint::Length(1),
             Constraint::Length(1),
         ])
-        .areas(frame.area());
+        .areas(buffer.area);
         let (heading, hints) = match &mut state.page {
             Some(page) => {
-                self.draw_page(frame, body, page);
+                self.draw_page(buffer, body, page);
                 let is_over = |state: &State, id| !state.is_waiting(id);
                 let Some(page) = &state.page else { return };
                 let last = page.rows.len().min(page.top + usize::from(body.height));
@@ -115,25 +122,22 @@ impl View {
                 };
                 (format!("{}{}", page.title, place.unwrap_or_default()), format!("{hints}q back"))
             }
-            None => (summary(&state.rows), self.draw_list(frame, body, state)),
+            None => (summary(&state.rows), self.draw_list(buffer, body, state)),
         };
         let bar = Style::new().add_modifier(Modifier::REVERSED);
-        frame.render_widget(Line::from(fitted(&format!("Litterbox: {heading}"), title.width, false)).style(bar), title);
-        frame.render_widget(Line::from(fitted(&state.message, message.width, false)).style(Modifier::BOLD), message);
-        frame.render_widget(Line::from(fitted(&hints, keys.width, false)).style(bar), keys);
+        put(buffer, Line::from(fitted(&format!("Litterbox: {heading}"), title.width, false)).style(bar), title);
+        put(buffer, Line::from(fitted(&state.message, message.width, false)).style(Modifier::BOLD), message);
+        put(buffer, Line::from(fitted(&hints, keys.width, false)).style(bar), keys);
     }
 
     /// Returns the hints.
-    fn draw_list(&self, frame: &mut Frame, area: Rect, state: &mut State) -> String {
+    fn draw_list(&self, buffer: &mut Buffer, area: Rect, state: &mut State) -> String {
         let (selected, height) = (state.selection(), usize::from(area.height.saturating_sub(1)).max(1));
         let last_top = state.lines().len().saturating_sub(height);
         state.scroll = (state.scroll.0.min(last_top).clamp((selected + 1).saturating_sub(height), selected), height);
         let (lines, mut places) = (state.lines(), area.rows());
-        let Some((headings, (_, chosen))) = places.next().zip(lines.get(selected)) else {
-            frame.render_widget(
-                Line::from("There are no boxes yet. Run `litterbox enter` in a project to make one."),
-                area,
-            );
+        let Some((headings, (chosen_row, chosen))) = places.next().zip(lines.get(selected)) else {
+            put(buffer, Line::from("There are no boxes yet. Run `litterbox enter` in a project to make one."), area);
             return "q quit".to_owned();
         };
         let widest = state.rows.iter().map(|row| row.name.as_str().len()).max().unwrap_or(0).max(HEADINGS[0].len());
@@ -142,34 +146,35 @@ impl View {
         let columns =
             Layout::horizontal([name, Constraint::Fill(1), Constraint::Fill(1), state_width, changes, cpu, memory])
                 .spacing(1);
-        let draw_cells = |frame: &mut Frame, place: Rect, cells: [String; 7], style: Style| {
+        let draw_cells = |buffer: &mut Buffer, place: Rect, cells: [String; 7], style: Style| {
             for (index, (cell, place)) in cells.iter().zip(columns.split(place).iter()).enumerate() {
                 let line = Line::from(Span::styled(fitted(cell, place.width, index == 1), style));
-                frame.render_widget(if index < FIRST_NUMBER { line } else { line.right_aligned() }, *place);
+                put(buffer, if index < FIRST_NUMBER { line } else { line.right_aligned() }, *place);
             }
         };
         let split = |place: Rect| Layout::horizontal([Constraint::Length(2), Constraint::Fill(1)]).areas::<2>(place);
-        draw_cells(frame, split(headings)[1], HEADINGS.map(str::to_owned), Modifier::DIM.into());
+        draw_cells(buffer, split(headings)[1], HEADINGS.map(str::to_owned), Modifier::DIM.into());
         for ((index, (row, part)), whole) in lines.iter().enumerate().skip(state.scroll.0).zip(places) {
             let [pointer, place] = split(whole);
             let urgent = |wants_user: bool| if wants_user { self.coloured(Color::Yellow) } else { Style::new() };
             match detail(row, part) {
-                None => draw_cells(frame, place, cells(row), urgent(row.wants_user()).add_modifier(Modifier::BOLD)),
+                None => draw_cells(buffer, place, cells(row), urgent(row.wants_user()).add_modifier(Modifier::BOLD)),
                 Some((label, wants_user, rest)) => {
                     let style = if label.starts_with('!') { self.coloured(Color::Red) } else { urgent(wants_user) };
                     let label = format!("  {label:14} ");
                     let rest = fitted(&rest, place.width.saturating_sub(label.len() as u16), false);
-                    frame.render_widget(Line::from(vec![Span::styled(label, style), rest.into()]), place);
+                    put(buffer, Line::from(vec![Span::styled(label, style), rest.into()]), place);
                 }
             }
             if index == selected {
-                frame.render_widget(Line::from(">"), pointer);
-                frame.buffer_mut().set_style(whole, Modifier::UNDERLINED);
+                put(buffer, Line::from(">"), pointer);
+                buffer.set_style(whole, Modifier::UNDERLINED);
             }
         }
         let enter = match chosen {
             Part::Box => "diff",
             Part::Request(_) => "answer",
+            Part::Session(id) if chosen_row.sessions.iter().any(|it| it.id == *id && it.has_ended()) => "output",
             Part::Session(_) => "attach",
             Part::Refusal(_) => "allow…",
             Part::Connections | Part::Problems => "show",
@@ -179,9 +184,12 @@ impl View {
         format!("↑↓ move  Enter {enter}  d diff  l log  r refresh  q quit{below}")
     }
 
-    fn draw_page(&self, frame: &mut Frame, area: Rect, page: &mut Page) {
+    fn draw_page(&self, buffer: &mut Buffer, area: Rect, page: &mut Page) {
         const BARS: [&str; 2] = ["│ ", "│»"];
-        page.fit(usize::from(area.width).saturating_sub(BARS[0].width()), area.height.into());
+        page.fit(
+            usize::from(area.width).saturating_sub(BARS[0].chars().map(widest).sum::<usize>() + 1),
+            area.height.into(),
+        );
         let is_diff = matches!(page.subject, Subject::Changes(_) | Subject::PartOfChanges);
         for ((number, range), place) in page.rows.iter().skip(page.top).zip(area.rows()) {
             let line = &page.lines[*number];
@@ -193,7 +201,7 @@ impl View {
                 _ => Style::new(),
             };
             let bar = Span::styled(BARS[usize::from(range.start > 0)], Modifier::DIM);
-            frame.render_widget(Line::from(vec![bar, Span::styled(&line[range.clone()], style)]), place);
+            put(buffer, Line::from(vec![bar, Span::styled(&line[range.clone()], style)]), place);
         }
     }
 }

@@ -87,10 +87,8 @@ pub async fn keep_in_keyring(name: &BoxName, variable: &str, value: &str) -> Res
 /// The placeholders and the authority stay, since the files of `from` have them. A keyring gets items for `to`.
 pub async fn copy_all(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()> {
     let Secrets { secrets, authority } = record::load(paths, from)?;
-    for (variable, mut secret) in secrets {
-        if let Source::Keyring(item) = &secret.source {
-            secret.source = keep_in_keyring(to, &variable, &load_from_keyring(item, &variable).await?).await?;
-        }
+    for (variable, secret) in secrets {
+        let secret = Secret { source: own_source(&secret.source, to, &variable).await?, ..secret };
         // One by one, so that a failure leaves no item that is not on record.
         store::change(&record::path(paths, to), |all: &mut Secrets| {
             all.secrets.insert(variable, secret);
@@ -98,6 +96,25 @@ pub async fn copy_all(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()>
         })?;
     }
     Ok(())
+}
+
+async fn own_source(source: &Source, name: &BoxName, variable: &str) -> Result<Source> {
+    match source {
+        Source::Keyring(item) => keep_in_keyring(name, variable, &load_from_keyring(item, variable).await?).await,
+        other => Ok(other.clone()),
+    }
+}
+
+/// Those of `others` that have this very secret, because one box is a fork of the other.
+pub fn holders(paths: &Paths, variable: &str, secret: &Secret, others: Vec<BoxName>) -> Vec<BoxName> {
+    let placeholder = |name: &BoxName| Some(record::load(paths, name).ok()?.secrets.remove(variable)?.placeholder);
+    others.into_iter().filter(|name| placeholder(name).as_ref() == Some(&secret.placeholder)).collect()
+}
+
+/// Gives `to` this secret as `from` has it. Returns what it replaced.
+pub async fn copy_one(paths: &Paths, from: &BoxName, to: &BoxName, variable: &str) -> Result<Option<Secret>> {
+    let Some(secret) = record::load(paths, from)?.secrets.remove(variable) else { return Ok(None) };
+    set(paths, to, variable, secret.hosts, secret.headers, own_source(&secret.source, to, variable).await?)
 }
 
 async fn load_from_keyring(item: &str, variable: &str) -> Result<Value> {

@@ -78,7 +78,7 @@ impl Prepared {
         if lock(&SESSIONS).len() >= MAX_RUNNING {
             return Err(io::Error::other(format!("the box has {MAX_RUNNING} detached sessions, which is the limit")));
         }
-        let size = screen::usable(size);
+        let size = size.usable();
         let (master, inner) = pty::open(size, owner)?;
         command.stdin(inner.try_clone()?).stdout(inner.try_clone()?).stderr(inner.try_clone()?);
         Ok(Self { id, master, inner, screen: Screen::new(size)? })

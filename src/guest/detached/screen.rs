@@ -11,7 +11,6 @@ use crate::protocol::Size;
 use crate::protocol::detached::MAX_TRANSCRIPT_BYTES;
 
 const MAX_SCROLLBACK_BYTES: usize = 1 << 20;
-const MAX_SIDE: u16 = 1000;
 const MAX_UNFINISHED_BYTES: usize = 4096;
 /// The private plane, whose characters stand for those with combining marks.
 const FIRST_STAND_IN: u32 = 0x10_0000;
@@ -84,12 +83,6 @@ impl Clusters {
             whole
         })
     }
-}
-
-/// A size that a program can draw in. A terminal that does not know its own says 0.
-pub fn usable(size: Size) -> Size {
-    let side = |given: u16, usual| if given == 0 { usual } else { given.min(MAX_SIDE) };
-    Size { rows: side(size.rows, 24), columns: side(size.columns, 80), ..size }
 }
 
 impl Screen {
@@ -297,7 +290,7 @@ mod tests {
             for (part, columns, rows) in parts {
                 screen.draw(part);
                 if columns < 4 {
-                    screen.resize(usable(Size { rows, columns, ..Size::default() }));
+                    screen.resize(Size { rows, columns, ..Size::default() }.usable());
                 }
             }
             let all = screen.redrawing(true) + &screen.transcript();

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::attention::Attention;
-use super::{SESSIONS, Session, Shared, screen};
+use super::{SESSIONS, Session, Shared};
 use crate::guest::pty;
 use crate::protocol::detached::{SessionId, State};
 use crate::protocol::{MAX_FROM_HOST_BYTES, SessionEvent, SessionOrder, Size, wire};
@@ -103,8 +103,8 @@ impl Session {
     }
 
     fn resize(&self, shared: &mut Shared, size: Size) {
-        shared.screen.resize(screen::usable(size));
-        pty::resize(&self.master, screen::usable(size));
+        shared.screen.resize(size.usable());
+        pty::resize(&self.master, size.usable());
     }
 
     /// A signal to `attach` is not meant for the command.

@@ -36,6 +36,8 @@ enum Seen {
 
 pub struct Watch {
     root: PathBuf,
+    /// The project's path and private patterns, as they were at the beginning.
+    project: (PathBuf, Vec<String>),
     rules: Rules,
     private: Gitignore,
     before: BTreeMap<PathBuf, Seen>,
@@ -59,25 +61,30 @@ impl Watch {
     fn of_nothing(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
         let git = Git::of_box(paths, name, &project.path)?;
         let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
-        Ok(Self { root: git.directory().to_owned(), rules, private, before: BTreeMap::new() })
+        let project = (project.path.clone(), project.private.clone());
+        Ok(Self { root: git.directory().to_owned(), project, rules, private, before: BTreeMap::new() })
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
-        records::save(file, &Vec::from_iter(self.before.iter().map(|(path, seen)| (bytes_of(path), seen))))
+        let before = Vec::from_iter(self.before.iter().map(|(path, seen)| (bytes_of(path), seen)));
+        records::save(file, &(&self.project, before))
     }
 
-    pub fn resume(paths: &Paths, name: &BoxName, project: &Project, file: &Path) -> Result<Self> {
-        let saved: Vec<(Vec<u8>, Seen)> = records::load(file)?.unwrap_or_default();
-        let before = saved.into_iter().map(|(path, seen)| (path_of(&path).to_owned(), seen)).collect();
-        Ok(Self { before, ..Self::of_nothing(paths, name, project)? })
+    pub fn resume(paths: &Paths, name: &BoxName, file: &Path) -> Result<Option<Self>> {
+        let Some(((path, private), before)) = records::load::<(_, Vec<(Vec<u8>, Seen)>)>(file)? else {
+            return Ok(None);
+        };
+        let before = before.into_iter().map(|(path, seen)| (path_of(&path).to_owned(), seen)).collect();
+        Ok(Some(Self { before, ..Self::of_nothing(paths, name, &Project { path, private, ..Project::default() })? }))
     }
 
-    pub fn finish(self) -> Result<Found> {
+    /// What has changed since the beginning, or since the last call.
+    pub fn advance(&mut self) -> Result<Found> {
         let (tree, now) = (Tree::open(&self.root)?, look(&self.root, &self.private)?);
         let is_gone = |(path, seen): &(&PathBuf, &Seen)| matches!(seen, Seen::File { .. }) && !now.contains_key(*path);
         let deleted = self.before.iter().filter(is_gone).map(|(path, _)| path.clone()).collect();
         let mut found = Found { deleted, ..Found::default() };
-        for (path, now) in now {
+        for (path, now) in now.clone() {
             let reasons = match (self.before.get(&path), now) {
                 (Some(before), now) if *before == now => continue,
                 (_, Seen::Whole { why, .. }) => vec![why],
@@ -93,6 +100,7 @@ impl Watch {
             found.risky.extend((!reasons.is_empty()).then(|| (path.clone(), reasons.join("; "))));
             found.changed.push(path);
         }
+        self.before = now;
         Ok(found)
     }
 }

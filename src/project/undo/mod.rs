@@ -121,7 +121,7 @@ pub struct Operation {
     directory: PathBuf,
 }
 
-fn log_directory(paths: &Paths) -> PathBuf {
+pub fn log_directory(paths: &Paths) -> PathBuf {
     paths.data.join("undo")
 }
 

@@ -62,7 +62,11 @@ impl Terminal {
     }
 
     pub fn send(&mut self, keys: &str) {
-        self.master.as_ref().unwrap().write_all(keys.as_bytes()).unwrap();
+        let mut rest = keys.as_bytes();
+        super::wait_until("the terminal takes the keys", || {
+            rest = &rest[self.master.as_ref().unwrap().write(rest).unwrap_or(0)..];
+            rest.is_empty()
+        });
     }
 
     /// Types only once echo is off: turning it off discards what was typed before.
