@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::project::fork::is_touched;
+use crate::project::fork::is_written;
 use crate::project::{Change, Entry, Record, Review};
 use crate::sandbox::Sandbox;
 
@@ -46,11 +46,11 @@ impl Inherited {
     }
 
     pub fn has_in_copy(&self, path: impl AsRef<Path>) -> bool {
-        !is_touched(&self.sandbox.paths.private_copy(&self.sandbox.name), path.as_ref(), self.forked)
+        !is_written(&self.sandbox.paths.private_copy(&self.sandbox.name), path.as_ref(), self.forked)
     }
 
     pub fn has_in_home(&self, name: &str) -> bool {
-        !is_touched(&self.sandbox.paths.home(&self.sandbox.name), name.as_ref(), self.forked)
+        !is_written(&self.sandbox.paths.home(&self.sandbox.name), name.as_ref(), self.forked)
     }
 
     pub fn has_all_commits(&self) -> bool {

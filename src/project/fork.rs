@@ -5,13 +5,15 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 
+use super::descent::is_dir;
 use super::git::box_refs::{self, HEADS};
 use super::tree::{self, Tree};
-use super::{COPY, saved_record, store};
+use super::{COPY, path_of, saved_record, store};
 use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
@@ -74,34 +76,23 @@ fn write(copy: &Tree, path: &Path, text: &str) -> io::Result<()> {
     Ok(rustix::fs::renameat(&directory, &new, &directory, name)?)
 }
 
-/// Whether anything at or beneath `path` has been written or removed since. What cannot be told counts.
-pub fn is_touched(root: &Path, path: &Path, since: SystemTime) -> bool {
+/// Whether a file at or beneath `path` has been written since. What cannot be told counts.
+pub fn is_written(root: &Path, path: &Path, since: SystemTime) -> bool {
     let Ok(tree) = Tree::open(root) else { return true };
-    let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    let is_newer = |stat: &rustix::fs::Stat| {
-        (stat.st_ctime as u64, stat.st_ctime_nsec as u32) > (since.as_secs(), since.subsec_nanos())
-    };
-    let mut waiting = match tree.stat(path) {
-        Ok(stat) if is_newer(&stat) => return true,
-        Ok(stat) => Vec::from_iter(super::descent::is_dir(&stat).then(|| path.to_owned())),
-        Err(_) => {
-            return path
-                .ancestors()
-                .find_map(|above| tree.beneath(above, OFlags::DIRECTORY).and_then(rustix::fs::fstat).ok())
-                .is_none_or(|it| is_newer(&it));
-        }
-    };
-    while let Some(directory) = waiting.pop() {
-        let Ok(opened) = tree.beneath(&directory, OFlags::DIRECTORY) else { return true };
-        let entries = rustix::fs::Dir::read_from(&opened).into_iter().flatten().map_while(Result::ok);
-        for entry in entries.filter(|entry| ![c".", c".."].contains(&entry.file_name())) {
-            match rustix::fs::statat(&opened, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW) {
-                Ok(stat) if !is_newer(&stat) => {
-                    let inner = || directory.join(super::path_of(entry.file_name().to_bytes()));
-                    waiting.extend(super::descent::is_dir(&stat).then(inner));
-                }
-                _ => return true,
+    let (since, mut waiting) =
+        (since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(), vec![path.to_owned()]);
+    while let Some(path) = waiting.pop() {
+        match tree.stat(&path) {
+            Ok(stat) if is_dir(&stat) => {
+                let Ok(entries) = tree.beneath(&path, OFlags::DIRECTORY).and_then(rustix::fs::Dir::new) else {
+                    return true;
+                };
+                let entries = entries.map_while(Result::ok).filter(|it| ![c".", c".."].contains(&it.file_name()));
+                waiting.extend(entries.map(|entry| path.join(path_of(entry.file_name().to_bytes()))));
             }
+            Ok(stat) if Duration::new(stat.st_ctime as u64, stat.st_ctime_nsec as u32) <= since => {}
+            Err(Errno::NOENT) => {}
+            _ => return true,
         }
     }
     false

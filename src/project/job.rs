@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::capture::Contents;
-use super::{Review, carry, fork, has_path, records, sync, undo};
+use super::{Review, carry, fork, records, sync, undo};
 use crate::backend;
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Paths;
@@ -59,9 +59,8 @@ pub fn run(order: &str) -> Result<Vec<u8>> {
             postcard::to_stdvec(&review().and_then(discard))
         }
         Job::Written(places, since) => {
-            let is_written =
-                |(root, path): &(PathBuf, PathBuf)| has_path(root, path) && fork::is_touched(root, path, since);
-            postcard::to_stdvec(&Result::<Vec<bool>>::Ok(places.iter().map(is_written).collect()))
+            let written = places.iter().map(|(root, path)| fork::is_written(root, path, since));
+            postcard::to_stdvec(&Result::<Vec<bool>>::Ok(written.collect()))
         }
         Job::Finish => postcard::to_stdvec(&undo::finish_here(&paths, &name)),
         Job::Undo(id) => postcard::to_stdvec(&undo::reverse_here(&paths, &id)),

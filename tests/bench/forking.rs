@@ -42,12 +42,16 @@ pub fn idle_boxes() -> Vec<Figure> {
     std::thread::sleep(Duration::from_secs(15));
     let mut by_program: BTreeMap<String, [f64; 2]> = BTreeMap::new();
     for pid in processes().difference(&before) {
-        let name = field(&format!("/proc/{pid}/status"), "Name").unwrap();
+        let status = format!("/proc/{pid}/status");
         // The user cannot look into the processes of a box's root.
-        let sizes = output(&mut command("podman", &["unshare", "cat", &format!("/proc/{pid}/smaps_rollup")]));
-        for (sum, kind) in by_program.entry(name).or_default().iter_mut().zip(["Pss:", "Rss:"]) {
-            let line = sizes.lines().find_map(|line| line.strip_prefix(kind)).unwrap();
-            *sum += line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6 / IDLE_BOXES as f64;
+        let sizes = output(&mut sh(&format!("f=/proc/{pid}/smaps_rollup; cat $f || podman unshare cat $f || true")));
+        let resident = field(&status, "VmRSS").unwrap();
+        // Nobody can look into one that guards its memory, as pasta does. All its pages count as its own.
+        let own = sizes.lines().find_map(|line| line.strip_prefix("Pss:")).unwrap_or(&resident);
+        for (sum, size) in
+            by_program.entry(field(&status, "Name").unwrap()).or_default().iter_mut().zip([own, &resident])
+        {
+            *sum += size.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6 / IDLE_BOXES as f64;
         }
     }
     each("litterbox delete $box --yes --home");
