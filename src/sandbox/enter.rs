@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::detached::Starting;
@@ -135,11 +134,8 @@ pub async fn run(
         }
         if entry.is_detached {
             run.detached = Some(Detached::Start(starting.insert(Starting::new(sandbox, &words, watch.as_ref())?).id));
-        } else if began.is_none() {
-            // On a thread, since a warm `enter` would feel it.
-            let (log, words) = (log.clone(), words.clone());
-            began =
-                Some((Instant::now(), thread::Builder::new().spawn(move || log.command("command", "started", &words))));
+        } else if began.replace(Instant::now()).is_none() {
+            log.command("command", "started", &words);
         }
         Ok(Some(warnings))
     };
@@ -148,8 +144,7 @@ pub async fn run(
     if let Some(starting) = starting.filter(|_| status == Ok(0)) {
         return Ok(Entered::Detached(starting.keep()));
     }
-    let time = began.map(|(began, logging)| (began.elapsed(), logging.map(JoinHandle::join)).0);
-    if let Some(time) = time.filter(|time| *time > LONG_COMMAND || status != Ok(0)) {
+    if let Some(time) = began.map(|began| began.elapsed()).filter(|time| *time > LONG_COMMAND || status != Ok(0)) {
         let how = status.as_ref().map_or("was cut off".to_owned(), |status| format!("exited {status}"));
         log.command("command", "ended", &format!("{how} after {}: {words}", text::duration(time)));
     }

@@ -124,13 +124,14 @@ pub async fn run(
     tokio::spawn(publish_traffic(Arc::clone(context)));
     let listener = socket::listen(&paths.control_socket(name), file::PRIVATE)?;
     let mut control = tokio::task::JoinSet::from_iter([control::serve(listener, Arc::clone(&supervisor))]);
+    if !is_revived {
+        context.log.event("box", "started", "the supervisor is serving the box");
+    }
     daemon::report_start(Ok(()));
     let until_ended = async {
         if is_revived {
             context.log.event("box", "revived", "the supervisor was killed, and has been started again");
             supervisor.reload().await.iter().for_each(|error| context.log.event("box", "limited", &error.to_string()));
-        } else {
-            context.log.event("box", "started", "the supervisor is serving the box");
         }
         running.ended().await
     };

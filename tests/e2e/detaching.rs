@@ -292,3 +292,17 @@ fn no_box_holds_off_the_detach_key_or_has_the_host_write_out_its_sparse_files() 
     lock.lock().unwrap();
     project.run("log").exits(0).prints("sparse").says("another command is at work");
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_runs_64_sessions_and_the_last_50_that_have_ended_are_kept() {
+    let world = World::with_small_box("a");
+    (0..64).for_each(|_| drop(world.detach("a", "until [ -e go ]; do sleep 1; done; echo done")));
+    world.run(&["enter", "a", "--detach", "--", "true"]).exits(125).says("64 detached sessions");
+    world.sh("a", "touch go").ok();
+    world.run(&["wait", "a"]).ok();
+    // The box frees a place only when the host has answered its last report.
+    wait_until("a place is free", || world.run(&["enter", "a", "--detach", "--", "sleep", "99"]).status.success());
+    assert_eq!(world.run(&["ps", "--json"]).json().as_array().unwrap().len(), 51);
+    assert_eq!(world.host_sh("grep -l done .local/share/litterbox/boxes/a/sessions/[0-9]* | wc -l").ok(), "50");
+}

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::support::desktop::Desktop;
 use crate::support::https::{self, TOKEN};
 use crate::support::peer::Host;
 use crate::support::project::Project;
@@ -235,4 +236,20 @@ fn run_like_throws_away_what_it_inherited_and_keeps_what_it_made() {
     project.host("echo newer >newer");
     project.run("run --like b -- touch own").says("lacks your newer work").says("offered too:\n  draft");
     assert_eq!(project.inside("cat draft .env ~/notes"), "draft\nkey\nx");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_secret_in_the_keyring_outlasts_the_box_that_it_was_forked_from() {
+    let mut world = World::with_small_box("a");
+    let _desktop = Desktop::with_keyring(&mut world);
+    let set = ["secret", "set", "a", "TOKEN", "--host", "www.example.test", "--store", "keyring"];
+    world.litterbox(&set).run_with_input(TOKEN).ok();
+    let in_keyring = || world.host_sh("secret-tool search --all application litterbox").stdout.matches(TOKEN).count();
+    world.run(&["fork", "a", "b"]).ok();
+    assert_eq!(in_keyring(), 2);
+    for (name, left) in [("a", 1), ("b", 0)] {
+        world.run(&["delete", name, "--yes"]).ok();
+        assert_eq!(in_keyring(), left);
+    }
 }

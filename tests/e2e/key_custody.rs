@@ -146,9 +146,8 @@ fn limits_hold_in_the_agent_and_a_git_only_key_still_signs_commits() {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn an_idle_key_locks_again_unless_the_desktop_remembers_its_passphrase() {
-    const KEYRING: &str = "sh -c 'printf login | exec gnome-keyring-daemon --foreground --unlock --components=secrets'";
     let mut world = World::with_locked_key();
-    let _desktop = Desktop::start(&mut world).serving(&world, KEYRING, "org.freedesktop.secrets");
+    let _desktop = Desktop::with_keyring(&mut world);
     world.configure("pinentry: /no/such/program\nlock_after: 2s");
     let in_keyring = || world.host_sh("secret-tool lookup application litterbox name work").stdout;
     let assert_locked = || assert_eq!(world.answering("myproj", &sign("git"), &["deny"]).0.json["locked_key"], "work");

@@ -180,8 +180,10 @@ fn all_that_the_release_stored_opens_whole() {
     for report in ["keys list", "grants", "secret list a", "snapshots a", "log a", "diff a"] {
         let (mut new, old) =
             (world.host_sh(&format!("litterbox {report} --json")).json(), read_json(&said.join(report)));
-        // The log now tells of the pending changes too.
-        new.as_array_mut().into_iter().for_each(|entries| entries.retain(|entry| entry["kind"] != "files"));
+        // The log now tells of commits and pending changes too.
+        new.as_array_mut()
+            .into_iter()
+            .for_each(|entries| entries.retain(|entry| entry["kind"] != "files" && entry["outcome"] != "committed"));
         assert!(old != json!([]) && covers(&new, &old), "{report} was {old:#}\nand is {new:#}");
     }
     assert_eq!(world.run(&["diff", "a"]).stdout, fs::read_to_string(said.join("patch")).unwrap());

@@ -11,6 +11,8 @@ use crate::protocol::Size;
 use crate::protocol::detached::MAX_TRANSCRIPT_BYTES;
 
 const MAX_SCROLLBACK_BYTES: usize = 1 << 20;
+/// The newest of the scrollback. At another size they wrap anew, or come back onto the screen.
+const ROWS_KEPT_AS_CELLS: usize = 200;
 const MAX_UNFINISHED_BYTES: usize = 4096;
 /// The private plane, whose characters stand for those with combining marks.
 const FIRST_STAND_IN: u32 = 0x10_0000;
@@ -85,9 +87,13 @@ impl Clusters {
     }
 }
 
+fn terminal((columns, rows): (usize, usize)) -> std::io::Result<avt::Terminal> {
+    avt::Terminal::with_scrollback(columns, rows, Some(ROWS_KEPT_AS_CELLS)).map_err(std::io::Error::other)
+}
+
 impl Screen {
     pub fn new(size: Size) -> std::io::Result<Self> {
-        let terminal = avt::Terminal::new(size.columns.into(), size.rows.into()).map_err(std::io::Error::other)?;
+        let terminal = terminal((size.columns.into(), size.rows.into()))?;
         let (parser, scrollback, clusters, modes, unfinished) = Default::default();
         Ok(Self { parser, terminal, scrollback, clusters, modes, unfinished })
     }
@@ -111,10 +117,13 @@ impl Screen {
                 Function::Print(text) if !text.is_ascii() => Function::Print(self.clusters.pack(&text).into()),
                 other => other,
             };
-            if matches!(function, Function::Ed(EdScope::SavedLines) | Function::Ris) {
-                self.scrollback = Scrollback::default();
-            }
+            let clears_scrollback = matches!(function, Function::Ed(EdScope::SavedLines) | Function::Ris);
             self.terminal.execute_with(function, &mut self.scrollback);
+            // avt keeps its own rows. Its dump has all else.
+            if clears_scrollback && let Ok(mut cleared) = terminal(self.terminal.size()) {
+                cleared.feed(&*self.terminal.dump());
+                (self.terminal, self.scrollback) = (cleared, Scrollback::default());
+            }
         }
         self.unfinished.push_str(text);
         let is_open =
@@ -146,9 +155,15 @@ impl Screen {
         blake3::hash(self.terminal.screen().visible_rows().flat_map(Row::chars).collect::<String>().as_bytes())
     }
 
+    fn above_screen(&self) -> String {
+        let screen = self.terminal.primary_screen();
+        let newest = screen.all_rows().take(screen.all_rows().count() - screen.visible_rows().len());
+        self.scrollback.rows.iter().cloned().chain(newest.map(painted)).collect()
+    }
+
     /// Brings a terminal of the same size to this state. What it showed before moves into its scrollback.
     pub fn redrawing(&self, with_scrollback: bool) -> String {
-        let scrollback: String = self.scrollback.rows.iter().filter(|_| with_scrollback).map(String::as_str).collect();
+        let scrollback = if with_scrollback { self.above_screen() } else { String::new() };
         let row_end = if scrollback.is_empty() || scrollback.ends_with('\n') { "" } else { "\r\n" };
         let push_out = "\r\n".repeat(self.terminal.size().1 - 1);
         let screen = for_real_terminals(&self.terminal.dump(), &self.filling_last_cell());
@@ -170,7 +185,7 @@ impl Screen {
     /// The scrollback and the screens as lines, with no sequences but colours.
     pub fn transcript(&self) -> String {
         let other = (self.terminal.active_screen_kind() == avt::ScreenKind::Alternate).then(|| self.terminal.screen());
-        let mut all: String = self.scrollback.rows.iter().map(String::as_str).collect();
+        let mut all = self.above_screen();
         for screen in [self.terminal.primary_screen()].into_iter().chain(other) {
             all.extend(screen.visible_rows().map(painted));
             all.truncate(all.trim_end().len());
@@ -311,6 +326,14 @@ mod tests {
         assert!(kept.ends_with("199998\r\n199999\r\n") && (200_000..MAX_SCROLLBACK_BYTES).contains(&kept.len()));
         assert_eq!(screen("\x1b[1;2ra\r\nb\r\nc\r\nd").transcript(), "a\r\nb\r\nc\r\nd\r\n");
         assert_eq!(screen(&format!("{}\x1b[H\x1b[2J\x1b[3Jnew", &lines[..100])).transcript(), "new\r\n");
+    }
+
+    #[test]
+    fn a_line_that_wraps_across_the_top_of_the_screen_is_whole_at_another_width() {
+        let mut screen = screen(&format!("{}\r\n1\r\n2\r\n3\r\n$", "x".repeat(30)));
+        screen.resize(Size { rows: 9, columns: 40, ..Size::default() });
+        assert_eq!(screen.transcript(), format!("{}\r\n1\r\n2\r\n3\r\n$\r\n", "x".repeat(30)));
+        assert_eq!(screen.terminal.cursor().row, 4);
     }
 
     #[test]

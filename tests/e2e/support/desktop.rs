@@ -52,6 +52,11 @@ impl Desktop {
         Self::start(world).serving(world, "mako", "org.freedesktop.Notifications")
     }
 
+    pub fn with_keyring(world: &mut World) -> Self {
+        let keyring = "sh -c 'printf login | exec gnome-keyring-daemon --foreground --unlock --components=secrets'";
+        Self::start(world).serving(world, keyring, "org.freedesktop.secrets")
+    }
+
     /// Starts a program and waits until it owns `bus_name`.
     pub fn serving(mut self, world: &World, command: &str, bus_name: &str) -> Self {
         self.programs.insert(0, world.command("sh").args(["-c", &format!("exec {command}")]).start());
