@@ -74,7 +74,7 @@ impl Model<'_> {
         for (file, base) in bases {
             let result = merged(world, &base, clones.on_host.get(file), clones.in_box.get(file));
             if result == Ok(clones.on_host.get(file).cloned()) {
-                self.crossed(name).note(file, clones.in_box.get(file).cloned(), clones);
+                self.crossed(name).note_arrival(file, clones);
             }
             expected.insert(file, result);
         }

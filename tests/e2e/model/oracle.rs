@@ -9,9 +9,10 @@ use crate::support::World;
 pub type Content = Option<String>;
 
 /// git has no word for uncommitted files that have crossed, so the test remembers them. A path that is not listed
-/// has its commit's content as its base. With them goes the branch that the box was last seen on.
+/// has its commit's content as its base. With them goes the branch that the box was last seen on, and the files that the
+/// host got by other ways than `apply`, each with its base before that if it was known.
 #[derive(Default, Clone)]
-pub struct Crossed(BTreeMap<&'static str, Memory>, String);
+pub struct Crossed(BTreeMap<&'static str, Memory>, String, BTreeMap<&'static str, Option<Content>>);
 
 #[derive(Clone)]
 enum Memory {
@@ -111,6 +112,18 @@ impl Crossed {
             (BTreeMap::new(), std::mem::replace(&mut self.1, clones.branch.clone()) != clones.branch);
         for file in FILES {
             let (committed, is_new_on_host) = (clones.at_shared.get(file).cloned(), clones.is_committed_by(1, file));
+            let on_host = clones.on_host.get(file).cloned();
+            if let Some(Memory::Known([content, then])) =
+                self.0.get(file).cloned().filter(|_| self.2.contains_key(file))
+            {
+                match self.2[file].clone() {
+                    _ if content == on_host => {}
+                    // The host has taken it back, so it is the box's work again.
+                    Some(before) if before == on_host && then == committed => self.note(file, before, clones),
+                    Some(_) => {}
+                    None => self.doubt(file),
+                }
+            }
             match self.0.get(file) {
                 known if has_switched && (known.is_some() || clones.is_committed_by(0, file)) => self.doubt(file),
                 _ if clones.shared.is_none() || (clones.has_squash && clones.is_committed_by(0, file)) => {
@@ -132,11 +145,24 @@ impl Crossed {
             .into_iter()
             .filter(|file| clones.shared.is_some() && clones.in_box.get(file) == clones.on_host.get(file))
         {
-            self.note(file, clones.in_box.get(file).cloned(), clones);
+            self.note_arrival(file, clones);
         }
     }
 
+    /// For a file whose change the host turns out to have.
+    pub fn note_arrival(&mut self, file: &'static str, clones: &Clones) {
+        let before = match self.0.get(file) {
+            None => Some(clones.at_shared.get(file).cloned()),
+            Some(Memory::Known([content, _])) => Some(content.clone()),
+            Some(Memory::Doubtful) => None,
+        };
+        let (now, earlier) = (clones.in_box.get(file).cloned(), self.2.get(file).cloned());
+        self.note(file, now.clone(), clones);
+        self.2.extend(if before == Some(now) { earlier } else { Some(before) }.map(|before| (file, before)));
+    }
+
     pub fn note(&mut self, file: &'static str, base: Content, clones: &Clones) {
+        self.2.remove(file);
         match clones.at_shared.get(file).cloned() {
             committed if committed == base => self.0.remove(file),
             committed => self.0.insert(file, Memory::Known([base, committed])),
