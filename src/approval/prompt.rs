@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 
 /// An Allow this early was meant for whatever was there before.
-const MIN_READING_TIME: Duration = Duration::from_millis(500);
+pub const MIN_READING_TIME: Duration = Duration::from_millis(500);
 /// The user may have read the prompt that this one replaces, and be about to allow that.
 const MIN_REREADING_TIME: Duration = Duration::from_secs(2);
 pub const ALLOW_FOR_A_WHILE: Answer = Answer::AllowFor(Duration::from_secs(15 * 60));

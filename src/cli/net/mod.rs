@@ -114,7 +114,6 @@ fn set_mode(sandbox: &Sandbox, mode: Mode, dangerous: bool) -> Result<()> {
     Ok(())
 }
 
-/// Succeeds only if the box is not running, or now follows its definition.
 /// As Always in a prompt. The box has chosen the name, so that may lead only to public addresses. It prints nothing.
 pub fn allow_public(Sandbox { paths, name }: &Sandbox, destination: &str) -> Result<()> {
     let entry = format!("{destination}{}", crate::net::PUBLIC_ONLY);
@@ -127,6 +126,7 @@ pub fn allow_public(Sandbox { paths, name }: &Sandbox, destination: &str) -> Res
     control::reload(paths, name)?.into_iter().next().map_or(Ok(()), Err)
 }
 
+/// Succeeds only if the box is not running, or now follows its definition.
 fn put_in_force(sandbox: &Sandbox) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
     let attempt = || {

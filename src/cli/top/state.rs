@@ -3,20 +3,18 @@
 //! A key decides only about a page that has been on the screen for a moment, and has been read to its end.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::keys::Key;
 use super::model::Row;
 use super::painter::widest;
 use super::reviewed::Reviewed;
+use crate::approval::prompt::MIN_READING_TIME;
 use crate::approval::{Answer, Pending, RequestId, prompt};
 use crate::host::traffic::Refusal;
 use crate::name::BoxName;
 use crate::protocol::detached::SessionId;
 use crate::text;
-
-/// A key that comes sooner was meant for something else.
-const MIN_READING_TIME: Duration = Duration::from_millis(500);
 
 /// One line of a box's part of the list. A selection follows it when the list is sorted anew.
 #[derive(Debug, Clone, PartialEq, Eq)]

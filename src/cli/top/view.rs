@@ -111,13 +111,14 @@ impl View {
         let (heading, hints) = match &mut state.page {
             Some(page) => {
                 self.draw_page(buffer, body, page);
-                let is_over = |state: &State, id| !state.is_waiting(id);
                 let Some(page) = &state.page else { return };
                 let last = page.rows.len().min(page.top + usize::from(body.height));
                 let place =
                     (page.rows.len() > body.height.into()).then(|| format!(" ({last} of {} lines)", page.rows.len()));
                 let hints = match &page.subject {
-                    Subject::Request(request) if is_over(state, request.id) => "It is no longer waiting.  ".to_owned(),
+                    Subject::Request(request) if !state.is_waiting(request.id) => {
+                        "It is no longer waiting.  ".to_owned()
+                    }
                     _ => hints_for(page),
                 };
                 (format!("{}{}", page.title, place.unwrap_or_default()), format!("{hints}q back"))
