@@ -22,7 +22,7 @@ graphroot = "$store/images"
 runroot = "$XDG_RUNTIME_DIR/containers"
 END
 
-# Its containers pass the same gate, which answers for a secret's host with a certificate of its own.
+# Its containers pass the same gate, which answers for registries and secrets' hosts with a certificate of its own.
 trusted='' variables=''
 if [ -n "${SSL_CERT_FILE-}" ]; then
     bundle=/run/litterbox-certificates.pem

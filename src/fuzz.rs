@@ -9,7 +9,7 @@ use crate::definition::devcontainer::settings::Settings;
 use crate::definition::devcontainer::stored::Stored;
 use crate::definition::service::{Volume, VolumeSource};
 use crate::definition::terminal::Terminal;
-use crate::gate::{agent, git, network, terminal, wayland};
+use crate::gate::{agent, git, network, packages, terminal, wayland};
 use crate::host::yaml;
 use crate::protocol::{GateRequest, GitFrame, Hello, MAX_FROM_BOX_BYTES, SessionEvent, wire};
 use crate::text;
@@ -21,13 +21,14 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 13] = [
     agent::fuzz::AGENT,
     git::fuzz::COMMAND,
     git::fuzz::PUSH,
     network::fuzz::TLS,
     network::fuzz::HTTP,
     network::fuzz::DNS,
+    packages::fuzz::REGISTRY,
     wayland::fuzz::WAYLAND,
     Target { name: "guest", run: guest, seeds: guest_seeds },
     Target { name: "terminal", run: terminal_output, seeds: terminal_seeds },

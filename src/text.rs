@@ -62,6 +62,21 @@ pub fn duration(time: std::time::Duration) -> String {
     all.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// In its largest unit, such as `2 hours`.
+pub fn rounded(time: std::time::Duration) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (length, unit) = units
+        .into_iter()
+        .find(|(length, _)| time.as_secs() >= 2 * length || time.as_secs() == *length)
+        .unwrap_or((1, "second"));
+    let count = time.as_secs() / length;
+    format!("{count} {unit}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn ago(when: std::time::SystemTime) -> String {
+    when.elapsed().map_or("just now".to_owned(), |age| format!("{} ago", rounded(age)))
+}
+
 /// A text file as editors really save it: without its byte-order mark, with plain line ends.
 pub fn normalize(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")

@@ -1,5 +1,6 @@
 # Claude Code, on Debian's Node.js. Give it a project with `define --project DIR`: it works on a copy that you review.
-# The API key stays on the host: litterbox secret set NAME ANTHROPIC_API_KEY --host api.anthropic.com --header x-api-key
+# The API key stays on the host, and serves only for reading and inference:
+# litterbox secret set NAME ANTHROPIC_API_KEY --host api.anthropic.com --header x-api-key --writes deny --allow-write 'POST /v1/messages' --allow-write 'POST /v1/messages/count_tokens'
 version: 1
 template: claude-code
 

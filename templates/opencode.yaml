@@ -1,5 +1,6 @@
 # OpenCode, on Debian's Node.js. Give it a project with `define --project DIR`: it works on a copy that you review.
-# The API key stays on the host: litterbox secret set NAME OPENAI_API_KEY --host api.openai.com
+# The API key stays on the host, and serves only for reading and inference:
+# litterbox secret set NAME OPENAI_API_KEY --host api.openai.com --writes deny --allow-write 'POST /v1/responses' --allow-write 'POST /v1/chat/completions'
 version: 1
 template: opencode
 

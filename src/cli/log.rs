@@ -18,7 +18,11 @@ const PAUSE_BETWEEN_READS: std::time::Duration = std::time::Duration::from_milli
 
 #[derive(clap::Args)]
 pub struct Args {
-    name: BoxName,
+    /// The box; inside its project, or with --package, you can leave this out
+    name: Option<BoxName>,
+    /// List the boxes that ever fetched this package, deleted ones too
+    #[arg(long, value_name = "NAME[@VERSION]", conflicts_with = "follow")]
+    package: Option<String>,
     /// Keep printing new entries; with --json, one object a line
     #[arg(short, long)]
     follow: bool,
@@ -26,7 +30,11 @@ pub struct Args {
     format: Format,
 }
 
-pub fn run(paths: &Paths, Args { name, follow, format }: Args) -> Result<()> {
+pub fn run(paths: &Paths, Args { name, package, follow, format }: Args) -> Result<()> {
+    if let Some(package) = package {
+        return super::installed::report(paths, name, &package, &format);
+    }
+    let name = super::here::chosen_box(paths, name)?;
     let sandbox = Sandbox::existing(paths, &name)?;
     unseen::show(&sandbox, false, &Reporter::new());
     if let Err(error) = history::note_copy_unless_busy(&sandbox) {

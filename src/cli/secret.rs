@@ -12,13 +12,15 @@ use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
 use crate::gate::policy::{Decision, Policy};
 use crate::gate::secrets::manage::{self, Listed, MAX_VALUE_BYTES, Portable, Value};
-use crate::gate::secrets::record::{Destination, Secret, Source};
+use crate::gate::secrets::record::{self, Destination, Secret, Source};
+use crate::gate::secrets::write_rule::{self, Rule, Writes};
 use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::net::Host;
 use crate::sandbox::Sandbox;
 use crate::supervisor::control;
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,6 +64,12 @@ struct Set {
     /// Where to keep the value [default: the keyring if there is one, else a file]
     #[arg(long)]
     store: Option<Store>,
+    /// What it may do beyond reading [default: as before if it is replaced, else your answer on a terminal, else allow]
+    #[arg(long)]
+    writes: Option<write_rule::Mode>,
+    /// A write that always passes, such as 'POST /v1/messages'; `*` is one part of a path; can be repeated
+    #[arg(long, value_name = "'METHOD PATH'", requires = "writes")]
+    allow_write: Vec<Rule>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -93,10 +101,17 @@ pub fn run(paths: &Paths, args: Args) -> Result<()> {
         Command::List { name, format } => {
             Sandbox::existing(paths, &name)?;
             format.report(&manage::list(paths, &name)?, |all| {
-                let row =
-                    |it: &Listed| [it.variable.clone(), it.hosts.join(","), it.headers.join(","), it.store.into()];
+                let row = |it: &Listed| {
+                    [
+                        it.variable.clone(),
+                        it.hosts.join(","),
+                        it.headers.join(","),
+                        it.store.into(),
+                        text::word_for(&it.writes),
+                    ]
+                };
                 let if_none = format!("{name} has no secrets; `litterbox secret set` adds one.");
-                output::table_or(&if_none, ["VARIABLE", "HOSTS", "HEADERS", "STORE"], all.iter().map(row))
+                output::table_or(&if_none, ["VARIABLE", "HOSTS", "HEADERS", "STORE", "WRITES"], all.iter().map(row))
             })
         }
         Command::Remove { name, variable } => {
@@ -120,10 +135,6 @@ fn read_value(paths: &Paths, variable: &str) -> Result<Value> {
     manage::parse(&bytes).map_err(|why| why.hint("give it as one line on standard input"))
 }
 
-fn keep(paths: &Paths, name: &BoxName, variable: &str, store: Option<Store>) -> Result<Source> {
-    put_away(name, variable, read_value(paths, variable)?, store)
-}
-
 /// Checks a secret from an archive as one that was typed.
 pub fn import(paths: &Paths, name: &BoxName, secret: &Portable) -> Result<()> {
     let (variable, value) = (variable(&secret.variable)?, manage::parse(secret.value.as_bytes())?);
@@ -132,7 +143,8 @@ pub fn import(paths: &Paths, name: &BoxName, secret: &Portable) -> Result<()> {
     }
     let hosts = secret.hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?;
     let headers = secret.headers.iter().map(|header| header_name(header)).collect::<Result<_>>()?;
-    manage::set(paths, name, &variable, hosts, headers, put_away(name, &variable, value, None)?).map(drop)
+    manage::set(paths, name, &variable, hosts, headers, secret.writes.clone(), put_away(name, &variable, value, None)?)
+        .map(drop)
 }
 
 fn put_away(name: &BoxName, variable: &str, value: Value, store: Option<Store>) -> Result<Source> {
@@ -148,15 +160,41 @@ fn put_away(name: &BoxName, variable: &str, value: Value, store: Option<Store>) 
     }
 }
 
-fn set(paths: &Paths, Set { name, variable: word, host, header, command, store }: Set) -> Result<()> {
+/// A new value for a token must not quietly lift its limits.
+fn choose_writes(paths: &Paths, name: &BoxName, variable: &str) -> Result<Writes> {
+    if let Some(earlier) = record::load(paths, name)?.secrets.remove(variable) {
+        return Ok(earlier.writes);
+    }
+    if !terminal::is_interactive() {
+        return Ok(Writes::default());
+    }
+    let question = format!("When {name} writes with {variable}, as with POST or DELETE: ask, allow or deny? [allow]");
+    loop {
+        let answer = question::ask(paths, &question, "--writes")?;
+        if let Ok(mode) = clap::ValueEnum::from_str(if answer.is_empty() { "allow" } else { &answer }, true) {
+            return Ok(Writes { mode, allowed: Vec::new() });
+        }
+    }
+}
+
+fn set(
+    paths: &Paths,
+    Set { name, variable: word, host, header, command, store, writes, allow_write }: Set,
+) -> Result<()> {
     let variable = variable(&word)?;
     let definition = Definition::load(paths, &name)?;
     terminal::ensure_not_lent(paths)?;
-    let source = match command {
-        Some(command) => block_on(manage::from_command(paths, &command)).map(|_| Source::Command(command))?,
-        None => keep(paths, &name, &variable, store)?,
+    let value = match &command {
+        Some(command) => block_on(manage::from_command(paths, command))?,
+        None => read_value(paths, &variable)?,
     };
-    let replaced = manage::set(paths, &name, &variable, host.clone(), header, source)?;
+    let given = writes.map(|mode| Ok(Writes { mode, allowed: allow_write }));
+    let writes = given.unwrap_or_else(|| choose_writes(paths, &name, &variable))?;
+    let source = match command {
+        Some(command) => Source::Command(command),
+        None => put_away(&name, &variable, value, store)?,
+    };
+    let replaced = manage::set(paths, &name, &variable, host.clone(), header, writes, source)?;
     put_in_force(paths, &name, replaced.clone())?;
     let others = replaced.map(|old| relatives(paths, &name, &variable, &old)).transpose()?.unwrap_or_default();
     if !others.is_empty() && terminal::is_interactive() && question::confirm(paths, "Set it there too?", true, "")? {

@@ -66,11 +66,12 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
             tell("keys", format!("{}: it may ask for signatures, and never sees a private key", labels.join(", ")))
         }
     }
-    match definition.sign_commits.map(|key| key.to_string()) {
+    match definition.sign_commits.as_ref().map(|key| key.to_string()) {
         Some(key) if keys.contains(&key) => tell("commits", format!("git asks to sign each with key {key}")),
         Some(key) => tell("commits", format!("signing fails until you run `litterbox keys attach {key} {name}`")),
         None => {}
     }
+    super::net::registry::describe(&sandbox, &definition)?.into_iter().for_each(|line| tell("packages", line));
     secrets::manage::list(paths, &name)?.iter().for_each(|secret| tell("secret", secret.describe()));
     approval::describe_grants(paths, &name)?.into_iter().for_each(|grant| tell("granted", grant));
     for (host, key) in pins::of(paths, &name)? {

@@ -7,8 +7,9 @@ use std::path::Path;
 
 use serde_yaml::{Mapping, Value};
 
-use super::{MAX_DEFINITION_BYTES, VERSION};
-use crate::error::{Error, Result};
+use super::quarantine::Registry;
+use super::{Definition, MAX_DEFINITION_BYTES, VERSION};
+use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::host::yaml;
@@ -19,6 +20,7 @@ pub enum Change<'a> {
     Add(&'a str),
     Remove(&'a str),
     Set(&'a str),
+    Put(&'a Value),
 }
 
 /// A change, and the keys that lead to its place.
@@ -41,9 +43,25 @@ pub fn set(paths: &Paths, name: &BoxName, key_path: &[&str], value: &str) -> Res
 
 /// Saves all the changes or none.
 pub fn apply(paths: &Paths, name: &BoxName, steps: &[Step]) -> Result<()> {
+    update(paths, name, |text, path| in_text(text, path, steps))
+}
+
+/// `change` gets those that the definition names itself.
+pub fn registries(paths: &Paths, name: &BoxName, change: impl FnOnce(&mut Vec<Registry>) -> Result<()>) -> Result<()> {
+    update(paths, name, |text, path| {
+        let before = Definition::keys_of(text, path)?.network.registries;
+        let mut after = before.clone();
+        change(&mut after)?;
+        let list = serde_yaml::to_value(&after).context("cannot write the registries")?;
+        let step = (after != before).then_some((&["network", "registries"][..], Change::Put(&list)));
+        in_text(text, path, step.as_slice())
+    })
+}
+
+fn update(paths: &Paths, name: &BoxName, change: impl FnOnce(&str, &Path) -> Result<String>) -> Result<()> {
     let _lock = Lock::exclusive(&paths.runtime.join("locks").join(format!("{name}.definition")))?;
     let (path, old) = (paths.definition(name), super::read(paths, name)?);
-    let new = in_text(&old, &path, steps)?;
+    let new = change(&old, &path)?;
     if new == old {
         return Ok(());
     }
@@ -80,6 +98,7 @@ fn changed(text: &str, mut tree: Value, keys: &[&str], change: Change) -> Option
     let mut items = node.as_sequence().cloned().unwrap_or_default();
     match change {
         Change::Set(value) => *node = scalar(value),
+        Change::Put(value) => *node = value.clone(),
         _ if !node.is_null() && !node.is_sequence() => return None,
         Change::Add(item) if !items.iter().any(|had| is_item(had, item)) => {
             items.push(scalar(item));

@@ -12,6 +12,7 @@ pub mod network;
 pub mod personal;
 pub mod port;
 pub mod project;
+pub mod quarantine;
 pub mod request;
 pub mod service;
 pub mod settings_files;
@@ -73,6 +74,8 @@ pub struct Definition {
     pub sign_commits: Option<name::KeyName>,
     #[serde(deserialize_with = "network::mode_or_keys")]
     pub network: network::Network,
+    quarantine: Option<quarantine::Time>,
+    pub quarantine_exempt: Vec<quarantine::Exempt>,
     pub ports: Vec<port::Port>,
     pub terminal: terminal::Terminal,
     pub desktop: desktop::Desktop,
@@ -237,11 +240,13 @@ impl Definition {
         self.services.keys().map(|name| name.as_str()).chain(aliases.chain(own).map(|alias| &*alias.0))
     }
 
-    /// Adds the names of its services to `no_proxy`, if these variables name a proxy.
-    pub fn without_proxy_for_services(&self, variables: Vec<(String, String)>) -> Vec<(String, String)> {
+    /// Adds the names of its services and the `gated` hosts to `no_proxy`, if these variables name a proxy.
+    pub fn with_proxy_exceptions(&self, variables: Vec<(String, String)>, gated: &[String]) -> Vec<(String, String)> {
         let own = variables.iter().filter(|(name, _)| name == "no_proxy").map(|(_, value)| value.as_str());
-        let direct = Vec::from_iter(own.chain(["localhost"]).chain(self.service_names())).join(",");
-        let is_needed = !self.services.is_empty() && variables.iter().any(|(name, _)| name.ends_with("_proxy"));
+        let more = Vec::from_iter(self.service_names().chain(gated.iter().map(String::as_str)));
+        let is_needed = !(self.services.is_empty() && gated.is_empty())
+            && variables.iter().any(|(name, _)| name.ends_with("_proxy"));
+        let direct = Vec::from_iter(own.chain(["localhost"]).chain(more)).join(",");
         let added = ["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), direct.clone()));
         variables.into_iter().chain(added.into_iter().filter(|_| is_needed)).collect()
     }
@@ -252,6 +257,10 @@ impl Definition {
 
     pub fn shares_project(&self) -> bool {
         self.project.as_ref().is_some_and(|project| project.mode == project::Mode::Shared)
+    }
+
+    pub fn quarantine(&self) -> Option<Duration> {
+        self.quarantine?.0
     }
 
     pub fn stop_after(&self) -> Duration {
@@ -349,7 +358,8 @@ mod tests {
         let keys = "version image containerfile template follows granted packages setup on_start tools shell dotfiles \
             host_proxy env sudo stop_after project project.path project.mode project.include sign_commits network \
             network.mode network.allow network.lists network.build ports terminal desktop mounts devices system \
-            system.shm_size limits limits.processes network.host_ports services services.db docker";
+            system.shm_size limits limits.processes network.host_ports services services.db docker \
+            quarantine quarantine_exempt network.registries";
         for key in keys.split(' ') {
             for value in
                 ["word", "-3", "0", "1.5", "true", "null", "[[a]]", "[a]", "[{}]", "{a: [b]}", "{a: b}", "!t a"]

@@ -22,6 +22,7 @@ pub struct Network {
     pub dangerous: bool,
     pub build: BuildNetwork,
     pub host_ports: Vec<super::port::HostPort>,
+    pub registries: Vec<super::quarantine::Registry>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

@@ -1,15 +1,17 @@
 //! The gates: the host-side code that reads a box's input.
 //!
-//! No gate imports another. They share `known_hosts`, `outbound`, `policy` and `push`, and are joined in this file.
+//! No gate imports another. They share `http`, `known_hosts`, `outbound`, `policy` and `push`, and are joined in this file.
 
 #![forbid(unsafe_code)]
 
 pub mod agent;
 pub mod git;
+mod http;
 pub mod known_hosts;
 pub mod link;
 pub mod network;
 pub mod outbound;
+pub mod packages;
 pub mod paste;
 pub mod policy;
 mod push;
@@ -17,12 +19,12 @@ pub mod secrets;
 pub mod terminal;
 pub mod wayland;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, UdpSocket};
 
-use self::policy::Policy;
+use self::policy::{Policy, Watched};
 use crate::approval::Request;
 use crate::approval::client::Client;
 use crate::approval::protocol::{Allowed, Question, ToSign, Verdict};
@@ -33,6 +35,7 @@ use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::protocol::channel::Peer;
+use crate::protocol::layout;
 use crate::protocol::rate::Rate;
 use crate::sync::lock;
 use crate::text;
@@ -67,6 +70,8 @@ pub struct Context {
     lookups: known_hosts::Lookups,
     git: git::Memory,
     secrets: secrets::Memory,
+    packages: packages::Memory,
+    trust: OnceLock<tokio_rustls::TlsConnector>,
 }
 
 impl Context {
@@ -86,6 +91,8 @@ impl Context {
             approval_notices: Rate::new(NOTICE_BURST, TIME_PER_NOTICE),
             git: git::Memory::default(),
             secrets: secrets::Memory::default(),
+            packages: packages::Memory::default(),
+            trust: OnceLock::new(),
             lookups: known_hosts::Lookups::default(),
         }
     }
@@ -127,12 +134,62 @@ impl Context {
 
 pub fn policy_of(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Policy> {
     let own_names = definition.service_names().filter_map(crate::net::Host::parse).collect();
-    Ok(Policy { secret_hosts: secrets::hosts(paths, name)?, own_names, ..Policy::load(paths, definition)? })
+    let (secret_hosts, quarantine) =
+        (secrets::hosts(paths, name)?, packages::record::quarantine(paths, name, definition)?);
+    Ok(Policy { secret_hosts, quarantine, own_names, ..Policy::load(paths, definition)? })
 }
+
+/// What a program in the box needs in order to pass the gates that read its requests: their certificates, and no proxy.
+pub fn variables(
+    paths: &Paths,
+    name: &BoxName,
+    definition: &Definition,
+    proxies: Vec<(String, String)>,
+) -> Result<Vec<(String, String)>> {
+    let quarantine = packages::record::quarantine(paths, name, definition)?;
+    let hosts = quarantine.iter().flat_map(|it| &it.registries).flat_map(Watched::hosts).map(|host| host.to_string());
+    let mut variables = definition.with_proxy_exceptions(proxies, &Vec::from_iter(hosts));
+    let of_packages = quarantine.map(|_| packages::record::authority(paths, name)).transpose()?;
+    let trusted: String =
+        secrets::record::load(paths, name)?.authority.into_iter().chain(of_packages).map(|it| it.certificate).collect();
+    variables.extend((!trusted.is_empty()).then(|| (layout::AUTHORITY_VARIABLE.to_owned(), trusted)));
+    Ok(variables)
+}
+
+/// The way to a server, for all that the package gate sends too.
+const FORWARD: http::Forward =
+    |connection, to, request| match connection.context.network.policy().has_secret(&to.host, to.port) {
+        true => Box::pin(secrets::forward(connection, to, request)),
+        false => Box::pin(connection.pass(to, request)),
+    };
+
+const READING: http::Service = http::Service {
+    authority: secrets::authority,
+    needs_tls: true,
+    offers_http2: false,
+    answer: |connection, request| FORWARD(connection, &connection.to, request),
+    report: secrets::report,
+};
+
+/// Cargo opens only two connections to a host, and is slow unless each carries many requests.
+const READING_PACKAGES: http::Service = http::Service {
+    authority: |context| packages::record::authority(&context.paths, &context.name),
+    needs_tls: false,
+    offers_http2: true,
+    answer: |connection, request| Box::pin(packages::answer(connection, request, FORWARD)),
+    report: packages::report,
+};
 
 /// Serves the sockets to which a backend turns a box's TCP connections and DNS queries.
 pub async fn serve_network(tcp: TcpListener, dns: UdpSocket, context: Arc<Context>) {
-    let with_secret: network::WithSecret =
-        |context, client, host, port| Box::pin(secrets::serve(context, client, host, port));
-    tokio::join!(network::serve(tcp, Arc::clone(&context), with_secret), network::names::serve(dns, context));
+    let read_requests: network::ReadRequests = |context, client, host, port| {
+        let service = if context.network.policy().has_packages(&host, port) { READING_PACKAGES } else { READING };
+        Box::pin(http::serve(context, client, host, port, service))
+    };
+    tokio::join!(network::serve(tcp, Arc::clone(&context), read_requests), network::names::serve(dns, context));
+}
+
+/// Asks the box's registries where their files are, since a lockfile leads straight there.
+pub async fn find_package_hosts(context: &Arc<Context>) {
+    packages::places::probe_all(context, FORWARD).await;
 }

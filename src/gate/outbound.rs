@@ -125,14 +125,15 @@ pub(super) fn refuse_address(context: &Context, host: &Host, port: u16) -> Error
 
 /// Ends when the rules stop allowing a connection that they allow now. `dialled` is its address, once it has one.
 pub async fn withdrawn(context: &Context, host: &Host, port: u16, dialled: &OnceLock<IpAddr>) {
-    let (then, destination) = (context.network.policy(), (host.clone(), port));
+    let then = context.network.policy();
     let has_lost = |now: &Arc<Policy>| {
         let decision = now.decide(host, port);
         !(decision == Decision::Allow || (decision == Decision::Ask && then.decide(host, port) == Decision::Ask))
             || dialled.get().map_or(then.vouches_for(host, port) && !now.vouches_for(host, port), |&at| {
                 !now.may_reach(host, at, port)
             })
-            || (then.secret_hosts.contains(&destination) && !now.secret_hosts.contains(&destination))
+            || (then.has_secret(host, port) && !now.has_secret(host, port))
+            || (!then.has_packages(host, port) && now.has_packages(host, port))
     };
     let _ = context.network.policy.subscribe().wait_for(has_lost).await.map(drop);
 }

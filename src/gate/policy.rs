@@ -1,9 +1,13 @@
 //! What a box's network settings decide about one destination. Deny always wins.
 
 use std::net::IpAddr;
+use std::time::Duration;
+
+use url::Url;
 
 use crate::definition::Definition;
 use crate::definition::network::Mode;
+use crate::definition::quarantine::{Exempt, Registry};
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
@@ -18,12 +22,39 @@ pub struct Policy {
     pub deny: Vec<HostRule>,
     /// Where TLS is ended, to put a secret in.
     pub secret_hosts: Vec<(Host, u16)>,
+    pub quarantine: Option<Quarantine>,
     /// The host's proxies, if `host_proxy` tells the box to use them.
     pub proxies: Vec<(Host, u16)>,
     /// Whether the user has said that the host's resolver answers with fake IPs.
     pub trusts_fake_ips: bool,
     /// The names of the box's services, for the containers of its engine, which lack its /etc/hosts.
     pub own_names: Vec<Host>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Quarantine {
+    pub time: Duration,
+    pub exempt: Vec<Exempt>,
+    pub registries: Vec<Watched>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Watched {
+    pub registry: Registry,
+    /// Its own URL, and then those where it keeps its files or takes uploads.
+    pub places: Vec<Url>,
+}
+
+impl Watched {
+    pub fn hosts(&self) -> impl Iterator<Item = Host> {
+        self.places.iter().filter_map(|place| Host::parse(place.host_str()?))
+    }
+
+    /// On both of the web's ports too, so that a box gains nothing by another scheme.
+    pub fn is_at(&self, host: &Host, port: u16) -> bool {
+        let has_port = |place: &&Url| WEB_PORTS.contains(&port) || place.port() == Some(port);
+        self.places.iter().filter(has_port).any(|place| place.host_str().and_then(Host::parse).as_ref() == Some(host))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,12 +71,13 @@ impl Policy {
         allow: Vec::new(),
         deny: Vec::new(),
         secret_hosts: Vec::new(),
+        quarantine: None,
         proxies: Vec::new(),
         trusts_fake_ips: false,
         own_names: Vec::new(),
     };
 
-    /// Without the hosts of secrets, which [`super::policy_of`] adds.
+    /// Without the hosts of secrets and the quarantine, which [`super::policy_of`] adds.
     pub fn load(paths: &Paths, definition: &Definition) -> Result<Self> {
         let (allow, deny) = definition.network.with_lists(paths)?;
         let proxies = proxy::addresses().filter(|(host, _)| definition.host_proxy && !host.is_loopback()).collect();
@@ -123,9 +155,22 @@ impl Policy {
         claimed.map_or_else(is_listed_service, |claimed| claimed == host || is_short_for(claimed))
     }
 
+    pub fn registries(&self) -> impl Iterator<Item = &Watched> {
+        self.quarantine.iter().flat_map(|quarantine| &quarantine.registries)
+    }
+
+    pub fn has_secret(&self, host: &Host, port: u16) -> bool {
+        self.secret_hosts.iter().any(|(own, own_port)| own == host && *own_port == port)
+    }
+
+    pub fn has_packages(&self, host: &Host, port: u16) -> bool {
+        self.registries().any(|watched| watched.is_at(host, port))
+    }
+
     /// In open mode, the names that go through the host all the same.
     pub fn takes_over(&self, name: &Host) -> bool {
         self.secret_hosts.iter().any(|(host, _)| host == name)
+            || self.registries().flat_map(Watched::hosts).any(|host| host == *name)
             || self.allow.iter().any(|rule| rule.may_be_private() && rule.covers(name))
     }
 }

@@ -1,4 +1,4 @@
-//! Makes a command trust the authority for the box's secrets, besides all that it trusted before.
+//! Makes a command trust the authorities of the box's gates, besides all that it trusted before.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};

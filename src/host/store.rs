@@ -15,6 +15,11 @@ const MAX_RECORD_BYTES: usize = 16 << 20;
 pub trait Record: Serialize + DeserializeOwned + Default {
     /// Raise it when a record that is written now could be misread by an earlier release.
     const VERSION: u32 = 1;
+
+    /// The oldest version that says all that this record says.
+    fn version(&self) -> u32 {
+        Self::VERSION
+    }
 }
 
 #[derive(Serialize)]
@@ -37,7 +42,7 @@ pub fn load<T: Record>(path: &Path) -> Result<T> {
 }
 
 fn encode<T: Record>(path: &Path, record: &T) -> Result<Vec<u8>> {
-    let mut json = serde_json::to_vec_pretty(&Versioned { version: T::VERSION, record })
+    let mut json = serde_json::to_vec_pretty(&Versioned { version: record.version(), record })
         .context(format_args!("cannot write {}", path.display()))?;
     json.push(b'\n');
     Ok(json)

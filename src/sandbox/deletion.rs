@@ -57,6 +57,8 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
         setup::forget_setup_of_missing_home(locked)?;
         snapshot::remove_all(locked).await?;
     }
+    // A full disk must not make a box undeletable.
+    let _ = Log::of(paths, name).retire_packages(paths, name);
     Log::of(paths, name).remove()?;
     // After our own files, since an engine needs some free space to remove anything.
     for container in &containers {

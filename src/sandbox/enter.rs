@@ -6,16 +6,17 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::detached::Starting;
+use super::registries::{self, Whose};
 use super::setup::{self, Occasion, Steps};
 use super::{Sandbox, command, guest_files, history, lifecycle, services, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
-use crate::gate::secrets;
+use crate::gate::{self, secrets};
 use crate::host::log::Log;
 use crate::host::{daemon, file};
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::project::live::watch::Watch;
 use crate::protocol::detached::{Detached, SessionId};
 use crate::protocol::{Run, Terminal};
@@ -65,6 +66,8 @@ pub async fn run(
     let words = text::command_line(entry.command.iter().map(|word| word.to_string_lossy()));
     let words = text::line(if words.is_empty() { "(a shell)" } else { &words }, MAX_LOGGED_CHARS);
     let (log, words) = (Log::of(paths, name), if entry.root { format!("(as root) {words}") } else { words });
+    let marked = mark_registries(sandbox, definition, entry.skips_setup, progress).await?;
+    let definition = marked.as_ref().unwrap_or(definition);
     let (imported, base) = (definition.imported.as_ref(), base(sandbox, definition, progress)?);
     let is_shell = entry.command.is_empty() && entry.terminal.is_some() && !entry.is_detached;
     let occasion = if is_shell { Occasion::Shell } else { Occasion::Command };
@@ -156,6 +159,31 @@ pub async fn run(
     status.map(Entered::Ended)
 }
 
+/// Comes before any of the project's code. Returns the definition anew, if it may have changed.
+async fn mark_registries(
+    sandbox: &Sandbox,
+    definition: &Definition,
+    skips_setup: bool,
+    progress: &dyn Progress,
+) -> Result<Option<Definition>> {
+    let unasked = registries::unasked(sandbox, definition)?;
+    if unasked.is_empty() {
+        return Ok(None);
+    }
+    lifecycle::start(sandbox, progress).await?;
+    for whose in unasked {
+        let definition = &sandbox.definition()?;
+        // Dotfiles may name a company's mirror.
+        if matches!(whose, Whose::Home) && definition.dotfiles.is_some() && !skips_setup {
+            let steps = Steps::of(sandbox, definition, &base(sandbox, definition, &Silent)?, Occasion::Personal);
+            setup::run_once(sandbox, &steps.awaited, progress)?;
+        }
+        registries::mark(sandbox, *whose, progress).await?;
+    }
+    registries::note_asked(sandbox)?;
+    sandbox.definition().map(Some)
+}
+
 /// Runs the steps that an interactive shell has not waited for.
 pub fn finish_setup(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     let definition = sandbox.definition()?;
@@ -170,6 +198,7 @@ pub async fn upgrade(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
         return Ok(());
     }
     lifecycle::start(sandbox, progress).await?;
+    let definition = mark_registries(sandbox, &definition, false, progress).await?.unwrap_or(definition);
     setup::forget_steps(sandbox, &[setup::tools::ID_START, setup::dotfiles::ID_START])?;
     let steps = Steps::of(sandbox, &definition, &base(sandbox, &definition, progress)?, Occasion::Upgrade);
     let stopped = || Error::new(format!("{} stopped during the upgrade", sandbox.name)).hint("try again");
@@ -204,13 +233,15 @@ fn environment(
     corporate.warning().iter().for_each(|warning| progress.warn(warning));
     let defined = definition.env.iter().map(|(name, value)| (name.0.clone(), value.0.clone()));
     let for_engine = ENGINE_CLIENTS.iter().filter(|_| definition.docker);
-    let plain = definition
-        .without_proxy_for_services(corporate.for_command(&paths.shared(name))?)
+    let plain = gate::variables(paths, name, definition, corporate.for_command(&paths.shared(name))?)?
         .into_iter()
         .chain(for_engine.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())))
         .chain(definition.tools.iter().flat_map(setup::tools::variables))
         .chain(defined);
-    Ok(plain.map(|(name, value)| (name.into(), value.into())).chain(secrets::manage::variables(paths, name)?).collect())
+    Ok(plain
+        .chain(secrets::manage::placeholders(paths, name)?)
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect())
 }
 
 /// The current directory, or its nearest parent that the box has: a private copy lacks ignored directories.

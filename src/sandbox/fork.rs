@@ -13,7 +13,7 @@ use crate::definition::project::Mode;
 use crate::definition::request::Effect;
 use crate::definition::{self, Definition, devcontainer, followed};
 use crate::error::{Context, Error, Result};
-use crate::gate::{known_hosts, secrets};
+use crate::gate::{known_hosts, packages, secrets};
 use crate::host::file::{self, Lock};
 use crate::host::live_copy::Pair;
 use crate::host::log::Log;
@@ -140,7 +140,10 @@ async fn copy_records(original: &Sandbox, fork: &Sandbox, has_same_project: bool
         let name = &it.name;
         let own = [followed::path(paths, name), known_hosts::pins::path(paths, name), super::granted_mounts::path(it)];
         let repository = has_same_project.then(|| git::record_path(paths, name));
-        own.into_iter().chain(repository).chain([setup::finished_path(it)]).collect()
+        own.into_iter()
+            .chain(repository)
+            .chain([setup::finished_path(it), packages::record::path(paths, name)])
+            .collect()
     };
     for (from, to) in files(original).iter().zip(files(fork)) {
         file::read(from, MAX_RECORD_BYTES)?
@@ -155,6 +158,7 @@ async fn copy_records(original: &Sandbox, fork: &Sandbox, has_same_project: bool
         approval::client::ensure_own_version(paths)?;
         keys::attachments::attach(paths, attachment, &fork.name)?;
     }
+    Log::of(paths, &original.name).copy_packages(&Log::of(paths, &fork.name))?;
     secrets::manage::copy_all(paths, &original.name, &fork.name).await
 }
 

@@ -21,6 +21,7 @@ pub mod probe;
 pub mod prune;
 mod record;
 pub mod recovery;
+pub mod registries;
 pub mod rename;
 mod replace;
 pub mod repository;

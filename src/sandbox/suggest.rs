@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde::Serialize;
 use url::Url;
 
+use super::registries::{self, Whose};
 use super::{Sandbox, command};
+use crate::definition::quarantine::Registry;
 use crate::error::Result;
 use crate::host::git::Git;
 use crate::host::log::Log;
@@ -29,6 +31,12 @@ pub struct Suggestion {
     /// `host:port`
     pub host: String,
     pub from: Vec<&'static str>,
+    /// Those on this host that the quarantine does not cover yet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub registries: Vec<Registry>,
+    /// Whether a rule allows it already.
+    #[serde(skip)]
+    pub settled: bool,
 }
 
 type Found = (Host, u16, &'static str);
@@ -74,8 +82,37 @@ fn in_refusal(message: &str) -> Option<Found> {
     Some((Host::parse(host)?, port.parse().ok().filter(|&port| port != 0)?, "refused earlier"))
 }
 
-/// Leaves out the hosts that a rule in `settled` matches. Starts the box if need be.
-pub async fn hosts(sandbox: &Sandbox, settled: &[HostRule], progress: &dyn Progress) -> Result<Vec<Suggestion>> {
+/// Starts the box if need be.
+pub async fn all(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Suggestion>> {
+    let definition = sandbox.definition()?;
+    let (allow, deny) = definition.network.with_lists(&sandbox.paths)?;
+    let mut all = hosts(sandbox, &[&allow[..], &deny].concat(), progress).await?;
+    let mut named = std::collections::BTreeSet::new();
+    for whose in [Whose::Image, Whose::Home] {
+        match registries::named(sandbox, &definition, whose, progress).await {
+            Ok(found) => named.extend(found),
+            Err(error) => progress.warn(&format!("cannot ask the package managers for their registries: {error}")),
+        }
+    }
+    for registry in named.into_iter().filter(|it| !definition.network.registries.contains(it)).take(MAX_HOSTS) {
+        let Some((host, port)) = host_of_url(registry.url.0.as_str()) else { continue };
+        let has = |rules: &[HostRule]| rules.iter().any(|rule| rule.matches(&host, port));
+        match all.iter_mut().find(|found| found.host == host.with_port(port)) {
+            Some(found) => found.registries.push(registry),
+            None if has(&deny) || (has(&allow) && definition.quarantine().is_none()) => {}
+            None => all.push(Suggestion {
+                host: host.with_port(port),
+                from: vec!["registry"],
+                registries: vec![registry],
+                settled: has(&allow),
+            }),
+        }
+    }
+    Ok(all)
+}
+
+/// Leaves out the hosts that a rule in `settled` matches.
+async fn hosts(sandbox: &Sandbox, settled: &[HostRule], progress: &dyn Progress) -> Result<Vec<Suggestion>> {
     let definition = sandbox.definition()?;
     let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
     let run = Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT]) };
@@ -105,7 +142,10 @@ pub async fn hosts(sandbox: &Sandbox, settled: &[HostRule], progress: &dyn Progr
             from.extend((!from.contains(&source)).then_some(source));
         }
     }
-    Ok(hosts.into_iter().map(|(host, from)| Suggestion { host, from }).collect())
+    Ok(hosts
+        .into_iter()
+        .map(|(host, from)| Suggestion { host, from, registries: Vec::new(), settled: false })
+        .collect())
 }
 
 #[cfg(test)]

@@ -170,6 +170,7 @@ impl Supervisor {
         let policy = gate::policy_of(paths, name, &definition);
         failures.extend(policy.as_ref().err().cloned());
         failures.extend(self.running.limit_network(policy.unwrap_or(Policy::CLOSED)).await.unwrap_or_else(Some));
+        gate::find_package_hosts(&self.context).await;
         failures
     }
 

@@ -9,6 +9,7 @@ mod echo;
 mod entering;
 mod flooding;
 mod forking;
+mod installing;
 mod measure;
 mod reviewing;
 mod signing;
@@ -33,6 +34,7 @@ const ROWS: &[(&str, Row)] = &[
     ("apply", applying::new_files),
     ("apply-commits", applying::commits),
     ("network", connecting::through_the_gate),
+    ("packages", installing::npm_project),
     ("clone", cloning::large_clone),
     ("flood", flooding::beside_a_flood),
 ];

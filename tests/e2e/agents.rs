@@ -54,7 +54,7 @@ impl Scene {
         // The box must trust the test's authority itself for a host that has no secret.
         world.write(path, format!("{definition}host_certificates: true\n"));
         let arguments = definition.lines().find_map(|line| line.split_once("litterbox secret set NAME ")).unwrap().1;
-        let arguments: Vec<&str> = arguments.split(' ').collect();
+        let arguments = shlex::split(arguments).unwrap();
         world.litterbox(&["secret", "set", name]).args(&arguments).run_with_input(TOKEN).ok();
         Agent { scene: self, name, variable: arguments[0].to_owned(), api: arguments[2].to_owned() }
     }
@@ -102,6 +102,10 @@ impl Agent<'_> {
         let placeholder = self.sh(&format!("printenv {}", self.variable));
         let held = self.sh("env; grep -rahoE --exclude-dir=node_modules '(sk|litterbox)-[a-z0-9-]+' ~ /tmp || true");
         assert!(placeholder.starts_with("litterbox-") && held.contains(&placeholder) && !held.contains(TOKEN));
+
+        let upload = format!("curl -sS -d a -H \"Authorization: Bearer ${}\" https://{api}/v1/files", self.variable);
+        assert!(self.sh(&upload).contains("is read-only"));
+        assert!(world.log(self.name).lines().all(|line| !line.contains("is read-only") || line.contains("/v1/files")));
 
         // A prompt is logged only when it ends.
         let waiting: Vec<String> = world.pending().into_iter().map(|request| request.summary).collect();

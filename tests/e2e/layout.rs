@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 /// A module may use those after it.
 const LAYERS: &str = "main lib fuzz cli ssh migration sandbox image devcontainer project session supervisor keeper backend \
     gate approval keys definition net host guest protocol nested readiness process progress name error text sync";
-const GATES: [&str; 8] = ["agent", "paste", "git", "network", "secrets", "wayland", "link", "terminal"];
+const GATES: [&str; 9] = ["packages", "agent", "paste", "git", "network", "secrets", "wayland", "link", "terminal"];
 
 struct Source {
     /// Such as `["gate", "git", "login"]`.

@@ -52,7 +52,7 @@ fn the_server_gets_the_value_and_the_box_never_does() {
     }
     scene.sh(r#"curl -fsS -u u:$TOKEN https://$H/ | grep -F "Basic $(printf u:$TOKEN | base64 -w0)""#).ok();
     assert_eq!(scene.last_seen(), format!("/ u:{TOKEN}|None|None|None"));
-    scene.sh(r#"curl -sS -H "$AUTH" https://$H/brotli >&2"#).says("cannot be searched");
+    scene.sh(r#"curl -sS -H "$AUTH" https://$H/brotli >&2"#).says("an encoding that the gate cannot read");
     let upgrade = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Key: a2V5'";
     scene.sh(&format!(r#"curl -sN -H "$AUTH" {upgrade} https://$H/socket | tee frames | grep -ac "$TOKEN|""#)).ok();
     let connections = scene.sh("curl -fsS -w '%{num_connects}' -o /dev/null -o /dev/null https://$H/a https://$H/b");

@@ -55,6 +55,10 @@ agents_directory() {
     echo "$CACHE/agents-$(digest <tests/host/agents.sh)"
 }
 
+managers_directory() {
+    echo "$CACHE/managers-$(digest <tests/host/managers.sh)"
+}
+
 mise_version() {
     sed -n 's/^version=//p' src/sandbox/setup/tools.sh
 }

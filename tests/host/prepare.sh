@@ -44,6 +44,12 @@ if [[ ! -d $(agents_directory) ]]; then
     say "fetching Claude Code, Codex and OpenCode, once"
     tests/host/agents.sh "$(agents_directory)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
 fi
+if [[ ! -d $(managers_directory) ]]; then
+    [[ $micromamba ]] || fail "the tests need micromamba on PATH, to get real package managers from conda-forge"
+    say "fetching package managers and packages, once"
+    tests/host/managers.sh "$(managers_directory)" "$micromamba" >"$CACHE/bootstrap.log" 2>&1 ||
+        fail "$(tail "$CACHE/bootstrap.log")"
+fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
 if [[ ! -f $(desktop_tarball) ]]; then
     say "bootstrapping the desktop image, once"

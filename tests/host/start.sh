@@ -51,6 +51,7 @@ mount_directories() {
     mount --bind -o ro,X-mount.mkdir . "$INSIDE/checkout"
     ln -s "$(mirror_directory)" "$INSIDE/mirror"
     ln -s "$(agents_directory)" "$INSIDE/agents"
+    ln -s "$(managers_directory)" "$INSIDE/managers"
     ln -s "$(node_tarball)" "$INSIDE/node-image.tar"
     # For trying things by hand. The tests never see it, so none can come to need it.
     [[ $1 == "$TOOLS/all-tests" || ! -d ../shared ]] || mount --bind -o ro,X-mount.mkdir ../shared/ "$INSIDE/shared"

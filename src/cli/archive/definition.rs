@@ -97,6 +97,7 @@ impl Arrival {
             && reach(&adopted).is_some()
             && reach(&adopted) == reach(&granted)
             && adopted.network == granted.network
+            && (adopted.quarantine(), &adopted.quarantine_exempt) == (granted.quarantine(), &granted.quarantine_exempt)
             && adopted.project == granted.project
         {
             definition::replace(paths, name, &text)?;

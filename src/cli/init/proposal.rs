@@ -6,7 +6,7 @@ use crate::cli::output;
 use crate::definition::followed::TEAM_FILE;
 use crate::definition::project::{Mode, Project};
 use crate::definition::template::Template;
-use crate::definition::{self, Definition, Source, VERSION};
+use crate::definition::{self, Definition, Source, VERSION, quarantine};
 use crate::devcontainer::repository;
 use crate::error::{Error, Result};
 use crate::host::git::Git;
@@ -39,6 +39,11 @@ fn text_for(
 ) -> Result<String> {
     let mut text = source.map_or(Ok(format!("version: {VERSION}\n")), definition::starter)?;
     text += &definition::project_keys(Some((project, Mode::Review)))?;
+    // A team may ask for a longer one.
+    let (usual, of_team) = (quarantine::USUAL, team.and_then(Definition::quarantine));
+    if of_team.is_none_or(|time| usual.parse().is_ok_and(|quarantine::Time(usual)| Some(time) < usual)) {
+        text += &format!("\nquarantine: {usual}   # a package that is younger waits for your answer; or `off`\n");
+    }
     if team.is_some() {
         text += &format!("\nfollows: [team]   # a copy of the project's {TEAM_FILE}, which can only ask\n");
     }
@@ -134,6 +139,10 @@ impl Proposal {
             ("shell", definition.shell.as_ref().map(|shell| shell.0.clone())),
             ("dotfiles", definition.dotfiles.as_ref().map(ToString::to_string)),
             ("network", Some(definition.network.mode.as_str().to_owned())),
+            (
+                "packages",
+                definition.quarantine().map(|time| format!("versions younger than {} wait", text::rounded(time))),
+            ),
             ("SSH", joined(keys.iter().map(ToString::to_string).collect()).or(Some(no_keys.to_owned()))),
         ] {
             finding

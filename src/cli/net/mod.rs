@@ -1,6 +1,7 @@
 //! `litterbox net`
 
 mod import;
+pub mod registry;
 mod rules;
 
 use std::path::PathBuf;
@@ -44,7 +45,9 @@ enum Action {
         #[arg(long)]
         remove: bool,
     },
-    /// Propose hosts from the box's package managers, its project's remotes and its log
+    /// Mark a package registry, so that the quarantine covers it
+    Registry(registry::Args),
+    /// Propose hosts and registries from the box's package managers, its project's remotes and its log
     Suggest(output::Format),
     /// Take the hosts from a sandbox-runtime settings file
     Import { file: PathBuf },
@@ -93,6 +96,7 @@ pub fn run(paths: &Paths, Args { name, action }: Args) -> Result<()> {
         Action::Allow(args) => rules::change(&sandbox, "allow", args),
         Action::Deny(args) => rules::change(&sandbox, "deny", args),
         Action::Use { list, remove } => rules::follow(&sandbox, &list, remove),
+        Action::Registry(args) => registry::change(&sandbox, args),
         Action::Suggest(format) => suggest(&sandbox, &format),
         Action::Import { file } => import::run(&sandbox, &file),
     }
@@ -147,19 +151,23 @@ fn put_in_force(sandbox: &Sandbox) -> Result<()> {
 
 fn suggest(sandbox: &Sandbox, format: &output::Format) -> Result<()> {
     let name = &sandbox.name;
-    let (allow, deny) = sandbox.definition()?.network.with_lists(&sandbox.paths)?;
-    let suggestions = block_on(suggest::hosts(sandbox, &[allow, deny].concat(), &Reporter::new()))?;
+    let suggestions = block_on(suggest::all(sandbox, &Reporter::new()))?;
     format.report(&suggestions, |suggestions| {
         if suggestions.is_empty() {
             output::message(format_args!("Found no host that the rules of {name} leave open."));
             return Ok(());
         }
         output::table(["HOST", "FROM"], suggestions.iter().map(|found| [found.host.clone(), found.from.join(", ")]))?;
-        let hosts: Vec<String> = suggestions.iter().map(|found| text::shell_quote(&found.host)).collect();
+        let hosts = Vec::from_iter(
+            suggestions.iter().filter(|found| !found.settled).map(|found| text::shell_quote(&found.host)),
+        );
+        let allow = (!hosts.is_empty()).then(|| format!("allow {}", hosts.join(" ")));
+        let registries = suggestions.iter().flat_map(|found| &found.registries);
+        let marks = registries.map(|it| format!("registry {} {}", it.kind, text::shell_quote(&it.url.to_string())));
+        let commands: String =
+            allow.into_iter().chain(marks).map(|words| format!("\n  litterbox net {name} {words}")).collect();
         output::message(format_args!(
-            "Nothing was changed. A box can put any host on this list, so keep only those that you know:\n  \
-             litterbox net {name} allow {}",
-            hosts.join(" ")
+            "Nothing was changed. A box can put any host on this list, so keep only those that you know:{commands}"
         ));
         Ok(())
     })

@@ -91,6 +91,8 @@ impl Merge<'_> {
             project,
             sign_commits,
             network,
+            quarantine,
+            quarantine_exempt,
             ports,
             mut terminal,
             desktop,
@@ -109,6 +111,7 @@ impl Merge<'_> {
         own.env = env.into_iter().chain(std::mem::take(&mut own.env)).collect();
         own.tools = own.tools.take().or(tools.filter(|_| self.written.get("tools").is_none()));
         own.shell = own.shell.take().or(shell);
+        own.quarantine = own.quarantine.or(quarantine);
         own.stop_after = own.stop_after.or(stop_after);
         own.sudo &= sudo || self.written.get("sudo").is_some();
         let Limits { memory, cpus, processes } = own.limits;
@@ -133,6 +136,11 @@ impl Merge<'_> {
             host_proxy && self.ask("host_proxy", "your proxy with its password, and all that it leads to");
         self.own.host_certificates |=
             host_certificates && self.ask("host_certificates", "a copy of the certificates that you trust");
+        for exempt in quarantine_exempt {
+            if self.ask(format!("quarantine_exempt:{}", exempt.0), "new versions of those packages, with no wait") {
+                self.own.quarantine_exempt.push(exempt);
+            }
+        }
         for port in ports {
             let exposes = format!("the box answers at localhost:{} on this machine", port.on_host);
             if self.request(format!("port:{port}"), exposes, Some(Effect::Port(port)))
@@ -267,7 +275,7 @@ impl Merge<'_> {
         self.own.project = Some(own);
     }
 
-    fn network(&mut self, Network { mode, allow, deny, lists, dangerous: _, build, host_ports }: Network) {
+    fn network(&mut self, Network { mode, allow, deny, lists, dangerous: _, build, host_ports, registries }: Network) {
         let has_own_mode = self.written["network"].is_string() || self.written["network"].get("mode").is_some();
         if mode == Mode::Host {
             self.request("network:host".to_owned(), "this machine's own network, with no isolation".to_owned(), None);
@@ -289,6 +297,12 @@ impl Merge<'_> {
             };
             if self.request(format!("host:{rule}"), exposes.to_owned(), Some(effect)) {
                 self.own.network.allow.push(rule);
+            }
+        }
+        // Marking a registry allows no connection to it.
+        for registry in registries {
+            if !self.own.network.registries.contains(&registry) {
+                self.own.network.registries.push(registry);
             }
         }
         for port in host_ports {

@@ -42,11 +42,11 @@ const RELAY_BUFFER_BYTES: usize = 256 << 10;
 /// How long a refused client gets to show that it speaks HTTP, and so can read the reason.
 const FAREWELL_TIME: Duration = Duration::from_millis(200);
 
-/// Takes over a connection to a host that has a secret.
-pub type WithSecret = fn(Arc<Context>, TcpStream, Host, u16) -> BoxFuture<'static, ()>;
+/// Takes over a connection whose requests a gate must read.
+pub type ReadRequests = fn(Arc<Context>, TcpStream, Host, u16) -> BoxFuture<'static, ()>;
 
-pub async fn serve(listener: TcpListener, context: Arc<Context>, with_secret: WithSecret) {
-    let attend = |(client, _)| attend(client, Arc::clone(&context), with_secret);
+pub async fn serve(listener: TcpListener, context: Arc<Context>, read_requests: ReadRequests) {
+    let attend = |(client, _)| attend(client, Arc::clone(&context), read_requests);
     accept::serve(MAX_CONNECTIONS, &Rate::new(BURST, TIME_PER_CONNECTION), || listener.accept(), attend).await;
 }
 
@@ -59,7 +59,7 @@ fn destination(context: &Context, to: SocketAddrV4) -> Option<Host> {
     }
 }
 
-async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecret) -> io::Result<()> {
+async fn attend(client: TcpStream, context: Arc<Context>, read_requests: ReadRequests) -> io::Result<()> {
     let to = rustix::net::sockopt::ip_original_dst(&client)?;
     client.set_nodelay(true)?;
     dial::keep_alive(&client)?;
@@ -84,10 +84,10 @@ async fn attend(client: TcpStream, context: Arc<Context>, with_secret: WithSecre
         return refuse(client, &why).await;
     }
     let (policy, _counted) = (context.network.policy(), context.network.count(&host, port));
-    let (has_secret, dialled) = (policy.secret_hosts.contains(&(host.clone(), port)), OnceLock::new());
+    let dialled = OnceLock::new();
     let carry = async {
-        if has_secret {
-            with_secret(Arc::clone(&context), client, host.clone(), port).await;
+        if policy.has_secret(&host, port) || policy.has_packages(&host, port) {
+            read_requests(Arc::clone(&context), client, host.clone(), port).await;
             return Ok(());
         }
         let server = match outbound::dial_or_refuse(&context, &host, port).await {

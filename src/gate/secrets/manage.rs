@@ -1,19 +1,19 @@
 //! Sets, lists and removes the secrets of a box.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{self, Authority, Destination, Secret, Secrets, Source};
+use super::record::{self, Destination, Secret, Secrets, Source};
 use super::value::in_keyring;
 pub use super::value::{MAX_VALUE_BYTES, Value, from_command, parse};
+use super::write_rule::{Mode, Rule, Writes};
 use crate::error::{Error, Result};
+use crate::gate::http::authority::Authority;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::{file, store};
 use crate::name::BoxName;
-use crate::protocol::layout;
 
 /// All about a secret but its value.
 #[derive(Serialize)]
@@ -22,12 +22,21 @@ pub struct Listed {
     pub hosts: Vec<String>,
     pub headers: Vec<String>,
     pub store: &'static str,
+    pub writes: Mode,
+    pub allowed_writes: Vec<Rule>,
 }
 
 impl Listed {
     pub fn describe(&self) -> String {
         let (hosts, headers) = (self.hosts.join(", "), self.headers.join(", "));
-        format!("{}: it may use it at {hosts}, in {headers}, and sees only a placeholder", self.variable)
+        let rules = Vec::from_iter(self.allowed_writes.iter().map(Rule::to_string)).join(", ");
+        let but = if rules.is_empty() { rules } else { format!(" but {rules}") };
+        let writes = match self.writes {
+            Mode::Allow => String::new(),
+            Mode::Ask => format!("; every write{but} asks first"),
+            Mode::Deny => format!("; every write{but} is refused"),
+        };
+        format!("{}: it may use it at {hosts}, in {headers}, and sees only a placeholder{writes}", self.variable)
     }
 }
 
@@ -41,6 +50,8 @@ pub fn list(paths: &Paths, name: &BoxName) -> Result<Vec<Listed>> {
             Source::Keyring(_) => "keyring",
             Source::Command(_) => "command",
         },
+        writes: secret.writes.mode,
+        allowed_writes: secret.writes.allowed,
     };
     Ok(record::load(paths, name)?.secrets.into_iter().map(listed).collect())
 }
@@ -52,12 +63,14 @@ pub struct Portable {
     pub hosts: Vec<String>,
     pub headers: Vec<String>,
     pub value: Value,
+    #[serde(default)]
+    pub writes: Writes,
 }
 
 /// Also returns the variables of those whose values come from a command, which no archive may bring to a host.
 pub async fn portable(paths: &Paths, name: &BoxName) -> Result<(Vec<Portable>, Vec<String>)> {
     let (mut all, mut left_out) = (Vec::new(), Vec::new());
-    for (variable, Secret { hosts, headers, source, .. }) in record::load(paths, name)?.secrets {
+    for (variable, Secret { hosts, headers, source, writes, .. }) in record::load(paths, name)?.secrets {
         let value = match source {
             Source::File(value) => value,
             Source::Keyring(item) => load_from_keyring(&item, &variable).await?,
@@ -66,16 +79,20 @@ pub async fn portable(paths: &Paths, name: &BoxName) -> Result<(Vec<Portable>, V
                 continue;
             }
         };
-        all.push(Portable { variable, hosts: hosts.iter().map(Destination::to_string).collect(), headers, value });
+        all.push(Portable {
+            variable,
+            hosts: hosts.iter().map(Destination::to_string).collect(),
+            headers,
+            value,
+            writes,
+        });
     }
     Ok((all, left_out))
 }
 
-/// What a command in the box gets: the placeholders, and the certificate to trust.
-pub fn variables(paths: &Paths, name: &BoxName) -> Result<Vec<(OsString, OsString)>> {
-    let Secrets { secrets, authority } = record::load(paths, name)?;
-    let authority = authority.map(|authority| (layout::AUTHORITY_VARIABLE.into(), authority.certificate.into()));
-    Ok(secrets.into_iter().map(|(variable, it)| (variable.into(), it.placeholder.into())).chain(authority).collect())
+/// The variables that a command in the box gets.
+pub fn placeholders(paths: &Paths, name: &BoxName) -> Result<Vec<(String, String)>> {
+    Ok(record::load(paths, name)?.secrets.into_iter().map(|(variable, it)| (variable, it.placeholder)).collect())
 }
 
 pub async fn keep_in_keyring(name: &BoxName, variable: &str, value: &str) -> Result<Source> {
@@ -114,7 +131,15 @@ pub fn holders(paths: &Paths, variable: &str, secret: &Secret, others: Vec<BoxNa
 /// Gives `to` this secret as `from` has it. Returns what it replaced.
 pub async fn copy_one(paths: &Paths, from: &BoxName, to: &BoxName, variable: &str) -> Result<Option<Secret>> {
     let Some(secret) = record::load(paths, from)?.secrets.remove(variable) else { return Ok(None) };
-    set(paths, to, variable, secret.hosts, secret.headers, own_source(&secret.source, to, variable).await?)
+    set(
+        paths,
+        to,
+        variable,
+        secret.hosts,
+        secret.headers,
+        secret.writes,
+        own_source(&secret.source, to, variable).await?,
+    )
 }
 
 async fn load_from_keyring(item: &str, variable: &str) -> Result<Value> {
@@ -140,12 +165,13 @@ pub fn set(
     variable: &str,
     hosts: Vec<Destination>,
     headers: Vec<String>,
+    writes: Writes,
     source: Source,
 ) -> Result<Option<Secret>> {
     change(paths, name, |all| {
         let fresh = || format!("litterbox-{}{}", file::random_hex(), file::random_hex());
         let placeholder = all.secrets.get(variable).map_or_else(fresh, |earlier| earlier.placeholder.clone());
-        Ok(all.secrets.insert(variable.to_owned(), Secret { placeholder, hosts, headers, source }))
+        Ok(all.secrets.insert(variable.to_owned(), Secret { placeholder, hosts, headers, source, writes }))
     })
 }
 

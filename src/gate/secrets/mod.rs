@@ -1,7 +1,6 @@
 //! Secrets that never enter a box: it holds a placeholder, which the gate swaps on the way to one host.
 
-mod authority;
-mod body;
+mod graphql;
 pub mod manage;
 mod proxy;
 mod push;
@@ -11,19 +10,20 @@ mod scrub;
 mod swap;
 mod value;
 mod websocket;
+pub mod write_rule;
+mod writes;
 
 use crate::error::Result;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::net::Host;
-pub use proxy::serve;
+pub use proxy::{authority, forward, report};
 
 /// What the gate keeps between connections.
 #[derive(Default)]
 pub struct Memory {
     outputs: value::Outputs,
     uploads: push::Uploads,
-    trust: std::sync::OnceLock<tokio_rustls::TlsConnector>,
 }
 
 /// Where the gate must end TLS for this box.

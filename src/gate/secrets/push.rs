@@ -11,18 +11,18 @@ use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tokio::io::AsyncReadExt;
 
-use super::body::Peek;
 use super::record::Destination;
 use crate::approval::{Point, Request, Scope};
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Error, Result};
 use crate::gate::Context;
+use crate::gate::http::body::{Peek, read_start};
+use crate::gate::http::{self, method};
 use crate::gate::push::{Commands, with_claim};
 use crate::protocol::{PushClaim, RefChange};
 use crate::sync::lock;
 
-const MAX_BATCH_BYTES: u64 = 1 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_PATH_BYTES: usize = 400;
 const MAX_UPLOADS: usize = 16;
 const MAX_UPLOAD_TIME: Duration = Duration::from_secs(10 * 60);
@@ -72,9 +72,7 @@ struct Batch {
 impl Batch {
     /// `None` if it is not what git-lfs would send.
     async fn read(body: &mut Peek) -> Result<Option<Self>> {
-        let mut json = Vec::new();
-        body.take(MAX_BATCH_BYTES).read_to_end(&mut json).await.context("cannot read the LFS request")?;
-        Ok(serde_json::from_slice(&json).ok())
+        Ok(serde_json::from_slice(body.start(MAX_BATCH_BYTES).await?).ok())
     }
 
     /// git-lfs says for which ref it uploads.
@@ -84,22 +82,32 @@ impl Batch {
     }
 }
 
-/// What is read before the prompt is held in memory, so few requests may be at it, and not for long.
-async fn read_start<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
-    const MAX_READING_TIME: Duration = Duration::from_secs(60);
-    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
-    let _place = READERS.acquire().await;
-    tokio::time::timeout(MAX_READING_TIME, reading).await.context("the push stalled")?
+/// Whether it is spelt just as git or git-lfs spell a request, so that [`approve`] is all the check that it needs.
+pub fn is_gits(head: &Parts) -> bool {
+    let (path, kind) = (head.uri.path(), http::values(&head.headers, CONTENT_TYPE));
+    let is_service = |name| path.ends_with(&format!("/{name}")) && kind == format!("application/x-{name}-request");
+    let in_lfs = ["/info/lfs/", "/gitlab-lfs/"].iter().find_map(|mark| path.split_once(mark)).map(|(_, rest)| rest);
+    let is_known = match (&head.method, in_lfs) {
+        (&Method::POST, None) => is_service("git-upload-pack") || is_service("git-receive-pack"),
+        (&Method::POST, Some(rest)) => kind.starts_with("application/vnd.git-lfs+json") && !rest.is_empty(),
+        (&Method::PUT, Some(rest)) => rest.starts_with("objects/"),
+        _ => false,
+    };
+    is_known && head.uri.query().is_none() && !path.contains([';', '\\']) && method::overrides(head).is_empty()
 }
 
 /// Returns once the request is no push, or an approved one.
-pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Parts, body: &mut Peek) -> Result<()> {
+pub async fn approve(
+    context: &Context,
+    to: &Destination,
+    used: &str,
+    may_push: Result<()>,
+    head: &Parts,
+    body: &mut Peek,
+) -> Result<()> {
     let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
     let lower = path.to_ascii_lowercase();
-    let has_type = |wanted| {
-        let mut types = head.headers.get_all(CONTENT_TYPE).iter();
-        types.any(|it| String::from_utf8_lossy(it.as_bytes()).to_ascii_lowercase().contains(wanted))
-    };
+    let has_type = |wanted| http::values(&head.headers, CONTENT_TYPE).contains(wanted);
     let sends_refs = lower.contains("/git-receive-pack") || has_type("git-receive-pack");
     let lfs_at = ["/info/lfs/", "/gitlab-lfs/"].iter().find_map(|mark| lower.find(mark));
     let is_lfs = lfs_at.is_some() || has_type("git-lfs");
@@ -126,9 +134,13 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
     let uploads = &context.secrets.uploads;
     if !sends_refs {
         let is_post_to = |end| head.method == Method::POST && lower.ends_with(end);
-        let batch = if is_post_to("/objects/batch") { read_start(Batch::read(body)).await? } else { None };
+        let batch = if is_post_to("/objects/batch") { Batch::read(body).await? } else { None };
         let only_reads = is_post_to("/locks/verify") || batch.as_ref().is_some_and(|it| it.operation == "download");
-        if !only_reads && !uploads.covers(&id) {
+        if only_reads {
+            return Ok(());
+        }
+        may_push?;
+        if !uploads.covers(&id) {
             let claim = batch.and_then(Batch::claim);
             if context.require(None, with_claim(request, claim.as_ref()), None).await?.once {
                 uploads.begin(id, claim);
@@ -136,6 +148,7 @@ pub async fn approve(context: &Context, to: &Destination, used: &str, head: &Par
         }
         return Ok(());
     }
+    may_push?;
     let commands = read_start(Commands::read(body)).await?;
     // Before a large push, git probes with an empty one.
     if commands.is_empty() {

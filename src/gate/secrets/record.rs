@@ -8,7 +8,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::write_rule::Writes;
 use crate::error::{Error, Result};
+use crate::gate::http::Origin;
+use crate::gate::http::authority::Authority;
 use crate::host::paths::Paths;
 use crate::host::store;
 use crate::name::BoxName;
@@ -23,7 +26,14 @@ pub struct Secrets {
     pub authority: Option<Authority>,
 }
 
-impl store::Record for Secrets {}
+impl store::Record for Secrets {
+    const VERSION: u32 = 2;
+
+    /// A box that an earlier release has started reads version 1, and would let every write pass.
+    fn version(&self) -> u32 {
+        if self.secrets.values().all(|secret| secret.writes == Writes::default()) { 1 } else { 2 }
+    }
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Secret {
@@ -32,6 +42,8 @@ pub struct Secret {
     /// In lower case. `Authorization` needs no mention.
     pub headers: Vec<String>,
     pub source: Source,
+    #[serde(default)]
+    pub writes: Writes,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -44,18 +56,16 @@ pub enum Source {
     Command(String),
 }
 
-/// The box's certificate authority, in PEM.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Authority {
-    pub names: Vec<String>,
-    pub certificate: String,
-    pub key: Zeroizing<String>,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
     pub name: String,
     pub port: u16,
+}
+
+impl Destination {
+    pub(super) fn of(origin: &Origin) -> Self {
+        Self { name: origin.host.to_string(), port: origin.port }
+    }
 }
 
 impl FromStr for Destination {

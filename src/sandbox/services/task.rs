@@ -9,7 +9,7 @@ use crate::backend::sidecars::Program;
 use crate::definition::service::{Command, HealthCheck, Pause, Service};
 use crate::definition::{Definition, request};
 use crate::error::Result;
-use crate::gate::secrets;
+use crate::gate;
 use crate::host::file;
 use crate::name::ServiceName;
 use crate::protocol::layout;
@@ -83,12 +83,9 @@ pub(super) fn of(
     let images = program.env.iter().flatten().filter_map(|entry| entry.split_once('='));
     env.extend(images.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let corporate = definition.corporate_network();
-    env.extend(definition.without_proxy_for_services(corporate.proxy_variables()));
+    // The gates answer for their hosts, whoever in the box's network connects to them.
+    env.extend(gate::variables(&sandbox.paths, &sandbox.name, definition, corporate.proxy_variables())?);
     env.extend(corporate.certificate_variables());
-    // The gate answers for a secret's host, whoever in the box's network connects to it.
-    let of_secrets = secrets::manage::variables(&sandbox.paths, &sandbox.name)?.into_iter();
-    let authority = of_secrets.filter(|(name, _)| name == layout::AUTHORITY_VARIABLE);
-    env.extend(authority.map(|(name, value)| (name.display().to_string(), value.display().to_string())));
     let mut task = Task {
         must_recover: *must_recover,
         run: file::random_hex(),

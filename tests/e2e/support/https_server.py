@@ -59,6 +59,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         echo = f"{said} {login}\n".encode()
         if ".git/" in self.path and plain != f"u:{sys.argv[2]}":
             self.reply(b"", 401, [("WWW-Authenticate", 'Basic realm="git"')])
+        elif self.path.startswith("/api/"):
+            with open("api", "a") as api:
+                print(self.command, self.path, plain == f"token {sys.argv[2]}", b"mutation" in body, file=api)
+            self.reply(b'{"data": {}}', headers=[("Content-Type", "application/json")])
         elif "/info/lfs/" in self.path:
             self.reply(b"{}")
         elif ".git/" in self.path:
@@ -90,7 +94,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         else:
             self.reply(echo, headers=[("X-Echo", login)])
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
 
 server = http.server.ThreadingHTTPServer((sys.argv[1], 443), Handler)

@@ -7,6 +7,7 @@ pub mod mirror;
 pub mod peer;
 mod process;
 pub mod project;
+pub mod registry;
 pub mod requests;
 pub mod services;
 mod sessions;

@@ -1,6 +1,6 @@
 //! The bodies of requests and responses, as streams.
 //!
-//! Reads hostile input. A response that cannot be searched for a secret is refused.
+//! Reads hostile input. A response that must be searched, and cannot be, is refused.
 
 use std::io::{self, Write};
 use std::pin::Pin;
@@ -8,15 +8,15 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use futures_util::stream::{self, StreamExt, TryStreamExt};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::Response;
 use hyper::body::{Body as _, Frame, Incoming};
-use hyper::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
-use tokio::io::{AsyncRead, ReadBuf};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, TRANSFER_ENCODING};
+use tokio::io::{AsyncRead, AsyncReadExt, ReadBuf};
 
-use super::scrub::Scrubber;
-use crate::error::{Error, Result};
+use crate::error::{Context as _, Error, Result};
 
 /// Unpacks to about a megabyte at most.
 const MAX_PACKED_STEP: usize = 1024;
@@ -27,25 +27,50 @@ pub fn of(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(io::Error::other).boxed_unsync()
 }
 
+pub fn boxed(body: Incoming) -> Body {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub fn of_pieces(pieces: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync()
+}
+
+/// What is read before a prompt is held in memory, so few requests may be at it, and not for long.
+pub async fn read_start<T>(reading: impl Future<Output = Result<T>>) -> Result<T> {
+    const MAX_READING_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+    static READERS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(8);
+    let _place = READERS.acquire().await;
+    tokio::time::timeout(MAX_READING_TIME, reading).await.context("the request stalled")?
+}
+
 /// Reads the start of a body, and can then send all of it on.
 pub struct Peek {
-    rest: Incoming,
+    rest: Body,
     seen: Vec<u8>,
     read: usize,
 }
 
 impl Peek {
-    pub fn new(rest: Incoming) -> Self {
+    pub fn new(rest: Body) -> Self {
         Self { rest, seen: Vec::new(), read: 0 }
     }
 
     pub fn into_body(self) -> Body {
-        let rest = self.rest.map_err(io::Error::other);
         if self.seen.is_empty() {
-            return rest.boxed_unsync();
+            return self.rest;
         }
-        let all = stream::iter([Ok(Bytes::from(self.seen))]).chain(rest.into_data_stream());
-        StreamBody::new(all.map_ok(Frame::data)).boxed_unsync()
+        of_pieces(stream::iter([Ok(Bytes::from(self.seen))]).chain(self.rest.into_data_stream()))
+    }
+
+    /// Its first bytes, which are all of it if they are fewer than `limit`.
+    pub async fn start(&mut self, limit: usize) -> Result<&[u8]> {
+        self.read = 0;
+        let mut first = (&mut *self).take(limit as u64);
+        read_start(async {
+            tokio::io::copy(&mut first, &mut tokio::io::sink()).await.context("cannot read the request")
+        })
+        .await?;
+        Ok(&self.seen[..std::mem::take(&mut self.read)])
     }
 }
 
@@ -53,7 +78,7 @@ impl AsyncRead for Peek {
     fn poll_read(mut self: Pin<&mut Self>, task: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         while self.read == self.seen.len() {
             let Some(frame) = ready!(Pin::new(&mut self.rest).poll_frame(task)) else { break };
-            self.seen.extend(frame.map_err(io::Error::other)?.into_data().unwrap_or_default());
+            self.seen.extend(frame?.into_data().unwrap_or_default());
         }
         let count = into.remaining().min(self.seen.len() - self.read);
         into.put_slice(&self.seen[self.read..][..count]);
@@ -77,7 +102,7 @@ impl Decoder {
             b"" | b"identity" if only_chunked => Ok(Self::Plain),
             b"gzip" | b"x-gzip" if only_chunked => Ok(Self::Gzip(MultiGzDecoder::new(Vec::new()).into())),
             b"deflate" if only_chunked => Ok(Self::Deflate(ZlibDecoder::new(Vec::new()).into())),
-            _ => Err(Error::new("the response has an encoding that cannot be searched for the secret")),
+            _ => Err(Error::new("the response has an encoding that the gate cannot read")),
         }
     }
 
@@ -100,20 +125,28 @@ fn is_bare_close(error: &hyper::Error) -> bool {
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
-/// The body unpacked and without real values. Trailers are dropped.
-pub fn scrubbed(body: Incoming, ends_by_closing: bool, decoder: Decoder, scrubber: Scrubber) -> Body {
-    let start = Some((body.into_data_stream(), Bytes::new(), decoder, scrubber));
-    let pieces = stream::try_unfold(start, move |state| async move {
-        let Some((mut body, mut packed, mut decoder, mut scrubber)) = state else { return io::Result::Ok(None) };
+pub fn of_response(response: Response<Incoming>) -> Response<Body> {
+    if response.body().is_end_stream()
+        || [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| response.headers().contains_key(it))
+    {
+        return response.map(boxed);
+    }
+    response.map(|body| {
+        let pieces =
+            body.into_data_stream().take_while(|next| std::future::ready(!next.as_ref().is_err_and(is_bare_close)));
+        of_pieces(pieces.map_err(io::Error::other))
+    })
+}
+
+/// The body's pieces, unpacked. Trailers are dropped.
+pub fn unpacked(body: Body, decoder: Decoder) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    stream::try_unfold((body.into_data_stream(), Bytes::new(), decoder), |(mut body, mut packed, mut decoder)| async {
         if packed.is_empty() {
-            let next = body.next().await.filter(|next| !(ends_by_closing && next.as_ref().is_err_and(is_bare_close)));
-            let Some(next) = next else { return Ok(Some((scrubber.finish(), None))) };
-            packed = next.map_err(io::Error::other)?;
+            let Some(next) = body.try_next().await? else { return Ok(None) };
+            packed = next;
         }
-        let clean = scrubber.push(&decoder.step(&mut packed)?);
-        Ok(Some((clean, Some((body, packed, decoder, scrubber)))))
-    });
-    StreamBody::new(pieces.map_ok(|clean| Frame::data(Bytes::from(clean)))).boxed_unsync()
+        Ok(Some((decoder.step(&mut packed)?, (body, packed, decoder))))
+    })
 }
 
 /// `length` bytes of a body, after its first `skip`.
@@ -122,7 +155,7 @@ pub fn part(whole: Body, mut skip: u64, mut length: u64) -> Body {
         skip -= piece.split_to(skip.min(piece.len() as u64) as usize).len() as u64;
         piece.truncate(length.min(piece.len() as u64) as usize);
         length -= piece.len() as u64;
-        Frame::data(piece)
+        piece
     });
-    StreamBody::new(pieces).boxed_unsync()
+    of_pieces(pieces)
 }

@@ -1,0 +1,149 @@
+//! An npm registry's paths and metadata. Reads hostile input.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Deserialize;
+use serde_json::json;
+use serde_json::value::RawValue;
+
+use super::json::{Object, Raw, Text};
+use super::listing::{Judge, Read};
+use super::target::{Download, is_name};
+use super::version;
+use crate::definition::quarantine::Kind;
+
+/// The short form has no dates.
+pub const FULL_METADATA: &str = "application/json";
+
+pub fn name_of(parts: &[&str]) -> Option<String> {
+    let is_whole = match parts {
+        [name] => !name.starts_with(['@', '-']),
+        [scope, _] => scope.starts_with('@'),
+        _ => false,
+    };
+    Some(parts.join("/")).filter(|name| is_whole && is_name(name))
+}
+
+/// `inside` is what follows the registry's own path.
+pub fn download(parts: &[&str], inside: Option<&[&str]>) -> Option<Download> {
+    let known = || {
+        let (before, after) = parts.split_at(parts.iter().position(|part| *part == "-")?);
+        let name = [2, 1].into_iter().find_map(|count| name_of(before.get(before.len().checked_sub(count)?..)?))?;
+        let file = after.last()?.strip_suffix(".tgz")?;
+        Download::new(Kind::Npm, &name, file.strip_prefix(before.last()?)?.strip_prefix('-')?)
+    };
+    let is_file = |part: &&str| part.to_ascii_lowercase().ends_with(".tgz");
+    let unknown = || Download::unknown(Kind::Npm, parts);
+    match inside {
+        // As GitHub's registry has them.
+        Some(["download", name @ .., version, _hash]) if !parts.contains(&"-") && !name.is_empty() => {
+            Some(name_of(name).and_then(|name| Download::new(Kind::Npm, &name, version)).unwrap_or_else(unknown))
+        }
+        Some(rest) if name_of(rest).is_none() && rest.iter().any(is_file) => Some(known().unwrap_or_else(unknown)),
+        _ => known(),
+    }
+}
+
+#[derive(Deserialize)]
+struct Document<'a> {
+    #[serde(borrow)]
+    versions: Object<'a, Version<'a>>,
+    #[serde(borrow, default)]
+    time: Object<'a, &'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Version<'a> {
+    #[serde(borrow)]
+    dist: Option<Files<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Files<'a> {
+    #[serde(borrow)]
+    tarball: Option<Text<'a>>,
+}
+
+pub fn read(json: &str, judge: Option<&Judge>) -> Option<Read> {
+    let Document { versions, time } = serde_json::from_str(json).ok()?;
+    let dates: HashMap<&str, _> =
+        time.0.iter().map(|(key, date)| (&*key.0, version::date(date.get().trim_matches('"')))).collect();
+    let (mut read, mut hidden, mut kept) = (Read::default(), BTreeMap::new(), Vec::new());
+    for (Text(version), Version { dist }) in &versions.0 {
+        let (date, url) = (dates.get(&**version).copied().flatten(), dist.as_ref().and_then(|it| it.tarball.as_ref()));
+        read.add(version, date, url.map(|url| &*url.0));
+        match judge.and_then(|judge| judge.objection(version, date)) {
+            Some(why) => drop(hidden.insert(&**version, (why, url.map_or("", |url| &url.0)))),
+            None => kept.push(&**version),
+        }
+    }
+    if let Some(judge) = judge.filter(|_| !hidden.is_empty()) {
+        read.changed = Some(without(json, judge, &hidden, &kept)?);
+    }
+    Some(read)
+}
+
+fn without(json: &str, judge: &Judge, hidden: &BTreeMap<&str, (String, &str)>, kept: &[&str]) -> Option<Vec<u8>> {
+    let mut document = Raw::parse(json)?;
+    let [versions, time] = ["versions", "time"].map(|key| {
+        let mut all = Raw::parse(document.get(key)?)?;
+        all.retain(|version| !hidden.contains_key(version));
+        Some(all)
+    });
+    time.map_or(Some(()), |time| document.set("time", &time))?;
+    let tags: Object<Text> =
+        document.get("dist-tags").and_then(|tags| serde_json::from_str(tags).ok()).unwrap_or_default();
+    let kept = Vec::from_iter(kept.iter().filter_map(|text| Some((version::semantic(text)?, *text))));
+    let repaired = tags.0.iter().filter_map(|(Text(tag), Text(version))| match hidden.contains_key(&**version) {
+        true => Some((tag, before(version, &kept, tag == "latest")?)),
+        false => Some((tag, &**version)),
+    });
+    document.set("dist-tags", &BTreeMap::from_iter(repaired))?;
+    // npm shows this when only a hidden version would do. Some of its releases rank these like any other, so each looks useless.
+    let useless =
+        |version| json!({ "name": judge.name, "version": version, "deprecated": "-", "engines": { "node": "<0" } });
+    let mut reasons = Vec::from_iter(hidden.iter());
+    reasons.sort_by(|a, b| version::compare(b.0, a.0));
+    let reasons = reasons.into_iter().map(|(version, (why, url))| match judge.malice(version) {
+        Some(_) => format!("litterbox: {version} {why}."),
+        None => format!("litterbox: {version} {why}. To ask for it now, run: npm cache add {url}"),
+    });
+    let message = crate::text::first_few(reasons, 5).join("\n");
+    let restricted = BTreeMap::from_iter(hidden.keys().map(|version| (version, useless(version))));
+    document.set("policyRestrictions", &json!({ "message": message, "versions": restricted }))?;
+    document.write_with("versions", &versions?, json.len())
+}
+
+/// The newest of `kept` that is older than `tagged` and in its channel, such as `beta`.
+fn before<'a>(tagged: &str, kept: &[(semver::Version, &'a str)], is_latest: bool) -> Option<&'a str> {
+    let channel = |version: &semver::Version| version.pre.split(['.', '-']).next().unwrap_or_default().to_owned();
+    let tagged = version::semantic(tagged)?;
+    let older = || kept.iter().filter(|(version, _)| *version < tagged);
+    let in_channel = older().filter(|(version, _)| channel(version) == channel(&tagged)).max();
+    let any = || older().max_by_key(|(version, _)| (version.pre.is_empty(), version)).filter(|_| is_latest);
+    in_channel.or_else(any).map(|(_, text)| *text)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn each_tag_falls_back_within_its_channel_and_the_rest_stays() {
+        let (old, young) = ("2020-01-01T00:00:00.000Z", "2999-01-01T00:00:00.000Z");
+        let time = json!({ "1.9.0": old, "1.10.0": old, "1.11.0": young, "2.0.0-beta.1": old, "2.0.0-beta.2": young,
+            "2.0.0-rc.1": young, "3.0.0": old, "unpublished": {} });
+        let versions =
+            BTreeMap::from_iter(time.as_object().unwrap().keys().map(|it| (it, json!({ "dist": { "x": 1.50 } }))));
+        let tags = json!({ "latest": "1.11.0", "beta": "2.0.0-beta.2", "rc": "2.0.0-rc.1", "next": "3.0.0" });
+        let json = json!({ "readme": "é", "dist-tags": tags, "time": time, "versions": versions }).to_string();
+        let changed = read(&json, Some(&Judge::of_days(Kind::Npm, 3))).unwrap().changed.unwrap();
+        let changed: Value = serde_json::from_slice(&changed).unwrap();
+        assert_eq!(changed["dist-tags"], json!({ "latest": "1.10.0", "beta": "2.0.0-beta.1", "next": "3.0.0" }));
+        let left = Vec::from_iter(changed["versions"].as_object().unwrap().keys());
+        assert_eq!(left, ["1.10.0", "1.9.0", "2.0.0-beta.1", "3.0.0", "unpublished"]);
+        assert_eq!((&changed["readme"], &changed["time"]["1.11.0"]), (&json!("é"), &Value::Null));
+    }
+}

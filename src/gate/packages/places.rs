@@ -1,0 +1,96 @@
+//! Learns the other hosts on which a registry keeps its files, and has the gate cover them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use hyper::HeaderMap;
+use url::Url;
+
+use super::record::{self, Learnt};
+use super::target::Listing;
+use super::{Gate, lookup};
+use crate::definition::quarantine::{Address, Kind, Registry};
+use crate::error::{Error, Result};
+use crate::gate::Context;
+use crate::gate::http::{Connection, Forward, Origin};
+use crate::gate::policy::{Decision, Policy, Watched};
+use crate::host::store;
+use crate::sync::lock;
+
+pub(super) const MAX_FOR_A_REGISTRY: usize = 32;
+/// A command waits this long at most, and only for the first attempt.
+const MAX_WAIT: Duration = Duration::from_secs(3);
+const TIME_BETWEEN_ATTEMPTS: Duration = Duration::from_secs(60);
+
+/// When each registry was last asked.
+#[derive(Default)]
+pub struct Probes(Mutex<HashMap<Registry, Instant>>);
+
+pub(super) fn learn(context: &Context, watched: &Watched, named: BTreeSet<Url>) -> Result<()> {
+    let is_covered = |url: &Url| Origin::of(url).is_some_and(|at| watched.is_at(&at.host, at.port));
+    let is_new =
+        |place: &Address| !watched.places.contains(&place.0) && (place.0.path() != "/" || !is_covered(&place.0));
+    let address =
+        |mut url: Url| url.set_username("").and(url.set_password(None)).ok().and_then(|()| url.as_str().parse().ok());
+    let new = BTreeSet::from_iter(named.into_iter().filter_map(address).filter(is_new));
+    if new.is_empty() { Ok(()) } else { record_places(context, &watched.registry, new) }
+}
+
+fn record_places(context: &Context, registry: &Registry, new: BTreeSet<Address>) -> Result<()> {
+    let watched = store::update(&record::path(&context.paths, &context.name), |learnt: &mut Learnt| {
+        let places = learnt.places.entry(registry.url.clone()).or_default();
+        places.extend(new);
+        match places.len() <= MAX_FOR_A_REGISTRY {
+            true => Ok(learnt.watched(registry)),
+            false => Err(Error::new(format!("the registry keeps its files on over {MAX_FOR_A_REGISTRY} hosts"))),
+        }
+    })?;
+    let mut policy = Policy::clone(&context.network.policy());
+    let all = policy.quarantine.iter_mut().flat_map(|quarantine| &mut quarantine.registries);
+    all.filter(|old| old.registry == *registry).for_each(|old| old.clone_from(&watched));
+    context.network.set_policy(policy);
+    Ok(())
+}
+
+/// A page that names a file. The other kinds keep their files on the registry's own host, or say so when asked for one.
+fn sample(kind: Kind) -> Option<Listing> {
+    match kind {
+        Kind::Pypi => Some(Listing::Versions("pip".to_owned())),
+        Kind::Npm => Some(Listing::Versions("left-pad".to_owned())),
+        Kind::Cargo => Some(Listing::Settings),
+        Kind::Go => None,
+    }
+}
+
+async fn probe(context: Arc<Context>, watched: Watched, forward: Forward) -> Option<()> {
+    let (policy, registry) = (context.network.policy(), &watched.registry);
+    let (listing, connection) = (sample(registry.kind)?, Connection::new(context, Origin::of(&registry.url.0)?));
+    let gate = Gate { connection: &connection, quarantine: policy.quarantine.as_ref()?, forward };
+    if let Some(page) =
+        gate.fetch(registry, &lookup::path_of(registry.kind, &listing)?, &HeaderMap::new()).await.ok()?
+    {
+        gate.take_in(&watched, &listing, page, None).await.ok()?;
+    }
+    record_places(gate.context(), registry, BTreeSet::new()).ok()
+}
+
+/// Asks only those that have never answered, and that the box may reach without a prompt.
+pub(in crate::gate) async fn probe_all(context: &Arc<Context>, forward: Forward) {
+    let policy = context.network.policy();
+    let Some(Ok(learnt)) = policy.quarantine.as_ref().map(|_| record::load(&context.paths, &context.name)) else {
+        return;
+    };
+    let mut awaited = Vec::new();
+    for watched in policy.registries().filter(|it| !learnt.places.contains_key(&it.registry.url)) {
+        let is_allowed =
+            Origin::of(&watched.registry.url.0).is_some_and(|to| policy.decide(&to.host, to.port) == Decision::Allow);
+        let mut asked = lock(&context.packages.probes.0);
+        if is_allowed && asked.get(&watched.registry).is_none_or(|when| when.elapsed() > TIME_BETWEEN_ATTEMPTS) {
+            let task = tokio::spawn(probe(Arc::clone(context), watched.clone(), forward));
+            awaited.extend(asked.insert(watched.registry.clone(), Instant::now()).is_none().then_some(task));
+        }
+    }
+    let _ = tokio::time::timeout(MAX_WAIT, join_all(awaited)).await;
+}

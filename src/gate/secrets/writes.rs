@@ -1,0 +1,115 @@
+//! Decides whether a request may use a token: a read passes, and a write does as the secret says.
+//!
+//! Reads hostile input. What is not known to be a read is a write.
+
+use hyper::Method;
+use hyper::http::request::Parts;
+
+use super::graphql::{self, Operation};
+use super::push;
+use super::record::Destination;
+use super::swap::Loaded;
+use super::write_rule::{Mode, Rule};
+use crate::approval::{Point, Request, Scope};
+use crate::error::{Error, Result};
+use crate::gate::Context;
+use crate::gate::http::body::Peek;
+use crate::gate::http::{Meaning, method};
+
+/// A prompt shows all of it.
+const MAX_TARGET_BYTES: usize = 4000;
+const MAX_LINE_CHARS: usize = 400;
+
+struct Write {
+    method: String,
+    graphql: Option<Operation>,
+}
+
+impl Write {
+    async fn of(head: &Parts, body: &mut Peek) -> Result<Option<Self>> {
+        let (writing, own) = (method::writing(head), head.method.to_string());
+        let is_plain = writing.as_ref().is_none_or(|method| *method == own && head.method == Method::POST);
+        let graphql = match graphql::is_endpoint(head) {
+            false => None,
+            true if !is_plain => Some(Operation::Unknown),
+            true if writing.is_none() && !method::has_body(head) => Some(graphql::in_url(head)),
+            true => Some(graphql::in_body(head, body.start(graphql::MAX_BODY_BYTES).await?)),
+        };
+        Ok(match graphql {
+            Some(Operation::Query) => None,
+            Some(_) => Some(Self { method: writing.unwrap_or(own), graphql }),
+            None => writing.map(|method| Self { method, graphql }),
+        })
+    }
+
+    fn request(&self, context: &Context, to: &Destination, used: &str, head: &Parts) -> Request {
+        let (Self { method, graphql }, path) = (self, head.uri.path());
+        let verb = if method == method::WEBSOCKET { "open a WebSocket to" } else { method };
+        let calls = match graphql {
+            Some(Operation::Mutation(fields)) => {
+                format!(" (mutation {})", Vec::from_iter(fields.iter().cloned()).join(", "))
+            }
+            _ => String::new(),
+        };
+        let words = |path: &str| format!("{verb} {to}{path}{calls} with {used}");
+        let rule = Rule::like(method, path).filter(|_| *graphql != Some(Operation::Unknown));
+        let scope = rule
+            .map(|rule| words(rule.path()))
+            .map(|covered| Scope { always: Some("Always".to_owned()), ..Scope::new(covered.clone(), &covered) });
+        let mut detail = Vec::from_iter(head.uri.query().map(|query| format!("Parameters: {query}")));
+        detail
+            .extend((*graphql == Some(Operation::Unknown)).then(|| "It cannot be read as a GraphQL query".to_owned()));
+        let sentences = [format!("{verb} {to}{path}{calls}"), format!("With secret {used}")].into_iter();
+        let widened = scope.as_ref().filter(|it| it.id != words(path)).map(|it| format!("Always lets it {}", it.id));
+        let points = sentences.chain(detail.clone()).chain(widened).map(Point::says).collect();
+        // A longer line would be cut.
+        let whole = Vec::from_iter(
+            format!("{}{}", words(path), head.uri.query().map_or(String::new(), |it| format!(", ?{it}"))).chars(),
+        );
+        if whole.len() > MAX_LINE_CHARS {
+            detail.extend(whole.chunks(MAX_LINE_CHARS).map(String::from_iter));
+        }
+        Request { detail, ..Request::new(&context.name, "write", words(path), scope) }
+            .briefly(format!("{verb} {to}"), points)
+    }
+}
+
+fn read_only(context: &Context, variable: &str, action: &str) -> Error {
+    let fix = format!("to be asked instead, run `litterbox secret set {}` anew with `--writes ask`", context.name);
+    Error::new(format!("{variable} is read-only, so it may not {action}")).hint(fix)
+}
+
+/// Returns once the request may go out with the secrets that it `uses`.
+pub async fn approve(
+    context: &Context,
+    to: &Destination,
+    uses: &[Loaded],
+    head: &Parts,
+    body: &mut Peek,
+) -> Result<()> {
+    let (path, meaning) = (head.uri.path(), head.extensions.get::<Meaning>().copied());
+    let used = Vec::from_iter(uses.iter().map(|it| &*it.variable)).join(", ");
+    let method = method::writing(head).unwrap_or_else(|| head.method.to_string());
+    let has_no_rule = |it: &&Loaded| !it.secret.writes.allowed.iter().any(|rule| rule.covers(&method, path));
+    let strictest = uses.iter().filter(has_no_rule).max_by_key(|it| it.secret.writes.mode);
+    let (mode, variable) = strictest.map_or((Mode::Allow, ""), |it| (it.secret.writes.mode, &it.variable));
+    // A push has a prompt of its own, and git's fetches are POSTs.
+    if mode != Mode::Allow
+        && meaning != Some(Meaning::Reads)
+        && !push::is_gits(head)
+        && let Some(write) = Write::of(head, body).await?
+    {
+        if mode == Mode::Deny {
+            return Err(read_only(context, variable, &format!("{method} {path:.200}")));
+        }
+        let request = write.request(context, to, &used, head);
+        if request.action.len() + head.uri.query().map_or(0, str::len) > MAX_TARGET_BYTES {
+            return Err(Error::new(format!("the request is too long to show: over {MAX_TARGET_BYTES} bytes of URL")));
+        }
+        if meaning != Some(Meaning::ApprovedWrite) {
+            context.require(None, request, None).await?;
+        }
+    }
+    let may_push = if mode == Mode::Deny { Err(read_only(context, variable, "push")) } else { Ok(()) };
+    push::approve(context, to, &used, may_push, head, body).await
+}

@@ -1,0 +1,110 @@
+//! Finds the registries of a box by asking its package managers, and marks them in its definition.
+//!
+//! Reads hostile input: what the box prints. Marking a registry allows no connection, so a box gains nothing by lying.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use url::Url;
+
+use super::{Sandbox, command};
+use crate::definition::quarantine::{Kind, Registry};
+use crate::definition::{Definition, edit};
+use crate::error::{Error, Result};
+use crate::gate::packages::record::{self, Learnt};
+use crate::host::store;
+use crate::progress::Progress;
+use crate::protocol::Run;
+use crate::session::Limits;
+use crate::text;
+
+const SCRIPT: &str = include_str!("in-box.sh");
+const LIMITS: Limits = Limits { output_bytes: 64 << 10, time: Duration::from_secs(60) };
+const MAX_NAMED: usize = 64;
+
+/// Whose settings and programs are asked.
+#[derive(Clone, Copy)]
+pub enum Whose {
+    Image,
+    Home,
+}
+
+fn parse(line: &str) -> Option<Registry> {
+    let (kind, url) = line.split_once(' ')?;
+    let mut url = Url::parse(url).ok()?;
+    url.set_username("").and(url.set_password(None)).ok()?;
+    url.set_query(None);
+    Some(Registry { kind: Kind::from_str(kind, false).ok()?, url: url.as_str().parse().ok()? })
+}
+
+/// Starts the box if need be.
+pub async fn named(
+    sandbox: &Sandbox,
+    definition: &Definition,
+    whose: Whose,
+    progress: &dyn Progress,
+) -> Result<BTreeSet<Registry>> {
+    let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
+    let whose = match whose {
+        Whose::Image => "image",
+        Whose::Home => "home",
+    };
+    let (run, mut lines) = (Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT, "sh", whose]) }, Vec::new());
+    command::capture(sandbox, run, io::empty(), &mut lines, LIMITS, progress).await?;
+    Ok(String::from_utf8_lossy(&lines).lines().filter_map(parse).collect())
+}
+
+/// Changes with the programs that the image has.
+fn image(sandbox: &Sandbox) -> Result<Option<String>> {
+    Ok(sandbox.record()?.current.map(|it| text::digest(format!("{} {:?}", it.source, it.packages))))
+}
+
+/// Those that are still to be asked: the image whenever it is new, and the home once.
+pub fn unasked(sandbox: &Sandbox, definition: &Definition) -> Result<&'static [Whose]> {
+    if definition.quarantine().is_none() {
+        return Ok(&[]);
+    }
+    Ok(match record::load(&sandbox.paths, &sandbox.name)?.asked {
+        None => &[Whose::Image, Whose::Home],
+        asked if asked == image(sandbox)? => &[],
+        Some(_) => &[Whose::Image],
+    })
+}
+
+pub async fn mark(sandbox: &Sandbox, whose: Whose, progress: &dyn Progress) -> Result<()> {
+    let (Sandbox { paths, name }, definition) = (sandbox, sandbox.definition()?);
+    let (named, known) = (named(sandbox, &definition, whose, progress).await, record::load(paths, name)?.named);
+    let fix = format!("name them with `litterbox net {name} registry KIND URL`, or set `quarantine: off`");
+    let mut new = match named {
+        Err(why) if definition.network.registries.is_empty() => {
+            return Err(why.within(format_args!("cannot ask {name} for its package registries")).hint(fix));
+        }
+        Err(why) => {
+            progress.warn(&format!("the quarantine covers only the registries that are named: {why}"));
+            BTreeSet::new()
+        }
+        Ok(named) => &named - &known,
+    };
+    if known.len() + new.len() > MAX_NAMED {
+        return Err(Error::new(format!("the package managers of {name} name over {MAX_NAMED} registries"))
+            .hint("set `quarantine: off`"));
+    }
+    let named = new.clone();
+    new.retain(|registry| !definition.network.registries.contains(registry));
+    if !new.is_empty() {
+        edit::registries(paths, name, |all| {
+            all.extend(Vec::from_iter(new.iter().filter(|it| !all.contains(it)).cloned()));
+            Ok(())
+        })?;
+        let list = Vec::from_iter(new.iter().map(|registry| registry.url.to_string())).join(", ");
+        progress.note(&format!("The quarantine of {name} covers {list}."));
+    }
+    store::change(&record::path(paths, name), |learnt: &mut Learnt| learnt.named.extend(named))
+}
+
+pub fn note_asked(sandbox: &Sandbox) -> Result<()> {
+    let image = image(sandbox)?;
+    store::change(&record::path(&sandbox.paths, &sandbox.name), |learnt: &mut Learnt| learnt.asked = image)
+}
