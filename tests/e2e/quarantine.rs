@@ -26,6 +26,8 @@ fn npm_pnpm_and_yarn_resolve_to_the_older_version_until_the_new_one_has_come_of_
     scene.sh("anew; npm install 'left-pad@>=1.2.0 <2' ms@2.1.2 @types/ms; npm ls").prints("left-pad@1.2.0");
     assert!(!scene.seen().contains("1.3.0.tgz") && scene.world.pending().is_empty());
 
+    assert_eq!(scene.world.log("myproj").matches("left-pad 1.3.0 was published 2 hours ago").count(), 1);
+
     let pinned = scene.sh("anew; npm install left-pad@1.3.0");
     pinned.fails().says("1.3.0 was published 2 hours ago, and the quarantine is 3 days");
     let ask = pinned.stderr.split_once("To ask for it now, run: ").unwrap().1.lines().next().unwrap();

@@ -68,7 +68,8 @@ pub fn read(lines: &str, judge: Option<&Judge>) -> Option<Read> {
         let Ok(Line { vers: Text(version), pubtime }) = serde_json::from_str(line) else { continue };
         let date = pubtime.and_then(|time| version::date(&time.0));
         read.add(&version, date, None);
-        if judge.and_then(|judge| judge.objection(&version, date)).is_some() {
+        if let Some(why) = judge.and_then(|judge| judge.objection(&version, date)) {
+            read.held_back = Some(format!("{version} {why}"));
             changed.extend(&lines.as_bytes()[copied..end - line.len()]);
             changed.extend(Raw::parse(line)?.write_with("yanked", &true, line.len())?);
             changed.push(b'\n');

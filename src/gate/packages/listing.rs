@@ -73,6 +73,8 @@ pub struct Read {
     pub places: BTreeSet<Url>,
     /// The metadata for the box, if that differs.
     pub changed: Option<Vec<u8>>,
+    /// Why a version was kept from the resolver, for the log: the newest, if there are several.
+    pub held_back: Option<String>,
     last_origin: String,
 }
 
@@ -146,10 +148,11 @@ impl Gate<'_> {
     ) -> Result<(Buffer, bool)> {
         let (kind, own) = (watched.registry.kind, listing.clone());
         let (mut buffer, read) = work_on(buffer, move |text| Read::of(kind, &own, text, judge.as_ref())).await?;
-        let Some(Read { dates, places, changed, .. }) = read else { return Ok((buffer, false)) };
+        let Some(Read { dates, places, changed, held_back, .. }) = read else { return Ok((buffer, false)) };
         places::learn(self.context(), watched, places)?;
         if let Listing::Versions(name) = listing {
             self.memory().dates.note(&watched.registry, name, dates);
+            held_back.iter().for_each(|why| self.log_held_back(name, why));
         }
         let is_changed = changed.is_some();
         if let Some(changed) = changed {
@@ -225,7 +228,9 @@ impl Gate<'_> {
                     Some(download) => self.published(&download, &[watched], asked).await,
                     None => None,
                 };
-            if judge.objection(version, date).is_none() {
+            if let Some(why) = judge.objection(version, date) {
+                self.log_held_back(&judge.name, &format!("{version} {why}"));
+            } else {
                 kept.push(format!("{version}\n"));
                 is_settled = true;
             }

@@ -50,6 +50,7 @@ pub struct Memory {
     holds: hold::Holds,
     malicious: malicious::Cache,
     probes: places::Probes,
+    held_back: Mutex<HashSet<blake3::Hash>>,
     /// What is in the box's list of packages already. It is read at the first download.
     logged: Mutex<Option<HashSet<String>>>,
 }
@@ -177,6 +178,14 @@ impl Gate<'_> {
             logged.extend((logged.len() < 2 * MAX_REMEMBERED_ENTRIES).then_some(line));
         }
         Ok(())
+    }
+
+    /// A resolver that finds no version cannot say why. Each install asks again, so one line for a version is enough.
+    fn log_held_back(&self, name: &str, why: &str) {
+        let (version, mut logged) = (why.split(' ').next().unwrap_or_default(), lock(&self.memory().held_back));
+        if logged.len() < MAX_REMEMBERED_ENTRIES && logged.insert(blake3::hash(format!("{name} {version}").as_bytes())) {
+            self.context().log.event("package", "withheld", &format!("{name} {why}"));
+        }
     }
 
     async fn send(&self, to: &http::Origin, head: Parts) -> Result<Response<Body>> {

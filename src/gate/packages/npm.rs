@@ -79,11 +79,25 @@ pub fn read(json: &str, judge: Option<&Judge>) -> Option<Read> {
     }
     if let Some(judge) = judge.filter(|_| !hidden.is_empty()) {
         read.changed = Some(without(json, judge, &hidden, &kept)?);
+        read.held_back = reasons(judge, &hidden).next();
     }
     Some(read)
 }
 
-fn without(json: &str, judge: &Judge, hidden: &BTreeMap<&str, (String, &str)>, kept: &[&str]) -> Option<Vec<u8>> {
+/// Each hidden version, with the objection to it and its URL.
+type Hidden<'a> = BTreeMap<&'a str, (String, &'a str)>;
+
+/// Newest first.
+fn reasons(judge: &Judge, hidden: &Hidden) -> impl ExactSizeIterator<Item = String> {
+    let mut all = Vec::from_iter(hidden);
+    all.sort_by_cached_key(|(version, _)| std::cmp::Reverse(version::semantic(version)));
+    all.into_iter().map(|(version, (why, url))| match judge.malice(version) {
+        Some(_) => format!("{version} {why}."),
+        None => format!("{version} {why}. To ask for it now, run: npm cache add {url}"),
+    })
+}
+
+fn without(json: &str, judge: &Judge, hidden: &Hidden, kept: &[&str]) -> Option<Vec<u8>> {
     let mut document = Raw::parse(json)?;
     let [versions, time] = ["versions", "time"].map(|key| {
         let mut all = Raw::parse(document.get(key)?)?;
@@ -102,13 +116,7 @@ fn without(json: &str, judge: &Judge, hidden: &BTreeMap<&str, (String, &str)>, k
     // npm shows this when only a hidden version would do. Some of its releases rank these like any other, so each looks useless.
     let useless =
         |version| json!({ "name": judge.name, "version": version, "deprecated": "-", "engines": { "node": "<0" } });
-    let mut reasons = Vec::from_iter(hidden.iter());
-    reasons.sort_by(|a, b| version::compare(b.0, a.0));
-    let reasons = reasons.into_iter().map(|(version, (why, url))| match judge.malice(version) {
-        Some(_) => format!("litterbox: {version} {why}."),
-        None => format!("litterbox: {version} {why}. To ask for it now, run: npm cache add {url}"),
-    });
-    let message = crate::text::first_few(reasons, 5).join("\n");
+    let message = crate::text::first_few(reasons(judge, hidden).map(|why| format!("litterbox: {why}")), 5).join("\n");
     let restricted = BTreeMap::from_iter(hidden.keys().map(|version| (version, useless(version))));
     document.set("policyRestrictions", &json!({ "message": message, "versions": restricted }))?;
     document.write_with("versions", &versions?, json.len())

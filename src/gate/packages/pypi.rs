@@ -85,6 +85,7 @@ pub fn read(page: &str, judge: Option<&Judge>) -> Option<Read> {
         entries.push(match judge.and_then(|judge| judge.objection(version, date)) {
             None => Entry::Same(raw),
             Some(why) => {
+                read.held_back = Some(format!("{version} {why}"));
                 let mut entry = Raw::parse(raw.get())?;
                 entry.set("yanked", &format!("litterbox: it {why}"))?;
                 Entry::Yanked(serde_json::value::to_raw_value(&entry).ok()?)
