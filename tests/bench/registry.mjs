@@ -15,7 +15,8 @@ const file = (path) => `${directory}/files/${encodeURIComponent(path)}`;
 async function save() {
   const registry = execFileSync("npm", ["config", "get", "registry"], { encoding: "utf8" }).trim().replace(/\/$/, "");
   const { packages } = JSON.parse(fs.readFileSync(`${directory}/package-lock.json`, "utf8"));
-  const tarballs = Object.values(packages).flatMap(({ resolved }) => (resolved ? [resolved.slice(registry.length)] : []));
+  const tarballs = Object.entries(packages).slice(1).map(([place, { name = place.split("node_modules/").at(-1), version }]) =>
+    `/${name}/-/${name.split("/").at(-1)}-${version}.tgz`);
   const paths = [...new Set(tarballs.flatMap((path) => [path, path.split("/-/")[0]]))];
   fs.mkdirSync(`${directory}/files`);
   const work = async () => {
@@ -30,14 +31,16 @@ async function save() {
 }
 
 /**
- * Versions that came after the lockfile are left out, but for each package's last, which was published just now
- * in one package of ten. Like the public registry, it sends the short form where that is asked for.
+ * Versions that came after the lockfile are left out, and one package in ten gets one that was published
+ * just now. Like the public registry, it sends the short form where that is asked for.
  * @type {(text: string, index: number) => Buffer[]}
  */
 function forms(text, index) {
   const full = JSON.parse(text.replaceAll("REGISTRY", `https://${host}`));
   const before = fs.readFileSync(`${directory}/before`, "utf8").trim();
-  const kept = Object.entries(full.versions).filter(([version]) => full.time[version] < before);
+  const isLocked = (version) => fs.existsSync(file(`/${full.name}/-/${full.name.split("/").at(-1)}-${version}.tgz`));
+  const kept = Object.entries(full.versions).filter(([version]) => full.time[version] < before || isLocked(version));
+  full["dist-tags"] = { latest: kept.findLast(([version]) => isLocked(version))[0] };
   full.versions = Object.fromEntries(kept);
   if (index % 10 === 0) {
     full.versions["9999.0.0"] = { ...kept.at(-1)[1], version: "9999.0.0" };

@@ -16,7 +16,7 @@ if [[ ! -d $project ]]; then
     rm -rf "$project.part"
     mkdir -p "$project.part"
     echo 2025-06-01 >"$project.part/before"
-    echo '{"dependencies": {"express": "4", "jest": "29", "eslint": "8", "typescript": "5"}}' >"$project.part/package.json"
+    echo '{"dependencies": {"express": "4", "jest": "29", "eslint": "8", "typescript": "5", "axios": "1", "lodash": "4", "react-dom": "18"}}' >"$project.part/package.json"
     (
         PATH=$(mirror_directory)/runtime/bin:$PATH
         npm install --silent --package-lock-only --before "$(<"$project.part/before")" --prefix "$project.part"

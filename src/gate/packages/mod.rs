@@ -183,7 +183,8 @@ impl Gate<'_> {
     /// A resolver that finds no version cannot say why. Each install asks again, so one line for a version is enough.
     fn log_held_back(&self, name: &str, why: &str) {
         let (version, mut logged) = (why.split(' ').next().unwrap_or_default(), lock(&self.memory().held_back));
-        if logged.len() < MAX_REMEMBERED_ENTRIES && logged.insert(blake3::hash(format!("{name} {version}").as_bytes())) {
+        if logged.len() < MAX_REMEMBERED_ENTRIES && logged.insert(blake3::hash(format!("{name} {version}").as_bytes()))
+        {
             self.context().log.event("package", "withheld", &format!("{name} {why}"));
         }
     }
