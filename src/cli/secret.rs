@@ -18,7 +18,7 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::net::Host;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, guest_files};
 use crate::supervisor::control;
 use crate::text;
 
@@ -190,6 +190,11 @@ fn set(
     };
     let given = writes.map(|mode| Ok(Writes { mode, allowed: allow_write }));
     let writes = given.unwrap_or_else(|| choose_writes(paths, &name, &variable))?;
+    if writes != Writes::default()
+        && record::load(paths, &name)?.secrets.values().all(|it| it.writes == Writes::default())
+    {
+        guest_files::ensure_own_gates(&Sandbox::new(paths, &name), "limits on writes")?;
+    }
     let source = match command {
         Some(command) => Source::Command(command),
         None => put_away(&name, &variable, value, store)?,

@@ -170,6 +170,7 @@ async fn mark_registries(
     if unasked.is_empty() {
         return Ok(None);
     }
+    guest_files::ensure_own_gates(sandbox, "the quarantine")?;
     lifecycle::start(sandbox, progress).await?;
     for whose in unasked {
         let definition = &sandbox.definition()?;

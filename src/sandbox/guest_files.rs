@@ -10,7 +10,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -93,6 +93,18 @@ pub fn copy(paths: &Paths, claim: impl FnOnce(&str) -> Result<()>) -> Result<Pat
 pub fn is_outdated(paths: &Paths, name: &BoxName) -> bool {
     let (link, id) = (fs::read_link(paths.shared(name).join(LINK)), build_id());
     link.is_ok_and(|link| id.is_ok_and(|id| !link.ends_with(id)))
+}
+
+/// Before a box gets a protection that the build which is serving it may not know.
+pub fn ensure_own_gates(sandbox: &super::Sandbox, protection: &str) -> Result<()> {
+    let super::Sandbox { paths, name } = sandbox;
+    if sandbox.supervisor_pid().is_some() && is_outdated(paths, name) {
+        return Err(Error::new(format!(
+            "{name} was started by another build of Litterbox, which may lack {protection}"
+        ))
+        .hint(format!("run `litterbox stop {name}`, and try again")));
+    }
+    Ok(())
 }
 
 fn build_id() -> io::Result<String> {

@@ -11,7 +11,7 @@ pub mod enter;
 pub mod facts;
 pub mod fork;
 mod granted_mounts;
-mod guest_files;
+pub mod guest_files;
 pub mod history;
 mod home;
 pub mod lifecycle;

@@ -103,6 +103,24 @@ fn a_box_that_an_older_build_started_is_entered_served_and_stopped() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn a_running_older_box_is_not_said_to_have_a_protection_that_it_may_lack() {
+    let world = World::new();
+    install_older(&world);
+    world.define("a", &format!("image: {BASE_IMAGE}"));
+    let set = "secret set a TOKEN --host a.test --store file";
+    world.host_sh(&format!("echo one | ./older {set}; ./older enter a -- true; echo two | litterbox {set}")).ok();
+    world.host_sh("./older secret list a").prints("TOKEN");
+    let limit = || world.host_sh(&format!("echo three | litterbox {set} --writes deny"));
+    limit().fails().says("litterbox stop a");
+    world.define("a", &format!("image: {BASE_IMAGE}\nquarantine: 3d"));
+    world.sh("a", "true").fails().says("may lack the quarantine");
+    world.run(&["stop", "a"]).ok();
+    limit().ok();
+    world.sh("a", "test $TOKEN").ok();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn a_running_older_box_keeps_its_copy_record_undo_and_snapshot() {
     let world = World::new();
     install_older(&world);

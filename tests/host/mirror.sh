@@ -26,6 +26,7 @@ echo "[{\"version\": \"$node\", \"date\": \"2025-01-01\", \"files\": [\"$platfor
 package=npm/@jdxcode/mise-$platform/-
 mkdir -p "$package"
 mv "$(npm pack --silent "@jdxcode/mise-$platform@$version")" "$package/mise-$platform-$version.tgz"
+echo "{\"versions\": {\"$version\": {}}, \"time\": {\"$version\": \"2025-01-01T00:00:00Z\"}}" >"${package%/-}/index.html"
 
 npm install --silent --ignore-scripts --prefix reference @devcontainers/cli@0.91.0
 chmod -R a+rX "$work"

@@ -3,7 +3,7 @@
 //! Reads hostile input. Each message is parsed and written anew, so the server cannot see a request that the gate did not.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -14,6 +14,7 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::body::{self, Body};
@@ -22,11 +23,19 @@ use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::gate::Context;
 use crate::gate::http::authority::Authority;
 use crate::net::Host;
+use crate::protocol::rate::Rate;
 
 pub(super) const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(20);
 pub(super) const MAX_HEAD_BYTES: usize = 128 << 10;
 const MAX_IDLE_TIME: Duration = Duration::from_secs(5 * 60);
 const MAX_STREAMS: u32 = 256;
+/// With HTTP/2 one connection carries many, so each may hold less.
+const MAX_STREAM_BYTES: u32 = 32 << 10;
+const MAX_UNREAD_BYTES: u32 = 128 << 10;
+/// For the whole box.
+const MAX_UNANSWERED: usize = 4096;
+const BURST: u32 = 20_000;
+const TIME_PER_REQUEST: Duration = Duration::from_micros(200);
 const TLS_HANDSHAKE: u8 = 22;
 /// These would change the protocol.
 const NOT_FORWARDED: [&str; 4] = ["te", "expect", "upgrade", "http2-settings"];
@@ -86,7 +95,8 @@ async fn talk(
     let answers = hyper::service::service_fn(|request| answer(Arc::clone(connection), request, service));
     if is_http2 {
         let mut http = http2::Builder::new(TokioExecutor::new());
-        http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);
+        http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_STREAM_BYTES);
+        http.initial_connection_window_size(MAX_UNREAD_BYTES).max_send_buf_size(MAX_STREAM_BYTES as usize);
         let _ = http.serve_connection(TokioIo::new(client), answers).await;
         return;
     }
@@ -102,7 +112,13 @@ async fn answer(
     request: Request<Incoming>,
     service: Service,
 ) -> Result<Response<Body>, Infallible> {
-    let answered = async { (service.answer)(&connection, checked(&connection.to, request)?).await };
+    static UNANSWERED: Semaphore = Semaphore::const_new(MAX_UNANSWERED);
+    static RATE: LazyLock<Rate> = LazyLock::new(|| Rate::new(BURST, TIME_PER_REQUEST));
+    let answered = async {
+        let _place = UNANSWERED.try_acquire().map_err(|_| Error::new("the box has too many requests under way"))?;
+        RATE.pass().await;
+        (service.answer)(&connection, checked(&connection.to, request)?).await
+    };
     Ok(answered.await.unwrap_or_else(|why| {
         let status = if why.kind == ErrorKind::Refused { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
         let line = (service.report)(&connection, &why);

@@ -118,10 +118,12 @@ async fn prompt_for_all(context: Arc<Context>) {
     let state = &context.packages.holds.0;
     loop {
         let began = Instant::now();
-        loop {
+        // Under a grant there is no prompt to gather for.
+        let is_granted = context.keeper.is_granted(request(&context, &[])).await == Ok(true);
+        while !is_granted && began.elapsed() < MAX_GATHERING_TIME {
             sleep(STEP).await;
             let since_last = lock(state).last_download.map_or(Duration::MAX, |last| last.elapsed());
-            if since_last.min(began.elapsed()) > QUIET_TIME || began.elapsed() > MAX_GATHERING_TIME {
+            if since_last.min(began.elapsed()) > QUIET_TIME {
                 break;
             }
         }

@@ -16,9 +16,8 @@ pub fn in_test_host(path: &str) -> PathBuf {
 impl Mirror {
     pub fn start(world: &World) -> Self {
         let peer::Host { name, address } = peer::Host::reserve();
-        let mut busybox = peer::command(world, "busybox");
-        let server =
-            busybox.args(["httpd", "-f", "-p", &format!("{address}:80"), "-h"]).arg(in_test_host("mirror")).start();
+        let arguments = ["-m", "http.server", "80", "--bind", &address.to_string(), "--directory"];
+        let server = peer::command(world, "python3").args(arguments).arg(in_test_host("mirror")).start();
         peer::wait_for_port(address, 80);
         Self { host: name, _server: server }
     }
