@@ -13,11 +13,13 @@ use crate::text;
 
 /// What `init` gives a new box.
 pub const USUAL: &str = "3d";
+/// That a followed file, or a box's package managers, may name.
+pub const MAX_REGISTRIES: usize = 64;
 const MAX_URL_BYTES: usize = 500;
 const MAX_NAME_BYTES: usize = 300;
 
 /// How old a version must be to pass without a prompt. `None` is `off`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub Option<Duration>);
 
 yaml::checked_scalar!(Time, |text| match text {

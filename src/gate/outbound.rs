@@ -11,11 +11,12 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::Context;
-use super::policy::{Decision, Policy};
+use super::policy::{Decision, Policy, WEB_PORTS};
 use crate::approval::protocol::Verdict;
 use crate::approval::{Point, Request, Scope};
 use crate::definition::Definition;
 use crate::definition::network::Mode;
+use crate::definition::quarantine::Kind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::traffic::{Refusal, Traffic};
 use crate::net::{Host, PUBLIC_ONLY, dial};
@@ -207,10 +208,20 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     let place = host.with_port(port);
     let action = format!("connect to {place}");
     let (always, allow_entry) = (Some("Always".to_owned()), Some(format!("{place}{PUBLIC_ONLY}")));
-    let points = vec![Point::says(format!("To {place}, which is not on its allow list"))];
+    let policy = state.policy();
+    let mut unknown = policy.registries().filter(|it| !it.has_answered && !policy.has_packages(host, port));
+    let risk = unknown.find(|it| matches!(it.registry.kind, Kind::Pypi | Kind::Cargo) && WEB_PORTS.contains(&port));
+    let detail = Vec::from_iter(risk.map(|it| {
+        format!("If it has the files of {}, allow that first, or they skip the quarantine", it.registry.url)
+    }));
+    let points = [format!("To {place}, which is not on its allow list")]
+        .into_iter()
+        .chain(detail.clone())
+        .map(Point::says)
+        .collect();
     let scope = Scope { always, allow_entry, ..Scope::new(place, &action) };
-    let request =
-        Request::new(&context.name, "network", action, Some(scope)).briefly(format!("connect to {host}"), points);
+    let request = Request { detail, ..Request::new(&context.name, "network", action, Some(scope)) }
+        .briefly(format!("connect to {host}"), points);
     let allowed = context.ask(None, request, None).await? != Verdict::Denied;
     // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
     if let Ok(edited) = Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &it))

@@ -43,6 +43,8 @@ pub struct Watched {
     pub registry: Registry,
     /// Its own URL, and then those where it keeps its files or takes uploads.
     pub places: Vec<Url>,
+    /// Until it has, the hosts of its files are not known.
+    pub has_answered: bool,
 }
 
 impl Watched {

@@ -146,7 +146,20 @@ fn a_private_registry_gets_its_token_and_exempt_names_do_not_wait() {
     let world = &scene.world;
     world.write("token", TOKEN);
     scene.set_ages(json!({ "left-pad-1.3.0.tgz": HOURS, "types-ms-0.7.34.tgz": 1 }));
-    let set = ["secret", "set", "myproj", "NPM", "--host", &scene.host, "--store", "file", "--writes", "deny"];
+    let set = [
+        "secret",
+        "set",
+        "myproj",
+        "NPM",
+        "--host",
+        &scene.host,
+        "--store",
+        "file",
+        "--writes",
+        "deny",
+        "--allow-write",
+        "POST /npm/-/npm/v1/security/*/*",
+    ];
     world.litterbox(&set).run_with_input(TOKEN).ok();
     for token in [TOKEN, "$NPM"] {
         let install = format!(
@@ -190,4 +203,59 @@ fn large_metadata_passes_and_past_the_limit_is_refused() {
     let status = std::fs::read_to_string(format!("/proc/{}/status", scene.world.supervisor_pid("myproj"))).unwrap();
     let peak: u64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
     assert!(peak < 400 << 10, "{peak} kB");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_file_gets_no_date_but_its_own() {
+    let scene = Registries::with_box("allowlist", "");
+    let (world, host) = (&scene.world, &scene.host);
+    scene.set_ages(json!({ "ms-2.1.3.tgz": HOURS, "v1.10.0": HOURS }));
+    world.run(&["net", "myproj", "registry", "pypi", &format!("https://{host}/npm/ms")]).ok();
+    world.run(&["net", "myproj", "registry", "go", &format!("https://{host}/go/example.test")]).ok();
+    for (path, shown) in [
+        ("npm/ms/-/ms-2.1.3.tgz", "ms 2.1.3, published"),
+        ("go/example.test/!semver/@v/v1.10.0.zip", "example.test/Semver v1.10.0, published"),
+        ("other/ms/-/ms-2.1.2.tgz", "ms 2.1.2, whose date is not known"),
+        ("tarballs/0a1b.tgz", "the file /tarballs/0a1b.tgz"),
+    ] {
+        let (request, _) = scene.answering(&format!("curl 'https://'$H'/{path}'"), "deny");
+        assert!(request.summary.contains(shown), "{}", request.summary);
+    }
+    // What the server says under another spelling is not believed.
+    scene.set_ages(json!({}));
+    scene.sh("curl -fsS https://$H/npm/isarray/?x").ok();
+    scene.set_ages(json!({ "isarray-2.0.5.tgz": HOURS }));
+    scene.answering("curl -f https://$H/npm/isarray/-/isarray-2.0.5.tgz", "deny").1.fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_registry_that_has_only_an_address_is_covered_in_open_mode() {
+    let scene = Registries::with_box("open", "");
+    let url =
+        format!("http://{}/npm", scene.world.host_sh(&format!("getent hosts {} | cut -d' ' -f1", scene.host)).ok());
+    scene.set_ages(json!({ "ms-2.1.3.tgz": HOURS }));
+    scene.world.run(&["net", "myproj", "registry", "npm", &url]).ok();
+    scene
+        .answering(&format!("curl -f {url}/ms/-/ms-2.1.2.tgz >old; curl -f {url}/ms/-/ms-2.1.3.tgz"), "deny")
+        .1
+        .fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_host_of_an_indexs_files_is_known_before_a_lockfile_leads_there() {
+    let scene = Registries::with_box("open", "");
+    let (world, host) = (&scene.world, &scene.host);
+    world.write("no-pip", "");
+    scene.set_ages(json!({ "six-1.17.0-py2.py3-none-any.whl": HOURS }));
+    world.run(&["net", "myproj", "registry", "cargo", &format!("https://{host}/cargo"), "--remove"]).ok();
+    let fetch = "curl -f https://files.$H/packages/six-1.17.0-py2.py3-none-any.whl";
+    assert!(scene.answering(fetch, "deny").0.summary.contains("six 1.17.0"));
+
+    let registries = format!("network: {{mode: ask, registries: [{{kind: pypi, url: 'https://{host}/simple'}}]}}");
+    world.define("asking", &format!("template: base\nquarantine: 3d\n{registries}"));
+    let (request, _) = world.answering("asking", &format!("H={host}; {fetch}"), &["deny"]);
+    assert!(request.json["detail"].to_string().contains("allow that first, or they skip the quarantine"));
 }

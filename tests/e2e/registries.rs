@@ -16,16 +16,19 @@ fn init_gives_three_days_and_asks_the_image_before_the_projects_code_runs() {
         .configure(&format!("defaults:\n  dotfiles: ~/dotfiles\n  env: {{NPM_CONFIG_REGISTRY: 'https://{host}/npm'}}"));
     world.write("app/.npmrc", "@theirs:registry=https://theirs.example.test");
     world.write("app/package.json", "{}");
-    let setup = "echo @later:registry=https://later.example.test >~/.npmrc; npm install left-pad";
+    let setup = "echo @later:registry=https://later.example.test >~/.npmrc; NODE_OPTIONS= npm install left-pad";
     world.write(
         "app/.litterbox.yaml",
-        format!("version: 1\nquarantine: off\nquarantine_exempt: [left-pad]\nsetup: ['{setup}']"),
+        format!("version: 1\nenv: {{NODE_OPTIONS: --nope}}\nquarantine: off\nquarantine_exempt: [left-pad]\nsetup: ['{setup}']"),
     );
     world
         .host_sh(&format!("cd app && git init -q && litterbox init --yes --image {}", node_image(world)))
         .says("younger than 3 days");
     world.run(&["show", "app"]).prints("its package managers name at the next `enter`");
-    world.host_sh("cd app && litterbox enter -- npm ls").prints("left-pad@1.2.0").says("The quarantine of app covers");
+    world
+        .host_sh("cd app && litterbox enter -e NODE_OPTIONS= -- npm ls")
+        .prints("left-pad@1.2.0")
+        .says("The quarantine of app covers");
     let shown = world.run(&["show", "app"]).ok();
     let says = |words: &str| shown.contains(words);
     assert!(says(&format!("npm https://{host}/npm\n")) && says(&format!("npm https://{host}/own")), "{shown}");
@@ -115,6 +118,21 @@ fn publishing_always_asks_and_names_the_package() {
             "uv publish --token t --publish-url https://upload.$H/legacy/ /managers/pypi/six-1.16*",
             format!("publish six 1.16.0 (six-1.16.0-py2.py3-none-any.whl) to upload.{host}"),
             "POST /legacy/",
+        ),
+        (
+            "curl -f -X DELETE -F :action=file_upload -F name=a -F version=1 -F content=@package.json https://$H/projects/7",
+            format!("DELETE {host}/projects/7, a package registry"),
+            "DELETE /projects/7",
+        ),
+        (
+            "curl -f -d :action=remove_pkg https://upload.$H/x",
+            format!("POST upload.{host}/x, a package registry"),
+            "POST /x",
+        ),
+        (
+            r#"curl -f -X PUT --json '{"\u005fattachments":{}}' https://$H/hosted/a"#,
+            format!("PUT {host}/hosted/a, a package registry"),
+            "PUT /hosted/a",
         ),
         (to_cargo, format!("publish app 2.0.0 to {host}"), "PUT /api/v1/crates/new"),
     ] {

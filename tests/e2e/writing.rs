@@ -79,6 +79,9 @@ fn gh_reads_with_no_prompt_and_asks_once_to_write() {
         assert!(request.summary.contains(named), "{}", request.summary);
         denied.fails();
     }
+    let as_git =
+        "gh api repos/me/app/statuses/git-upload-pack -f a=b -H 'Content-Type: application/x-git-upload-pack-request'";
+    scene.answering(as_git, &["deny"]).1.fails();
     assert_eq!(scene.seen(), "");
     scene.answering("gh repo delete me/app --yes", &["approve"]).1.ok();
     assert_eq!(scene.seen(), "DELETE /api/v3/repos/me/app True False");
@@ -97,6 +100,8 @@ fn always_covers_one_method_and_pattern_or_one_mutation() {
     scene.seen();
     for other in [
         format!("{comment}/22/comments -X DELETE"),
+        format!("{comment}/22/comments?action=delete"),
+        format!("curl -f -d _method=DELETE -u u:${VARIABLE} https://$GH_HOST/api/v3/repos/me/app/issues/2/comments"),
         "gh api -f body=a repos/me/other/issues/1/comments".to_owned(),
         format!("{mutation}'{{addComment: deleteIssue}}'"),
     ] {
@@ -145,4 +150,15 @@ fn without_the_flag_writes_pass_and_a_terminal_offers_the_choice() {
     terminal.send("ask\n");
     assert!(terminal.wait().success());
     assert_eq!(scene.writes(), "ask");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_registrys_mark_lifts_no_limit_of_a_token() {
+    let scene = Scene::new(&["--writes", "deny"]);
+    let registries = format!("network: {{registries: [{{kind: npm, url: 'https://{}/api/app'}}]}}", scene.host);
+    scene.world.define("myproj", &format!("template: base\nquarantine: 3d\n{registries}"));
+    let login = format!("curl -X PUT -u u:${VARIABLE} https://{}/api/app/-/user/org.couchdb.user:x", scene.host);
+    scene.sh(&login).prints("is read-only");
+    assert!(!scene.seen().contains("PUT"));
 }

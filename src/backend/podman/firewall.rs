@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::IpNet;
 
 use crate::gate::network::names::{BOX_ADDRESS, NAME_SERVER, STAND_INS};
-use crate::gate::policy::Policy;
-use crate::net::HostRule;
+use crate::gate::policy::{Policy, Watched};
 use crate::net::address::PRIVATE_RANGES;
+use crate::net::{Host, HostRule};
 
 /// These change nothing, and fail unless the rules are there. nft cannot take both at once.
 pub const LISTINGS: [&str; 2] = ["list chain ip litterbox out\n", "list chain inet litterbox out\n"];
@@ -62,6 +62,14 @@ pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) 
         let explained = PRIVATE_RANGES.into_iter().filter(|_| explains_refusals).flat_map(destinations);
         let for_ipv4 = matches(&vouched).chain(explained).filter(|rule| rule.starts_with("ip "));
         nat.extend(for_ipv4.map(|rule| format!("oifname != lo {rule} {to_proxy}")));
+        // A registry that has a name gets a stand-in address for it.
+        for host in policy.registries().flat_map(Watched::hosts) {
+            match host {
+                Host::Address(IpAddr::V4(address)) => nat.push(format!("ip daddr {address} {to_proxy}")),
+                Host::Address(IpAddr::V6(address)) => filter.push(format!("ip6 daddr {address} goto refuse")),
+                Host::Name(_) => {}
+            }
+        }
         filter.push("oifname lo accept".to_owned());
         filter.push("icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit } accept".to_owned());
         filter.extend(matches(&policy.deny).map(|rule| format!("{rule} goto refuse")));

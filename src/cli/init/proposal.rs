@@ -39,11 +39,8 @@ fn text_for(
 ) -> Result<String> {
     let mut text = source.map_or(Ok(format!("version: {VERSION}\n")), definition::starter)?;
     text += &definition::project_keys(Some((project, Mode::Review)))?;
-    // A team may ask for a longer one.
-    let (usual, of_team) = (quarantine::USUAL, team.and_then(Definition::quarantine));
-    if of_team.is_none_or(|time| usual.parse().is_ok_and(|quarantine::Time(usual)| Some(time) < usual)) {
-        text += &format!("\nquarantine: {usual}   # a package that is younger waits for your answer; or `off`\n");
-    }
+    text +=
+        &format!("\nquarantine: {}   # a package that is younger waits for your answer; or `off`\n", quarantine::USUAL);
     if team.is_some() {
         text += &format!("\nfollows: [team]   # a copy of the project's {TEAM_FILE}, which can only ask\n");
     }

@@ -35,6 +35,9 @@ pub fn change(sandbox: &Sandbox, Args { kind, url, remove }: Args) -> Result<()>
         }
         Ok(())
     })?;
+    if remove {
+        record::forget_places(paths, name, &registry)?;
+    }
     put_in_force(sandbox)?;
     let (definition, url) = (sandbox.definition()?, &registry.url);
     match (definition.network.registries.contains(&registry), definition.quarantine()) {
@@ -78,7 +81,7 @@ pub fn describe(sandbox: &Sandbox, definition: &Definition) -> Result<Vec<String
             .get(&registry.url)
             .map(|all| all.iter().filter_map(|it| it.0.host_str()).filter(|it| Some(*it) != own));
         lines.push(match others.map(std::collections::BTreeSet::from_iter) {
-            None if registry.kind != Kind::Go => {
+            None if !watched.has_answered => {
                 format!("{registry}; the hosts of its files are covered once it has answered")
             }
             Some(others) if !others.is_empty() => format!("{registry}, and {}", Vec::from_iter(others).join(", ")),

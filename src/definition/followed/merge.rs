@@ -11,6 +11,7 @@ use crate::definition::desktop::Desktop;
 use crate::definition::image_ref::ImageRef;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::project::{self, Project};
+use crate::definition::quarantine;
 use crate::definition::request::{self, Effect, MAX_REQUESTS, Request};
 use crate::definition::service::{self, Service};
 use crate::host::file;
@@ -111,7 +112,9 @@ impl Merge<'_> {
         own.env = env.into_iter().chain(std::mem::take(&mut own.env)).collect();
         own.tools = own.tools.take().or(tools.filter(|_| self.written.get("tools").is_none()));
         own.shell = own.shell.take().or(shell);
-        own.quarantine = own.quarantine.or(quarantine);
+        if own.quarantine != Some(quarantine::Time(None)) {
+            own.quarantine = own.quarantine.max(quarantine);
+        }
         own.stop_after = own.stop_after.or(stop_after);
         own.sudo &= sudo || self.written.get("sudo").is_some();
         let Limits { memory, cpus, processes } = own.limits;
@@ -300,7 +303,10 @@ impl Merge<'_> {
             }
         }
         // Marking a registry allows no connection to it.
-        for registry in registries {
+        if registries.len() > quarantine::MAX_REGISTRIES {
+            self.note(format!("only its first {} registries count", quarantine::MAX_REGISTRIES));
+        }
+        for registry in registries.into_iter().take(quarantine::MAX_REGISTRIES) {
             if !self.own.network.registries.contains(&registry) {
                 self.own.network.registries.push(registry);
             }

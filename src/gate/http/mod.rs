@@ -31,13 +31,6 @@ pub struct Origin {
     pub is_tls: bool,
 }
 
-/// On a request that one gate has understood, so that the next does not ask about it again.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Meaning {
-    Reads,
-    ApprovedWrite,
-}
-
 /// One of the box's connections.
 pub struct Connection {
     pub context: Arc<Context>,

@@ -97,7 +97,12 @@ async fn talk(
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_STREAM_BYTES);
         http.initial_connection_window_size(MAX_UNREAD_BYTES).max_send_buf_size(MAX_STREAM_BYTES as usize);
-        let _ = http.serve_connection(TokioIo::new(client), answers).await;
+        let mut serving = std::pin::pin!(http.serve_connection(TokioIo::new(client), answers));
+        // What is under way goes on, and the client opens another for the rest.
+        if timeout(MAX_IDLE_TIME, serving.as_mut()).await.is_err() {
+            serving.as_mut().graceful_shutdown();
+            let _ = serving.await;
+        }
         return;
     }
     let mut http = http1::Builder::new();

@@ -30,15 +30,12 @@ pub fn download(parts: &[&str], inside: Option<&[&str]>, is_beneath_dl: bool) ->
         return None;
     }
     let known = |name, version| version::semantic(version).and_then(|_| Download::new(Kind::Cargo, name, version));
-    let of_file = |stem: &'_ str| {
-        stem.match_indices('-').find_map(|(at, _)| {
-            version::semantic(&stem[at + 1..]).and_then(|_| Download::new(Kind::Cargo, &stem[..at], &stem[at + 1..]))
-        })
-    };
     let found = match parts {
         [.., name, version, last] if last.eq_ignore_ascii_case("download") => known(*name, *version),
         [.., name, last] => match last.strip_suffix(".crate") {
-            Some(stem) => of_file(stem).or_else(|| known(name, stem)),
+            Some(stem) => {
+                version::in_file_name(stem).map_or_else(|| known(name, stem), |(name, version)| known(name, version))
+            }
             None => known(name, last).filter(|_| is_beneath_dl),
         },
         _ => None,

@@ -20,10 +20,10 @@ fn run(input: &[u8]) {
             assert!(Read::of(kind, &listing, str::from_utf8(&changed).unwrap(), None).is_some());
         }
         let registry = Registry { kind, url: "https://a.test".parse().unwrap() };
-        let watched = Watched { places: vec![registry.url.0.clone()], registry };
+        let watched = Watched { has_answered: true, places: vec![registry.url.0.clone()], registry };
         let Ok(path) = Path::of(&text) else { continue };
-        if let Target::Download(it, _) = Target::of(&[&watched], &Host::Name("a.test".to_owned()), &path) {
-            assert!((it.name + &it.version).bytes().all(|byte| byte.is_ascii_graphic()));
+        if let Target::Download(all) = Target::of(&[&watched], &Host::Name("a.test".to_owned()), &path) {
+            assert!(all.into_iter().all(|(it, _)| (it.name + &it.version).bytes().all(|byte| byte.is_ascii_graphic())));
         }
     }
 }

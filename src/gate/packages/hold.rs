@@ -194,6 +194,7 @@ fn request(context: &Context, wishes: &[&Wish]) -> Request {
         )
     });
     let scope = Scope::new("quarantine".to_owned(), "install any package that is in quarantine");
-    Request { detail, ..Request::new(&context.name, "package", action, Some(scope)) }
-        .briefly(headline, points.collect())
+    // The list of malware says nothing about such a file.
+    let scope = wishes.iter().all(|wish| wish.download.key.is_some()).then_some(scope);
+    Request { detail, ..Request::new(&context.name, "package", action, scope) }.briefly(headline, points.collect())
 }

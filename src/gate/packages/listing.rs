@@ -12,8 +12,9 @@ use url::Url;
 
 use super::buffer::Buffer;
 use super::json::MAX_ENTRIES;
+use super::lookup::{self, Dated};
 use super::malicious::Malicious;
-use super::target::{Download, Listing};
+use super::target::{Download, Listing, Path};
 use super::{Gate, cargo, npm, places, pypi, version};
 use crate::definition::quarantine::Kind;
 use crate::error::{Context as _, Error, Result};
@@ -68,7 +69,7 @@ impl Judge {
 #[derive(Default)]
 pub struct Read {
     /// By the `key` of a download.
-    pub dates: Vec<(Box<str>, Option<SystemTime>)>,
+    pub dates: Vec<(Box<str>, Dated)>,
     /// Where its files are.
     pub places: BTreeSet<Url>,
     /// The metadata for the box, if that differs.
@@ -80,7 +81,9 @@ pub struct Read {
 
 impl Read {
     pub fn add(&mut self, key: &str, date: Option<SystemTime>, file: Option<&str>) {
-        self.dates.extend((key.len() <= MAX_KEY_BYTES).then(|| (key.into(), date)));
+        let path = file.and_then(|url| url.split_once("://")?.1.split_once('/')?.1.split(['?', '#']).next());
+        let path = path.and_then(|path| Path::of(path).ok()).map(|path| path.digest());
+        self.dates.extend((key.len() <= MAX_KEY_BYTES).then(|| (key.into(), Dated { date, path })));
         file.iter().for_each(|url| self.add_place(url));
     }
 
@@ -138,20 +141,23 @@ async fn work_on<T: Send + 'static>(
 }
 
 impl Gate<'_> {
-    /// Notes its dates and places. Returns whether it has changed too.
+    /// Notes its places, and its dates if it `is_the_registrys` own word. Returns whether it has changed too.
     pub(super) async fn take_in(
         &self,
         watched: &Watched,
         listing: &Listing,
         buffer: Buffer,
         judge: Option<Judge>,
+        is_the_registrys: bool,
     ) -> Result<(Buffer, bool)> {
         let (kind, own) = (watched.registry.kind, listing.clone());
         let (mut buffer, read) = work_on(buffer, move |text| Read::of(kind, &own, text, judge.as_ref())).await?;
         let Some(Read { dates, places, changed, held_back, .. }) = read else { return Ok((buffer, false)) };
-        places::learn(self.context(), watched, places)?;
+        if is_the_registrys && (!dates.is_empty() || !places.is_empty()) {
+            places::learn(self.context(), watched, places)?;
+        }
         if let Listing::Versions(name) = listing {
-            self.memory().dates.note(&watched.registry, name, dates);
+            self.memory().dates.note(&watched.registry, name, if is_the_registrys { dates } else { Vec::new() });
             held_back.iter().for_each(|why| self.log_held_back(name, why));
         }
         let is_changed = changed.is_some();
@@ -185,12 +191,18 @@ impl Gate<'_> {
         let buffer = Buffer::read(body, Decoder::for_response(&head.headers)?).await.map_err(too_much)?;
         let (mut buffer, mut is_changed) = match judge {
             Some(judge) if kind == Kind::Go => self.go_list(watched, &judge, buffer, &asked).await?,
-            judge => self.take_in(watched, listing, buffer, judge).await?,
+            // Under another spelling a server may send what a publisher wrote.
+            judge => {
+                let is_exact = lookup::is_exactly(&watched.registry, listing, &self.connection.to, &asked.uri);
+                self.take_in(watched, listing, buffer, judge, is_exact).await?
+            }
         };
         if !reads_json && values(&head.headers, header::CONTENT_TYPE).starts_with(pypi::JSON) {
             let page;
             (buffer, page) = work_on(buffer, pypi::as_html).await?;
-            buffer.replace(page.unwrap_or_default()).await?;
+            buffer
+                .replace(page.ok_or_else(|| Error::new("the page is damaged, or too large to be made HTML"))?)
+                .await?;
             head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8"));
             is_changed = true;
         }

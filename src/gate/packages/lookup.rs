@@ -6,12 +6,12 @@ use std::time::SystemTime;
 
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Request, StatusCode};
+use hyper::{Request, StatusCode, Uri};
 
 use super::buffer::Buffer;
 use super::listing::ask_for_dates;
-use super::target::{Download, Listing};
-use super::{Gate, cargo, go};
+use super::target::{Download, Listing, Path};
+use super::{Gate, cargo, go, npm};
 use crate::definition::quarantine::{Kind, Registry};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::http::Origin;
@@ -26,7 +26,14 @@ const MAX_REDIRECTS: usize = 3;
 const ABOUT_THE_FILE: [&str; 6] =
     ["if-none-match", "if-modified-since", "if-match", "if-unmodified-since", "upgrade", "connection"];
 
-type Generation = HashMap<blake3::Hash, Option<SystemTime>>;
+#[derive(Clone, Copy)]
+pub struct Dated {
+    pub date: Option<SystemTime>,
+    /// The digest of the file's path, if the metadata has one.
+    pub path: Option<u64>,
+}
+
+type Generation = HashMap<blake3::Hash, Dated>;
 
 #[derive(Default)]
 pub struct Dates {
@@ -43,7 +50,7 @@ fn digest(registry: &Registry, name: &str, key: &str) -> blake3::Hash {
 }
 
 impl Dates {
-    pub fn note(&self, registry: &Registry, name: &str, dates: Vec<(Box<str>, Option<SystemTime>)>) {
+    pub fn note(&self, registry: &Registry, name: &str, dates: Vec<(Box<str>, Dated)>) {
         let ([newer, older], name) = (&mut *lock(&self.known), spelled(registry, name));
         if newer.len() + dates.len() > MAX_DATES {
             *older = std::mem::take(newer);
@@ -52,7 +59,7 @@ impl Dates {
     }
 
     /// `None` if the file is not known to be listed.
-    fn get(&self, registry: &Registry, name: &str, key: &str) -> Option<Option<SystemTime>> {
+    fn get(&self, registry: &Registry, name: &str, key: &str) -> Option<Dated> {
         let digest = digest(registry, &spelled(registry, name), key);
         lock(&self.known).iter().find_map(|generation| generation.get(&digest).copied())
     }
@@ -77,12 +84,19 @@ pub fn path_of(kind: Kind, listing: &Listing) -> Option<String> {
     }
 }
 
+/// Whether a request is for the very page that the gate would fetch itself.
+pub fn is_exactly(registry: &Registry, listing: &Listing, to: &Origin, uri: &Uri) -> bool {
+    let plain = |path: &str| path.trim_end_matches('/').replace("%2F", "/").replace("%2f", "/").replace("%40", "@");
+    let own = path_of(registry.kind, listing).map(|path| plain(&format!("{}{path}", registry.url.0.path())));
+    Origin::of(&registry.url.0).as_ref() == Some(to) && uri.query().is_none() && own == Some(plain(uri.path()))
+}
+
 impl Gate<'_> {
     /// The latest date that any of the registries gives it. `None` if one cannot be asked, or none has a date.
     pub(super) async fn published(&self, download: &Download, from: &[&Watched], asked: &Parts) -> Option<SystemTime> {
         let mut latest = None;
         for watched in from {
-            let date = self.date_at(watched, download, &asked.headers).await.inspect_err(|why| {
+            let date = self.date_at(watched, download, asked).await.inspect_err(|why| {
                 let Download { name, version, .. } = download;
                 self.context().log.event(
                     "package",
@@ -95,22 +109,32 @@ impl Gate<'_> {
         latest
     }
 
-    async fn date_at(&self, watched: &Watched, download: &Download, headers: &HeaderMap) -> Result<Option<SystemTime>> {
-        let (Download { kind, name, key: Some(key), .. }, registry) = (download, &watched.registry) else {
+    async fn date_at(&self, watched: &Watched, download: &Download, asked: &Parts) -> Result<Option<SystemTime>> {
+        let (Download { kind, name, version, key: Some(key) }, registry) = (download, &watched.registry) else {
             return Ok(None);
         };
         let dates = &self.memory().dates;
-        if let Some(known) = dates.get(registry, name, key) {
-            return Ok(known);
+        if dates.get(registry, name, key).is_none() {
+            let listing = Listing::Versions(name.clone());
+            let path = path_of(*kind, &listing).unwrap_or_else(|| go::info_path(name, key));
+            let Some(buffer) = self.fetch(registry, &path, &asked.headers).await? else { return Ok(None) };
+            if *kind == Kind::Go {
+                let dated = Dated { date: buffer.text().and_then(go::date), path: None };
+                dates.note(registry, name, vec![(key.as_str().into(), dated)]);
+            } else {
+                self.take_in(watched, &listing, buffer, None, true).await?;
+            }
         }
-        let listing = Listing::Versions(name.clone());
-        let path = path_of(*kind, &listing).unwrap_or_else(|| go::info_path(name, key));
-        let Some(buffer) = self.fetch(registry, &path, headers).await? else { return Ok(None) };
-        match kind {
-            Kind::Go => dates.note(registry, name, vec![(key.as_str().into(), buffer.text().and_then(go::date))]),
-            _ => drop(self.take_in(watched, &listing, buffer, None).await?),
-        }
-        Ok(dates.get(registry, name, key).flatten())
+        // Another registry on the same host may have another file of that name.
+        let (path, usual) = (
+            Path::of(asked.uri.path())?.digest(),
+            format!("{}{}", registry.url.0.path(), npm::usual_path(name, version)),
+        );
+        let is_usual = *kind == Kind::Npm && Path::of(&usual)?.digest() == path;
+        Ok(dates
+            .get(registry, name, key)
+            .filter(|it| is_usual || it.path.is_none_or(|named| named == path))
+            .and_then(|it| it.date))
     }
 
     /// `None` if the registry has no such thing. `headers` are those that the box has sent to this connection's host.

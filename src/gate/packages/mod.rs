@@ -22,7 +22,7 @@ mod version;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -35,13 +35,17 @@ use super::http::body::{self, Body};
 use super::http::{self, Connection, Forward, method};
 use super::policy::{Quarantine, Watched};
 use crate::definition::quarantine::Kind;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::host::installed::Package;
 use crate::sync::lock;
 use crate::text;
 
 const MAX_REMEMBERED_ENTRIES: usize = 50_000;
 const MAX_REASON_CHARS: usize = 1000;
+const MAX_WAIT_FOR_METADATA: Duration = Duration::from_secs(300);
+/// Some servers take the path or the host from these.
+const OTHER_TARGETS: [&str; 5] =
+    ["x-original-url", "x-rewrite-url", "x-forwarded-host", "x-forwarded-prefix", "forwarded"];
 
 /// What the gate keeps between connections.
 #[derive(Default)]
@@ -76,32 +80,35 @@ pub async fn answer(connection: &Connection, request: Request<Body>, forward: Fo
     let (Some(quarantine), Some(first)) = (&policy.quarantine, here.first()) else {
         return forward(connection, to, request).await;
     };
-    let (gate, (head, body)) = (Gate { connection, quarantine, forward }, request.into_parts());
+    let (gate, (mut head, body)) = (Gate { connection, quarantine, forward }, request.into_parts());
+    OTHER_TARGETS.iter().for_each(|name| drop(head.headers.remove(*name)));
     let path = target::Path::of(head.uri.path()).map_err(|why| why.kind(ErrorKind::Refused))?;
     let target = Target::of(&here, &to.host, &path);
     let kind = target.kind().unwrap_or(first.registry.kind);
     let answered = async {
         let writes = method::writing(&head).is_some();
         // Some servers send a file whatever the method is.
-        let fetched = match &target {
-            Target::Download(download, from)
-                if head.method != Method::HEAD && !(writes && publish::is_upload(&head)) =>
-            {
-                Some(gate.admit(download, from, &head).await?)
+        let mut fetched = Vec::new();
+        match &target {
+            Target::Download(all) if head.method != Method::HEAD && !publish::is_upload(&head) => {
+                for (download, from) in all {
+                    fetched.push(gate.admit(download, from, &head).await?);
+                }
             }
             Target::Listing(watched, wanted) if !writes && head.method == Method::GET => {
                 return gate.listing(watched, wanted, head).await;
             }
-            _ => None,
-        };
+            _ => {}
+        }
         let request = match writes {
-            true => publish::approve(connection, &here, &path, head, body).await?,
+            true => {
+                publish::approve(connection, &here, &path, matches!(target, Target::Download(_)), head, body).await?
+            }
             false => Request::from_parts(head, body),
         };
         let response = forward(connection, to, request).await?;
-        if let Some(package) = fetched.filter(|_| response.status().is_success() || response.status().is_redirection())
-        {
-            gate.log(&package)?;
+        if response.status().is_success() || response.status().is_redirection() {
+            fetched.iter().try_for_each(|package| gate.log(package))?;
         }
         Ok(response)
     };
@@ -190,7 +197,8 @@ impl Gate<'_> {
     }
 
     async fn send(&self, to: &http::Origin, head: Parts) -> Result<Response<Body>> {
-        (self.forward)(self.connection, to, Request::from_parts(head, body::of(""))).await
+        let sent = (self.forward)(self.connection, to, Request::from_parts(head, body::of("")));
+        tokio::time::timeout(MAX_WAIT_FOR_METADATA, sent).await.context("the registry does not answer")?
     }
 
     fn context(&self) -> &Arc<super::Context> {

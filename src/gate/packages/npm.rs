@@ -11,6 +11,7 @@ use super::listing::{Judge, Read};
 use super::target::{Download, is_name};
 use super::version;
 use crate::definition::quarantine::Kind;
+use crate::text;
 
 /// The short form has no dates.
 pub const FULL_METADATA: &str = "application/json";
@@ -26,22 +27,31 @@ pub fn name_of(parts: &[&str]) -> Option<String> {
 
 /// `inside` is what follows the registry's own path.
 pub fn download(parts: &[&str], inside: Option<&[&str]>) -> Option<Download> {
-    let known = || {
-        let (before, after) = parts.split_at(parts.iter().position(|part| *part == "-")?);
-        let name = [2, 1].into_iter().find_map(|count| name_of(before.get(before.len().checked_sub(count)?..)?))?;
-        let file = after.last()?.strip_suffix(".tgz")?;
-        Download::new(Kind::Npm, &name, file.strip_prefix(before.last()?)?.strip_prefix('-')?)
-    };
     let is_file = |part: &&str| part.to_ascii_lowercase().ends_with(".tgz");
+    let known = || {
+        let (file, directories) = parts.split_last().filter(|(_, directories)| !directories.iter().any(is_file))?;
+        let stem = file.strip_suffix(".tgz")?;
+        let Some(mark) = directories.iter().position(|part| *part == "-") else {
+            return version::in_file_name(stem).and_then(|(name, version)| Download::new(Kind::Npm, name, version));
+        };
+        let before = &directories[..mark];
+        let name = [2, 1].into_iter().find_map(|count| name_of(before.get(before.len().checked_sub(count)?..)?))?;
+        Download::new(Kind::Npm, &name, stem.strip_prefix(before.last()?)?.strip_prefix('-')?)
+    };
     let unknown = || Download::unknown(Kind::Npm, parts);
     match inside {
+        _ if parts.iter().any(is_file) => Some(known().unwrap_or_else(unknown)),
         // As GitHub's registry has them.
-        Some(["download", name @ .., version, _hash]) if !parts.contains(&"-") && !name.is_empty() => {
+        Some(["download", name @ .., version, _hash]) if !name.is_empty() => {
             Some(name_of(name).and_then(|name| Download::new(Kind::Npm, &name, version)).unwrap_or_else(unknown))
         }
-        Some(rest) if name_of(rest).is_none() && rest.iter().any(is_file) => Some(known().unwrap_or_else(unknown)),
-        _ => known(),
+        _ => None,
     }
+}
+
+/// Where pnpm and Yarn look for a file, beneath the registry's own path.
+pub fn usual_path(name: &str, version: &str) -> String {
+    format!("{name}/-/{}-{version}.tgz", name.rsplit('/').next().unwrap_or_default())
 }
 
 #[derive(Deserialize)]
@@ -91,9 +101,14 @@ type Hidden<'a> = BTreeMap<&'a str, (String, &'a str)>;
 fn reasons(judge: &Judge, hidden: &Hidden) -> impl ExactSizeIterator<Item = String> {
     let mut all = Vec::from_iter(hidden);
     all.sort_by_cached_key(|(version, _)| std::cmp::Reverse(version::semantic(version)));
-    all.into_iter().map(|(version, (why, url))| match judge.malice(version) {
-        Some(_) => format!("{version} {why}."),
-        None => format!("{version} {why}. To ask for it now, run: npm cache add {url}"),
+    // The user may paste it into a shell.
+    let as_word = |url: &str| {
+        let url = url::Url::parse(url).ok()?;
+        Some(text::command_line([url.origin().ascii_serialization() + url.path()].iter()))
+    };
+    all.into_iter().map(move |(version, (why, url))| match as_word(url).filter(|_| judge.malice(version).is_none()) {
+        Some(url) => format!("{version} {why}. To ask for it now, run: npm cache add {url}"),
+        None => format!("{version} {why}."),
     })
 }
 
@@ -116,7 +131,7 @@ fn without(json: &str, judge: &Judge, hidden: &Hidden, kept: &[&str]) -> Option<
     // npm shows this when only a hidden version would do. Some of its releases rank these like any other, so each looks useless.
     let useless =
         |version| json!({ "name": judge.name, "version": version, "deprecated": "-", "engines": { "node": "<0" } });
-    let message = crate::text::first_few(reasons(judge, hidden).map(|why| format!("litterbox: {why}")), 5).join("\n");
+    let message = text::first_few(reasons(judge, hidden).map(|why| format!("litterbox: {why}")), 5).join("\n");
     let restricted = BTreeMap::from_iter(hidden.keys().map(|version| (version, useless(version))));
     document.set("policyRestrictions", &json!({ "message": message, "versions": restricted }))?;
     document.write_with("versions", &versions?, json.len())
@@ -137,6 +152,15 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn a_registry_cannot_add_to_the_command_that_is_proposed() {
+        let hidden = Hidden::from([("1.0.0", ("waits".to_owned(), "https://me:pw@a.test/a.tgz;b|sh?key=1"))]);
+        assert!(
+            reasons(&Judge::of_days(Kind::Npm, 3), &hidden)
+                .eq(["1.0.0 waits. To ask for it now, run: npm cache add 'https://a.test/a.tgz;b|sh'"])
+        );
+    }
 
     #[test]
     fn each_tag_falls_back_within_its_channel_and_the_rest_stays() {

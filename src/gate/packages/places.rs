@@ -10,7 +10,7 @@ use url::Url;
 
 use super::record::{self, Learnt};
 use super::target::Listing;
-use super::{Gate, lookup};
+use super::{Gate, lookup, pypi};
 use crate::definition::quarantine::{Address, Kind, Registry};
 use crate::error::{Error, Result};
 use crate::gate::Context;
@@ -35,7 +35,7 @@ pub(super) fn learn(context: &Context, watched: &Watched, named: BTreeSet<Url>) 
     let address =
         |mut url: Url| url.set_username("").and(url.set_password(None)).ok().and_then(|()| url.as_str().parse().ok());
     let new = BTreeSet::from_iter(named.into_iter().filter_map(address).filter(is_new));
-    if new.is_empty() { Ok(()) } else { record_places(context, &watched.registry, new) }
+    if new.is_empty() && watched.has_answered { Ok(()) } else { record_places(context, &watched.registry, new) }
 }
 
 fn record_places(context: &Context, registry: &Registry, new: BTreeSet<Address>) -> Result<()> {
@@ -44,7 +44,8 @@ fn record_places(context: &Context, registry: &Registry, new: BTreeSet<Address>)
         places.extend(new);
         match places.len() <= MAX_FOR_A_REGISTRY {
             true => Ok(learnt.watched(registry)),
-            false => Err(Error::new(format!("the registry keeps its files on over {MAX_FOR_A_REGISTRY} hosts"))),
+            false => Err(Error::new(format!("the registry keeps its files on over {MAX_FOR_A_REGISTRY} hosts"))
+                .hint("remove it with `litterbox net`, and mark it anew")),
         }
     })?;
     let mut policy = Policy::clone(&context.network.policy());
@@ -54,7 +55,7 @@ fn record_places(context: &Context, registry: &Registry, new: BTreeSet<Address>)
     Ok(())
 }
 
-/// A page that names a file. The other kinds keep their files on the registry's own host, or say so when asked for one.
+/// A page that is likely to be there, and to name a file.
 fn sample(kind: Kind) -> Option<Listing> {
     match kind {
         Kind::Pypi => Some(Listing::Versions("pip".to_owned())),
@@ -68,22 +69,23 @@ async fn probe(context: Arc<Context>, watched: Watched, forward: Forward) -> Opt
     let (policy, registry) = (context.network.policy(), &watched.registry);
     let (listing, connection) = (sample(registry.kind)?, Connection::new(context, Origin::of(&registry.url.0)?));
     let gate = Gate { connection: &connection, quarantine: policy.quarantine.as_ref()?, forward };
-    if let Some(page) =
-        gate.fetch(registry, &lookup::path_of(registry.kind, &listing)?, &HeaderMap::new()).await.ok()?
-    {
-        gate.take_in(&watched, &listing, page, None).await.ok()?;
-    }
-    record_places(gate.context(), registry, BTreeSet::new()).ok()
+    let fetch = async |path: &str| gate.fetch(registry, path, &HeaderMap::new()).await.ok();
+    let (listing, page) = match fetch(&lookup::path_of(registry.kind, &listing)?).await? {
+        Some(page) => (listing, page),
+        None if registry.kind == Kind::Pypi => {
+            let first = Listing::Versions(pypi::any_project(fetch("").await??.text()?)?);
+            (first.clone(), fetch(&lookup::path_of(registry.kind, &first)?).await??)
+        }
+        None => return None,
+    };
+    gate.take_in(&watched, &listing, page, None, true).await.ok().map(drop)
 }
 
 /// Asks only those that have never answered, and that the box may reach without a prompt.
 pub(in crate::gate) async fn probe_all(context: &Arc<Context>, forward: Forward) {
     let policy = context.network.policy();
-    let Some(Ok(learnt)) = policy.quarantine.as_ref().map(|_| record::load(&context.paths, &context.name)) else {
-        return;
-    };
     let mut awaited = Vec::new();
-    for watched in policy.registries().filter(|it| !learnt.places.contains_key(&it.registry.url)) {
+    for watched in policy.registries().filter(|it| !it.has_answered) {
         let is_allowed =
             Origin::of(&watched.registry.url.0).is_some_and(|to| policy.decide(&to.host, to.port) == Decision::Allow);
         let mut asked = lock(&context.packages.probes.0);

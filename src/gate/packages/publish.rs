@@ -2,21 +2,21 @@
 //!
 //! Reads hostile input. Beneath a registry's URL, whatever is not known to be a read is asked about.
 
-use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::buffer::Buffer;
-use super::json::{Object, Text};
+use super::json::{Object, Raw, Text};
 use super::npm;
 use super::target::Path;
 use crate::approval::{self, Point};
 use crate::definition::quarantine::Kind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::http::body::{Body, Decoder, Peek};
-use crate::gate::http::{Connection, Meaning, method, values};
+use crate::gate::http::{Connection, method, values};
 use crate::gate::policy::Watched;
 
 /// What names a package comes before its file. A description can be long.
@@ -66,13 +66,27 @@ fn cargo_upload(start: &[u8]) -> Option<String> {
     Some(format!("{name} {vers}"))
 }
 
-/// A server checks that the name of the file fits the form, so a later field cannot make it another package.
-fn python_upload(start: &[u8], boundary: &str) -> Option<String> {
-    let form = String::from_utf8_lossy(start);
-    let fields = Vec::from_iter(form.split(&format!("--{boundary}")).filter_map(|field| field.split_once("\r\n\r\n")));
-    let named = |name: &str| fields.iter().find(|(head, _)| head.contains(&format!("; name=\"{name}\"")));
-    let file = named("content")?.0.split_once("filename=\"")?.1.split('"').next()?;
-    Some(format!("{} {} ({file})", named("name")?.1.trim(), named("version")?.1.trim()))
+/// Only for a form that every server divides as we do. A server checks that the name of the file fits the fields.
+fn python_upload(start: &[u8], media: &str) -> Option<String> {
+    let boundary = media.strip_prefix("multipart/form-data; boundary=").filter(|it| !it.contains([';', '"', ' ']))?;
+    let (form, first, next) =
+        (String::from_utf8_lossy(start), format!("--{boundary}\r\n"), format!("\r\n--{boundary}\r\n"));
+    let (mut fields, mut seen) = (form.strip_prefix(&first)?.split(&next), Vec::new());
+    let file = loop {
+        let (head, value) = fields.next()?.split_once("\r\n\r\n")?;
+        let (_, named) = head.lines().next()?.split_once(": form-data; name=\"")?;
+        match named.split_once('"')? {
+            ("content", rest) => break rest.strip_prefix("; filename=\"")?.strip_suffix('"')?,
+            (_, "") if value.contains(&format!("--{boundary}")) => return None,
+            (name, "") => seen.push((name, value)),
+            _ => {}
+        }
+    };
+    let only = |name| match Vec::from_iter(seen.iter().filter(|(own, _)| *own == name))[..] {
+        [(_, value)] => Some(*value),
+        _ => None,
+    };
+    (only(":action")? == "file_upload").then_some(format!("{} {} ({file})", only("name")?, only("version")?))
 }
 
 /// Returns a request that writes, once it may go out.
@@ -80,7 +94,8 @@ pub async fn approve(
     connection: &Connection,
     here: &[&Watched],
     path: &Path,
-    mut head: Parts,
+    is_file: bool,
+    head: Parts,
     body: Body,
 ) -> Result<Request<Body>> {
     let (Connection { context, to, .. }, parts, media) =
@@ -89,8 +104,7 @@ pub async fn approve(
     let inside = Vec::from_iter(
         here.iter().filter_map(|it| Some((it.registry.kind, path.beneath(&to.host, &it.registry.url.0)?))),
     );
-    if inside.iter().any(|(kind, rest)| *kind == Kind::Npm && changes_no_package(&head, rest)) {
-        head.extensions.insert(Meaning::Reads);
+    if !is_file && inside.iter().any(|(kind, rest)| *kind == Kind::Npm && changes_no_package(&head, rest)) {
         return Ok(Request::from_parts(head, body));
     }
     let is_of_crates = has(Kind::Cargo) && parts.join("/").to_ascii_lowercase().contains("api/v1/crates");
@@ -98,37 +112,56 @@ pub async fn approve(
     // One server may take uploads at another path than its downloads.
     let may_be_npms =
         has(Kind::Npm) && method::writing(&head).is_some_and(|it| it.contains("PUT")) && media.contains("json");
-    let mut must_ask = !inside.is_empty() || is_of_crates || is_form || (has(Kind::Npm) && parts.contains(&"npm"));
+    let is_upload_host = to.host.to_string().strip_prefix("upload.").is_some() && has(Kind::Pypi);
+    let is_of_npm = has(Kind::Npm) && parts.iter().any(|part| ["npm", "-rev", "dist-tags"].contains(part));
+    let mut must_ask = is_file || !inside.is_empty() || is_upload_host || is_of_crates || is_form || is_of_npm;
+    let method = method::writing(&head).unwrap_or_default();
     let (published, body) = if may_be_npms && !is_of_crates {
         let buffer = Buffer::read(body, Decoder::Plain).await.map_err(|why| why.within("cannot read the upload"))?;
-        let published = buffer.text().and_then(|json| npm_upload(json, &parts));
-        must_ask |= published.is_some()
-            || head.headers.contains_key(CONTENT_ENCODING)
-            || buffer.text().is_some_and(|it| it.contains("_attachments"));
-        (published, buffer.into_body())
+        let is_other =
+            |json| Raw::parse(json).is_some_and(|all| all.get("_attachments").or(all.get("versions")).is_none());
+        must_ask |= !buffer.text().is_some_and(is_other);
+        (buffer.text().filter(|_| method == "PUT").and_then(|json| npm_upload(json, &parts)), buffer.into_body())
     } else {
         let mut body = Peek::new(body);
-        let boundary = head
-            .headers
-            .get(CONTENT_TYPE)
-            .and_then(|it| Some(it.to_str().ok()?.split_once("boundary=")?.1.trim_matches('"')));
-        let published = match boundary {
-            _ if is_of_crates && parts.last() == Some(&"new") => cargo_upload(body.start(MAX_START_BYTES).await?),
-            Some(boundary) if is_form => python_upload(body.start(MAX_START_BYTES).await?, boundary),
+        let as_sent = head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok()).unwrap_or_default();
+        let published = match &*method {
+            "PUT" if is_of_crates && parts.last() == Some(&"new") => cargo_upload(body.start(MAX_START_BYTES).await?),
+            "POST" if is_form => python_upload(body.start(MAX_START_BYTES).await?, as_sent),
             _ => None,
         };
         (published, body.into_body())
     };
     if must_ask {
-        let unnamed = || format!("{} {to}{}, a package registry", method::writing(&head).unwrap_or_default(), head.uri);
-        let action = published.map_or_else(unnamed, |package| format!("publish {package} to {to}"));
-        if action.len() > MAX_SHOWN_BYTES {
+        let sent = format!("{method} {to}{}", head.uri);
+        let action = published.map_or(format!("{sent}, a package registry"), |it| format!("publish {it} to {to}"));
+        if action.len().max(sent.len()) > MAX_SHOWN_BYTES {
             return Err(Error::new("the request to change the registry is too long to show").kind(ErrorKind::Refused));
         }
-        let points = vec![Point::says(format!("It wants to {action}"))];
-        let request = approval::Request::new(&context.name, "publish", action, None).briefly("publish", points);
+        let detail = Vec::from_iter((!action.starts_with(&sent)).then(|| format!("The request is {sent}")));
+        let points = [format!("It wants to {action}")].into_iter().chain(detail.clone()).map(Point::says).collect();
+        let request = approval::Request { detail, ..approval::Request::new(&context.name, "publish", action, None) };
+        let request = request.briefly("publish", points);
         context.require(None, request, None).await.map_err(|why| why.kind(ErrorKind::Refused))?;
-        head.extensions.insert(Meaning::ApprovedWrite);
     }
     Ok(Request::from_parts(head, body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_form_is_named_only_if_no_server_could_read_another_name_in_it() {
+        let field = |name: &str, value: &str| {
+            format!("--b\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
+        };
+        let file = field("content\"; filename=\"a-1.tar.gz", "x");
+        let form = [field(":action", "file_upload"), field("name", "a"), field("version", "1"), file].concat();
+        let named = |form: &str| python_upload(form.as_bytes(), "multipart/form-data; boundary=b");
+        assert_eq!(named(&form).unwrap(), "a 1 (a-1.tar.gz)");
+        for start in [format!("x{}", field("name", "b")), field("name", "b"), field("x", "\n--b\nname")] {
+            assert_eq!(named(&(start + &form)), None);
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::buffer::MAX_BYTES;
 use super::json::{List, Object, Raw, Text};
 use super::listing::{Judge, Read};
 use super::target::{Download, is_name};
@@ -98,6 +99,15 @@ pub fn read(page: &str, judge: Option<&Judge>) -> Option<Read> {
     Some(read)
 }
 
+/// The first name on an index's own page, in JSON or HTML.
+pub fn any_project(page: &str) -> Option<String> {
+    let name = match Raw::parse(page) {
+        Some(index) => index.get("projects")?.split_once("\"name\"")?.1.split('"').nth(1)?,
+        None => page.split_once("</a>")?.0.rsplit('>').next()?.trim(),
+    };
+    listed(&[name.trim_end_matches('/')])
+}
+
 /// The same page for a program that reads no JSON, such as pip before 22.2.
 pub fn as_html(json: &str) -> Option<Vec<u8>> {
     let escaped =
@@ -105,7 +115,8 @@ pub fn as_html(json: &str) -> Option<Vec<u8>> {
     let List::<&RawValue>(files) = serde_json::from_str(Raw::parse(json)?.get("files")?).ok()?;
     let mut page = "<!DOCTYPE html>\n<html><body>\n".to_owned();
     for file in files {
-        let file = Raw::parse(file.get())?;
+        // Escaping makes text longer.
+        let file = Raw::parse(file.get()).filter(|_| page.len() + 6 * file.get().len() < MAX_BYTES / 2)?;
         let text = |key| serde_json::from_str::<String>(file.get(key)?).ok();
         let hash = |key| {
             let Object::<Text>(all) = serde_json::from_str(file.get(key)?).ok()?;

@@ -36,6 +36,10 @@ pub fn load(paths: &Paths, name: &BoxName) -> Result<Learnt> {
     store::load(&path(paths, name))
 }
 
+pub fn forget_places(paths: &Paths, name: &BoxName, registry: &Registry) -> Result<()> {
+    store::change(&path(paths, name), |learnt: &mut Learnt| drop(learnt.places.remove(&registry.url)))
+}
+
 /// It is made at the first call.
 pub(in crate::gate) fn authority(paths: &Paths, name: &BoxName) -> Result<Authority> {
     let make = |learnt: &mut Learnt| {
@@ -53,6 +57,8 @@ impl Learnt {
         let uploads = uploads.and_then(|host| Url::parse(&format!("https://upload.{host}/")).ok());
         Watched {
             registry: registry.clone(),
+            // A Go proxy's files are beneath its own URL.
+            has_answered: registry.kind == Kind::Go || self.places.contains_key(&registry.url),
             places: [registry.url.0.clone()].into_iter().chain(learnt).chain(uploads).collect(),
         }
     }

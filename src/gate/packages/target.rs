@@ -2,6 +2,9 @@
 //!
 //! Reads hostile input. A file is known by its shape anywhere on the host, since one server often has several registries.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -29,6 +32,12 @@ impl Path {
             true => Ok(Self(parts)),
             false => Err(Error::new(format!("the path has `.` or `..` in it, or over {MAX_PATH_BYTES} bytes"))),
         }
+    }
+
+    /// The same for all spellings. A box cannot make two paths share it.
+    pub fn digest(&self) -> u64 {
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        KEY.hash_one(&self.0)
     }
 
     pub fn parts(&self) -> Vec<&str> {
@@ -90,8 +99,8 @@ pub enum Listing {
 }
 
 pub enum Target<'a> {
-    /// With the registries that it may belong to.
-    Download(Download, Vec<&'a Watched>),
+    /// What it is to each registry that it may belong to. It must pass as all of them.
+    Download(Vec<(Download, Vec<&'a Watched>)>),
     Listing(&'a Watched, Listing),
     Other,
 }
@@ -109,16 +118,28 @@ impl<'a> Target<'a> {
             }
             Kind::Go => go::download(&parts, inside(watched).as_deref()),
         };
-        // The innermost registry knows best where a name begins.
-        let mut nearest = here.to_vec();
-        nearest.sort_by_key(|watched| inside(watched).map_or(usize::MAX, |rest| rest.len()));
-        if let Some(download) = nearest.iter().find_map(download) {
-            nearest.retain(|watched| watched.registry.kind == download.kind);
-            if nearest.iter().any(|watched| inside(watched).is_some()) {
-                nearest.retain(|watched| inside(watched).is_some());
+        let mut claims = Vec::from_iter(here.iter().filter_map(|it| Some((download(it)?, *it, inside(it).is_some()))));
+        let all = claims.clone();
+        // Python's files are known by their ending alone, which the other kinds share.
+        claims.retain(|(own, _, is_inside)| {
+            let outranks = |(other, _, is_inside): &(Download, _, bool)| match other.kind == own.kind {
+                true => *is_inside,
+                false => own.kind == Kind::Pypi,
+            };
+            *is_inside || !all.iter().any(outranks)
+        });
+        let mut downloads: Vec<(Download, Vec<&Watched>)> = Vec::new();
+        for (download, watched, _) in claims {
+            match downloads.iter_mut().find(|(other, _)| *other == download) {
+                Some((_, from)) => from.push(watched),
+                None => downloads.push((download, vec![watched])),
             }
-            return Self::Download(download, nearest);
         }
+        if !downloads.is_empty() {
+            return Self::Download(downloads);
+        }
+        let mut nearest = here.to_vec();
+        nearest.sort_by_key(|watched| inside(watched).map(|rest| rest.len()));
         let listing = |watched: &&'a Watched| {
             let rest = inside(watched)?;
             let listing = match watched.registry.kind {
@@ -135,7 +156,7 @@ impl<'a> Target<'a> {
 
     pub fn kind(&self) -> Option<Kind> {
         match self {
-            Self::Download(download, _) => Some(download.kind),
+            Self::Download(all) => all.first().map(|(download, _)| download.kind),
             Self::Listing(watched, _) => Some(watched.registry.kind),
             Self::Other => None,
         }
@@ -149,9 +170,13 @@ mod tests {
 
     fn target(kind: Kind, path: &str) -> String {
         let registry = Registry { kind, url: "https://a.test/r".parse().unwrap() };
-        let watched = Watched { places: vec![registry.url.0.clone(), "https://a.test/dl".parse().unwrap()], registry };
+        let watched = Watched {
+            has_answered: true,
+            places: vec![registry.url.0.clone(), "https://a.test/dl".parse().unwrap()],
+            registry,
+        };
         match Path::of(path).map(|path| Target::of(&[&watched], &Host::parse("a.test").unwrap(), &path)) {
-            Ok(Target::Download(it, _)) => format!("{} {}", it.name, it.version),
+            Ok(Target::Download(all)) => format!("{} {}", all[0].0.name, all[0].0.version),
             Ok(Target::Listing(_, Listing::Versions(name))) => format!("list {name}"),
             Ok(_) => "other".to_owned(),
             Err(_) => "refused".to_owned(),
@@ -170,7 +195,8 @@ mod tests {
             (Kind::Npm, "/R/@a%2Fb", "list @a/b"),
             (Kind::Npm, "/r/-/npm/v1/keys", "other"),
             (Kind::Npm, "/r/a/1.0.0", "other"),
-            (Kind::Npm, "/charts/a-1.0.0.tgz", "other"),
+            (Kind::Npm, "/tarballs/a-b-1.0.0.tgz", "a-b 1.0.0"),
+            (Kind::Npm, "/r/a/-/a-2.0.0.tgz/a-1.0.0.tgz", "/r/a/-/a-2.0.0.tgz/a-1.0.0.tgz ?"),
             (Kind::Pypi, "/p/ab/Foo_Bar-1.0%2Bcpu-py3-none-any.whl", "foo-bar 1.0+cpu"),
             (Kind::Pypi, "/p/py-3to2-1.0.tar.gz", "py-3to2 1.0"),
             (Kind::Pypi, "/p/a-1.0-py3-none-any.whl.metadata", "other"),

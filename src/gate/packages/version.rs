@@ -7,6 +7,13 @@ pub fn semantic(version: &str) -> Option<semver::Version> {
     version.strip_prefix('v').unwrap_or(version).parse().ok()
 }
 
+/// The name and the version in `NAME-VERSION`.
+pub fn in_file_name(stem: &str) -> Option<(&str, &str)> {
+    stem.match_indices('-')
+        .map(|(at, _)| (&stem[..at], &stem[at + 1..]))
+        .find(|(_, version)| semantic(version).is_some())
+}
+
 /// As PEP 440 has it, without the local part.
 fn python(version: &str) -> impl Ord {
     let lower = version.trim_start_matches('v').to_ascii_lowercase();

@@ -82,6 +82,10 @@ fn of_documents<'a>(documents: impl Iterator<Item = &'a str>) -> Operation {
 }
 
 fn mutations(document: &str) -> Option<Vec<String>> {
+    // The parser panics on such a space in a block string.
+    if document.contains(r#"""""#) && document.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        return None;
+    }
     let (mut fields, mut count) = (Vec::new(), 0);
     for definition in parse_query::<&str>(document).ok()?.definitions {
         match definition {
@@ -130,6 +134,7 @@ mod tests {
             r#"{"query":"mutation{...F} fragment F on M{b}"}"#,
             r#"{"query":"subscription{a}"}"#,
             r#"{"query":"{a"}"#,
+            r#"{"query":"{a(b:\"\"\"\n x\n\u3000y\"\"\")}"}"#,
             "[]",
             &deep,
         ] {

@@ -2,6 +2,7 @@
 //!
 //! Reads hostile input. Whatever a server might take for a push is treated as one.
 
+use std::io::Read;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -82,18 +83,53 @@ impl Batch {
     }
 }
 
-/// Whether it is spelt just as git or git-lfs spell a request, so that [`approve`] is all the check that it needs.
-pub fn is_gits(head: &Parts) -> bool {
-    let (path, kind) = (head.uri.path(), http::values(&head.headers, CONTENT_TYPE));
-    let is_service = |name| path.ends_with(&format!("/{name}")) && kind == format!("application/x-{name}-request");
-    let in_lfs = ["/info/lfs/", "/gitlab-lfs/"].iter().find_map(|mark| path.split_once(mark)).map(|(_, rest)| rest);
-    let is_known = match (&head.method, in_lfs) {
-        (&Method::POST, None) => is_service("git-upload-pack") || is_service("git-receive-pack"),
-        (&Method::POST, Some(rest)) => kind.starts_with("application/vnd.git-lfs+json") && !rest.is_empty(),
-        (&Method::PUT, Some(rest)) => rest.starts_with("objects/"),
-        _ => false,
+/// The whole body of a request for locks.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LockQuery {
+    #[serde(rename = "ref")]
+    _ref: Option<Ref>,
+    #[serde(rename = "cursor")]
+    _cursor: Option<IgnoredAny>,
+    #[serde(rename = "limit")]
+    _limit: Option<IgnoredAny>,
+}
+
+/// Whether the body starts as git's protocol does, which no JSON and no honest form does.
+fn is_in_packets(head: &Parts, start: &[u8]) -> bool {
+    let mut first = [0; 8];
+    let read = match &*http::values(&head.headers, CONTENT_ENCODING) {
+        "" => Read::read_exact(&mut &start[..], &mut first),
+        _ => flate2::read::GzDecoder::new(start).read_exact(&mut first),
     };
-    is_known && head.uri.query().is_none() && !path.contains([';', '\\']) && method::overrides(head).is_empty()
+    start == b"0000" || (read.is_ok() && first.iter().take(4).all(u8::is_ascii_hexdigit) && !first.starts_with(b"0000"))
+}
+
+/// Whether it is just what git or git-lfs would send, so that [`approve`] is all the check that it needs.
+pub async fn is_gits(head: &Parts, body: &mut Peek) -> Result<bool> {
+    let (path, kind) = (head.uri.path(), http::values(&head.headers, CONTENT_TYPE));
+    let is_odd =
+        percent_decode_str(path).any(|byte| b";\\?#%".contains(&byte)) || path.to_ascii_lowercase().contains("%2f");
+    if is_odd || head.uri.query().is_some() || !method::overrides(head).is_empty() {
+        return Ok(false);
+    }
+    let is_service = |name| path.ends_with(&format!("/{name}")) && kind == format!("application/x-{name}-request");
+    let in_lfs =
+        [".git/info/lfs/", ".git/gitlab-lfs/"].iter().find_map(|mark| path.split_once(mark)).map(|(_, rest)| rest);
+    let is_lfs_json = kind.starts_with("application/vnd.git-lfs+json");
+    Ok(match (&head.method, in_lfs) {
+        (&Method::POST, None) if is_service("git-upload-pack") || is_service("git-receive-pack") => {
+            is_in_packets(head, body.start(4096).await?)
+        }
+        (&Method::POST, Some("objects/batch")) if is_lfs_json => Batch::read(body).await?.is_some(),
+        (&Method::POST, Some("locks/verify")) if is_lfs_json => {
+            serde_json::from_slice::<LockQuery>(body.start(MAX_BATCH_BYTES).await?).is_ok()
+        }
+        (&Method::PUT, Some(rest)) => {
+            rest.strip_prefix("objects/").is_some_and(|id| id.bytes().all(|it| it.is_ascii_hexdigit() || it == b'/'))
+        }
+        _ => false,
+    })
 }
 
 /// Returns once the request is no push, or an approved one.

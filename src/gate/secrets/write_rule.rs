@@ -64,10 +64,11 @@ fn is_id(part: &str) -> bool {
 }
 
 impl Rule {
-    /// What "Always" stores for a request: its path, with `*` for the numbers of issues and the like.
+    /// What "Always" stores for a request: its path, with `*` for the numbers of issues and the like, unless it deletes.
     pub(super) fn like(method: &str, path: &str) -> Option<Self> {
         let is_prefix = |part: &str| ["", "api"].contains(&part) || part.strip_prefix('v').is_some_and(is_id);
-        let first_free = path.split('/').take_while(|part| is_prefix(part)).count() + OWNER_PARTS;
+        let prefix = Vec::from_iter(path.split('/').take(OWNER_PARTS + 1)).into_iter().rposition(is_prefix)?;
+        let first_free = if method == "DELETE" { usize::MAX } else { prefix + 1 + OWNER_PARTS };
         let parts =
             path.split('/').enumerate().map(|(at, part)| if at >= first_free && is_id(part) { "*" } else { part });
         let rule: Self = format!("{method} {}", Vec::from_iter(parts).join("/")).parse().ok()?;
@@ -108,7 +109,8 @@ mod tests {
         let like = |method, path| Rule::like(method, path).map(|rule| rule.path);
         assert_eq!(like("PATCH", "/repos/me/7/issues/12").unwrap(), "/repos/me/7/issues/*");
         assert_eq!(like("POST", "/api/v4/projects/7/issues/3/notes").unwrap(), "/api/v4/projects/7/issues/*/notes");
-        assert_eq!(like("DELETE", "/v1/customers/7").unwrap(), "/v1/customers/7");
+        assert_eq!(like("PUT", "/client/v4/zones/7").unwrap(), "/client/v4/zones/7");
+        assert_eq!(like("DELETE", "/repos/me/app/releases/7").unwrap(), "/repos/me/app/releases/7");
         for (method, path) in [("POST", "/a/../b"), ("POST", "/a/%2e%2e/b"), ("POST", "/a/*"), ("PUT or GET", "/a")] {
             assert_eq!(like(method, path), None, "{path}");
         }

@@ -14,11 +14,13 @@ use crate::approval::{Point, Request, Scope};
 use crate::error::{Error, Result};
 use crate::gate::Context;
 use crate::gate::http::body::Peek;
-use crate::gate::http::{Meaning, method};
+use crate::gate::http::method;
 
 /// A prompt shows all of it.
 const MAX_TARGET_BYTES: usize = 4000;
 const MAX_LINE_CHARS: usize = 400;
+/// npm posts these at every install.
+const AUDITS: [&str; 2] = ["/-/npm/v1/security/advisories/bulk", "/-/npm/v1/security/audits/quick"];
 
 struct Write {
     method: String,
@@ -26,8 +28,14 @@ struct Write {
 }
 
 impl Write {
-    async fn of(head: &Parts, body: &mut Peek) -> Result<Option<Self>> {
-        let (writing, own) = (method::writing(head), head.method.to_string());
+    /// `writing` is the method, if that writes.
+    async fn of(head: &Parts, writing: Option<String>, body: &mut Peek) -> Result<Option<Self>> {
+        let own = head.method.to_string();
+        let is_audit = writing.as_deref() == Some("POST") && AUDITS.iter().any(|path| head.uri == *path);
+        // A push has a prompt of its own, and git's fetches are POSTs.
+        if is_audit || push::is_gits(head, body).await? {
+            return Ok(None);
+        }
         let is_plain = writing.as_ref().is_none_or(|method| *method == own && head.method == Method::POST);
         let graphql = match graphql::is_endpoint(head) {
             false => None,
@@ -53,8 +61,11 @@ impl Write {
         };
         let words = |path: &str| format!("{verb} {to}{path}{calls} with {used}");
         let rule = Rule::like(method, path).filter(|_| *graphql != Some(Operation::Unknown));
+        // Some APIs have one path, and name the action in its parameters.
+        let query = head.uri.query().map_or(String::new(), |query| format!("?{query}"));
         let scope = rule
-            .map(|rule| words(rule.path()))
+            .map(|rule| words(&format!("{}{query}", rule.path())))
+            .filter(|covered| covered.len() <= MAX_LINE_CHARS)
             .map(|covered| Scope { always: Some("Always".to_owned()), ..Scope::new(covered.clone(), &covered) });
         let mut detail = Vec::from_iter(head.uri.query().map(|query| format!("Parameters: {query}")));
         detail
@@ -63,9 +74,7 @@ impl Write {
         let widened = scope.as_ref().filter(|it| it.id != words(path)).map(|it| format!("Always lets it {}", it.id));
         let points = sentences.chain(detail.clone()).chain(widened).map(Point::says).collect();
         // A longer line would be cut.
-        let whole = Vec::from_iter(
-            format!("{}{}", words(path), head.uri.query().map_or(String::new(), |it| format!(", ?{it}"))).chars(),
-        );
+        let whole = Vec::from_iter(words(&format!("{path}{query}")).chars());
         if whole.len() > MAX_LINE_CHARS {
             detail.extend(whole.chunks(MAX_LINE_CHARS).map(String::from_iter));
         }
@@ -87,17 +96,16 @@ pub async fn approve(
     head: &Parts,
     body: &mut Peek,
 ) -> Result<()> {
-    let (path, meaning) = (head.uri.path(), head.extensions.get::<Meaning>().copied());
+    let path = head.uri.path();
     let used = Vec::from_iter(uses.iter().map(|it| &*it.variable)).join(", ");
-    let method = method::writing(head).unwrap_or_else(|| head.method.to_string());
+    let is_limited = uses.iter().any(|it| it.secret.writes.mode != Mode::Allow);
+    let writing = if is_limited { method::writing_by_form(head, body).await? } else { None };
+    let method = writing.clone().unwrap_or_else(|| head.method.to_string());
     let has_no_rule = |it: &&Loaded| !it.secret.writes.allowed.iter().any(|rule| rule.covers(&method, path));
     let strictest = uses.iter().filter(has_no_rule).max_by_key(|it| it.secret.writes.mode);
     let (mode, variable) = strictest.map_or((Mode::Allow, ""), |it| (it.secret.writes.mode, &it.variable));
-    // A push has a prompt of its own, and git's fetches are POSTs.
     if mode != Mode::Allow
-        && meaning != Some(Meaning::Reads)
-        && !push::is_gits(head)
-        && let Some(write) = Write::of(head, body).await?
+        && let Some(write) = Write::of(head, writing, body).await?
     {
         if mode == Mode::Deny {
             return Err(read_only(context, variable, &format!("{method} {path:.200}")));
@@ -106,9 +114,7 @@ pub async fn approve(
         if request.action.len() + head.uri.query().map_or(0, str::len) > MAX_TARGET_BYTES {
             return Err(Error::new(format!("the request is too long to show: over {MAX_TARGET_BYTES} bytes of URL")));
         }
-        if meaning != Some(Meaning::ApprovedWrite) {
-            context.require(None, request, None).await?;
-        }
+        context.require(None, request, None).await?;
     }
     let may_push = if mode == Mode::Deny { Err(read_only(context, variable, "push")) } else { Ok(()) };
     push::approve(context, to, &used, may_push, head, body).await

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Prints `KIND URL` for each registry that the box's package managers know. It sends nothing to any of them.
+# Prints `KIND URL` for each registry that the box's package managers know, and `has KIND` for those of the image.
+# It sends nothing to any registry.
 #
 # Usage: in-box.sh image|home
 # `image` leaves out the home, with its settings and programs. `home` asks only those that have settings there.
@@ -59,5 +60,8 @@ of_cargo() {
     ! asks ~/.pip ~/.config/pip ~/.config/uv || of_pypi | urls pypi &
     ! asks ~/.cargo/config.toml || of_cargo | urls cargo &
     ! asks ~/.config/go/env || go env GOPROXY | urls go
+    for tool in npm:npm pip3:pypi pip:pypi uv:pypi cargo:cargo go:go; do
+        [ "$whose" != image ] || ! command -v "${tool%:*}" >/dev/null || echo "has ${tool#*:}"
+    done
     wait
 } | sort -u

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use url::Url;
 
 use super::{Sandbox, command};
-use crate::definition::quarantine::{Kind, Registry};
+use crate::definition::quarantine::{Kind, MAX_REGISTRIES, Registry};
 use crate::definition::{Definition, edit};
 use crate::error::{Error, Result};
 use crate::gate::packages::record::{self, Learnt};
@@ -22,7 +22,6 @@ use crate::text;
 
 const SCRIPT: &str = include_str!("in-box.sh");
 const LIMITS: Limits = Limits { output_bytes: 64 << 10, time: Duration::from_secs(60) };
-const MAX_NAMED: usize = 64;
 
 /// Whose settings and programs are asked.
 #[derive(Clone, Copy)]
@@ -46,14 +45,28 @@ pub async fn named(
     whose: Whose,
     progress: &dyn Progress,
 ) -> Result<BTreeSet<Registry>> {
-    let env = definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())).collect();
-    let whose = match whose {
-        Whose::Image => "image",
-        Whose::Home => "home",
+    let env =
+        Vec::from_iter(definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())));
+    // A team's file sets variables too, and one can keep a package manager from answering.
+    let (whose, bare) = match whose {
+        Whose::Image => ("image", (!env.is_empty()).then(Vec::new)),
+        Whose::Home => ("home", None),
     };
-    let (run, mut lines) = (Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT, "sh", whose]) }, Vec::new());
-    command::capture(sandbox, run, io::empty(), &mut lines, LIMITS, progress).await?;
-    Ok(String::from_utf8_lossy(&lines).lines().filter_map(parse).collect())
+    let mut lines = Vec::new();
+    for env in bare.into_iter().chain([env]) {
+        let run = Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT, "sh", whose]) };
+        command::capture(sandbox, run, io::empty(), &mut lines, LIMITS, progress).await?;
+    }
+    let lines = String::from_utf8_lossy(&lines);
+    let named = BTreeSet::from_iter(lines.lines().filter_map(parse));
+    for kind in Kind::value_variants() {
+        let is_installed = lines.lines().any(|line| line == format!("has {kind}"));
+        if is_installed && !named.iter().chain(&definition.network.registries).any(|it| it.kind == *kind) {
+            let name = &sandbox.name;
+            progress.warn(&format!("{name} has tools for {kind} that name no registry, so no quarantine covers them; see `litterbox net {name} registry`"));
+        }
+    }
+    Ok(named)
 }
 
 /// Changes with the programs that the image has.
@@ -87,8 +100,8 @@ pub async fn mark(sandbox: &Sandbox, whose: Whose, progress: &dyn Progress) -> R
         }
         Ok(named) => &named - &known,
     };
-    if known.len() + new.len() > MAX_NAMED {
-        return Err(Error::new(format!("the package managers of {name} name over {MAX_NAMED} registries"))
+    if known.len() + new.len() > MAX_REGISTRIES {
+        return Err(Error::new(format!("the package managers of {name} name over {MAX_REGISTRIES} registries"))
             .hint("set `quarantine: off`"));
     }
     let named = new.clone();

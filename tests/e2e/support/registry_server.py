@@ -84,6 +84,10 @@ def find(path: str, accept: str) -> Reply | None:
             return as_json({"latest": "2.1.3"})
         case ["npm", *rest]:
             return npm("/".join(rest), accept)
+        case ["simple"]:
+            return "text/html", b'<a href="six/">six</a>'
+        case ["simple", "pip"] if Path("no-pip").exists():
+            return None
         case ["simple", name]:
             return pypi(name, accept)
         case ["packages", file]:
