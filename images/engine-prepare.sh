@@ -32,6 +32,18 @@ if [ -n "${SSL_CERT_FILE-}" ]; then
     done
 fi
 
+# No setting gives a build variables, so the runtime adds them. An image's own come later, and win.
+runtime=$XDG_CONFIG_HOME/containers/crun
+cat >"$runtime" <<END
+#!/bin/sh
+for word; do
+    [ "\${last-}" != --bundle ] || sed -i '0,\\|"env": *\\[|s||&${variables#,}${variables:+,}|' "\$word/config.json"
+    last=\$word
+done
+exec /usr/bin/crun "\$@"
+END
+chmod +x "$runtime"
+
 # The address is the one by which pasta offers the box's loopback. The others are for a box that has no uplink.
 cat >"$XDG_CONFIG_HOME/containers/containers.conf" <<END
 [containers]
@@ -44,6 +56,8 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 image_copy_tmp_dir = "$store/tmp"
 volume_path = "$volumes"
+[engine.runtimes]
+crun = ["$runtime"]
 [network]
 pasta_options = ["-4", "-a", "10.0.2.100", "-n", "24", "-g", "10.0.2.2", "--map-guest-addr", "none", "--map-host-loopback", "169.254.1.2"]
 END

@@ -8,7 +8,7 @@ use serde_yaml::Value;
 
 use super::software::{Package, Script};
 use super::terminal::Terminal;
-use super::{Definition, VariableName, VariableValue};
+use super::{Definition, VariableName, VariableValue, quarantine};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::{settings, yaml};
@@ -72,6 +72,8 @@ struct Defaults {
     env: BTreeMap<VariableName, VariableValue>,
     setup: Vec<Script>,
     terminal: Terminal,
+    quarantine: Option<quarantine::Time>,
+    quarantine_exempt: Vec<quarantine::Exempt>,
 }
 
 #[derive(Deserialize)]
@@ -93,6 +95,8 @@ pub(super) fn add_defaults(definition: &mut Definition, written: &dyn Fn() -> Va
     defaults.packages.retain(|package| !definition.packages.contains(package));
     definition.packages.splice(..0, defaults.packages.clone());
     definition.default_packages = defaults.packages;
+    definition.quarantine = definition.quarantine.or(defaults.quarantine);
+    definition.quarantine_exempt.extend(defaults.quarantine_exempt);
     definition.setup.splice(..0, defaults.setup);
     definition.env = defaults.env.into_iter().chain(std::mem::take(&mut definition.env)).collect();
     for ((key, own, _), (_, default, _)) in definition.terminal.switches().into_iter().zip(defaults.terminal.switches())

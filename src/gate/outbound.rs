@@ -27,6 +27,7 @@ use crate::sync::lock;
 const ALLOW_ONCE_LASTS: Duration = Duration::from_secs(60);
 const DENY_LASTS: Duration = Duration::from_secs(5);
 const MAX_REMEMBERED: usize = 1024;
+const MAX_PROBED: usize = 4;
 const REFUSAL_BURST: u32 = 100;
 const TIME_PER_REFUSAL: Duration = Duration::from_millis(100);
 
@@ -38,6 +39,8 @@ pub struct State {
     asking: Mutex<HashMap<Destination, Weak<tokio::sync::Mutex<()>>>>,
     /// Whether each was allowed, and until when that holds.
     answers: Mutex<HashMap<Destination, (bool, Instant)>>,
+    /// The registries that a prompt has said the host would ask.
+    probed: Mutex<Vec<Host>>,
     refusals: Rate,
     last_told: Mutex<Option<(Destination, Instant)>>,
     pub traffic: watch::Sender<Traffic>,
@@ -49,6 +52,7 @@ impl Default for State {
             policy: watch::Sender::new(Arc::new(Policy::CLOSED)),
             asking: Mutex::default(),
             answers: Mutex::default(),
+            probed: Mutex::default(),
             refusals: Rate::new(REFUSAL_BURST, TIME_PER_REFUSAL),
             last_told: Mutex::default(),
             traffic: watch::Sender::default(),
@@ -59,6 +63,10 @@ impl Default for State {
 impl State {
     pub fn policy(&self) -> Arc<Policy> {
         Arc::clone(&self.policy.borrow())
+    }
+
+    pub fn may_probe(&self, host: &Host) -> bool {
+        lock(&self.probed).contains(host)
     }
 
     /// Ends the connections that it no longer allows.
@@ -209,11 +217,15 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     let action = format!("connect to {place}");
     let (always, allow_entry) = (Some("Always".to_owned()), Some(format!("{place}{PUBLIC_ONLY}")));
     let policy = state.policy();
-    let mut unknown = policy.registries().filter(|it| !it.has_answered && !policy.has_packages(host, port));
-    let risk = unknown.find(|it| matches!(it.registry.kind, Kind::Pypi | Kind::Cargo) && WEB_PORTS.contains(&port));
-    let detail = Vec::from_iter(risk.map(|it| {
-        format!("If it has the files of {}, allow that first, or they skip the quarantine", it.registry.url)
-    }));
+    let unknown = policy
+        .registries()
+        .filter(|it| !it.has_answered && WEB_PORTS.contains(&port) && !policy.has_packages(host, port));
+    let unknown = unknown.filter(|it| matches!(it.registry.kind, Kind::Pypi | Kind::Cargo));
+    let to_probe =
+        Vec::from_iter(unknown.filter_map(|it| it.hosts().next()).filter(|it| !state.may_probe(it)).take(MAX_PROBED));
+    let names = Vec::from_iter(to_probe.iter().map(Host::to_string)).join(", ");
+    let detail =
+        Vec::from_iter((!names.is_empty()).then(|| format!("Litterbox then asks {names} where packages come from")));
     let points = [format!("To {place}, which is not on its allow list")]
         .into_iter()
         .chain(detail.clone())
@@ -223,6 +235,7 @@ async fn ask(context: &Context, host: &Host, port: u16) -> Result<bool> {
     let request = Request { detail, ..Request::new(&context.name, "network", action, Some(scope)) }
         .briefly(format!("connect to {host}"), points);
     let allowed = context.ask(None, request, None).await? != Verdict::Denied;
+    lock(&state.probed).extend(to_probe.into_iter().filter(|_| allowed));
     // "Always" has edited the definition. The mode is left to the supervisor, which also has the firewall to change.
     if let Ok(edited) = Definition::load(&context.paths, &context.name).and_then(|it| Policy::load(&context.paths, &it))
     {

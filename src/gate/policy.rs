@@ -146,9 +146,10 @@ impl Policy {
                 && self.allow.iter().any(|rule| rule.port().is_some() && rule.matches(host, port))
         };
         let is_proxy = self.proxies.contains(&(host.clone(), port)) && self.vouches_for(host, port);
-        // Whoever allows an address or a proxy allows all sites there that are not denied.
+        // Whoever allows an address or a proxy allows all sites there that are not denied, and no covered registry.
         if is_proxy || matches!(host, Host::Address(_)) {
-            return !claimed.is_some_and(|claimed| self.denies(claimed, port));
+            return !claimed
+                .is_some_and(|claimed| self.denies(claimed, port) || self.has_packages(claimed, WEB_PORTS[0]));
         }
         // A search domain has completed the name that the program was given.
         let is_short_for = |claimed: &Host| {
@@ -196,6 +197,21 @@ mod tests {
         let decisions = ["a.b.example.com", "bad.example.com", "example.com", "notexample.com"]
             .map(|name| policy.decide(&host(name), 443));
         assert_eq!(decisions, [Decision::Allow, Decision::Denied, Decision::Ask, Decision::Ask]);
+    }
+
+    #[test]
+    fn neither_a_proxy_nor_an_address_leads_around_the_quarantine() {
+        let registry =
+            Registry { kind: crate::definition::quarantine::Kind::Npm, url: "https://npm.test".parse().unwrap() };
+        let registries = vec![Watched { places: vec![registry.url.0.clone()], registry, has_answered: true }];
+        let quarantine = Some(Quarantine { time: Duration::MAX, exempt: Vec::new(), registries });
+        let policy = Policy { proxies: vec![(host("proxy.test"), 3128)], quarantine, ..Policy::CLOSED }.opened();
+        for (way, port) in [("proxy.test", 3128), ("203.0.113.9", 443)] {
+            assert_eq!(
+                ["npm.test", "a.test"].map(|site| policy.accepts_site(&host(way), port, Some(&host(site)))),
+                [false, true]
+            );
+        }
     }
 
     #[test]

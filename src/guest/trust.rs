@@ -24,6 +24,7 @@ const ANCHORS: [&str; 4] = [
     "/etc/pki/trust/anchors",
     "/etc/ca-certificates/trust-source/anchors",
 ];
+const NPM_BUNDLE: &str = "NPM_CONFIG_CAFILE";
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 /// For the programs that read no variable. It takes the place of the authority before it, and an empty one removes that.
@@ -53,7 +54,19 @@ pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
     let _ = put_in_system_store(&authority.to_string_lossy());
     let system = SYSTEM_BUNDLES.into_iter().find(|path| Path::new(path).is_file());
     let mut bundles = BTreeMap::new();
-    for variable in CA_BUNDLE_VARIABLES {
+    // With a `cafile` in its settings, npm trusts nothing else.
+    let npmrc = env
+        .get(OsStr::new("HOME"))
+        .and_then(|home| read(&format!("{}/.npmrc", home.display())).ok())
+        .unwrap_or_default();
+    if let Some((_, path)) =
+        npmrc.lines().filter_map(|line| line.split_once('=')).rfind(|(key, _)| key.trim() == "cafile")
+    {
+        env.entry(NPM_BUNDLE.into()).or_insert(path.trim().trim_matches('"').into());
+    }
+    for variable in
+        CA_BUNDLE_VARIABLES.into_iter().chain(env.contains_key(OsStr::new(NPM_BUNDLE)).then_some(NPM_BUNDLE))
+    {
         let chosen = env.get(OsStr::new(variable)).and_then(|path| path.to_str());
         let base = chosen.filter(|path| Path::new(path).is_file()).or(system).unwrap_or_default().to_owned();
         if base.is_empty() && NEED_A_FULL_BUNDLE.contains(&variable) {

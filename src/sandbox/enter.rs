@@ -159,30 +159,28 @@ pub async fn run(
     status.map(Entered::Ended)
 }
 
-/// Comes before any of the project's code. Returns the definition anew, if it may have changed.
+/// Comes before the project's scripts. Returns the definition anew, if it may have changed.
 async fn mark_registries(
     sandbox: &Sandbox,
     definition: &Definition,
     skips_setup: bool,
     progress: &dyn Progress,
 ) -> Result<Option<Definition>> {
-    let unasked = registries::unasked(sandbox, definition)?;
-    if unasked.is_empty() {
+    if !registries::are_unasked(sandbox, definition)? {
         return Ok(None);
     }
     guest_files::ensure_own_gates(sandbox, "the quarantine")?;
     lifecycle::start(sandbox, progress).await?;
-    for whose in unasked {
-        let definition = &sandbox.definition()?;
-        // Dotfiles may name a company's mirror.
-        if matches!(whose, Whose::Home) && definition.dotfiles.is_some() && !skips_setup {
-            let steps = Steps::of(sandbox, definition, &base(sandbox, definition, &Silent)?, Occasion::Personal);
-            setup::run_once(sandbox, &steps.awaited, progress)?;
-        }
-        registries::mark(sandbox, *whose, progress).await?;
+    progress.step(&format!("Asking {} for its package registries", sandbox.name));
+    registries::mark(sandbox, Whose::Image, progress).await?;
+    // Dotfiles may name a company's mirror, and `tools:` brings package managers.
+    let definition = &sandbox.definition()?;
+    if !skips_setup {
+        let steps = Steps::of(sandbox, definition, &base(sandbox, definition, &Silent)?, Occasion::Tools);
+        setup::run_once(sandbox, &steps.awaited, progress)?;
     }
-    registries::note_asked(sandbox)?;
-    sandbox.definition().map(Some)
+    registries::mark(sandbox, Whose::Home, progress).await?;
+    registries::note_asked(sandbox, progress).map(Some)
 }
 
 /// Runs the steps that an interactive shell has not waited for.

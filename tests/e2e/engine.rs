@@ -106,6 +106,11 @@ fn pulls_and_privileged_containers_stay_behind_the_gate() {
     world.sh("a", "touch ~/of-the-box; httpd -p 127.0.0.1:8000 -h ~; sleep 987 >/dev/null 2>&1 &").ok();
     run("", "wget -qO- host.docker.internal:8000/of-the-box").ok();
     run("", "wget -qO- web:8001/hosts && cmp $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS").ok();
+    let steps = format!(
+        "FROM {}/small\nENV PIP_CERT=own\nRUN cmp $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS && test $PIP_CERT = own",
+        images.name
+    );
+    world.sh("a", &format!("cd $(mktemp -d); echo '{steps}' >Dockerfile; docker build -q .")).ok();
     let search = "find /outside /proc/*/root/home -name proc -prune -o -name sys -prune -o -name \"of-the-*\" -print -o -name agent.sock -print";
     let found = run(PRIVILEGED, search).stdout;
     assert!(found.contains("of-the-box") && found.lines().all(|line| line.ends_with("of-the-box")), "{found}");

@@ -256,6 +256,27 @@ fn the_host_of_an_indexs_files_is_known_before_a_lockfile_leads_there() {
 
     let registries = format!("network: {{mode: ask, registries: [{{kind: pypi, url: 'https://{host}/simple'}}]}}");
     world.define("asking", &format!("template: base\nquarantine: 3d\n{registries}"));
-    let (request, _) = world.answering("asking", &format!("H={host}; {fetch}"), &["deny"]);
-    assert!(request.json["detail"].to_string().contains("allow that first, or they skip the quarantine"));
+    let running = world.script("asking", &format!("H={host}; {fetch}")).start();
+    let connecting = world.request();
+    assert!(connecting.json["detail"].to_string().contains(&format!("then asks {host} where packages come from")));
+    world.run(&["approve", &connecting.id]).ok();
+    let installing = world.request();
+    assert!(installing.summary.contains("six 1.17.0, published"), "{}", installing.summary);
+    world.run(&["deny", &installing.id]).ok();
+    running.finish().fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn always_covers_what_a_registry_lists_with_no_date_and_nothing_young_or_unlisted() {
+    let scene = Registries::with_box("open", "");
+    scene.set_ages(json!({ "ms-2.1.3.tgz": null, "isarray-2.0.5.tgz": null, "left-pad-1.3.0.tgz": HOURS }));
+    // As a company's settings have it.
+    scene.sh("cp /etc/ssl/certs/ISRG_Root_X1.pem ~/own.pem; echo cafile=$HOME/own.pem >~/.npmrc").ok();
+    let running = scene.script_in("myproj", "anew; npm install ms; npm install isarray left-pad").start();
+    scene.world.run(&["approve", "--always", &scene.world.request().id]).ok();
+    running.finish().exits(0).says("the quarantine hides new versions, such as left-pad 1.3.0");
+    for file in ["left-pad/-/left-pad-1.3.0.tgz", "ms/-/ms-9.0.0.tgz"] {
+        assert_eq!(scene.answering(&format!("curl https://$H/npm/{file}"), "deny").0.json["always"], false);
+    }
 }

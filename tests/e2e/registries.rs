@@ -15,6 +15,7 @@ fn init_gives_three_days_and_asks_the_image_before_the_projects_code_runs() {
     world
         .configure(&format!("defaults:\n  dotfiles: ~/dotfiles\n  env: {{NPM_CONFIG_REGISTRY: 'https://{host}/npm'}}"));
     world.write("app/.npmrc", "@theirs:registry=https://theirs.example.test");
+    world.write("app/yarn.lock", "\"@a/b@1\":\n  resolved \"https://yarn.example.test/@a/b/-/b-1.0.0.tgz#0\"\n");
     world.write("app/package.json", "{}");
     let setup = "echo @later:registry=https://later.example.test >~/.npmrc; NODE_OPTIONS= npm install left-pad";
     world.write(
@@ -32,16 +33,14 @@ fn init_gives_three_days_and_asks_the_image_before_the_projects_code_runs() {
     let shown = world.run(&["show", "app"]).ok();
     let says = |words: &str| shown.contains(words);
     assert!(says(&format!("npm https://{host}/npm\n")) && says(&format!("npm https://{host}/own")), "{shown}");
-    assert!(
-        says("in open mode it can fetch packages from elsewhere")
-            && !["hunter2", "theirs.", "later."].into_iter().any(says)
-    );
+    assert!(says("in open mode it can fetch packages from elsewhere") && !["hunter2", "later."].into_iter().any(says));
+    assert!(says("npm https://theirs.example.test") && says("npm https://yarn.example.test;"), "{shown}");
     world.run(&["net", "app", "suggest"]).says("litterbox net app registry npm 'https://later.example.test'");
 
     // What the user has taken out stays out.
     world.run(&["net", "app", "registry", "npm", &format!("https://{host}/own/"), "--remove"]).ok();
-    world.run(&["build", "app"]).ok();
-    world.sh("app", "true").ok();
+    world.host_sh("echo 'tools: {}' >>.config/litterbox/boxes/app.yaml").ok();
+    world.run(&["enter", "app", "--no-setup", "--", "true"]).says("covers https://later.example.test");
     assert!(!world.run(&["show", "app"]).ok().contains("/own"));
 }
 
@@ -108,7 +107,7 @@ fn publishing_always_asks_and_names_the_package() {
     let to_cargo = r#"mkdir src; : >src/lib.rs; printf '[package]\nname="app"\nversion="2.0.0"\nedition="2021"' >Cargo.toml
         CARGO_REGISTRIES_OWN_TOKEN=t timeout 10 cargo publish --registry own --no-verify || exit 1"#;
     for (publish, action, arrives) in [
-        ("echo //$H/npm/:_authToken=t >~/.npmrc; npm publish", format!("publish app 1.0.0 to {host}"), "PUT /npm/app"),
+        ("echo //$H/npm/:_authToken=t >~/.npmrc; npm publish", format!("publish app 1.0.0 at {host}"), "PUT /npm/app"),
         (
             "npm dist-tag add ms@2.1.2 old",
             format!("PUT {host}/npm/-/package/ms/dist-tags/old, a package registry"),
@@ -116,7 +115,7 @@ fn publishing_always_asks_and_names_the_package() {
         ),
         (
             "uv publish --token t --publish-url https://upload.$H/legacy/ /managers/pypi/six-1.16*",
-            format!("publish six 1.16.0 (six-1.16.0-py2.py3-none-any.whl) to upload.{host}"),
+            format!("publish six 1.16.0 (six-1.16.0-py2.py3-none-any.whl) at upload.{host}"),
             "POST /legacy/",
         ),
         (
@@ -134,7 +133,7 @@ fn publishing_always_asks_and_names_the_package() {
             format!("PUT {host}/hosted/a, a package registry"),
             "PUT /hosted/a",
         ),
-        (to_cargo, format!("publish app 2.0.0 to {host}"), "PUT /api/v1/crates/new"),
+        (to_cargo, format!("publish app 2.0.0 at {host}"), "PUT /api/v1/crates/new"),
     ] {
         let (request, denied) = scene.answering(&format!("anew; {publish}"), "deny");
         assert_eq!((request.summary, &request.json["grantable"]), (format!("myproj wants to {action}"), &json!(null)));
@@ -169,4 +168,17 @@ fn the_log_knows_each_box_that_ever_fetched_a_package() {
     assert_eq!(found("left-pad"), ["twin 1.3.0 false"]);
     assert_eq!((found("@types/ms").len(), found("SIX").len(), found("isarray").len()), (2, 2, 0));
     assert!(world.log("renamed").contains(&format!("npm ms 2.1.2 from {}", scene.host)));
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_package_managers_that_tools_brings_are_asked_and_defaults_reach_a_throwaway_box() {
+    let world = crate::support::World::new();
+    let mirror = crate::support::mirror::Mirror::start(&world);
+    world.configure(&format!("{}\n  quarantine: 1d", mirror.defaults()));
+    world.define("a", "template: base\ntools: {node: '22'}");
+    let covered = world.sh("a", "true").exits(0).stderr.lines().filter(|it| it.contains("covers")).collect::<String>();
+    // The mirror, and the defaults of npm and of Yarn.
+    assert_eq!(covered.matches("://").count(), 3, "{covered}");
+    world.host_sh("git init -q p; cd p; litterbox run -- true").says(&format!("covers http://{}/npm", mirror.host));
 }

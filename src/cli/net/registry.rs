@@ -88,7 +88,7 @@ pub fn describe(sandbox: &Sandbox, definition: &Definition) -> Result<Vec<String
             _ => registry.to_string(),
         });
     }
-    if !registries::unasked(sandbox, definition)?.is_empty() {
+    if registries::are_unasked(sandbox, definition)? {
         lines.push("those that its package managers name at the next `enter`".to_owned());
     } else if quarantine.registries.is_empty() {
         lines.push(format!("none so far; see `litterbox net {name} suggest`"));

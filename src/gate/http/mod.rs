@@ -35,14 +35,16 @@ pub struct Origin {
 pub struct Connection {
     pub context: Arc<Context>,
     pub to: Origin,
+    /// It is the host's own, and a prompt has named it.
+    is_announced: bool,
     servers: upstream::Servers,
     /// A WebSocket, which must end when the connection is taken away.
     tunnel: Mutex<JoinSet<()>>,
 }
 
 impl Connection {
-    pub fn new(context: Arc<Context>, to: Origin) -> Self {
-        Self { context, to, servers: upstream::Servers::default(), tunnel: Mutex::default() }
+    pub fn new(context: Arc<Context>, to: Origin, is_announced: bool) -> Self {
+        Self { context, to, is_announced, servers: upstream::Servers::default(), tunnel: Mutex::default() }
     }
 
     pub fn keep_tunnel(&self, tunnel: impl Future<Output = ()> + Send + 'static) {

@@ -58,7 +58,7 @@ pub struct Service {
 pub async fn serve(context: Arc<Context>, client: TcpStream, host: Host, port: u16, service: Service) {
     let mut first = [0];
     let Ok(Ok(1)) = timeout(MAX_IDLE_TIME, client.peek(&mut first)).await else { return };
-    let connection = Arc::new(Connection::new(context, Origin { host, port, is_tls: first == [TLS_HANDSHAKE] }));
+    let connection = Arc::new(Connection::new(context, Origin { host, port, is_tls: first == [TLS_HANDSHAKE] }, false));
     if let Err(why) = run(&connection, client, service).await {
         (service.report)(&connection, &why);
     }

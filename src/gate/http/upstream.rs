@@ -56,7 +56,10 @@ async fn begin(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> 
 
 impl Connection {
     async fn connect(&self, to: &Origin) -> Result<SendRequest<Body>> {
-        let stream = outbound::connect(&self.context, &to.host, to.port).await?;
+        let stream = match self.is_announced && *to == self.to {
+            true => outbound::dial_or_refuse(&self.context, &to.host, to.port).await?,
+            false => outbound::connect(&self.context, &to.host, to.port).await?,
+        };
         let _ = stream.set_nodelay(true);
         if !to.is_tls {
             return begin(stream).await;

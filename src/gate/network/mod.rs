@@ -83,6 +83,9 @@ async fn attend(client: TcpStream, context: Arc<Context>, read_requests: ReadReq
         tell_once(&context, &host, port, &why);
         return refuse(client, &why).await;
     }
+    if at_start.mode == Mode::Ask {
+        super::find_package_hosts(&context).await;
+    }
     let (policy, _counted) = (context.network.policy(), context.network.count(&host, port));
     let dialled = OnceLock::new();
     let carry = async {

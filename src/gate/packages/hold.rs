@@ -4,11 +4,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::lookup::Published;
 use super::target::Download;
 use crate::approval::protocol::Verdict;
 use crate::approval::{Point, Request, Scope};
@@ -34,7 +35,7 @@ const MAX_NAME_CHARS: usize = 300;
 #[derive(Clone)]
 pub struct Wish {
     pub download: Download,
-    pub published: Option<SystemTime>,
+    pub published: Published,
     pub host: String,
 }
 
@@ -61,7 +62,7 @@ impl Wish {
 
     fn described(&self) -> String {
         let Download { name, version, key, .. } = &self.download;
-        match (key, self.published) {
+        match (key, self.published.date()) {
             (None, _) => format!("the file {name}, of no known package"),
             (_, None) => format!("{name} {version}, whose date is not known"),
             (_, Some(date)) => format!("{name} {version}, published {}", text::ago(date)),
@@ -88,6 +89,11 @@ pub async fn ask(context: &Arc<Context>, wish: Wish) -> Result<()> {
     let (key, described) = (wish.key(), wish.described());
     if wish.download.name.len() > MAX_NAME_CHARS {
         return Err(Error::new("the file is of no known package, and its path is too long to show"));
+    }
+    let is_covered =
+        wish.published == Published::Undated && context.keeper.is_granted(request(context, &[&wish])).await?;
+    if is_covered {
+        return Ok(());
     }
     let mut answer = {
         let mut state = lock(&context.packages.holds.0);
@@ -194,7 +200,18 @@ fn request(context: &Context, wishes: &[&Wish]) -> Request {
         )
     });
     let scope = Scope::new("quarantine".to_owned(), "install any package that is in quarantine");
+    // A registry that has no dates would otherwise ask about every package.
+    let undated = wishes
+        .first()
+        .filter(|first| wishes.iter().all(|it| it.published == Published::Undated && it.host == first.host));
+    let scope = undated.map_or(scope, |Wish { host, .. }| Scope {
+        always: Some("Always".to_owned()),
+        ..Scope::new(format!("undated {host}"), &format!("install any package from {host} that has no date"))
+    });
+    let points =
+        points.chain(scope.always.iter().map(|_| Point::says(format!("Always lets it {}", scope.description))));
+    let points = points.collect();
     // The list of malware says nothing about such a file.
     let scope = wishes.iter().all(|wish| wish.download.key.is_some()).then_some(scope);
-    Request { detail, ..Request::new(&context.name, "package", action, scope) }.briefly(headline, points.collect())
+    Request { detail, ..Request::new(&context.name, "package", action, scope) }.briefly(headline, points)
 }

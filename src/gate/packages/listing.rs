@@ -237,7 +237,7 @@ impl Gate<'_> {
         for (index, (_, version)) in versions.iter().enumerate() {
             let date =
                 match Download::new(Kind::Go, &judge.name, version).filter(|_| !is_settled && index < MAX_GO_LOOKUPS) {
-                    Some(download) => self.published(&download, &[watched], asked).await,
+                    Some(download) => self.published(&download, &[watched], asked).await.date(),
                     None => None,
                 };
             if let Some(why) = judge.objection(version, date) {

@@ -33,6 +33,21 @@ pub struct Dated {
     pub path: Option<u64>,
 }
 
+/// In rising order of what the registries have said.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Published {
+    /// No registry lists the file, or one cannot be asked. A box can bring that about.
+    Unknown,
+    Undated,
+    At(SystemTime),
+}
+
+impl Published {
+    pub fn date(self) -> Option<SystemTime> {
+        if let Self::At(date) = self { Some(date) } else { None }
+    }
+}
+
 type Generation = HashMap<blake3::Hash, Dated>;
 
 #[derive(Default)]
@@ -92,9 +107,9 @@ pub fn is_exactly(registry: &Registry, listing: &Listing, to: &Origin, uri: &Uri
 }
 
 impl Gate<'_> {
-    /// The latest date that any of the registries gives it. `None` if one cannot be asked, or none has a date.
-    pub(super) async fn published(&self, download: &Download, from: &[&Watched], asked: &Parts) -> Option<SystemTime> {
-        let mut latest = None;
+    /// The latest date that any of the registries gives it.
+    pub(super) async fn published(&self, download: &Download, from: &[&Watched], asked: &Parts) -> Published {
+        let mut latest = Published::Unknown;
         for watched in from {
             let date = self.date_at(watched, download, asked).await.inspect_err(|why| {
                 let Download { name, version, .. } = download;
@@ -104,20 +119,23 @@ impl Gate<'_> {
                     &format!("{name} {version} at {}: {why}", watched.registry.url),
                 );
             });
-            latest = latest.max(date.ok()?);
+            let Ok(date) = date else { return Published::Unknown };
+            latest = latest.max(date);
         }
         latest
     }
 
-    async fn date_at(&self, watched: &Watched, download: &Download, asked: &Parts) -> Result<Option<SystemTime>> {
+    async fn date_at(&self, watched: &Watched, download: &Download, asked: &Parts) -> Result<Published> {
         let (Download { kind, name, version, key: Some(key) }, registry) = (download, &watched.registry) else {
-            return Ok(None);
+            return Ok(Published::Unknown);
         };
         let dates = &self.memory().dates;
         if dates.get(registry, name, key).is_none() {
             let listing = Listing::Versions(name.clone());
             let path = path_of(*kind, &listing).unwrap_or_else(|| go::info_path(name, key));
-            let Some(buffer) = self.fetch(registry, &path, &asked.headers).await? else { return Ok(None) };
+            let Some(buffer) = self.fetch(registry, &path, &asked.headers).await? else {
+                return Ok(Published::Unknown);
+            };
             if *kind == Kind::Go {
                 let dated = Dated { date: buffer.text().and_then(go::date), path: None };
                 dates.note(registry, name, vec![(key.as_str().into(), dated)]);
@@ -134,7 +152,7 @@ impl Gate<'_> {
         Ok(dates
             .get(registry, name, key)
             .filter(|it| is_usual || it.path.is_none_or(|named| named == path))
-            .and_then(|it| it.date))
+            .map_or(Published::Unknown, |it| it.date.map_or(Published::Undated, Published::At)))
     }
 
     /// `None` if the registry has no such thing. `headers` are those that the box has sent to this connection's host.

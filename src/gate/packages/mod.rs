@@ -31,17 +31,20 @@ use hyper::{Method, Request, Response, StatusCode};
 
 use self::listing::Judge;
 use self::target::{Download, Target};
+use super::Notice;
 use super::http::body::{self, Body};
 use super::http::{self, Connection, Forward, method};
 use super::policy::{Quarantine, Watched};
 use crate::definition::quarantine::Kind;
 use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::host::installed::Package;
+use crate::protocol::rate::Rate;
 use crate::sync::lock;
 use crate::text;
 
 const MAX_REMEMBERED_ENTRIES: usize = 50_000;
 const MAX_REASON_CHARS: usize = 1000;
+const TIME_PER_HINT: Duration = Duration::from_secs(300);
 const MAX_WAIT_FOR_METADATA: Duration = Duration::from_secs(300);
 /// Some servers take the path or the host from these.
 const OTHER_TARGETS: [&str; 5] =
@@ -54,9 +57,18 @@ pub struct Memory {
     holds: hold::Holds,
     malicious: malicious::Cache,
     probes: places::Probes,
+    hints: Hints,
     held_back: Mutex<HashSet<blake3::Hash>>,
     /// What is in the box's list of packages already. It is read at the first download.
     logged: Mutex<Option<HashSet<String>>>,
+}
+
+struct Hints(Rate);
+
+impl Default for Hints {
+    fn default() -> Self {
+        Self(Rate::new(1, TIME_PER_HINT))
+    }
 }
 
 /// One request's way to the registries.
@@ -165,7 +177,7 @@ impl Gate<'_> {
         }
         if judge.time.is_some() {
             let published = self.published(download, from, head).await;
-            if published.is_none_or(|published| judge.is_young(published)) {
+            if published.date().is_none_or(|published| judge.is_young(published)) {
                 let wish = hold::Wish { download: download.clone(), published, host: to.to_string() };
                 hold::ask(&self.connection.context, wish).await.map_err(|why| why.kind(ErrorKind::Refused))?;
             }
@@ -190,6 +202,14 @@ impl Gate<'_> {
     /// A resolver that finds no version cannot say why. Each install asks again, so one line for a version is enough.
     fn log_held_back(&self, name: &str, why: &str) {
         let (version, mut logged) = (why.split(' ').next().unwrap_or_default(), lock(&self.memory().held_back));
+        if self.memory().hints.0.try_pass() {
+            let line =
+                format!("the quarantine hides new versions, such as {name} {version}; `litterbox log` names them");
+            (self.context().notify)(
+                None,
+                Notice { line: text::line(&line, MAX_REASON_CHARS), may_go_to_desktop: false },
+            );
+        }
         if logged.len() < MAX_REMEMBERED_ENTRIES && logged.insert(blake3::hash(format!("{name} {version}").as_bytes()))
         {
             self.context().log.event("package", "withheld", &format!("{name} {why}"));

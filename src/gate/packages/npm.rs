@@ -114,12 +114,9 @@ fn reasons(judge: &Judge, hidden: &Hidden) -> impl ExactSizeIterator<Item = Stri
 
 fn without(json: &str, judge: &Judge, hidden: &Hidden, kept: &[&str]) -> Option<Vec<u8>> {
     let mut document = Raw::parse(json)?;
-    let [versions, time] = ["versions", "time"].map(|key| {
-        let mut all = Raw::parse(document.get(key)?)?;
-        all.retain(|version| !hidden.contains_key(version));
-        Some(all)
-    });
-    time.map_or(Some(()), |time| document.set("time", &time))?;
+    // `time` stays whole, since pnpm checks a lockfile against it.
+    let mut versions = Raw::parse(document.get("versions")?)?;
+    versions.retain(|version| !hidden.contains_key(version));
     let tags: Object<Text> =
         document.get("dist-tags").and_then(|tags| serde_json::from_str(tags).ok()).unwrap_or_default();
     let kept = Vec::from_iter(kept.iter().filter_map(|text| Some((version::semantic(text)?, *text))));
@@ -134,7 +131,7 @@ fn without(json: &str, judge: &Judge, hidden: &Hidden, kept: &[&str]) -> Option<
     let message = text::first_few(reasons(judge, hidden).map(|why| format!("litterbox: {why}")), 5).join("\n");
     let restricted = BTreeMap::from_iter(hidden.keys().map(|version| (version, useless(version))));
     document.set("policyRestrictions", &json!({ "message": message, "versions": restricted }))?;
-    document.write_with("versions", &versions?, json.len())
+    document.write_with("versions", &versions, json.len())
 }
 
 /// The newest of `kept` that is older than `tagged` and in its channel, such as `beta`.
@@ -176,6 +173,6 @@ mod tests {
         assert_eq!(changed["dist-tags"], json!({ "latest": "1.10.0", "beta": "2.0.0-beta.1", "next": "3.0.0" }));
         let left = Vec::from_iter(changed["versions"].as_object().unwrap().keys());
         assert_eq!(left, ["1.10.0", "1.9.0", "2.0.0-beta.1", "3.0.0", "unpublished"]);
-        assert_eq!((&changed["readme"], &changed["time"]["1.11.0"]), (&json!("é"), &Value::Null));
+        assert_eq!((&changed["readme"], &changed["time"]["1.11.0"]), (&json!("é"), &json!(young)));
     }
 }

@@ -1,11 +1,12 @@
 //! Learns the other hosts on which a registry keeps its files, and has the gate cover them.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use hyper::HeaderMap;
+use tokio::sync::Mutex;
 use url::Url;
 
 use super::record::{self, Learnt};
@@ -17,14 +18,13 @@ use crate::gate::Context;
 use crate::gate::http::{Connection, Forward, Origin};
 use crate::gate::policy::{Decision, Policy, Watched};
 use crate::host::store;
-use crate::sync::lock;
 
 pub(super) const MAX_FOR_A_REGISTRY: usize = 32;
 /// A command waits this long at most, and only for the first attempt.
 const MAX_WAIT: Duration = Duration::from_secs(3);
 const TIME_BETWEEN_ATTEMPTS: Duration = Duration::from_secs(60);
 
-/// When each registry was last asked.
+/// When each registry was last asked. It is locked during a first attempt, so that all wait for that.
 #[derive(Default)]
 pub struct Probes(Mutex<HashMap<Registry, Instant>>);
 
@@ -65,9 +65,10 @@ fn sample(kind: Kind) -> Option<Listing> {
     }
 }
 
-async fn probe(context: Arc<Context>, watched: Watched, forward: Forward) -> Option<()> {
+async fn probe(context: Arc<Context>, watched: Watched, is_announced: bool, forward: Forward) -> Option<()> {
     let (policy, registry) = (context.network.policy(), &watched.registry);
-    let (listing, connection) = (sample(registry.kind)?, Connection::new(context, Origin::of(&registry.url.0)?));
+    let (listing, connection) =
+        (sample(registry.kind)?, Connection::new(context, Origin::of(&registry.url.0)?, is_announced));
     let gate = Gate { connection: &connection, quarantine: policy.quarantine.as_ref()?, forward };
     let fetch = async |path: &str| gate.fetch(registry, path, &HeaderMap::new()).await.ok();
     let (listing, page) = match fetch(&lookup::path_of(registry.kind, &listing)?).await? {
@@ -81,16 +82,17 @@ async fn probe(context: Arc<Context>, watched: Watched, forward: Forward) -> Opt
     gate.take_in(&watched, &listing, page, None, true).await.ok().map(drop)
 }
 
-/// Asks only those that have never answered, and that the box may reach without a prompt.
+/// Asks only those that have never answered, and that the box may reach or a prompt has named.
 pub(in crate::gate) async fn probe_all(context: &Arc<Context>, forward: Forward) {
-    let policy = context.network.policy();
-    let mut awaited = Vec::new();
+    let mut asked = context.packages.probes.0.lock().await;
+    let (policy, mut awaited) = (context.network.policy(), Vec::new());
     for watched in policy.registries().filter(|it| !it.has_answered) {
-        let is_allowed =
-            Origin::of(&watched.registry.url.0).is_some_and(|to| policy.decide(&to.host, to.port) == Decision::Allow);
-        let mut asked = lock(&context.packages.probes.0);
-        if is_allowed && asked.get(&watched.registry).is_none_or(|when| when.elapsed() > TIME_BETWEEN_ATTEMPTS) {
-            let task = tokio::spawn(probe(Arc::clone(context), watched.clone(), forward));
+        let Some(Origin { host, port, .. }) = Origin::of(&watched.registry.url.0) else { continue };
+        let decision = policy.decide(&host, port);
+        let is_announced = decision == Decision::Ask && context.network.may_probe(&host);
+        let is_due = asked.get(&watched.registry).is_none_or(|when| when.elapsed() > TIME_BETWEEN_ATTEMPTS);
+        if is_due && (is_announced || decision == Decision::Allow) {
+            let task = tokio::spawn(probe(Arc::clone(context), watched.clone(), is_announced, forward));
             awaited.extend(asked.insert(watched.registry.clone(), Instant::now()).is_none().then_some(task));
         }
     }

@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gate::http::body::{Body, Decoder, Peek};
 use crate::gate::http::{Connection, method, values};
 use crate::gate::policy::Watched;
+use crate::text;
 
 /// What names a package comes before its file. A description can be long.
 const MAX_START_BYTES: usize = 2 << 20;
@@ -44,14 +45,25 @@ struct NpmUpload<'a> {
     name: Text<'a>,
     #[serde(borrow)]
     versions: Object<'a, IgnoredAny>,
-    #[serde(rename = "_attachments")]
-    _files: IgnoredAny,
+    #[serde(borrow, default, rename = "_attachments")]
+    files: Object<'a, IgnoredAny>,
 }
 
 fn npm_upload(json: &str, parts: &[&str]) -> Option<String> {
-    let NpmUpload { name: Text(name), versions, .. } = serde_json::from_str(json).ok()?;
-    let in_path = [2, 1].into_iter().find_map(|count| npm::name_of(parts.get(parts.len().checked_sub(count)?..)?))?;
-    (in_path == name).then(|| format!("{name} {}", Vec::from_iter(versions.0.iter().map(|(it, _)| &*it.0)).join(", ")))
+    let NpmUpload { name: Text(name), versions, files } = serde_json::from_str(json).ok()?;
+    let path = parts.split(|part| *part == "-rev").next()?;
+    [2, 1]
+        .into_iter()
+        .find_map(|count| npm::name_of(path.get(path.len().checked_sub(count)?..)?))
+        .filter(|it| *it == name)?;
+    Some(match files.0.is_empty() {
+        true if path.len() < parts.len() => format!("unpublish from {name}, or change its owners,"),
+        true => format!("deprecate or change {name}"),
+        false => format!(
+            "publish {name} {}",
+            text::first_few(versions.0.iter().map(|(it, _)| it.0.to_string()), 8).join(", ")
+        ),
+    })
 }
 
 #[derive(Deserialize)]
@@ -63,7 +75,7 @@ struct CargoUpload {
 fn cargo_upload(start: &[u8]) -> Option<String> {
     let (length, rest) = start.split_first_chunk()?;
     let CargoUpload { name, vers } = serde_json::from_slice(rest.get(..u32::from_le_bytes(*length) as usize)?).ok()?;
-    Some(format!("{name} {vers}"))
+    Some(format!("publish {name} {vers}"))
 }
 
 /// Only for a form that every server divides as we do. A server checks that the name of the file fits the fields.
@@ -86,7 +98,7 @@ fn python_upload(start: &[u8], media: &str) -> Option<String> {
         [(_, value)] => Some(*value),
         _ => None,
     };
-    (only(":action")? == "file_upload").then_some(format!("{} {} ({file})", only("name")?, only("version")?))
+    (only(":action")? == "file_upload").then_some(format!("publish {} {} ({file})", only("name")?, only("version")?))
 }
 
 /// Returns a request that writes, once it may go out.
@@ -134,7 +146,7 @@ pub async fn approve(
     };
     if must_ask {
         let sent = format!("{method} {to}{}", head.uri);
-        let action = published.map_or(format!("{sent}, a package registry"), |it| format!("publish {it} to {to}"));
+        let action = published.map_or(format!("{sent}, a package registry"), |it| format!("{it} at {to}"));
         if action.len().max(sent.len()) > MAX_SHOWN_BYTES {
             return Err(Error::new("the request to change the registry is too long to show").kind(ErrorKind::Refused));
         }
@@ -152,6 +164,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_change_to_a_package_with_many_versions_is_named_briefly() {
+        let versions = std::collections::BTreeMap::from_iter((0..99).map(|it| (format!("1.{it}.0"), 0)));
+        let json = serde_json::json!({ "name": "a", "versions": versions, "_attachments": {} }).to_string();
+        assert_eq!(npm_upload(&json, &["a"]).unwrap(), "deprecate or change a");
+        assert!(
+            npm_upload(&json, &["a", "-rev", "1"]).unwrap().starts_with("unpublish")
+                && npm_upload(&json, &["b"]).is_none()
+        );
+    }
+
+    #[test]
     fn a_form_is_named_only_if_no_server_could_read_another_name_in_it() {
         let field = |name: &str, value: &str| {
             format!("--b\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
@@ -159,7 +182,7 @@ mod tests {
         let file = field("content\"; filename=\"a-1.tar.gz", "x");
         let form = [field(":action", "file_upload"), field("name", "a"), field("version", "1"), file].concat();
         let named = |form: &str| python_upload(form.as_bytes(), "multipart/form-data; boundary=b");
-        assert_eq!(named(&form).unwrap(), "a 1 (a-1.tar.gz)");
+        assert_eq!(named(&form).unwrap(), "publish a 1 (a-1.tar.gz)");
         for start in [format!("x{}", field("name", "b")), field("name", "b"), field("x", "\n--b\nname")] {
             assert_eq!(named(&(start + &form)), None);
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::buffer::MAX_BYTES;
-use super::json::{List, Object, Raw, Text};
+use super::json::{List, MAX_ENTRIES, Object, Raw, Text};
 use super::listing::{Judge, Read};
 use super::target::{Download, is_name};
 use super::version;
@@ -70,10 +70,14 @@ enum Entry<'a> {
 pub fn read(page: &str, judge: Option<&Judge>) -> Option<Read> {
     let mut read = Read::default();
     let Some(document) = Raw::parse(page) else {
-        page.split("href=").skip(1).filter_map(|rest| rest.split(['"', '\'']).nth(1)).for_each(|url| {
-            let path = url.split(['#', '?']).next().unwrap_or_default();
-            of_file(path.rsplit('/').next().unwrap_or_default()).iter().for_each(|_| read.add_place(url));
-        });
+        page.split("href=").skip(1).take(MAX_ENTRIES).filter_map(|rest| rest.split(['"', '\'']).nth(1)).for_each(
+            |url| {
+                let path = url.split(['#', '?']).next().unwrap_or_default();
+                let file = percent_encoding::percent_decode_str(path.rsplit('/').next().unwrap_or_default())
+                    .decode_utf8_lossy();
+                of_file(&file).iter().for_each(|_| read.add(&file, None, Some(url)));
+            },
+        );
         return Some(read);
     };
     let List::<&RawValue>(files) = serde_json::from_str(document.get("files")?).ok()?;
@@ -86,7 +90,10 @@ pub fn read(page: &str, judge: Option<&Judge>) -> Option<Read> {
         entries.push(match judge.and_then(|judge| judge.objection(version, date)) {
             None => Entry::Same(raw),
             Some(why) => {
-                read.held_back = Some(format!("{version} {why}"));
+                let newest = read.held_back.as_ref().and_then(|it| it.split(' ').next());
+                if newest.is_none_or(|newest| version::compare(version, newest).is_gt()) {
+                    read.held_back = Some(format!("{version} {why}"));
+                }
                 let mut entry = Raw::parse(raw.get())?;
                 entry.set("yanked", &format!("litterbox: it {why}"))?;
                 Entry::Yanked(serde_json::value::to_raw_value(&entry).ok()?)

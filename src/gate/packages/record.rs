@@ -20,7 +20,7 @@ pub struct Learnt {
     authority: Option<Authority>,
     /// For each registry that has answered, the other places that it has named.
     pub places: BTreeMap<Address, BTreeSet<Address>>,
-    /// A fingerprint of the image whose package managers were last asked.
+    /// A fingerprint of the box's programs when its package managers were last asked.
     pub asked: Option<String>,
     /// All that they ever named, so that one which the user has taken out stays out.
     pub named: BTreeSet<Registry>,

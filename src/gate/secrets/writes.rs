@@ -83,9 +83,9 @@ impl Write {
     }
 }
 
-fn read_only(context: &Context, variable: &str, action: &str) -> Error {
-    let fix = format!("to be asked instead, run `litterbox secret set {}` anew with `--writes ask`", context.name);
-    Error::new(format!("{variable} is read-only, so it may not {action}")).hint(fix)
+fn read_only(variable: &str, action: &str) -> Error {
+    Error::new(format!("{variable} is read-only, so it may not {action}"))
+        .hint("to be asked instead, set it anew with `--writes ask`")
 }
 
 /// Returns once the request may go out with the secrets that it `uses`.
@@ -107,15 +107,18 @@ pub async fn approve(
     if mode != Mode::Allow
         && let Some(write) = Write::of(head, writing, body).await?
     {
-        if mode == Mode::Deny {
-            return Err(read_only(context, variable, &format!("{method} {path:.200}")));
-        }
         let request = write.request(context, to, &used, head);
+        if mode == Mode::Deny {
+            return Err(read_only(
+                variable,
+                &format!("{:.300}", request.action.trim_end_matches(&format!(" with {used}"))),
+            ));
+        }
         if request.action.len() + head.uri.query().map_or(0, str::len) > MAX_TARGET_BYTES {
             return Err(Error::new(format!("the request is too long to show: over {MAX_TARGET_BYTES} bytes of URL")));
         }
         context.require(None, request, None).await?;
     }
-    let may_push = if mode == Mode::Deny { Err(read_only(context, variable, "push")) } else { Ok(()) };
+    let may_push = if mode == Mode::Deny { Err(read_only(variable, "push")) } else { Ok(()) };
     push::approve(context, to, &used, may_push, head, body).await
 }

@@ -12,7 +12,7 @@ use url::Url;
 use super::{Sandbox, command};
 use crate::definition::quarantine::{Kind, MAX_REGISTRIES, Registry};
 use crate::definition::{Definition, edit};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gate::packages::record::{self, Learnt};
 use crate::host::store;
 use crate::progress::Progress;
@@ -48,13 +48,15 @@ pub async fn named(
     let env =
         Vec::from_iter(definition.env.iter().map(|(name, value)| (name.0.clone().into(), value.0.clone().into())));
     // A team's file sets variables too, and one can keep a package manager from answering.
-    let (whose, bare) = match whose {
-        Whose::Image => ("image", (!env.is_empty()).then(Vec::new)),
-        Whose::Home => ("home", None),
+    let bare = (!env.is_empty()).then(Vec::new);
+    let whose = match whose {
+        Whose::Image => "image",
+        Whose::Home => "home",
     };
     let mut lines = Vec::new();
     for env in bare.into_iter().chain([env]) {
-        let run = Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT, "sh", whose]) };
+        let mut run = Run { env, ..Run::of(["/bin/sh", "-c", SCRIPT, "sh", whose]) };
+        run.command.extend(definition.project.iter().map(|project| project.path.clone().into()));
         command::capture(sandbox, run, io::empty(), &mut lines, LIMITS, progress).await?;
     }
     let lines = String::from_utf8_lossy(&lines);
@@ -69,21 +71,18 @@ pub async fn named(
     Ok(named)
 }
 
-/// Changes with the programs that the image has.
-fn image(sandbox: &Sandbox) -> Result<Option<String>> {
-    Ok(sandbox.record()?.current.map(|it| text::digest(format!("{} {:?}", it.source, it.packages))))
+/// Changes with the programs that the box is meant to have.
+fn programs(sandbox: &Sandbox, definition: &Definition) -> Result<Option<String>> {
+    let tools = definition.tools.as_ref().map(ToString::to_string);
+    Ok(sandbox.record()?.current.map(|it| text::digest(format!("{} {:?} {tools:?}", it.source, it.packages))))
 }
 
-/// Those that are still to be asked: the image whenever it is new, and the home once.
-pub fn unasked(sandbox: &Sandbox, definition: &Definition) -> Result<&'static [Whose]> {
+pub fn are_unasked(sandbox: &Sandbox, definition: &Definition) -> Result<bool> {
     if definition.quarantine().is_none() {
-        return Ok(&[]);
+        return Ok(false);
     }
-    Ok(match record::load(&sandbox.paths, &sandbox.name)?.asked {
-        None => &[Whose::Image, Whose::Home],
-        asked if asked == image(sandbox)? => &[],
-        Some(_) => &[Whose::Image],
-    })
+    let asked = record::load(&sandbox.paths, &sandbox.name)?.asked;
+    Ok(asked.is_none() || asked != programs(sandbox, definition)?)
 }
 
 pub async fn mark(sandbox: &Sandbox, whose: Whose, progress: &dyn Progress) -> Result<()> {
@@ -101,8 +100,8 @@ pub async fn mark(sandbox: &Sandbox, whose: Whose, progress: &dyn Progress) -> R
         Ok(named) => &named - &known,
     };
     if known.len() + new.len() > MAX_REGISTRIES {
-        return Err(Error::new(format!("the package managers of {name} name over {MAX_REGISTRIES} registries"))
-            .hint("set `quarantine: off`"));
+        progress.warn(&format!("{name} names over {MAX_REGISTRIES} registries, and the others are not covered"));
+        new = new.into_iter().take(MAX_REGISTRIES.saturating_sub(known.len())).collect();
     }
     let named = new.clone();
     new.retain(|registry| !definition.network.registries.contains(registry));
@@ -117,7 +116,13 @@ pub async fn mark(sandbox: &Sandbox, whose: Whose, progress: &dyn Progress) -> R
     store::change(&record::path(paths, name), |learnt: &mut Learnt| learnt.named.extend(named))
 }
 
-pub fn note_asked(sandbox: &Sandbox) -> Result<()> {
-    let image = image(sandbox)?;
-    store::change(&record::path(&sandbox.paths, &sandbox.name), |learnt: &mut Learnt| learnt.asked = image)
+/// Returns the definition, with what was marked.
+pub fn note_asked(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Definition> {
+    let (Sandbox { paths, name }, definition) = (sandbox, sandbox.definition()?);
+    if definition.network.registries.is_empty() {
+        progress.note(&format!("{name} has no package manager for the quarantine to cover. Once it has, run `litterbox net {name} suggest`."));
+    }
+    let programs = programs(sandbox, &definition)?;
+    store::change(&record::path(paths, name), |learnt: &mut Learnt| learnt.asked = programs)?;
+    Ok(definition)
 }

@@ -30,8 +30,8 @@ pub enum Occasion {
     Shell,
     /// `build --refresh`
     Upgrade,
-    /// Only what the user brings to every box, and nothing of the project's.
-    Personal,
+    /// Ahead of a command, and without the scripts. What fails is tried again, and is an error then.
+    Tools,
 }
 
 #[derive(Default)]
@@ -60,13 +60,12 @@ impl Steps {
         }
         let dotfiles = dotfiles::step(sandbox, definition, base).filter(|_| !sandbox.name.is_throwaway());
         awaited.extend(dotfiles.map(|step| Step { is_optional: true, ..step }));
-        if occasion == Occasion::Personal {
-            return Self { awaited, later: Vec::new() };
-        }
         // A script must not go on with another version of its language.
         let tools = tools::step(sandbox, definition, &in_project, occasion);
-        awaited.extend(tools.map(|step| Step { is_optional: occasion == Occasion::Shell, ..step }));
-        if occasion == Occasion::Upgrade {
+        awaited.extend(
+            tools.map(|step| Step { is_optional: matches!(occasion, Occasion::Shell | Occasion::Tools), ..step }),
+        );
+        if matches!(occasion, Occasion::Upgrade | Occasion::Tools) {
             return Self { awaited, later: Vec::new() };
         }
         let hooks =
