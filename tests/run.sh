@@ -5,7 +5,8 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-Usage: tests/run.sh [--podman5] [FILTER...]       all tests, or those that match
+Usage: tests/run.sh [--podman5] [FILTER...]       all tests but the slow ones, or those that match
+       tests/run.sh [--podman5] --slow            the slow ones
        tests/run.sh [--podman5] --shell [CMD...]  a shell or CMD in the test host
        tests/run.sh [--podman5] --bench [ROW...]  the benchmark, on a release build
        tests/run.sh --fuzz [SECONDS [TARGET...]]  the fuzz targets, five minutes each
@@ -22,6 +23,8 @@ cd "$(dirname "$0")/.."
 # shellcheck source=tests/host/common.sh
 source tests/host/common.sh
 
+# CI has no time for these.
+slow=(agents:: model:: load:: full_disk::without_free_blocks)
 engine=system
 mode=tests
 binary=
@@ -34,6 +37,7 @@ while (($#)) && [[ $mode == tests ]]; do
         binary=$(cd "$caller_directory" && realpath --canonicalize-existing --no-symlinks "$2")
         shift
         ;;
+    --slow) set -- "$1" "${slow[@]}" "${@:2}" ;;
     --shell) mode=shell ;;
     --bench) mode=bench ;;
     --desktops | --systemd) mode=${1#--} ;;
@@ -60,6 +64,7 @@ as_root tests/host/prepare.sh "$engine" "$(command -v micromamba || true)"
 case $mode in
 tests)
     programs=$(built '.profile.test or .target.name == "litterbox"' test --no-run)
+    (($#)) || set -- "${slow[@]/#/--skip=}"
     command=("$TOOLS/all-tests" "$@")
     ;;
 shell)

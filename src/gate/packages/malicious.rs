@@ -109,7 +109,7 @@ impl Malicious {
     /// The id of an entry that lists it.
     pub fn entry_for(&self, kind: Kind, name: &str, version: &str) -> Option<&str> {
         let lists = |it: &&Listed| {
-            it.versions.iter().any(|listed| compare(listed, version).is_eq())
+            it.versions.iter().any(|listed| compare(listed.trim(), version).is_eq())
                 || it.ranges.iter().any(|range| is_in(range, version))
         };
         let all = Some(&self.0).filter(|all| !all.is_empty())?.get(&(kind, kind.canonical(name).into()))?;
@@ -124,7 +124,7 @@ impl Malicious {
         }
         for Affected { package, versions, ranges } in entry.affected.into_iter().flatten() {
             let Some(Package { ecosystem, name }) = package else { continue };
-            let kind = match ecosystem.to_ascii_lowercase().split(':').next() {
+            let kind = match ecosystem.trim().to_ascii_lowercase().split(':').next() {
                 Some("npm") => Kind::Npm,
                 Some("pypi") => Kind::Pypi,
                 Some("crates.io") => Kind::Cargo,
@@ -136,14 +136,15 @@ impl Malicious {
                 Vec::from_iter(ranges.into_iter().filter(|it| it.kind != "GIT").map(|it| it.events.into()));
             // With no version named, the whole package is meant.
             ranges.extend((versions.is_empty() && ranges.is_empty()).then(|| [Event::Introduced("0".into())].into()));
-            let all = self.0.entry((kind, kind.canonical(&name).into())).or_insert_with(|| Vec::with_capacity(1));
+            let all = self.0.entry((kind, kind.canonical(name.trim()).into())).or_insert_with(|| Vec::with_capacity(1));
             all.push(Listed { id: id.as_str().into(), versions: versions.into(), ranges: ranges.into() });
         }
     }
 
     /// One entry, a list of them, or one on each line.
     fn add_all(&mut self, json: &str) -> serde_json::Result<()> {
-        if json.trim_start().starts_with('[') {
+        // An empty file is what a failed download leaves.
+        if !json.trim_start().starts_with('{') {
             return serde_json::from_str::<Vec<Entry>>(json)
                 .map(|all| all.into_iter().for_each(|entry| self.add(entry)));
         }
@@ -242,11 +243,12 @@ mod tests {
         };
         let mut all = Malicious::default();
         let entries = json!([
-            { "id": "MAL-1", "affected": affected("Bad_One") },
+            { "id": "MAL-1", "affected": affected(" Bad_One ") },
             { "id": "MAL-2", "withdrawn": "2026-01-01T00:00:00Z", "affected": affected("cleared") },
             { "id": "GHSA-1", "summary": "A malicious user can crash it", "affected": affected("flawed") },
             { "id": "GHSA-2", "summary": "Malware in worse", "affected": affected("worse") },
         ]);
+        assert!(all.add_all("").is_err());
         all.add_all(&entries.to_string()).unwrap();
         let listed = ["0.0.0.dev1", "1.1", "1.2", "2.0", "2.0.1", "3.0.0"]
             .map(|it| all.entry_for(Kind::Pypi, "bad.one", it).is_some());
