@@ -25,6 +25,11 @@ pub fn name_of(parts: &[&str]) -> Option<String> {
     Some(parts.join("/")).filter(|name| is_whole && is_name(name))
 }
 
+/// The name with which a path ends, with its scope if it has one.
+pub fn name_at_end(parts: &[&str]) -> Option<String> {
+    [2, 1].into_iter().find_map(|count| name_of(parts.get(parts.len().checked_sub(count)?..)?))
+}
+
 /// `inside` is what follows the registry's own path.
 pub fn download(parts: &[&str], inside: Option<&[&str]>) -> Option<Download> {
     let is_file = |part: &&str| part.to_ascii_lowercase().ends_with(".tgz");
@@ -35,7 +40,7 @@ pub fn download(parts: &[&str], inside: Option<&[&str]>) -> Option<Download> {
             return version::in_file_name(stem).and_then(|(name, version)| Download::new(Kind::Npm, name, version));
         };
         let before = &directories[..mark];
-        let name = [2, 1].into_iter().find_map(|count| name_of(before.get(before.len().checked_sub(count)?..)?))?;
+        let name = name_at_end(before)?;
         Download::new(Kind::Npm, &name, stem.strip_prefix(before.last()?)?.strip_prefix('-')?)
     };
     let unknown = || Download::unknown(Kind::Npm, parts);

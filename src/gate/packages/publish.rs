@@ -52,10 +52,7 @@ struct NpmUpload<'a> {
 fn npm_upload(json: &str, parts: &[&str]) -> Option<String> {
     let NpmUpload { name: Text(name), versions, files } = serde_json::from_str(json).ok()?;
     let path = parts.split(|part| *part == "-rev").next()?;
-    [2, 1]
-        .into_iter()
-        .find_map(|count| npm::name_of(path.get(path.len().checked_sub(count)?..)?))
-        .filter(|it| *it == name)?;
+    npm::name_at_end(path).filter(|it| *it == name)?;
     Some(match files.0.is_empty() {
         true if path.len() < parts.len() => format!("unpublish from {name}, or change its owners,"),
         true => format!("deprecate or change {name}"),
@@ -121,13 +118,12 @@ pub async fn approve(
     }
     let is_of_crates = has(Kind::Cargo) && parts.join("/").to_ascii_lowercase().contains("api/v1/crates");
     let is_form = has(Kind::Pypi) && media.contains("multipart/");
+    let method = method::writing(&head).unwrap_or_default();
     // One server may take uploads at another path than its downloads.
-    let may_be_npms =
-        has(Kind::Npm) && method::writing(&head).is_some_and(|it| it.contains("PUT")) && media.contains("json");
+    let may_be_npms = has(Kind::Npm) && method.contains("PUT") && media.contains("json");
     let is_upload_host = to.host.to_string().strip_prefix("upload.").is_some() && has(Kind::Pypi);
     let is_of_npm = has(Kind::Npm) && parts.iter().any(|part| ["npm", "-rev", "dist-tags"].contains(part));
     let mut must_ask = is_file || !inside.is_empty() || is_upload_host || is_of_crates || is_form || is_of_npm;
-    let method = method::writing(&head).unwrap_or_default();
     let (published, body) = if may_be_npms && !is_of_crates {
         let buffer = Buffer::read(body, Decoder::Plain).await.map_err(|why| why.within("cannot read the upload"))?;
         let is_other =
