@@ -1,13 +1,18 @@
 //! What makes and runs boxes. The code above this knows only these traits.
 
+mod bubblewrap;
 pub mod images;
+mod local;
 mod podman;
 pub mod sidecars;
 pub mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::ffi::OsString;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,18 +21,50 @@ use serde::{Deserialize, Serialize};
 use self::images::Images;
 use self::sidecars::Sidecars;
 use self::spec::{ContainerSpec, Layout, Options};
-use crate::error::{Error, Result};
+use crate::definition::Definition;
+use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::policy::Policy;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::protocol::channel::Channel;
 
-pub use podman::helper;
+pub use bubblewrap::installations::show as show_installations;
+pub use bubblewrap::system::is_shown as is_of_system;
+pub use local::first_process::{peers, started, usage};
 
-/// It reaches its engine at the first call that needs that, and keeps it awake until it is dropped.
-pub fn of(paths: &Paths) -> Box<dyn Backend> {
-    Box::new(podman::Podman::new(paths))
+/// It is reached at the first call that needs that, and kept awake until it is dropped.
+pub fn engine(paths: &Paths) -> Rc<dyn Engine> {
+    Rc::new(podman::Podman::new(paths))
+}
+
+/// For boxes that have the host's own programs in place of an image.
+pub fn host_system(paths: &Paths) -> Rc<dyn Backend> {
+    Rc::new(bubblewrap::Bubblewrap::new(paths))
+}
+
+pub fn for_definition(paths: &Paths, definition: &Definition) -> Rc<dyn Backend> {
+    if definition.host_system { host_system(paths) } else { engine(paths) }
+}
+
+/// Goes by the box's definition, which may be broken or gone.
+pub fn of_box(paths: &Paths, name: &BoxName) -> Rc<dyn Backend> {
+    for_definition(paths, &Definition::load(paths, name).unwrap_or_default())
+}
+
+pub fn that_chose(paths: &Paths, choices: &Choices) -> Rc<dyn Backend> {
+    if bubblewrap::has_chosen(choices) { host_system(paths) } else { engine(paths) }
+}
+
+/// The hidden subcommands by which the backends run parts of themselves, if `word` is one.
+pub fn helper(word: &str, arguments: &[OsString]) -> Option<Result<ExitCode>> {
+    Some(match word {
+        "network-helper" => {
+            local::namespace::serve().map(|()| ExitCode::SUCCESS).context("cannot set up the box's network")
+        }
+        "tethered-pasta" => local::uplink::run_pasta(arguments).context("cannot run pasta"),
+        _ => return podman::helper(word, arguments).or_else(|| bubblewrap::helper(word, arguments)),
+    })
 }
 
 /// How a backend finds a box that is running. Only that backend can read it.
@@ -71,22 +108,12 @@ pub struct Check {
 ///
 /// With `guards_mounts` the box gets no mount namespace of its own, in which it could rename a guarded file.
 #[async_trait(?Send)]
-pub trait Backend: BoxFiles + Images + Sidecars {
-    /// Comes before each [`Self::create`]. Fails unless a safe box can be made here.
+pub trait Backend: BoxFiles {
+    /// Comes before a box is made. Fails unless a safe box can be made here.
     fn choose(&self) -> Result<Choices>;
     /// The characters that no path of a mount may have.
     fn unmountable(&self) -> &'static [char];
-    async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()>;
-    /// Runs the entry point with these arguments in a container that is then removed, and returns its status.
-    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64>;
-
     async fn state(&self, id: &str) -> Result<State>;
-    /// One for each group of containers. Quick, and asks no engine.
-    fn usage(&self, groups: &[Vec<String>]) -> Vec<Usage>;
-    /// The far ends of the TCP connections in a running container's network. Quick, too.
-    fn peers(&self, id: &str) -> Vec<SocketAddr>;
-    /// A time that sorts as text, if there is such a container.
-    async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
     async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle>;
     /// For the box's supervisor. From here on its connections arrive at `channel`.
@@ -102,6 +129,34 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     async fn ask_to_stop(&self, id: &str) -> bool;
     async fn stop(&self, id: &str) -> Result<()>;
     async fn remove(&self, id: &str) -> Result<()>;
+    /// What each of its boxes has of the host and what holds it in, by topic, beyond what the spec says.
+    fn describe(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+    fn check_host(&self) -> Vec<Check>;
+    /// Really takes the steps that builds and boxes need. `command` runs the copy of this program that is in `guest`.
+    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>>;
+    /// Which of these options a running box lacks.
+    fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String>;
+    /// A protection that this machine cannot give any of its boxes.
+    fn missing_wall(&self) -> Option<Error> {
+        None
+    }
+    async fn check_firewall(&self, handle: &Handle) -> Result<()>;
+    /// Where a box would find the host's loopback, if that were open to it.
+    fn loopback_alias(&self, choices: &Choices) -> Option<IpAddr>;
+}
+
+/// A backend whose boxes are containers of images, and keep the files that they write over those.
+#[async_trait(?Send)]
+pub trait Engine: Backend + Images + Sidecars {
+    fn is_installed(&self) -> bool;
+    async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()>;
+    /// Runs the entry point with these arguments in a container that is then removed, and returns its status.
+    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64>;
+
+    /// A time that sorts as text, if there is such a container.
+    async fn last_started(&self, id: &str) -> Result<Option<String>>;
     /// Saves a stopped container's files as an image.
     async fn save(&self, id: &str, repository: &str, tag: &str) -> Result<()>;
     async fn volumes(&self, id: &str) -> Result<Volumes>;
@@ -109,15 +164,6 @@ pub trait Backend: BoxFiles + Images + Sidecars {
     async fn own_files(&self, id: &str) -> Result<PathBuf>;
     /// The paths that the container has added or changed, with the directories above them.
     async fn written(&self, id: &str) -> Result<BTreeSet<PathBuf>>;
-
-    fn check_host(&self) -> Vec<Check>;
-    /// Really takes the steps that builds and boxes need. `command` runs the copy of this program that is in `guest`.
-    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>>;
-    /// Which of these options a running box lacks.
-    fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String>;
-    async fn check_firewall(&self, handle: &Handle) -> Result<()>;
-    /// Where a box would find the host's loopback, if that were open to it.
-    fn loopback_alias(&self, choices: &Choices) -> Option<IpAddr>;
 }
 
 /// The files that a box made, with the power of its root: some belong to other users, or have mode 000.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::User;
 use crate::protocol::layout::USER_ID;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +34,18 @@ pub struct ContainerSpec {
     /// It runs beside a box, in that box's network.
     #[serde(default)]
     pub is_sidecar: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_system: Option<HostSystem>,
+}
+
+/// What a box needs besides its mounts, if it has the host's programs in place of an image.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostSystem {
+    pub user: User,
+    /// Whether the user's real home lies beneath the mount of the box's own.
+    pub overlay: bool,
+    /// Besides those that no box sees.
+    pub hidden: Vec<PathBuf>,
 }
 
 impl ContainerSpec {

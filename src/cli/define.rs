@@ -48,6 +48,9 @@ pub struct Base {
     /// Use an OCI image as it is
     #[arg(long, value_name = "REF", group = "source")]
     image: Option<ImageRef>,
+    /// Use this machine's own programs, read-only; needs no Podman and no build
+    #[arg(long, group = "source")]
+    host_system: bool,
 }
 
 impl Base {
@@ -56,7 +59,10 @@ impl Base {
     }
 
     pub fn given(self) -> Option<Source> {
-        self.image.map(Source::Image).or(self.template.map(Source::Template))
+        self.image
+            .map(Source::Image)
+            .or(self.template.map(Source::Template))
+            .or(self.host_system.then_some(Source::HostSystem))
     }
 }
 

@@ -54,6 +54,9 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
     let mut reach = plan.reach.clone();
     let mut tell = |topic, detail| reach.push(Reach { topic, detail });
     workspace::unused_copy(&sandbox, definition.project.as_ref()).into_iter().for_each(|it| tell("project", it));
+    crate::sandbox::installations::describe(&sandbox, &definition)?
+        .into_iter()
+        .for_each(|(topic, detail)| tell(topic, detail));
     plan.corporate.reach().into_iter().for_each(|(topic, detail)| tell(topic, detail));
     if definition.desktop.wayland {
         let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));

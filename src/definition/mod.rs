@@ -7,6 +7,7 @@ pub mod desktop;
 pub mod devcontainer;
 pub mod edit;
 pub mod followed;
+pub mod host_system;
 pub mod image_ref;
 pub mod network;
 pub mod personal;
@@ -48,6 +49,10 @@ pub struct Definition {
     containerfile: Option<PathBuf>,
     template: Option<Template>,
     devcontainer: Option<PathBuf>,
+    pub host_system: bool,
+    pub home: host_system::Home,
+    pub programs: Vec<host_system::Program>,
+    pub hide: Vec<PathBuf>,
     pub follows: Vec<followed::Kind>,
     #[serde(skip)]
     pub followed: followed::Followed,
@@ -99,11 +104,14 @@ pub enum Source {
     Containerfile(PathBuf),
     Template(Template),
     Devcontainer(PathBuf),
+    /// None: it has the host's own programs.
+    HostSystem,
 }
 
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
+            Self::HostSystem => write!(f, "this machine's own system"),
             Self::Image(image) => write!(f, "image {image}"),
             Self::Containerfile(path) => write!(f, "containerfile {}", path.display()),
             Self::Template(template) => write!(f, "template {}", template.name()),
@@ -138,7 +146,7 @@ yaml::checked_scalar!(Span, |text| match humantime::parse_duration(text) {
 
 fn one_source(path: &Path) -> Error {
     Error::new(format!("{}: a box needs exactly one source", path.display()))
-        .hint("give one of `image:`, `containerfile:`, `template:` and `devcontainer:`")
+        .hint("give one of `image:`, `containerfile:`, `template:`, `devcontainer:` and `host_system: true`")
 }
 
 impl Definition {
@@ -154,7 +162,9 @@ impl Definition {
         if !definition.has_source() && definition.follows.is_empty() {
             return Err(one_source(path));
         }
+        host_system::ensure_keys_fit(&definition, text, path)?;
         let directory = path.parent().unwrap_or(path);
+        definition.hide.iter_mut().for_each(|place| *place = paths.user_home.join(paths.expand(place)));
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
         definition.devcontainer = definition.devcontainer.map(|file| directory.join(paths.expand(&file)));
         definition.dotfiles = definition.dotfiles.map(|dotfiles| dotfiles.starting_at(directory, paths));
@@ -187,6 +197,7 @@ impl Definition {
             copies()?.add_to(&mut definition, &written(), paths)?;
             definition.network.with_lists(paths)?;
         }
+        host_system::settle(&mut definition);
         Ok(definition)
     }
 
@@ -203,8 +214,8 @@ impl Definition {
     }
 
     fn count_sources(&self) -> usize {
-        let Self { image, containerfile, template, devcontainer, .. } = self;
-        [image.is_some(), containerfile.is_some(), template.is_some(), devcontainer.is_some()]
+        let Self { image, containerfile, template, devcontainer, host_system, .. } = self;
+        [image.is_some(), containerfile.is_some(), template.is_some(), devcontainer.is_some(), *host_system]
             .map(usize::from)
             .iter()
             .sum()
@@ -217,6 +228,7 @@ impl Definition {
 
     pub fn source(&self) -> Source {
         match (&self.image, &self.containerfile, &self.devcontainer) {
+            _ if self.host_system => Source::HostSystem,
             (Some(image), ..) => Source::Image(image.clone()),
             (.., Some(file)) => Source::Devcontainer(file.clone()),
             (_, Some(file), _) => Source::Containerfile(file.clone()),
@@ -272,6 +284,7 @@ impl Definition {
 pub fn starter(source: &Source) -> Result<String> {
     let (key, value) = match source {
         Source::Template(template) => return Ok(template.definition().to_owned()),
+        Source::HostSystem => return Ok(format!("version: {VERSION}\nhost_system: true\n\n{}", host_system::OPTIONS)),
         Source::Image(image) => ("image", image.as_str()),
         Source::Containerfile(path) => ("containerfile", yaml::path_text(path)?),
         Source::Devcontainer(path) => ("devcontainer", yaml::path_text(path)?),

@@ -69,6 +69,8 @@ struct Defaults {
     shell: Option<Shell>,
     dotfiles: Option<Dotfiles>,
     packages: Vec<Package>,
+    programs: Vec<super::host_system::Program>,
+    hide: Vec<PathBuf>,
     env: BTreeMap<VariableName, VariableValue>,
     setup: Vec<Script>,
     terminal: Terminal,
@@ -95,6 +97,8 @@ pub(super) fn add_defaults(definition: &mut Definition, written: &dyn Fn() -> Va
     defaults.packages.retain(|package| !definition.packages.contains(package));
     definition.packages.splice(..0, defaults.packages.clone());
     definition.default_packages = defaults.packages;
+    definition.programs.extend(defaults.programs);
+    definition.hide.extend(defaults.hide.iter().map(|place| paths.user_home.join(paths.expand(place))));
     definition.quarantine = definition.quarantine.or(defaults.quarantine);
     definition.quarantine_exempt.extend(defaults.quarantine_exempt);
     definition.setup.splice(..0, defaults.setup);

@@ -29,6 +29,11 @@ pub struct Identity {
     groups: Option<Vec<Gid>>,
 }
 
+/// A box on the host's own system has only the user.
+pub fn has_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
 fn read_table(path: &str) -> Vec<Vec<String>> {
     parse_table(&read(path).unwrap_or_default())
 }
@@ -61,7 +66,7 @@ impl Account {
 
     pub fn of(root: bool) -> Self {
         let own_root = User { name: None, id: 0, group: 0, home: "/root".into() };
-        let user = Some(User::of_this_box()).filter(|user| !root || user.id == 0).unwrap_or(&own_root);
+        let user = Some(User::of_this_box()).filter(|user| !root || user.id == 0 || !has_root()).unwrap_or(&own_root);
         let found = user.name.as_deref().and_then(Self::find).or_else(|| Self::find(&user.id.to_string()));
         let (name, shell) = found.map_or_else(|| ("user".to_owned(), usable_shell("")), |it| (it.name, it.shell));
         Self { name, uid: user.id, gid: user.group, home: user.home.to_string_lossy().into_owned(), shell }
@@ -85,8 +90,8 @@ impl Account {
             _ => None,
         });
         let has_host_groups = rustix::process::getgroups().is_ok_and(|own| own.contains(&Gid::from_raw(UNMAPPED_ID)));
-        let groups =
-            (!has_host_groups).then(|| std::iter::once(self.gid).chain(memberships).map(Gid::from_raw).collect());
+        let groups = (!has_host_groups && has_root())
+            .then(|| std::iter::once(self.gid).chain(memberships).map(Gid::from_raw).collect());
         Identity { uid: Uid::from_raw(self.uid), gid: Gid::from_raw(self.gid), groups }
     }
 }

@@ -22,7 +22,7 @@ pub type Variables = BTreeMap<OsString, OsString>;
 /// The wanted shell becomes the account's, if the box has it.
 pub fn of(run: &Run, account: &mut Account, reaper: &Reaper) -> Variables {
     let mut env: Variables = std::env::vars_os().filter(|(_, value)| !value.is_empty()).collect();
-    let images_own = std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
+    let images_own = run.path.clone().or_else(|| std::env::var("PATH").ok()).unwrap_or_else(|| DEFAULT_PATH.to_owned());
     let shims = if run.has_tools { format!(":{}/.local/share/mise/shims", account.home) } else { String::new() };
     let path = format!("{}/.local/bin{shims}:{}:{images_own}", account.home, layout::TOOLS);
     let find = |program: &str| std::env::split_paths(&path).map(|it| it.join(program)).find(|it| it.is_file());

@@ -13,9 +13,11 @@ use rustix::fs::inotify;
 use super::reaper::Reaper;
 use super::service::order;
 use super::{NewRuntime, forward, prepare, scope, session};
+use crate::protocol::Walls;
 use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, multiplexer, wire};
 
-pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
+/// `walls` are for a box on the host's own system.
+pub fn run(walls: Option<Walls>, new_runtime: NewRuntime) -> io::Result<ExitCode> {
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest runs only as a box's first process"));
     }
@@ -24,6 +26,13 @@ pub fn run(new_runtime: NewRuntime) -> io::Result<ExitCode> {
     let mut hello =
         Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true, can_detach: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
+    if let Some(walls) = &walls {
+        // Whoever has started us waits for this. Without bwrap, the host could not reach the box's network.
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        scope::raise(walls).map_err(|error| io::Error::other(format!("cannot set up Landlock: {error}")))?;
+        rustix::io::write(io::stderr(), &[0])?;
+        rustix::stdio::dup2_stderr(io::stdout())?;
+    }
     if let Some(Err(error)) = at_start.meeting_point.as_ref().map(|it| order::receive_services(it, Arc::clone(&reaper)))
     {
         hello.problems.push(format!("cannot receive its services: {error}"));

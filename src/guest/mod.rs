@@ -40,7 +40,10 @@ type NewRuntime = fn() -> io::Result<tokio::runtime::Runtime>;
 /// Runs `litterbox guest ARGS`.
 pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
     let outcome = match args.split_first().map(|(tool, rest)| (tool.to_str(), rest)) {
-        Some((Some("init"), [])) => init::run(new_runtime),
+        Some((Some("init"), [])) => init::run(None, new_runtime),
+        Some((Some("init"), [walls])) => serde_json::from_slice(walls.as_encoded_bytes())
+            .map_err(Into::into)
+            .and_then(|walls| init::run(Some(walls), new_runtime)),
         Some((Some("service"), [])) => service::run(),
         Some((Some("engine"), [])) => engine::run(),
         Some((Some("hold"), [])) => io::copy(&mut io::stdin(), &mut io::sink()).map(|_| ExitCode::SUCCESS),

@@ -12,6 +12,9 @@ use crate::protocol::{Settings, User};
 
 /// Returns what failed. The rest of the box is still usable then, which is how the user repairs it.
 pub fn run(settings: &Settings) -> Vec<String> {
+    // On the host's own system nothing is installed later, and /usr cannot be written.
+    let (in_image, on_host) = (account::has_root(), !account::has_root());
+    let only = |is_wanted: bool, step: &dyn Fn() -> io::Result<()>| if is_wanted { step() } else { Ok(()) };
     let steps = [
         ("the user", account::register()),
         ("the home", fill::empty_home()),
@@ -19,11 +22,12 @@ pub fn run(settings: &Settings) -> Vec<String> {
         ("the links to mounts", link_mounts()),
         ("login shells", shell::set_up()),
         ("the time zone", set_time_zone(settings.time_zone.as_deref())),
-        ("sudo", sudo::set_up(settings.sudo)),
+        ("sudo", only(in_image, &|| sudo::set_up(settings.sudo))),
+        ("zsh", only(on_host, &shell::set_up_zsh)),
         ("git", include_git_config()),
         ("the trusted certificates", trust::put_in_system_store("")),
         ("ssh", ssh::set_up()),
-        ("docker", engine::link_into_box(settings.has_engine)),
+        ("docker", only(in_image, &|| engine::link_into_box(settings.has_engine))),
     ];
     steps.into_iter().filter_map(|(what, outcome)| Some(format!("cannot set up {what}: {}", outcome.err()?))).collect()
 }
@@ -78,6 +82,9 @@ fn set_time_zone(name: Option<&str>) -> io::Result<()> {
     let rules = read(&layout::shared(layout::TIME_ZONE))?;
     let Some(name) = name.filter(|_| !rules.is_empty()) else { return Ok(()) };
     let (zone, link) = (format!("/usr/share/zoneinfo/{name}"), "/etc/localtime");
+    if !account::has_root() && read(&zone)? != rules {
+        return write(link, &rules, 0o644);
+    }
     write(&zone, &rules, 0o644)?;
     if !fs::read_link(link).is_ok_and(|now| now == Path::new(&zone)) {
         let _ = fs::remove_file(link);
@@ -90,7 +97,8 @@ fn set_time_zone(name: Option<&str>) -> io::Result<()> {
 fn include_git_config() -> io::Result<()> {
     let include = format!("[include]\n\tpath = {}\n", layout::shared(layout::GIT_CONFIG));
     // The second is where a git built from source looks.
-    for path in ["/etc/gitconfig", "/usr/local/etc/gitconfig"] {
+    for path in ["/etc/gitconfig", "/usr/local/etc/gitconfig"].into_iter().take(if account::has_root() { 2 } else { 1 })
+    {
         let old = read(path)?;
         if !old.contains(&include) {
             write(path, &format!("{include}{old}"), 0o644)?;

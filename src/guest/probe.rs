@@ -38,6 +38,9 @@ pub struct Targets {
     pub abstract_socket: String,
     /// Where the box is meant to have mounts.
     pub planned: Vec<PathBuf>,
+    /// Then its programs are read-only mounts.
+    #[serde(default)]
+    pub has_host_system: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -57,6 +60,8 @@ pub struct Seen {
     pub has_seccomp: bool,
     pub can_gain_privileges: bool,
     pub can_make_mount_namespaces: bool,
+    #[serde(default)]
+    pub can_write_root: bool,
 }
 
 pub fn run() -> io::Result<ExitCode> {
@@ -66,7 +71,12 @@ pub fn run() -> io::Result<ExitCode> {
         targets.planned.iter().flat_map(fs::canonicalize).chain(STANDARD_MOUNTS.map(PathBuf::from)).collect();
     let is_strange = |(source, point): &&(PathBuf, PathBuf)| {
         let is_volume_of_image = source.ends_with("_data");
-        point != Path::new("/") && !is_volume_of_image && !known.iter().any(|known| point.starts_with(known))
+        let is_program = targets.has_host_system
+            && rustix::fs::statvfs(point).is_ok_and(|it| it.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY));
+        point != Path::new("/")
+            && !is_program
+            && !is_volume_of_image
+            && !known.iter().any(|known| point.starts_with(known))
     };
     let strange_mounts = table.iter().filter(is_strange).map(|(_, point)| point.display().to_string()).collect();
     let mounts: Vec<PathBuf> = table.into_iter().map(|(_, point)| point).collect();
@@ -92,10 +102,20 @@ pub fn run() -> io::Result<ExitCode> {
         capabilities: u64::from_str_radix(field("CapBnd:"), 16).map_err(io::Error::other)?,
         has_seccomp: field("Seccomp:") == "2",
         can_gain_privileges: field("NoNewPrivs:") != "1",
-        can_make_mount_namespaces: fs::read_to_string("/proc/sys/user/max_mnt_namespaces")?.trim() != "0",
+        can_write_root: targets.has_host_system
+            && fs::create_dir("/.probe").and_then(|()| fs::remove_dir("/.probe")).is_ok(),
+        // Last, since it may work.
+        can_make_mount_namespaces: leave_mount_namespace(),
     };
     serde_json::to_writer(io::stdout().lock(), &seen)?;
     io::stdout().flush().map(|()| ExitCode::SUCCESS)
+}
+
+#[allow(unsafe_code)]
+fn leave_mount_namespace() -> bool {
+    use rustix::thread::{UnshareFlags, unshare_unsafe};
+    // SAFETY: the table of descriptors stays shared.
+    unsafe { unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }.is_ok()
 }
 
 /// Those of the calling process that no box shares with the host, each as `KIND:[NUMBER]`.

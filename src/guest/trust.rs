@@ -9,10 +9,10 @@ use std::sync::Mutex;
 use base64ct::{Base64, Encoding};
 use sha1::{Digest, Sha1};
 
+use super::account::has_root;
 use super::prepare::{read, write};
-use crate::protocol::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BUNDLES};
+use crate::protocol::layout::{AUTHORITY_VARIABLE, CA_BUNDLE_VARIABLES, SYSTEM_BUNDLES, TRUST};
 
-const DIRECTORY: &str = "/run/litterbox-trust";
 /// Their programs bring certificates of their own, which a bundle with only ours would displace.
 const NEED_A_FULL_BUNDLE: [&str; 2] = ["REQUESTS_CA_BUNDLE", "PIP_CERT"];
 /// What has been added to the system's store.
@@ -29,7 +29,9 @@ const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
 /// For the programs that read no variable. It takes the place of the authority before it, and an empty one removes that.
 pub fn put_in_system_store(authority: &str) -> io::Result<()> {
-    let before = read(IN_STORE)?;
+    // Without root, only the bundles can change: they are links to where the guest writes.
+    let in_store = if has_root() { IN_STORE.to_owned() } else { format!("{TRUST}/in-store.pem") };
+    let before = read(&in_store)?;
     if before == authority {
         return Ok(());
     }
@@ -38,12 +40,14 @@ pub fn put_in_system_store(authority: &str) -> io::Result<()> {
         let others = read(bundle)?.replace(&before, "");
         write(bundle, &format!("{others}{}{authority}", if others.ends_with('\n') { "" } else { "\n" }), 0o644)?;
     }
-    let anchors =
-        ANCHORS.iter().filter(|directory| Path::new(directory).is_dir()).map(|it| format!("{it}/litterbox.crt"));
+    let anchors = ANCHORS
+        .iter()
+        .filter(|directory| has_root() && Path::new(directory).is_dir())
+        .map(|it| format!("{it}/litterbox.crt"));
     let set = |path: String| {
         if authority.is_empty() { std::fs::remove_file(path).or(Ok(())) } else { write(&path, authority, 0o644) }
     };
-    anchors.chain([IN_STORE.to_owned()]).try_for_each(set)
+    anchors.chain([in_store]).try_for_each(set)
 }
 
 pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
@@ -72,7 +76,7 @@ pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
         if base.is_empty() && NEED_A_FULL_BUNDLE.contains(&variable) {
             continue;
         }
-        let path = format!("{DIRECTORY}/with{}.pem", base.replace('/', "-"));
+        let path = format!("{TRUST}/with{}.pem", base.replace('/', "-"));
         if !bundles.contains_key(&path) {
             let bundle = format!("{}\n{}", read(&base)?, authority.display());
             write(&path, &bundle, 0o644)?;
@@ -83,7 +87,7 @@ pub fn add_authority(env: &mut BTreeMap<OsString, OsString>) -> io::Result<()> {
     // Java announces these options at every start, so only a box with Java gets them.
     let has_java = |path: &OsString| std::env::split_paths(path).any(|directory| directory.join("java").exists());
     if system.is_some() && env.get(OsStr::new("PATH")).is_some_and(has_java) {
-        let path = format!("{DIRECTORY}/java.jks");
+        let path = format!("{TRUST}/java.jks");
         let store = java_store(&bundles.into_values().collect::<String>());
         write(&path, &store.into_iter().map(char::from).collect::<String>(), 0o644)?;
         let own = env.get(OsStr::new(JAVA_OPTIONS)).cloned().unwrap_or_default();

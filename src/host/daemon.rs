@@ -94,6 +94,11 @@ pub fn detach(command: &mut Command) -> io::Result<std::process::Child> {
 /// The same program and arguments in a systemd scope of their own, where the user has a systemd. A terminal's scope
 /// takes all its processes with it when it ends, whatever their session.
 pub fn in_own_scope(command: &Command, what: &str, paths: &Paths) -> Option<Command> {
+    in_scope_with(command, what, &[], paths)
+}
+
+/// The same, with systemd's `properties` for the scope.
+pub fn in_scope_with(command: &Command, what: &str, properties: &[String], paths: &Paths) -> Option<Command> {
     let systemd_run =
         paths.session().filter(|it| it.join("systemd/private").exists()).and_then(|_| programs::find("systemd-run"))?;
     let mut scoped = Command::new(systemd_run);
@@ -104,6 +109,7 @@ pub fn in_own_scope(command: &Command, what: &str, paths: &Paths) -> Option<Comm
         "--collect",
         &format!("--unit=litterbox-{what}-{}", file::random_hex()),
     ]);
+    scoped.args(properties.iter().map(|it| format!("--property={it}")));
     // There it would mean systemd-run.
     let program = Some(command.get_program())
         .filter(|it| *it != OWN_FILE)

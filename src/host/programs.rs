@@ -1,18 +1,28 @@
 //! The programs installed on the host.
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Relative entries of PATH are skipped: they lead into whichever project is the current directory.
+/// Those of PATH. Relative ones are skipped: they lead into whichever project is the current directory.
+pub fn directories() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute()).collect()
+}
+
+/// The same, as a value for PATH.
+pub fn search_path() -> OsString {
+    std::env::join_paths(directories()).unwrap_or_default()
+}
+
+pub fn is_program(file: &Path) -> bool {
+    file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
 pub fn find(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    let is_program =
-        |file: &PathBuf| file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(name)).find(is_program)
+    directories().into_iter().map(|dir| dir.join(name)).find(|file| is_program(file))
 }
 
 /// This program, and the directories from which it runs others.
 pub fn places() -> Vec<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(std::env::current_exe()).collect()
+    directories().into_iter().chain(std::env::current_exe()).collect()
 }

@@ -15,31 +15,31 @@ pub enum Obtained {
 impl Maker<'_> {
     /// The id of an image that the user has named.
     pub(super) async fn obtain(&self, image: &ImageRef) -> Result<String> {
-        let Self { backend, progress, .. } = self;
-        let have_it = backend.image_id(image.as_str()).await?.is_some();
+        let Self { engine, progress, .. } = self;
+        let have_it = engine.image_id(image.as_str()).await?.is_some();
         if !image.is_local() && (self.refresh != Refresh::Nothing || !have_it) {
             progress.step(&format!("Pulling {image}"));
-            match backend.pull(image.as_str(), *progress).await {
+            match engine.pull(image.as_str(), *progress).await {
                 Err(error) if have_it => progress.warn(&format!("using the copy that is already here; {error}")),
                 other => other.map_err(|error| error.or_hint("check the image's name and your network"))?,
             }
         }
-        backend.image_id(image.as_str()).await?.ok_or_else(|| {
+        engine.image_id(image.as_str()).await?.ok_or_else(|| {
             Error::new(format!("Podman has no image {image}")).hint("`podman images` lists the images that it has")
         })
     }
 
     /// The same for a name in the user's own Containerfile, which a plain build pulls only if it is missing.
     pub(super) async fn obtain_for_own_file(&self, image: &ImageRef) -> Result<String> {
-        if !image.is_local() && self.backend.image_id(image.as_str()).await?.is_none() {
+        if !image.is_local() && self.engine.image_id(image.as_str()).await?.is_none() {
             self.progress.step(&format!("Pulling {image}"));
             // Podman may have no registry for short names, or want to ask which. Docker's is what such a file means.
-            if let Err(error) = self.backend.pull_as_user(image.as_str()).await {
+            if let Err(error) = self.engine.pull_as_user(image.as_str()).await {
                 let full: ImageRef = image.in_full().parse()?;
                 if full == *image {
                     return Err(error);
                 }
-                self.backend.pull_as_user(full.as_str()).await?;
+                self.engine.pull_as_user(full.as_str()).await?;
             }
         }
         Maker { refresh: if self.refresh == Refresh::All { Refresh::All } else { Refresh::Nothing }, ..*self }
@@ -49,7 +49,7 @@ impl Maker<'_> {
 
     pub(super) async fn make_copy_for_repository(&self, image: &ImageRef) -> Result<()> {
         match self.obtain_for_repository(image).await? {
-            Obtained::InUsersStore(id) => self.backend.tag(&id, REPOSITORY, self.tag).await,
+            Obtained::InUsersStore(id) => self.engine.tag(&id, REPOSITORY, self.tag).await,
             Obtained::InCache(id) => self.store(&*self.cache()?, &id).await,
         }
     }
@@ -63,7 +63,7 @@ impl Maker<'_> {
             let (id, name) = (image.request(), self.name);
             format!("if the repository may {what}, add {id} to `granted:` with `litterbox edit {name}`")
         };
-        let hint = match self.backend.image_names(image.as_str()).await? {
+        let hint = match self.engine.image_names(image.as_str()).await? {
             Some((id, names)) if names.iter().any(is_base) => return Ok(Obtained::InUsersStore(id)),
             Some(_) if image.is_local() => {
                 let refusal = Error::new(format!("the repository asks for your local image {image}"));

@@ -59,7 +59,7 @@ fn cache_label() -> String {
 
 impl Maker<'_> {
     pub(super) fn cache(&self) -> Result<Box<dyn Cache + '_>> {
-        let cache = self.backend.cache(self.name);
+        let cache = self.engine.cache(self.name);
         let images = self.granted.iter().filter(|id| id.starts_with("image:")).cloned();
         cache.prepare(images.chain((!self.is_foreign).then(|| "any image".to_owned())).collect()).map(|()| cache)
     }
@@ -112,8 +112,7 @@ impl Maker<'_> {
         if is_template {
             return self.build_template(Recipe { text: &format!("FROM {so_far}\n{}", recipe.text), ..recipe }).await;
         }
-        let id =
-            self.backend.image_id(&so_far).await?.ok_or_else(|| Error::new(format!("Podman has lost {so_far}")))?;
+        let id = self.engine.image_id(&so_far).await?.ok_or_else(|| Error::new(format!("Podman has lost {so_far}")))?;
         let cache = self.cache()?;
         self.progress.step("Preparing the image");
         cache.copy_in(&id, SO_FAR).await?;
@@ -152,7 +151,7 @@ impl Maker<'_> {
             let text = containerfile::with_prologue(recipe.text, &prologue);
             file::write_atomic(&containerfile, text.as_bytes(), file::PRIVATE)?;
             self.publish(&shared, &proxy)?;
-            self.backend.remove_tree(&staged)?;
+            self.engine.remove_tree(&staged)?;
             file::create_private_dir(&staged)?;
             let context = match recipe.context {
                 Context::Empty => &*staged,
@@ -176,11 +175,11 @@ impl Maker<'_> {
                 cache_of: cache.map(|_| name),
                 egress: self.gate.for_steps(),
             };
-            self.backend.build(build, self.progress).await?.map_err(recipe.failure)
+            self.engine.build(build, self.progress).await?.map_err(recipe.failure)
         }
         .await;
-        let cleared = file::remove_if_present(&shared).and(self.backend.remove_tree(&staged));
-        let Some(cache) = cache else { return self.backend.tag(&built?, REPOSITORY, self.tag).await.and(cleared) };
+        let cleared = file::remove_if_present(&shared).and(self.engine.remove_tree(&staged));
+        let Some(cache) = cache else { return self.engine.tag(&built?, REPOSITORY, self.tag).await.and(cleared) };
         self.store(cache, &built?).await?;
         cache.drop_stale_layers().await;
         cleared
@@ -191,10 +190,10 @@ impl Maker<'_> {
         self.progress.step("Storing the image");
         let (id, tagged) = (cache.copy_out(id).await?, reference(self.tag));
         // The image so far would stay behind with no name, since Podman does not know it for a parent.
-        if self.backend.image_id(&tagged).await?.is_some_and(|so_far| so_far != id) {
-            self.backend.untag(&tagged).await?;
+        if self.engine.image_id(&tagged).await?.is_some_and(|so_far| so_far != id) {
+            self.engine.untag(&tagged).await?;
         }
-        self.backend.tag(&id, REPOSITORY, self.tag).await
+        self.engine.tag(&id, REPOSITORY, self.tag).await
     }
 }
 

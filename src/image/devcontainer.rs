@@ -44,7 +44,7 @@ impl Maker<'_> {
         self.make_base(&import.base).await?;
 
         let image = reference(self.tag);
-        let settings = self.backend.image_settings(&image).await?;
+        let settings = self.engine.image_settings(&image).await?;
         let mut entries = label_entries(settings.labels.get(METADATA_LABEL).map_or("", String::as_str))?;
         if !features.is_empty() {
             let user = |key| {
@@ -62,7 +62,7 @@ impl Maker<'_> {
         let own = if settings.user.is_empty() { "root" } else { &settings.user };
         entries.insert(0, Object::from_iter([("containerUser".to_owned(), own.into())]));
         entries.extend(features.iter().flat_map(|feature| feature.engines().chain([feature.metadata()])));
-        let passwd = self.backend.image_file(&image, self.tag, "/etc/passwd", MAX_PASSWD_BYTES).await?;
+        let passwd = self.engine.image_file(&image, self.tag, "/etc/passwd", MAX_PASSWD_BYTES).await?;
         Metadata { entries, accounts: accounts(&String::from_utf8_lossy(&passwd)) }.save(paths, name)
     }
 }

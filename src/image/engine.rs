@@ -11,7 +11,7 @@ const PUBLIC_BASE: &str = "docker.io/library/debian:13";
 
 impl Maker<'_> {
     pub async fn make_engine(&self) -> Result<()> {
-        let base = match self.backend.image_id(LOCAL_BASE).await? {
+        let base = match self.engine.image_id(LOCAL_BASE).await? {
             Some(_) => LOCAL_BASE,
             None => self.obtain(&PUBLIC_BASE.parse()?).await.map(|_| PUBLIC_BASE)?,
         };

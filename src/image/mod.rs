@@ -10,7 +10,7 @@ pub mod template;
 
 use build::{INSTALLER_NAME, Recipe};
 
-use crate::backend::Backend;
+use crate::backend::Engine;
 use crate::backend::images::BuildFailure;
 use crate::definition::image_ref::ImageRef;
 use crate::error::Result;
@@ -31,9 +31,9 @@ pub fn reference(container: &str) -> String {
 }
 
 /// Removes what builds keep for the next one. Returns whether there was anything.
-pub fn remove_cache(paths: &Paths, name: &BoxName, backend: &dyn Backend) -> Result<bool> {
-    let existed = backend.cache(name).remove()?;
-    backend.remove_tree(&build::staged_context(paths, name)).map(|()| existed)
+pub fn remove_cache(paths: &Paths, name: &BoxName, engine: &dyn Engine) -> Result<bool> {
+    let existed = engine.cache(name).remove()?;
+    engine.remove_tree(&build::staged_context(paths, name)).map(|()| existed)
 }
 
 /// What is fetched anew although it is here already.
@@ -51,7 +51,7 @@ pub enum Refresh {
 pub struct Maker<'a> {
     pub paths: &'a Paths,
     pub name: &'a BoxName,
-    pub backend: &'a dyn Backend,
+    pub engine: &'a dyn Engine,
     pub gate: &'a network::Gate,
     pub corporate: CorporateNetwork,
     pub is_foreign: bool,
@@ -66,7 +66,7 @@ impl Maker<'_> {
         if self.is_foreign {
             return self.make_copy_for_repository(image).await;
         }
-        self.backend.tag(&self.obtain(image).await?, REPOSITORY, self.tag).await
+        self.engine.tag(&self.obtain(image).await?, REPOSITORY, self.tag).await
     }
 
     /// Adds packages to the image that has our tag.

@@ -2,7 +2,7 @@
 
 use super::build::{INSTALLER, Recipe};
 use super::{Maker, REPOSITORY, Refresh, install_step, reference};
-use crate::backend::Backend;
+use crate::backend::Engine;
 use crate::definition::image_ref::BASE_REPOSITORY;
 use crate::definition::template::{BASE_CONTAINERFILE, Template};
 use crate::error::Result;
@@ -14,17 +14,17 @@ const PUBLIC_BASE: &str = "docker.io/library/debian:stable";
 const KEPT: &str = "localhost/litterbox-run";
 
 /// The images that `run` has kept whose tags go on with `template`, which may be empty.
-pub async fn kept_images(backend: &dyn Backend, paths: &Paths, template: &str) -> Result<Vec<String>> {
+pub async fn kept_images(engine: &dyn Engine, paths: &Paths, template: &str) -> Result<Vec<String>> {
     let ours = format!("{}-{template}", paths.installation());
-    let tags = backend.tags_of(KEPT).await?;
+    let tags = engine.tags_of(KEPT).await?;
     Ok(tags.iter().filter(|tag| tag.starts_with(&ours)).map(|tag| format!("{KEPT}:{tag}")).collect())
 }
 
 impl Maker<'_> {
     pub async fn make_template(&self, template: Template) -> Result<()> {
-        let (backend, paths) = (self.backend, self.paths);
+        let (engine, paths) = (self.engine, self.paths);
         // quickstart.sh makes this image where no registry answers.
-        let (base, base_id) = match backend.image_id(BASE_REPOSITORY).await? {
+        let (base, base_id) = match engine.image_id(BASE_REPOSITORY).await? {
             Some(id) => (BASE_REPOSITORY, id),
             None => (PUBLIC_BASE, self.obtain(&PUBLIC_BASE.parse()?).await?),
         };
@@ -39,13 +39,13 @@ impl Maker<'_> {
         let recipe = text::digest([&base_id, &text, INSTALLER].join("\0"));
         let tag = format!("{}-{family}{recipe:.16}", paths.installation());
         let kept = format!("{KEPT}:{tag}");
-        if backend.tag(&kept, REPOSITORY, self.tag).await.is_ok() {
+        if engine.tag(&kept, REPOSITORY, self.tag).await.is_ok() {
             return Ok(());
         }
         build().await?;
-        backend.tag(&reference(self.tag), KEPT, &tag).await?;
-        for outdated in kept_images(backend, paths, &family).await?.iter().filter(|image| **image != kept) {
-            backend.untag(outdated).await.unwrap_or_else(|error| self.progress.warn(&error.to_string()));
+        engine.tag(&reference(self.tag), KEPT, &tag).await?;
+        for outdated in kept_images(engine, paths, &family).await?.iter().filter(|image| **image != kept) {
+            engine.untag(outdated).await.unwrap_or_else(|error| self.progress.warn(&error.to_string()));
         }
         Ok(())
     }

@@ -181,12 +181,12 @@ fn copy_home(paths: &Paths, name: &str, old: &Path, left: &mut Vec<String>) -> R
     }
     // No box can have this name.
     let partial = home.with_file_name(format!(".{name}.partial"));
-    backend::of(paths).remove_tree(&partial)?;
+    backend::engine(paths).remove_tree(&partial)?;
     file::create_private_dir(&partial)?;
-    match backend::of(paths).copy_tree(&old, &partial) {
+    match backend::engine(paths).copy_tree(&old, &partial) {
         Ok(0) => (),
         Ok(devices) => left.push(format!("{devices} device files; use `litterbox device {name} PATH`")),
-        Err(error) => return backend::of(paths).remove_tree(&partial).and(Err(error)),
+        Err(error) => return backend::engine(paths).remove_tree(&partial).and(Err(error)),
     }
     fs::rename(&partial, &home).context(home.display())
 }

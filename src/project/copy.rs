@@ -39,7 +39,7 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
         return if is_readable { origin::follow(paths, name, &project.path) } else { Ok(()) }.map(|()| Vec::new());
     }
     let partial = super::partial(paths, name);
-    backend::of(paths).remove_tree(&partial)?;
+    backend::of_box(paths, name).remove_tree(&partial)?;
     file::create_private_dir(&partial)?;
     let make = || {
         let (mut manifest, left_behind) = fill(&partial, project, git)?;
@@ -53,7 +53,7 @@ pub fn create(paths: &Paths, name: &BoxName, project: &Project, git: &Git) -> Re
         fs::rename(&partial, &directory).context(directory.display()).map(|()| left_behind)
     };
     let made = make();
-    backend::of(paths).remove_tree(&partial).and(made)
+    backend::of_box(paths, name).remove_tree(&partial).and(made)
 }
 
 struct Copier<'a> {

@@ -29,7 +29,7 @@ pub enum Job {
 /// The caller holds the box's review lock, and no other.
 pub fn as_box_root<T: DeserializeOwned>(paths: &Paths, name: &BoxName, job: &Job) -> Result<T> {
     let order = serde_json::to_string(&(paths, name, job)).context("cannot describe the work for the box's root")?;
-    let printed = backend::of(paths).run_as_root(&["review-job", &order])?;
+    let printed = backend::of_box(paths, name).run_as_root(&["review-job", &order])?;
     postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
 }
 

@@ -14,6 +14,10 @@ const MARKS: [(&str, &[&str]); 4] = [
     ("node", &["package.json"]),
 ];
 
+/// In the same order.
+const PROGRAMS: [&str; MARKS.len()] =
+    ["cargo rustc", "go gofmt", "python python3 pip uv uvx poetry pipenv", "node npm npx corepack pnpm yarn bun deno"];
+
 #[derive(Default)]
 pub struct Languages {
     /// The main one first.
@@ -27,6 +31,13 @@ pub struct Languages {
 /// Whether a directory looks like a project, by its files' names alone.
 pub fn has_marks(directory: &std::path::Path) -> bool {
     MARKS.iter().flat_map(|(_, files)| *files).any(|file| directory.join(file).exists())
+}
+
+/// The programs that work on a project calls for, by its files' names alone.
+pub fn programs(directory: &std::path::Path) -> impl Iterator<Item = &'static str> {
+    let marked =
+        MARKS.iter().zip(PROGRAMS).filter(|((_, files), _)| files.iter().any(|it| directory.join(it).exists()));
+    marked.flat_map(|(_, programs)| programs.split(' '))
 }
 
 /// Only for the user to read. mise decides in the box.

@@ -240,12 +240,12 @@ fn partial(paths: &Paths, name: &BoxName) -> PathBuf {
 /// Takes the copy away in one step. Half of one would read as the box's wish to delete the user's files.
 pub fn discard(paths: &Paths, name: &BoxName) -> Result<()> {
     let (directory, partial) = (paths.review(name), partial(paths, name));
-    backend::of(paths).remove_tree(&partial)?;
+    backend::of_box(paths, name).remove_tree(&partial)?;
     if directory.exists() {
         let _lock = lock(paths, name)?;
         std::fs::rename(&directory, &partial).context(format_args!("cannot remove {}", directory.display()))?;
     }
-    backend::of(paths).remove_tree(&partial)
+    backend::of_box(paths, name).remove_tree(&partial)
 }
 
 fn path_of(bytes: &[u8]) -> &Path {

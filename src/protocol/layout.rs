@@ -12,6 +12,8 @@ pub const SHARED: &str = "/run/litterbox";
 /// A link to the one build in [`BUILDS`] that this box runs.
 pub const BUILD: &str = "/run/litterbox/guest";
 pub const TOOLS: &str = "/run/litterbox/guest/bin";
+/// The certificates that the guest writes while the box runs.
+pub const TRUST: &str = "/run/litterbox-trust";
 /// Mounts that the box reaches through a link.
 pub const MOUNTS: &str = "/.litterbox-mounts";
 

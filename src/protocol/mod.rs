@@ -51,6 +51,15 @@ impl Settings {
     }
 }
 
+/// What the guest of a box on the host's own system allows itself and all its commands, besides reading.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Walls {
+    pub has_landlock: bool,
+    pub writable: Vec<PathBuf>,
+    /// Beneath these it may connect to a socket that it has not made.
+    pub with_sockets: Vec<PathBuf>,
+}
+
 /// The account in a box that stands for the host's user.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
@@ -120,6 +129,9 @@ pub struct Run {
     pub shell: Option<String>,
     #[serde(default)]
     pub editor: Option<String>,
+    /// In the place of the image's PATH.
+    #[serde(default)]
+    pub path: Option<String>,
     /// Whether mise's programs are on the PATH.
     #[serde(default)]
     pub has_tools: bool,

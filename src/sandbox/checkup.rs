@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::guest_files;
 use crate::approval;
-use crate::backend::{self, Check};
+use crate::backend::{self, Backend, Check};
 use crate::definition::{self, Definition};
 use crate::error::{Error, Result};
 use crate::gate::wayland;
@@ -32,19 +32,29 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
+async fn of_backend(paths: &Paths, backend: &dyn Backend, is_used: bool) -> Vec<Check> {
+    let mut checks = backend.check_host();
+    if checks.iter().all(|it| it.outcome.is_ok() || !it.is_needed) {
+        let mut command = layout::guest_command(guest_files::has_loader());
+        command.splice(command.len() - 1.., ["--version".to_owned()]);
+        let tried = async { backend.try_steps(&guest_files::copy(paths, |_| Ok(()))?, &command).await }.await;
+        checks
+            .extend(tried.unwrap_or_else(|error| vec![Check { name: "build", is_needed: true, outcome: Err(error) }]));
+    }
+    checks.into_iter().map(|it| Check { is_needed: it.is_needed && is_used, ..it }).collect()
+}
+
 pub async fn of_host(paths: &Paths) -> Vec<Finding> {
     let check = |name, is_needed, outcome| Check { name, is_needed, outcome };
     let checks = match user::ensure_not_root() {
         Err(error) => vec![check("user", true, Err(error))],
         Ok(()) => {
-            let backend = backend::of(paths);
-            let mut checks = backend.check_host();
-            if checks.iter().all(|it| it.outcome.is_ok() || !it.is_needed) {
-                let mut command = layout::guest_command(guest_files::has_loader());
-                command.splice(command.len() - 1.., ["--version".to_owned()]);
-                let tried = async { backend.try_steps(&guest_files::copy(paths, |_| Ok(()))?, &command).await }.await;
-                checks.extend(tried.unwrap_or_else(|error| vec![check("build", true, Err(error))]));
-            }
+            let kinds =
+                definition::names(paths).unwrap_or_default().into_iter().flat_map(|it| Definition::load(paths, &it));
+            let (without, with): (Vec<bool>, Vec<bool>) = kinds.map(|it| it.host_system).partition(|it| *it);
+            // What only the other kind of box needs is a warning.
+            let mut checks = of_backend(paths, &*backend::engine(paths), without.is_empty() || !with.is_empty()).await;
+            checks.extend(of_backend(paths, &*backend::host_system(paths), !without.is_empty()).await);
             checks.push(check("trust", false, trust::describe()));
             checks.push(check("display", false, wayland::availability(&Desktop::from_env())));
             checks.push(check("asking", false, ways_to_ask().await));

@@ -46,14 +46,14 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     approval::forget_box(paths, name)?;
     crate::gate::secrets::manage::forget_box(paths, name).await;
     workspace::delete_files(locked)?;
-    image::remove_cache(paths, name, &*locked.backend)?;
+    image::remove_cache(paths, name, &*locked.engine)?;
     for part in state::parts(locked).iter().filter(|part| !part.goes_with_home) {
-        locked.backend.remove_tree(&part.live)?;
+        locked.backend().remove_tree(&part.live)?;
     }
-    services::own_directories(locked).iter().try_for_each(|directory| locked.backend.remove_tree(directory))?;
-    locked.backend.remove_tree(&super::home::half_filled(&paths.home(name)))?;
+    services::own_directories(locked).iter().try_for_each(|directory| locked.backend().remove_tree(directory))?;
+    locked.backend().remove_tree(&super::home::half_filled(&paths.home(name)))?;
     if with_home {
-        locked.backend.remove_tree(&doomed_home(locked))?;
+        locked.backend().remove_tree(&doomed_home(locked))?;
         setup::forget_setup_of_missing_home(locked)?;
         snapshot::remove_all(locked).await?;
     }
@@ -62,8 +62,7 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     Log::of(paths, name).remove()?;
     // After our own files, since an engine needs some free space to remove anything.
     for container in &containers {
-        locked.backend.remove(container).await?;
-        locked.backend.untag(&image::reference(container)).await?;
+        super::replace::remove(locked, container).await?;
     }
     [paths.box_runtime(name), paths.records(name), paths.definition(name)]
         .iter()
@@ -108,7 +107,7 @@ fn begin_deletion(locked: &Locked, with_home: bool) -> Result<bool> {
     restore::swap_restored_parts(locked)?;
     let (home, mark) = (locked.paths.home(&locked.name), mark_path(locked, with_home));
     if with_home && home.symlink_metadata().is_ok() {
-        locked.backend.remove_tree(&doomed_home(locked))?;
+        locked.backend().remove_tree(&doomed_home(locked))?;
         rename(&home, &doomed_home(locked))?;
     }
     let decide = || match fs::create_dir_all(all_marks(&locked.paths)).and_then(|()| File::create(&mark)) {

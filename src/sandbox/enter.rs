@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use super::detached::Starting;
 use super::registries::{self, Whose};
 use super::setup::{self, Occasion, Steps};
-use super::{Sandbox, command, guest_files, history, lifecycle, services, unapplied};
+use super::{Sandbox, command, guest_files, history, installations, lifecycle, services, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
 use crate::gate::{self, secrets};
 use crate::host::log::Log;
+use crate::host::programs;
 use crate::host::{daemon, file};
 use crate::progress::{Progress, Silent};
 use crate::project::live::watch::Watch;
@@ -66,6 +67,10 @@ pub async fn run(
     let words = text::command_line(entry.command.iter().map(|word| word.to_string_lossy()));
     let words = text::line(if words.is_empty() { "(a shell)" } else { &words }, MAX_LOGGED_CHARS);
     let (log, words) = (Log::of(paths, name), if entry.root { format!("(as root) {words}") } else { words });
+    if entry.root && definition.host_system {
+        return Err(Error::new(format!("{name} has `host_system`, and so no root"))
+            .hint("leave out --root, or use a box with an image"));
+    }
     let marked = mark_registries(sandbox, definition, entry.skips_setup, progress).await?;
     let definition = marked.as_ref().unwrap_or(definition);
     let (imported, base) = (definition.imported.as_ref(), base(sandbox, definition, progress)?);
@@ -95,6 +100,9 @@ pub async fn run(
         let mut warnings = unapplied::of(sandbox, &plan)?;
         if !warnings.is_empty() {
             unapplied::ensure_within(sandbox, &plan)?;
+        }
+        if definition.host_system {
+            installations::add(sandbox, definition, run.command.first().map(|it| &**it), progress).await?;
         }
         if let Some(project) = &definition.project {
             progress.pause();
@@ -171,6 +179,10 @@ async fn mark_registries(
     }
     guest_files::ensure_own_gates(sandbox, "the quarantine")?;
     lifecycle::start(sandbox, progress).await?;
+    unapplied::ensure_within(sandbox, &sandbox.plan(definition)?)?;
+    if definition.host_system {
+        installations::add(sandbox, definition, None, progress).await?;
+    }
     progress.step(&format!("Asking {} for its package registries", sandbox.name));
     registries::mark(sandbox, Whose::Image, progress).await?;
     // Dotfiles may name a company's mirror, and `tools:` brings package managers.
@@ -217,6 +229,7 @@ fn base(sandbox: &Sandbox, definition: &Definition, progress: &dyn Progress) -> 
         editor: editor
             .filter(|it| !it.contains(' '))
             .and_then(|it| Some(Path::new(&it).file_name()?.to_str()?.to_owned())),
+        path: definition.host_system.then(|| programs::search_path().to_string_lossy().into_owned()),
         has_tools: definition.tools.is_some(),
         ..Run::default()
     })
@@ -236,6 +249,12 @@ fn environment(
         .into_iter()
         .chain(for_engine.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())))
         .chain(definition.tools.iter().flat_map(setup::tools::variables))
+        .chain(
+            std::env::var("RUSTUP_HOME")
+                .ok()
+                .filter(|_| definition.host_system)
+                .map(|it| ("RUSTUP_HOME".to_owned(), it)),
+        )
         .chain(defined);
     Ok(plain
         .chain(secrets::manage::placeholders(paths, name)?)

@@ -10,6 +10,7 @@ use crate::definition::Definition;
 use crate::definition::access::Mount;
 use crate::definition::project::Mode;
 use crate::error::{Error, Result};
+use crate::host::file;
 use crate::net::HostRule;
 
 pub const GPU_DEVICES: [&str; 3] = ["/dev/dri", "/dev/kfd", "/dev/dxg"];
@@ -41,7 +42,7 @@ impl HostFacts {
         let mut facts = Self {
             has_loader: guest_files::has_loader(),
             user: super::home::user_of(sandbox, definition)?,
-            unmountable: sandbox.backend().unmountable(),
+            unmountable: crate::backend::for_definition(&sandbox.paths, definition).unmountable(),
             rules: definition.network.with_lists(&sandbox.paths)?,
             ..Self::default()
         };
@@ -55,7 +56,8 @@ impl HostFacts {
         for device in &definition.devices {
             facts.devices.extend(device_node(&device.0)?.map(|node| (device.0.clone(), node)));
         }
-        facts.has_nvidia_cdi = desktop.gpu && has_nvidia_cdi();
+        facts.has_nvidia_cdi =
+            desktop.gpu && if definition.host_system { Path::new("/dev/nvidiactl").exists() } else { has_nvidia_cdi() };
         facts.has_wsl_libraries = desktop.gpu && Path::new(WSL_LIBRARIES).is_dir();
         let pipewire = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::PipeWire);
         facts.has_pipewire = desktop.audio && is_socket(pipewire.path());
@@ -65,8 +67,28 @@ impl HostFacts {
             facts.project = live.map(|project| workspace::live(sandbox, &check, project)).transpose()?;
             facts.sources = definition.all_mounts().map(|mount| source_of(&check, mount)).collect::<Result<_>>()?;
         }
+        ensure_nothing_hidden_is_mounted(definition, &facts.sources)?;
         granted_mounts::ensure_unmoved(sandbox, definition, &facts.sources).map(|()| facts)
     }
+}
+
+fn ensure_nothing_hidden_is_mounted(definition: &Definition, sources: &[MountSource]) -> Result<()> {
+    let project = definition.project.iter().map(|project| file::resolved(&project.path));
+    let given = project.chain(sources.iter().map(|source| source.path().to_owned()));
+    for (given, hidden) in given
+        .filter(|_| definition.host_system)
+        .flat_map(|it| definition.hide.iter().map(move |hidden| (it.clone(), hidden)))
+    {
+        if file::resolved(hidden).starts_with(&given) {
+            return Err(Error::new(format!(
+                "`hide` cannot hide {}, since the box gets {}",
+                hidden.display(),
+                given.display()
+            ))
+            .hint("mount something narrower; in a project, use `project.mask`"));
+        }
+    }
+    Ok(())
 }
 
 fn source_of(check: &MountCheck, mount: &Mount) -> Result<MountSource> {

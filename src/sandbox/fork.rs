@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::record::{self, Container};
 use super::{Locked, Sandbox, deletion, history, lifecycle, recovery, services, setup, source, state, workspace};
-use crate::backend::Backend;
+use crate::backend::Engine;
 use crate::backend::spec::ContainerSpec;
 use crate::definition::edit::{self, Change};
 use crate::definition::project::Mode;
@@ -127,7 +127,7 @@ async fn fill(original: &Locked<'_>, fork: &Locked<'_>, text: &str, progress: &d
     if same_project.is_some() && !is_in_use {
         copy_live(original, &workspace::private_directories(original, fork)?, progress)?;
     }
-    match state::present_container(original, &*original.backend).await? {
+    match state::present_container(original, &*original.engine).await? {
         Some(container) => make_containers(original, container, fork, &definition, progress).await,
         None => Ok(()),
     }
@@ -171,13 +171,13 @@ async fn make_containers(
     definition: &Definition,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let (backend, plan, name) = (&*fork.backend, fork.plan(definition)?, record::new_container_name(fork));
+    let (engine, plan, name) = (&*fork.engine, fork.plan(definition)?, record::new_container_name(fork));
     lifecycle::prepare_mounts(fork, &plan)?;
     record::change(fork, |record| record.leftovers.push(name.clone()))?;
-    backend.tag(&image::reference(&old.name), image::REPOSITORY, &name).await?;
+    engine.tag(&image::reference(&old.name), image::REPOSITORY, &name).await?;
     // The copied files have the ids of the old one.
     let spec = ContainerSpec { owner: old.spec.owner, ..plan.container.clone() };
-    backend.create(&name, &image::reference(&name), &spec).await?;
+    engine.create(&name, &image::reference(&name), &spec).await?;
     let mut containers = vec![(old.name.clone(), name.clone())];
     // That of a dev container holds the box's name.
     let fingerprint = |it: &Sandbox| source::fingerprint(it, &plan.source).ok();
@@ -187,22 +187,22 @@ async fn make_containers(
     containers.extend(services::make::like(original, fork, &plan, progress).await?);
     let mut pairs = Vec::new();
     for (from, to) in containers {
-        pairs.extend(files_of(backend, &from, &to).await?);
+        pairs.extend(files_of(engine, &from, &to).await?);
     }
     copy_live(original, &pairs, progress)
 }
 
-async fn files_of(backend: &dyn Backend, from: &str, to: &str) -> Result<Vec<Pair>> {
-    let (volumes, mut new) = (backend.volumes(from).await?, backend.volumes(to).await?);
+async fn files_of(engine: &dyn Engine, from: &str, to: &str) -> Result<Vec<Pair>> {
+    let (volumes, mut new) = (engine.volumes(from).await?, engine.volumes(to).await?);
     let volumes = volumes.into_iter().filter_map(|(target, from)| Some((from, new.remove(&target)?)));
     // One that the user may not look at exists all the same.
     let volumes = volumes.filter(|(from, _)| from.try_exists().unwrap_or(true));
-    Ok(volumes.chain([(backend.own_files(from).await?, backend.own_files(to).await?)]).collect())
+    Ok(volumes.chain([(engine.own_files(from).await?, engine.own_files(to).await?)]).collect())
 }
 
 fn copy_live(original: &Locked, pairs: &[Pair], progress: &dyn Progress) -> Result<()> {
     let order = serde_json::to_string(pairs).context("cannot describe the copy")?;
-    let printed = original.backend.run_as_root(&["live-copy", &std::process::id().to_string(), &order])?;
+    let printed = original.backend().run_as_root(&["live-copy", &std::process::id().to_string(), &order])?;
     let changing = serde_json::from_slice::<Result<Vec<String>>>(&printed).context("cannot copy the box's files")??;
     if !changing.is_empty() {
         let (name, changing) = (&original.name, changing.join(", "));

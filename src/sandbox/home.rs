@@ -26,6 +26,14 @@ fn is_unused(directory: &Path) -> bool {
 
 /// A home that has been used at /home/user stays there, since its files name that path.
 pub(super) fn user_of(sandbox: &Sandbox, definition: &Definition) -> Result<User> {
+    if definition.host_system {
+        // Programs from the home name their own path.
+        let is_plain =
+            |name: &String| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
+        let (id, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+        let name = std::env::var("USER").ok().filter(is_plain);
+        return Ok(User { name, id, group, home: sandbox.paths.user_home.components().collect() });
+    }
     let Some((settings, account)) = definition.imported.as_ref().and_then(|it| Some((it, it.account.as_ref()?))) else {
         return Ok(User::default());
     };
@@ -134,12 +142,12 @@ pub(super) async fn fill_places(
     let mut arguments = vec!["fill".to_owned()];
     for (index, Filling { kind, source, target }) in empty.iter().enumerate() {
         let (staged, place) = (half_filled(source), format!("{}/{index}", layout::MOUNTS));
-        locked.backend.remove_tree(&staged)?;
+        locked.backend().remove_tree(&staged)?;
         file::create_private_dir(&staged)?;
         mounts.push(Mount { source: staged, target: place.clone().into(), writable: true });
         arguments.extend([(*kind).to_owned(), target.to_string_lossy().into_owned(), place]);
     }
-    let (mounts, aliases) = Plan::with_plain_sources(mounts, &paths.box_runtime(name), locked.backend.unmountable());
+    let (mounts, aliases) = Plan::with_plain_sources(mounts, &paths.box_runtime(name), locked.engine.unmountable());
     lifecycle::make_aliases(&aliases)?;
     let spec = ContainerSpec {
         mounts,
@@ -148,7 +156,7 @@ pub(super) async fn fill_places(
         options: spec.options.limits(),
         ..spec.clone()
     };
-    let filled = locked.backend.run_to_end(id, image, &spec, &arguments).await.and_then(|status| match status {
+    let filled = locked.engine.run_to_end(id, image, &spec, &arguments).await.and_then(|status| match status {
         0 => Ok(()),
         number => Err(Error::foreign("cannot copy the image's files", io::Error::from_raw_os_error(number as i32))),
     });
@@ -157,7 +165,7 @@ pub(super) async fn fill_places(
         if filled.is_ok() && is_unused(source) {
             fs::rename(half_filled(source), source).context(source.display())?;
         }
-        locked.backend.remove_tree(&half_filled(source))?;
+        locked.backend().remove_tree(&half_filled(source))?;
     }
     filled
 }

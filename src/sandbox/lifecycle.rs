@@ -43,9 +43,20 @@ pub(super) async fn build_locked(
     refresh: Refresh,
     progress: &dyn Progress,
 ) -> Result<()> {
+    ensure_same_kind(locked, definition)?;
     workspace::prepare(locked, definition.project.as_ref(), progress)?;
     let (_, plan) = replace::container(locked, locked.plan(definition)?, Origin::Source(refresh), progress).await?;
     services::make::all(locked, &plan, Some(refresh), progress).await
+}
+
+/// The two kinds have their homes at other paths, and a container's files may belong to users that only it has.
+fn ensure_same_kind(sandbox: &Sandbox, definition: &Definition) -> Result<()> {
+    if sandbox.is_host_system() == definition.host_system {
+        return Ok(());
+    }
+    let (name, how) = (&sandbox.name, if definition.host_system { "from an image" } else { "with `host_system`" });
+    Err(Error::new(format!("{name} was made {how}, and cannot become another kind of box"))
+        .hint(format!("take that change back with `litterbox edit {name}`, and define a new box")))
 }
 
 /// Leaves the box running with a supervisor, whatever state it was in.
@@ -61,13 +72,14 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
         return Ok(());
     }
     let definition = &sandbox.definition()?;
+    ensure_same_kind(sandbox, definition)?;
     let container = match sandbox.record()?.current {
-        Some(container) => match locked.backend.state(&container.name).await? {
+        Some(container) => match locked.backend().state(&container.name).await? {
             State::Missing => None,
             State::Running(handle) if is_reachable(sandbox, &container)? => return supervise(sandbox, &handle),
             State::Running(_) => {
-                locked.backend.stop(&container.name).await?;
-                let is_stuck = locked.backend.state(&container.name).await? == State::Stuck;
+                locked.backend().stop(&container.name).await?;
+                let is_stuck = locked.backend().state(&container.name).await? == State::Stuck;
                 Some(if is_stuck { container.marked_for_replacement() } else { container })
             }
             State::Stopped => Some(container),
@@ -111,8 +123,9 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     workspace::make_mount_points(sandbox, plan)?;
     let guarded = &workspace::guarded_mounts(definition, &plan.container);
     let layout = Layout { guarded, placements: &[], forbids_mount_namespaces: definition.shares_project() };
-    let handle = locked.backend.start(&sandbox.name, name, &plan.container, layout).await?;
-    locked.backend.shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
+    let handle = locked.backend().start(&sandbox.name, name, &plan.container, layout).await?;
+    locked.backend().shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
+    locked.backend().missing_wall().iter().for_each(|lack| progress.warn(&lack.to_string()));
     supervise(sandbox, &handle)
 }
 
@@ -150,7 +163,9 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     }
     // Made now, since a mark in it needs no free block.
     file::create_private_dir(&deletion::all_marks(&sandbox.paths))?;
-    home::note_place(sandbox, &plan.user)?;
+    if plan.container.host_system.is_none() {
+        home::note_place(sandbox, &plan.user)?;
+    }
     plan.volumes.values().try_for_each(|volume| file::create_private_dir(volume))?;
     services::make::prepare_engine(sandbox, plan)?;
     make_aliases(&plan.aliases)?;
@@ -186,11 +201,11 @@ pub async fn stop(sandbox: &Sandbox) -> Result<()> {
 pub(super) async fn stop_locked(locked: &Locked<'_>) -> Result<()> {
     if let Some(container) = locked.container()? {
         // Waiting for the supervisor is quicker than an engine's own stop, which polls.
-        if locked.supervisor_pid().is_some() && locked.backend.ask_to_stop(&container).await {
+        if locked.supervisor_pid().is_some() && locked.backend().ask_to_stop(&container).await {
             control::wait_while_stopping(&locked.paths, &locked.name);
         }
-        locked.backend.stop(&container).await?;
-        services::stop(locked, &*locked.backend).await?;
+        locked.backend().stop(&container).await?;
+        services::stop(locked, &*locked.engine).await?;
         supervisor::wait_for_exit(&locked.paths, &locked.name)?;
         // A supervisor that was killed has left it.
         file::remove_if_present(&locked.paths.control_socket(&locked.name))?;
@@ -202,7 +217,7 @@ pub(super) async fn stop_locked(locked: &Locked<'_>) -> Result<()> {
 pub async fn clear_up(sandbox: &Sandbox) {
     // The next start tries again, and says why it fails.
     let _ = detached::end_all(&sandbox.paths, &sandbox.name);
-    if let Err(error) = services::stop(sandbox, &*sandbox.backend()).await {
+    if let Err(error) = services::stop(sandbox, &*sandbox.engine()).await {
         Log::of(&sandbox.paths, &sandbox.name).event("service", "stuck", &error.to_string());
     }
     workspace::remove_mount_points(sandbox);

@@ -14,6 +14,7 @@ mod granted_mounts;
 pub mod guest_files;
 pub mod history;
 mod home;
+pub mod installations;
 pub mod lifecycle;
 mod mount_source;
 pub mod plan;
@@ -41,7 +42,7 @@ use plan::Plan;
 use serde::Serialize;
 
 use self::facts::HostFacts;
-use crate::backend::{self, Backend, State as ContainerState};
+use crate::backend::{self, Backend, Engine, State as ContainerState};
 use crate::definition::{self, Definition};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::file::Lock;
@@ -50,6 +51,7 @@ use crate::host::store;
 use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::supervisor::control;
+use std::rc::Rc;
 
 /// A box by name. Its definition may be broken or gone: stopping and deleting need none.
 #[derive(Debug, Clone)]
@@ -61,8 +63,15 @@ pub struct Sandbox {
 /// A box that no other command makes, starts, stops or removes meanwhile.
 struct Locked<'a> {
     sandbox: &'a Sandbox,
-    backend: Box<dyn Backend>,
+    engine: Rc<dyn Engine>,
     _lock: Lock,
+}
+
+impl Locked<'_> {
+    /// With the one connection to the engine that the lock has.
+    fn backend(&self) -> Rc<dyn Backend> {
+        if self.is_host_system() { backend::host_system(&self.paths) } else { self.engine.clone() }
+    }
 }
 
 impl std::ops::Deref for Locked<'_> {
@@ -126,8 +135,20 @@ impl Sandbox {
         Plan::new(&self.paths, &self.name, definition, &HostFacts::gather(self, definition)?)
     }
 
-    fn backend(&self) -> Box<dyn Backend> {
-        backend::of(&self.paths)
+    fn engine(&self) -> Rc<dyn Engine> {
+        backend::engine(&self.paths)
+    }
+
+    /// As it was made. For a box that has not been, as it is defined.
+    fn is_host_system(&self) -> bool {
+        match self.record().ok().and_then(|record| record.current) {
+            Some(container) => container.spec.host_system.is_some(),
+            None => self.definition().is_ok_and(|definition| definition.host_system),
+        }
+    }
+
+    fn backend(&self) -> Rc<dyn Backend> {
+        if self.is_host_system() { backend::host_system(&self.paths) } else { self.engine() }
     }
 
     fn record(&self) -> Result<record::Containers> {
@@ -176,7 +197,7 @@ impl Sandbox {
     }
 
     fn locked_by(&self, lock: Lock) -> Locked<'_> {
-        Locked { sandbox: self, backend: self.backend(), _lock: lock }
+        Locked { sandbox: self, engine: self.engine(), _lock: lock }
     }
 
     fn lock_path(&self) -> std::path::PathBuf {

@@ -149,6 +149,11 @@ impl<'a> MountCheck<'a> {
         Ok(Self { paths, written, projects })
     }
 
+    /// Whether a box can write this real path, or a project has brought it.
+    pub fn is_untrusted(&self, path: &Path) -> bool {
+        self.written.iter().chain(&self.projects).any(|zone| path.starts_with(file::resolved(zone)))
+    }
+
     pub fn source(&self, given: &Path, purpose: Purpose, accepts_danger: bool) -> Result<MountSource, Refusal> {
         let path = given.canonicalize().map_err(Refusal::Missing)?;
         match self.danger(given, &path, purpose) {
@@ -176,8 +181,7 @@ impl<'a> MountCheck<'a> {
     /// A file of the user's, for a box to get a copy of. No link is followed that a box or a project has chosen.
     pub fn read(&self, given: &Path, limit: u64) -> Result<Vec<u8>> {
         let trail = Trail::of(given);
-        let zones: Vec<PathBuf> = self.written.iter().chain(&self.projects).map(|zone| file::resolved(zone)).collect();
-        if let Some(link) = trail.links.iter().find(|link| zones.iter().any(|zone| link.starts_with(zone))) {
+        if let Some(link) = trail.links.iter().find(|link| self.is_untrusted(link)) {
             return Err(Error::new(format!("a box or a project may have made the link {}", link.display()))
                 .hint("name the file that it leads to"));
         }

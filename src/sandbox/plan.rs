@@ -11,7 +11,9 @@ use serde::Serialize;
 
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
+use crate::backend::spec::HostSystem;
 use crate::backend::spec::{ContainerSpec, Mount};
+use crate::definition::host_system::Home;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::personal::Dotfiles;
 use crate::definition::port::{HostPort, Port};
@@ -27,6 +29,8 @@ use crate::text;
 
 /// Only what is used takes memory; Electron wants far more than the usual 64 MB.
 const SHM_BYTES: i64 = 2 << 30;
+const OVERLAY: &str = "beneath that, all of your real home to read, but for the keys, tokens, browser profiles and \
+    histories that Litterbox knows of: WEAKER than a home of its own, since no such list is whole";
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -86,6 +90,11 @@ impl Plan {
                 options: Default::default(),
                 owner: (facts.user.id, facts.user.group),
                 is_sidecar: false,
+                host_system: definition.host_system.then(|| HostSystem {
+                    user: facts.user.clone(),
+                    overlay: definition.home == Home::Overlay,
+                    hidden: definition.hide.clone(),
+                }),
             },
             reach: Vec::new(),
             aliases: Vec::new(),
@@ -107,6 +116,12 @@ impl Plan {
             "files",
             format!("its own home, {}, kept in {}", facts.user.home.display(), paths.home(name).display()),
         );
+        if definition.home == Home::Overlay {
+            plan.tell("files", OVERLAY);
+        }
+        for place in definition.hide.iter().filter(|_| definition.host_system) {
+            plan.tell("hidden", place.display().to_string());
+        }
         plan.network(&definition.network, facts, &fixed(Fixed::Resolver))?;
         match definition.sudo {
             true if facts.user.id == 0 => {
@@ -149,9 +164,10 @@ impl Plan {
             Mode::Host => "no network isolation: all that this machine reaches, with its loopback and abstract sockets",
         };
         self.tell("network", format!("{}: {reach}", network.mode.as_str()));
-        if network.build == BuildNetwork::Same {
+        let has_builds = self.container.host_system.is_none();
+        if has_builds && network.build == BuildNetwork::Same {
             self.tell("network", "its builds follow the same rules");
-        } else if !matches!(network.mode, Mode::Open | Mode::Host) {
+        } else if has_builds && !matches!(network.mode, Mode::Open | Mode::Host) {
             self.tell("network", "its builds reach the Internet all the same, unless you set `network.build: same`");
         }
         for rule in allow.iter().filter(|_| network.mode != Mode::None) {
@@ -245,6 +261,9 @@ impl Plan {
         (wanted.no_new_privileges && !running.no_new_privileges)
             || (running.host_network && !wanted.host_network)
             || mounts.any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
+            || wanted.host_system.as_ref().zip(running.host_system.as_ref()).is_some_and(|(wanted, has)| {
+                (has.overlay && !wanted.overlay) || !wanted.hidden.iter().all(|place| has.hidden.contains(place))
+            })
             || self.has_more_guards_than(running)
             || self.has_stricter_options_than(running)
     }

@@ -34,8 +34,8 @@ pub(super) fn owner_of(paths: &Paths, tag: &str) -> Option<BoxName> {
 }
 
 pub async fn prune(paths: &Paths) -> Result<Pruned> {
-    let backend = &*backend::of(paths);
-    let tags = backend.tags_of(image::REPOSITORY).await?;
+    let engine = &*backend::engine(paths);
+    let tags = if engine.is_installed() { engine.tags_of(image::REPOSITORY).await? } else { Vec::new() };
     let recorded = file::names_in(&paths.all_records())?.into_iter();
     let names: BTreeSet<String> =
         recorded.chain(tags.iter().filter_map(|tag| Some(owner_of(paths, tag)?.to_string()))).collect();
@@ -51,8 +51,11 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
             pruned.problems.push(format!("{name}: {error}"));
         }
     }
-    for image in image::template::kept_images(backend, paths, "").await? {
-        match backend.untag(&image).await {
+    if !engine.is_installed() {
+        return Ok(pruned);
+    }
+    for image in image::template::kept_images(engine, paths, "").await? {
+        match engine.untag(&image).await {
             Ok(()) => pruned.removed.push(image),
             Err(error) => pruned.problems.push(error.to_string()),
         }
@@ -71,7 +74,7 @@ async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> R
         snapshot::discard_unfinished(locked).await?;
         pruned.leftovers += 1;
     }
-    let had_cache = image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.backend)?;
+    let had_cache = image::remove_cache(&sandbox.paths, &sandbox.name, &*locked.engine)?;
     pruned.build_caches.extend(had_cache.then(|| sandbox.name.clone()));
     for tag in tags {
         let is_ours = owner_of(&sandbox.paths, tag).as_ref() == Some(&sandbox.name)
@@ -79,8 +82,8 @@ async fn prune_box(sandbox: &Sandbox, tags: &[String], pruned: &mut Pruned) -> R
             || record.current.as_ref().is_some_and(|current| current.name == *tag);
         // After a restore, its image is all that there is of a service.
         let is_service = record.services.values().any(|sidecar| sidecar.container.name == *tag);
-        if is_ours && !is_service && locked.backend.state(tag).await? == State::Missing {
-            locked.backend.untag(&image::reference(tag)).await?;
+        if is_ours && !is_service && locked.engine.state(tag).await? == State::Missing {
+            locked.engine.untag(&image::reference(tag)).await?;
             pruned.removed.push(image::reference(tag));
         }
     }

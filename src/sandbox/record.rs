@@ -76,7 +76,14 @@ impl Container {
     }
 }
 
-impl Record for Containers {}
+impl Record for Containers {
+    const VERSION: u32 = 2;
+
+    /// An earlier release would ask Podman for a box that has no container there.
+    fn version(&self) -> u32 {
+        if self.current.as_ref().is_some_and(|it| it.spec.host_system.is_some()) { 2 } else { 1 }
+    }
+}
 
 /// Also the tag of its image.
 pub(super) fn new_container_name(sandbox: &Sandbox) -> String {
@@ -97,10 +104,13 @@ pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
 
 /// For a box whose record is damaged: stops its containers, and returns their names.
 pub(super) async fn end_unrecorded(locked: &Locked<'_>) -> Result<Vec<String>> {
-    let mut own = locked.backend.tags_of(image::REPOSITORY).await?;
+    let mut own = match locked.is_host_system() {
+        true => crate::backend::started(&locked.paths)?,
+        false => locked.engine.tags_of(image::REPOSITORY).await?,
+    };
     own.retain(|tag| owner_of(&locked.paths, tag).as_ref() == Some(&locked.name));
     for container in &own {
-        locked.backend.stop(container).await?;
+        locked.backend().stop(container).await?;
     }
     crate::supervisor::wait_for_exit(&locked.paths, &locked.name).map(|()| own)
 }
@@ -112,9 +122,13 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
         return Ok(());
     }
     let (mut leftovers, mut current) = (end_unrecorded(locked).await?, None);
+    // Of such a box nothing is left once it has stopped.
+    if locked.is_host_system() {
+        leftovers.clear();
+    }
     let mut used = Vec::new();
     for name in &leftovers {
-        used.extend(locked.backend.last_started(name).await?.map(|when| (when, name.clone())));
+        used.extend(locked.engine.last_started(name).await?.map(|when| (when, name.clone())));
     }
     used.sort();
     let mut services = Sidecars::new();
@@ -127,7 +141,7 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
         leftovers.retain(|other| *other != name);
         let plan = locked.plan(&locked.definition()?)?;
         let (source, choices) =
-            (source::fingerprint(locked, &plan.source).unwrap_or_default(), locked.backend.choose()?);
+            (source::fingerprint(locked, &plan.source).unwrap_or_default(), locked.engine.choose()?);
         let spec = plan.container;
         current = Some(
             Container {

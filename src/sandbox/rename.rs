@@ -48,7 +48,7 @@ pub async fn run(old: &Sandbox, new: &Sandbox, progress: &dyn Progress) -> Resul
     lifecycle::stop_locked(locked).await?;
     workspace::remove_mount_points(old);
     // A store knows its own path.
-    image::remove_cache(&old.paths, &old.name, &*locked.backend)?;
+    image::remove_cache(&old.paths, &old.name, &*locked.engine)?;
     drop(recovery::of_copy(old)?);
     let fingerprint = |it: &Sandbox| it.definition().and_then(|own| source::fingerprint(it, &own.source())).ok();
     let before = fingerprint(old);

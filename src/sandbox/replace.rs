@@ -25,8 +25,16 @@ pub(super) async fn container(
     origin: Origin<'_>,
     progress: &dyn Progress,
 ) -> Result<(String, Plan)> {
-    let choices = locked.backend.choose()?;
+    let choices = locked.backend().choose()?;
     let name = record::new_container_name(locked);
+    if plan.container.host_system.is_some() {
+        // It has no files of its own, so all that there is to make is the record.
+        lifecycle::stop_locked(locked).await?;
+        let (source, spec) = (source::fingerprint(locked, &plan.source)?, plan.container.clone());
+        let made = Container { name: name.clone(), source, spec, choices, ..Container::default() };
+        record::change(locked, |record| record.leftovers.extend(record.current.replace(made).map(|old| old.name)))?;
+        return remove_leftovers(locked).await.map(|()| (name, plan));
+    }
     record::change(locked, |record| record.leftovers.push(name.clone()))?;
     let made: Result<()> = async {
         let keeps_files = matches!(origin, Origin::Container(_));
@@ -42,7 +50,7 @@ pub(super) async fn container(
             progress.note(&format!("{} keeps its home, so it lacks what the new image has there.", locked.name));
         }
         home::fill(locked, &plan, &name, &image::reference(&name), progress).await?;
-        locked.backend.create(&name, &image::reference(&name), &plan.container).await?;
+        locked.engine.create(&name, &image::reference(&name), &plan.container).await?;
         lifecycle::stop_locked(locked).await?;
         let data = state::hand_over(locked, &name, keeps_files, progress).await?;
         record::change(locked, |record| {
@@ -94,8 +102,8 @@ async fn make_image(
     let (gate, notices) =
         image::network::Gate::new(&locked.paths, &locked.name, &definition, is_limited, choices.clone())?;
     let (corporate, granted) = (plan.corporate, &definition.granted);
-    let (paths, name, backend) = (&locked.paths, &locked.name, &*locked.backend);
-    let maker = Maker { paths, name, backend, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
+    let (paths, name, engine) = (&locked.paths, &locked.name, &*locked.engine);
+    let maker = Maker { paths, name, engine, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
     // The user's defaults are for all boxes, and not every image can have them.
     let install = async |all: &[&str]| {
         let is_default = |name: &&str| definition.default_packages.iter().any(|it| it.as_str() == *name);
@@ -113,7 +121,7 @@ async fn make_image(
     let make = async {
         if let Origin::Container(old) = origin {
             progress.step(&format!("Applying the new settings of {}, keeping its packages", locked.name));
-            locked.backend.save(&old.name, image::REPOSITORY, tag).await?;
+            locked.engine.save(&old.name, image::REPOSITORY, tag).await?;
             return install(&old.lacks(&plan.packages)).await;
         }
         source::make(locked, &plan.source, &maker).await?;
@@ -123,10 +131,15 @@ async fn make_image(
     notices.shown_during(progress, make).await.map(|()| source)
 }
 
+/// With its image.
+pub(super) async fn remove(locked: &Locked<'_>, container: &str) -> Result<()> {
+    locked.backend().remove(container).await?;
+    if locked.is_host_system() { Ok(()) } else { locked.engine.untag(&image::reference(container)).await }
+}
+
 pub(super) async fn remove_leftovers(locked: &Locked<'_>) -> Result<()> {
     for name in locked.record()?.leftovers {
-        locked.backend.remove(&name).await?;
-        locked.backend.untag(&image::reference(&name)).await?;
+        remove(locked, &name).await?;
         record::change(locked, |record| record.leftovers.retain(|leftover| *leftover != name))?;
     }
     Ok(())

@@ -36,7 +36,8 @@ impl Copies {
         let Sandbox { paths, name } = sandbox;
         let own = Definition::parse(text, &paths.definition(name), paths)?;
         let team = own.project.filter(|_| own.follows.contains(&Kind::Team)).map(|it| team_file(sandbox, &it));
-        let followed = followed::Copies { team: team.transpose()?.flatten(), imported };
+        let followed =
+            followed::Copies { team: team.transpose()?.flatten(), imported, ..followed::Copies::load(paths, name)? };
         let mut definition = Definition::complete(text, paths, name, || Ok(followed.clone()))?;
         let Source::Devcontainer(file) = definition.source() else {
             return Ok((Self { followed, devcontainer: None }, definition));

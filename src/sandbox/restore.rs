@@ -12,7 +12,7 @@ use super::services::Sidecars;
 use super::snapshot::{self, flush, rename};
 use super::state::{self, Part};
 use super::{Locked, Sandbox, lifecycle, recovery, replace, setup};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
 use crate::host::store::{self, Record};
@@ -50,16 +50,20 @@ pub async fn run(sandbox: &Sandbox, tag: &SnapshotTag, progress: &dyn Progress) 
     let plan = sandbox.plan(&definition)?;
     let locked = &sandbox.lock(progress)?;
     let (saved, description) = snapshot::find(sandbox, tag)?;
-    let choices = locked.backend.choose()?;
+    if description.container.is_some() && definition.host_system {
+        return Err(Error::new(format!("{tag} is of a box that had an image, and {} has `host_system`", sandbox.name))
+            .hint("delete this box, and define one of that name with an image"));
+    }
+    let choices = locked.backend().choose()?;
     lifecycle::prepare_mounts(sandbox, &plan)?;
     let lacks_image = match &description.container {
-        Some(old) => locked.backend.image_id(&format!("{}:{}", snapshot::REPOSITORY, old.name)).await?.is_none(),
+        Some(old) => locked.engine.image_id(&format!("{}:{}", snapshot::REPOSITORY, old.name)).await?.is_none(),
         None => false,
     };
     if lacks_image {
         progress
             .warn(&format!("the image of {tag} has been removed from Podman, so all but its packages are restored"));
-        if state::present_container(sandbox, &*locked.backend).await?.is_none() {
+        if state::present_container(sandbox, &*locked.engine).await?.is_none() {
             lifecycle::build_locked(locked, &definition, image::Refresh::Bases, progress).await?;
         }
     }
@@ -77,28 +81,28 @@ pub async fn run(sandbox: &Sandbox, tag: &SnapshotTag, progress: &dyn Progress) 
             // Which setup steps have run goes with the packages.
             let from = if lacks_image && part.live == setup::finished_path(sandbox) { &just_saved } else { &saved };
             if from.join(part.name).exists() {
-                locked.backend.copy_tree(&from.join(part.name), &staging.join(part.name))?;
+                locked.backend().copy_tree(&from.join(part.name), &staging.join(part.name))?;
                 journal.parts.push(part.name.to_owned());
             }
         }
         if let Some(old) = if lacks_image { present.container } else { description.container } {
             let name = record::new_container_name(sandbox);
             record::change(sandbox, |record| record.leftovers.push(name.clone()))?;
-            locked.backend.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
-            locked.backend.create(&name, &image::reference(&name), &plan.container).await?;
-            let volumes = locked.backend.volumes(&name).await?;
+            locked.engine.tag(&format!("{}:{}", snapshot::REPOSITORY, old.name), image::REPOSITORY, &name).await?;
+            locked.engine.create(&name, &image::reference(&name), &plan.container).await?;
+            let volumes = locked.engine.volumes(&name).await?;
             // A snapshot of version 1 has no volumes, which then stay as they are.
             let kept = state::volumes_in(&just_saved, &volumes).into_iter();
             let restored = state::volumes_in(&saved, &volumes).into_iter().filter(|(_, path)| path.exists());
-            state::copy_volumes(&*locked.backend, &kept.chain(restored).collect(), &volumes)?;
+            state::copy_volumes(&*locked.engine, &kept.chain(restored).collect(), &volumes)?;
             journal.container = Some(Container { name, spec: plan.container.clone(), choices, ..old });
         }
         for (service, mut sidecar) in description.services {
             let saved = format!("{}:{}", snapshot::REPOSITORY, sidecar.container.name);
             sidecar.container.name = record::new_service_name(sandbox, &service);
-            if locked.backend.image_id(&saved).await?.is_some() {
+            if locked.engine.image_id(&saved).await?.is_some() {
                 record::change(sandbox, |record| record.leftovers.push(sidecar.container.name.clone()))?;
-                locked.backend.tag(&saved, image::REPOSITORY, &sidecar.container.name).await?;
+                locked.engine.tag(&saved, image::REPOSITORY, &sidecar.container.name).await?;
                 journal.services.insert(service, sidecar);
             }
         }
@@ -130,7 +134,7 @@ pub(super) fn finish(locked: &Locked) -> Result<()> {
 pub(super) fn discard_staging(locked: &Locked) -> Result<()> {
     // First, since a journal that has lost its parts would say that they are in place.
     file::remove_if_present(&journal_path(locked))?;
-    locked.backend.remove_copies(&staging(locked))
+    locked.backend().remove_copies(&staging(locked))
 }
 
 /// The step of a decided restore that needs no free space.

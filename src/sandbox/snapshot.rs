@@ -124,17 +124,17 @@ pub(super) async fn save_unfinished(
     discard_unfinished(locked).await?;
     let unfinished = directory(locked).join(UNFINISHED);
     let (current, image) =
-        (state::present_container(locked, &*locked.backend).await?, record::new_container_name(locked));
+        (state::present_container(locked, &*locked.engine).await?, record::new_container_name(locked));
     let (mut container, mut volumes) = (None, Default::default());
     if let Some(current) = &current {
-        volumes = locked.backend.volumes(&current.name).await?;
-        let data = state::data_in(&*locked.backend, current, &volumes).await?;
+        volumes = locked.engine.volumes(&current.name).await?;
+        let data = state::data_in(&*locked.engine, current, &volumes).await?;
         container = Some(Container { name: image.clone(), data, ..current.clone() });
     }
     let (live, mut services) = (locked.record()?.services, Sidecars::new());
     for (name, sidecar) in &live {
         let mut saved = sidecar.clone();
-        saved.container.data.extend(sidecar.data(&*locked.backend).await?.into_iter().flatten());
+        saved.container.data.extend(sidecar.data(&*locked.engine).await?.into_iter().flatten());
         saved.container.name = record::new_service_name(locked, name);
         services.insert(name.clone(), saved);
     }
@@ -143,19 +143,19 @@ pub(super) async fn save_unfinished(
     // First, so that the image of an interrupted snapshot can be found.
     store::save(&unfinished.join(DESCRIPTION), &description)?;
     if let Some(current) = current {
-        locked.backend.save(&current.name, REPOSITORY, &image).await?;
-        state::copy_volumes(&*locked.backend, &volumes, &state::volumes_in(&unfinished, &volumes))?;
+        locked.engine.save(&current.name, REPOSITORY, &image).await?;
+        state::copy_volumes(&*locked.engine, &volumes, &state::volumes_in(&unfinished, &volumes))?;
     }
     for (live, saved) in live.values().zip(description.services.values()) {
         let (live, tag) = (&live.container.name, &saved.container.name);
-        if locked.backend.state(live).await? != State::Missing {
-            locked.backend.save(live, REPOSITORY, tag).await?;
-        } else if let Some(image) = locked.backend.image_id(&crate::image::reference(live)).await? {
-            locked.backend.tag(&image, REPOSITORY, tag).await?;
+        if locked.engine.state(live).await? != State::Missing {
+            locked.engine.save(live, REPOSITORY, tag).await?;
+        } else if let Some(image) = locked.engine.image_id(&crate::image::reference(live)).await? {
+            locked.engine.tag(&image, REPOSITORY, tag).await?;
         }
     }
     for part in state::parts(locked).iter().filter(|part| part.live.exists()) {
-        locked.backend.copy_tree(&part.live, &unfinished.join(part.name))?;
+        locked.backend().copy_tree(&part.live, &unfinished.join(part.name))?;
     }
     Ok((unfinished, description))
 }
@@ -170,10 +170,10 @@ pub(super) async fn discard_unfinished(locked: &Locked<'_>) -> Result<()> {
     for container in container.into_iter().chain(services.into_values().map(|sidecar| sidecar.container)) {
         // An engine needs some free space to remove an image. What resists now is tried again below.
         let copies = file::names_in(&unfinished)?.into_iter().filter(|name| name != DESCRIPTION);
-        copies.for_each(|name| _ = locked.backend.remove_tree(&unfinished.join(name)));
-        locked.backend.untag(&format!("{REPOSITORY}:{}", container.name)).await?;
+        copies.for_each(|name| _ = locked.backend().remove_tree(&unfinished.join(name)));
+        locked.engine.untag(&format!("{REPOSITORY}:{}", container.name)).await?;
     }
-    locked.backend.remove_copies(&unfinished)
+    locked.backend().remove_copies(&unfinished)
 }
 
 pub(super) async fn discard(locked: &Locked<'_>, tag: &SnapshotTag) -> Result<()> {
@@ -192,5 +192,5 @@ pub(super) async fn remove_all(locked: &Locked<'_>) -> Result<()> {
         discard(locked, &snapshot.tag).await?;
     }
     discard_unfinished(locked).await?;
-    locked.backend.remove_tree(&directory(locked))
+    locked.backend().remove_tree(&directory(locked))
 }

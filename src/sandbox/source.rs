@@ -22,7 +22,7 @@ pub(super) fn fingerprint(sandbox: &Sandbox, source: &Source) -> Result<String> 
     let instructions = match source {
         Source::Containerfile(path) => read_containerfile(sandbox, path)?.text,
         Source::Devcontainer(_) => Import::load(&sandbox.paths, &sandbox.name)?.fingerprint(),
-        Source::Image(_) | Source::Template(_) => String::new(),
+        Source::Image(_) | Source::Template(_) | Source::HostSystem => String::new(),
     };
     Ok(text::digest(format!("{source}{instructions}")))
 }
@@ -32,12 +32,13 @@ pub fn is_foreign(sandbox: &Sandbox, source: &Source) -> bool {
     match source {
         Source::Devcontainer(_) => true,
         Source::Containerfile(path) => !read_containerfile(sandbox, path).is_ok_and(|file| file.view.is_none()),
-        Source::Image(_) | Source::Template(_) => false,
+        Source::Image(_) | Source::Template(_) | Source::HostSystem => false,
     }
 }
 
 pub(super) async fn make(sandbox: &Sandbox, source: &Source, maker: &Maker<'_>) -> Result<()> {
     match source {
+        Source::HostSystem => Err(Error::new("a box with `host_system` has no image to make")),
         Source::Image(image) => maker.make_copy(image).await,
         Source::Template(template) => maker.make_template(*template).await,
         Source::Devcontainer(_) => maker.make_devcontainer().await,

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
 use super::{Locked, Sandbox, recovery, setup, snapshot};
-use crate::backend::{Backend, State, Volumes};
+use crate::backend::{Engine, State, Volumes};
 use crate::definition::service::ENGINE;
 use crate::error::Result;
 use crate::host::file;
@@ -49,12 +49,12 @@ pub(super) fn volumes_in(snapshot: &Path, like: &Volumes) -> Volumes {
 }
 
 /// Copies each volume that both have. Neither's container may be running.
-pub(super) fn copy_volumes(backend: &dyn Backend, from: &Volumes, to: &Volumes) -> Result<()> {
+pub(super) fn copy_volumes(engine: &dyn Engine, from: &Volumes, to: &Volumes) -> Result<()> {
     for (from, to) in from.iter().filter_map(|(target, from)| Some((from, to.get(target)?))) {
         // One that the user may not look at exists all the same.
         if from.try_exists().unwrap_or(true) {
-            backend.remove_tree(to)?;
-            backend.copy_tree(from, to)?;
+            engine.remove_tree(to)?;
+            engine.copy_tree(from, to)?;
         }
     }
     Ok(())
@@ -68,7 +68,7 @@ fn place_of(path: &Path) -> PathBuf {
 
 /// Where the container has data among its own files, such as a database's. A new image would not have it.
 pub(super) async fn data_in(
-    backend: &dyn Backend,
+    engine: &dyn Engine,
     container: &Container,
     volumes: &Volumes,
 ) -> Result<BTreeSet<PathBuf>> {
@@ -81,7 +81,7 @@ pub(super) async fn data_in(
             in_usr.is_ok_and(|it| it.iter().next().is_none_or(|top| PROGRAMS.split(' ').any(|it| top == it)));
         !is_ours && !is_program && !overlaps(path, &others)
     };
-    places_written(backend, container, is_data).await
+    places_written(engine, container, is_data).await
 }
 
 pub(super) fn overlaps(path: &Path, others: &[&Path]) -> bool {
@@ -90,11 +90,11 @@ pub(super) fn overlaps(path: &Path, others: &[&Path]) -> bool {
 
 /// With those where its image has data that an earlier container wrote.
 pub(super) async fn places_written(
-    backend: &dyn Backend,
+    engine: &dyn Engine,
     container: &Container,
     is_data: impl Fn(&Path) -> bool,
 ) -> Result<BTreeSet<PathBuf>> {
-    let written = backend.written(&container.name).await?;
+    let written = engine.written(&container.name).await?;
     let is_above =
         |path: &PathBuf| written.range::<PathBuf, _>(path..).nth(1).is_some_and(|next| next.starts_with(path));
     let places = written.iter().filter(|path| !is_above(path) && is_data(path)).map(|path| place_of(path));
@@ -120,10 +120,10 @@ pub(super) fn parts(sandbox: &Sandbox) -> [Part; 6] {
     ]
 }
 
-/// The box's container, unless the backend has lost it.
-pub(super) async fn present_container(sandbox: &Sandbox, backend: &dyn Backend) -> Result<Option<Container>> {
-    let Some(current) = sandbox.record()?.current else { return Ok(None) };
-    Ok((backend.state(&current.name).await? != State::Missing).then_some(current))
+/// The box's container in the engine, unless that has lost it.
+pub(super) async fn present_container(sandbox: &Sandbox, engine: &dyn Engine) -> Result<Option<Container>> {
+    let Some(current) = sandbox.record()?.current.filter(|it| it.spec.host_system.is_none()) else { return Ok(None) };
+    Ok((engine.state(&current.name).await? != State::Missing).then_some(current))
 }
 
 /// Gives a new container the volumes of the stopped one. If any data would be lost, a snapshot is taken first.
@@ -134,13 +134,13 @@ pub(super) async fn hand_over(
     keeps_files: bool,
     progress: &dyn Progress,
 ) -> Result<BTreeSet<PathBuf>> {
-    let Some(old) = present_container(locked, &*locked.backend).await? else { return Ok(BTreeSet::new()) };
-    let (from, to) = (locked.backend.volumes(&old.name).await?, locked.backend.volumes(new).await?);
-    let mut data = data_in(&*locked.backend, &old, &from).await?;
+    let Some(old) = present_container(locked, &*locked.engine).await? else { return Ok(BTreeSet::new()) };
+    let (from, to) = (locked.engine.volumes(&old.name).await?, locked.engine.volumes(new).await?);
+    let mut data = data_in(&*locked.engine, &old, &from).await?;
     let mut lost = if keeps_files { BTreeSet::new() } else { std::mem::take(&mut data) };
     lost.extend(from.iter().filter(|(at, source)| !to.contains_key(*at) && has_files(source)).map(|it| it.0.clone()));
     save_before_losing(locked, &format!("the new {} lacks", locked.name), &lost, progress).await?;
-    copy_volumes(&*locked.backend, &from, &to).map(|()| data)
+    copy_volumes(&*locked.engine, &from, &to).map(|()| data)
 }
 
 /// Takes a snapshot, unless nothing is `lost`. `loser` begins the sentence that says so.
@@ -165,7 +165,7 @@ pub(super) async fn save_before_losing(
 
 /// What the services keep, each as `SERVICE:PATH`. Volumes that nothing mounts any more are counted.
 pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
-    let (backend, record) = (&*sandbox.backend(), sandbox.record()?);
+    let (engine, record) = (&*sandbox.engine(), sandbox.record()?);
     let (all, mut found) = (MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes), Vec::new());
     for (name, sidecar) in &record.services {
         let mounts = sidecar
@@ -175,7 +175,7 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
             .iter()
             .filter(|it| file::resolved(&it.source).starts_with(file::resolved(all.path())));
         let volumes = mounts.filter(|it| has_files(&it.source)).map(|it| it.target.clone());
-        let own = sidecar.data(backend).await?.unwrap_or(sidecar.container.data.clone());
+        let own = sidecar.data(engine).await?.unwrap_or(sidecar.container.data.clone());
         found.extend(volumes.chain(own).map(|place| match place == Path::new(layout::ENGINE_VOLUMES) {
             true => format!("{name}: its volumes"),
             false => format!("{name}:{}", text::line(&place.to_string_lossy(), 200)),
@@ -193,17 +193,17 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
 
 /// All data outside the home and the project, by its paths in the box. With `since`, only what was written after that.
 pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> Result<BTreeSet<PathBuf>> {
-    let backend = &*sandbox.backend();
-    let Some(container) = present_container(sandbox, backend).await? else { return Ok(BTreeSet::new()) };
+    let engine = &*sandbox.engine();
+    let Some(container) = present_container(sandbox, engine).await? else { return Ok(BTreeSet::new()) };
     let own_volumes = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes);
     let mounts = container.spec.mounts.iter().filter(|mount| mount.source.starts_with(own_volumes.path()));
-    let volumes = backend.volumes(&container.name).await?;
-    let mut data = data_in(backend, &container, &volumes).await?;
+    let volumes = engine.volumes(&container.name).await?;
+    let mut data = data_in(engine, &container, &volumes).await?;
     let volumes = volumes.into_iter().chain(mounts.map(|mount| (mount.target.clone(), mount.source.clone())));
     let volumes: Volumes = volumes.filter(|(_, source)| has_files(source)).collect();
     data.extend(volumes.keys().cloned());
     let Some(since) = since.filter(|_| !data.is_empty()) else { return Ok(data) };
-    let own = backend.own_files(&container.name).await?;
+    let own = engine.own_files(&container.name).await?;
     let on_host = |place: &PathBuf| match volumes.get(place) {
         Some(source) => (source.with_file_name(""), source.file_name().unwrap_or_default().into()),
         None => (own.clone(), place.iter().skip(1).collect()),
@@ -217,8 +217,8 @@ pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> 
 pub async fn size(sandbox: &Sandbox) -> Result<u64> {
     let mut places = vec![sandbox.paths.records(&sandbox.name), snapshot::directory(sandbox)];
     places.extend(parts(sandbox).map(|part| part.live));
-    if let Some(container) = sandbox.container()? {
-        places.extend(sandbox.backend().volumes(&container).await?.into_values());
+    if let Some(container) = sandbox.container()?.filter(|_| !sandbox.is_host_system()) {
+        places.extend(sandbox.engine().volumes(&container).await?.into_values());
     }
     sandbox.backend().disk_usage(&places)
 }

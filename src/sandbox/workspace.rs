@@ -50,7 +50,7 @@ pub(super) fn live(sandbox: &Sandbox, check: &MountCheck, project: &Project) -> 
     let (root, git) = (source.path(), Git::of_box(&sandbox.paths, &sandbox.name, source.path())?);
     let mut survey: Survey = store::load(&survey_path(sandbox))?;
     if !survey.is_of(&sandbox.paths, root, project) {
-        survey = Survey::take(&sandbox.paths, &git, project)?;
+        survey = Survey::take(&sandbox.paths, &git, project, sandbox.backend().unmountable())?;
     }
     let repository = git.location().filter(|location| location.top == root).map(|location| &location.common);
     let outside = repository.filter(|it| !it.starts_with(root) && !root.starts_with(it));
@@ -86,7 +86,7 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
     if project.mode == Mode::Shared {
         ensure_only_writer(sandbox, &root)?;
     }
-    let mut survey = Survey::take(paths, &git, project)?;
+    let mut survey = Survey::take(paths, &git, project, sandbox.backend().unmountable())?;
     // A build surveys while the box may still be using them.
     survey.mount_points.extend(store::load::<Survey>(&survey_path(sandbox))?.mount_points);
     file::create_private_dir(&stand_ins(sandbox).join(guards::EMPTY_DIRECTORY))?;
@@ -174,7 +174,7 @@ pub fn remove_mount_points(sandbox: &Sandbox) {
 
 pub(super) fn delete_files(locked: &Locked) -> Result<()> {
     remove_mount_points(locked);
-    locked.backend.remove_tree(&stand_ins(locked))
+    locked.backend().remove_tree(&stand_ins(locked))
 }
 
 fn survey_path(sandbox: &Sandbox) -> PathBuf {

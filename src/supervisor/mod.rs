@@ -98,7 +98,9 @@ pub async fn run(
     let (notices, channel) = (Arc::new(Notices::new(name)), Arc::new(Channel::new()));
     let for_gates = Arc::clone(&notices);
     let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, notice| for_gates.tell(peer, notice)));
-    let running = backend::of(paths).attach(handle, choices, definition.shares_project(), &context, &channel).await?;
+    let running = backend::that_chose(paths, choices)
+        .attach(handle, choices, definition.shares_project(), &context, &channel)
+        .await?;
     let supervisor = Arc::new(Supervisor {
         context,
         channel,

@@ -4,12 +4,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::support::peer::Host;
-use crate::support::web::{PAGE, WebServer};
-use crate::support::{BASE_IMAGE, BUSYBOX_IMAGE, Outcome, Run, Terminal, World, wait_until};
+use crate::support::web::{PAGE, WebServer, fetch_from_host_loopback};
+use crate::support::{BUSYBOX_IMAGE, Outcome, Run, Terminal, World, wait_until};
+
+fn as_root(world: &World, script: &str) -> Outcome {
+    world.litterbox(&["enter", "a"]).args(world.as_root()).args(["sh", "-c", script]).run()
+}
 
 /// Runs a script in box `a`, as its user and as its root.
 fn as_user_and_root(world: &World, script: &str) -> [Outcome; 2] {
-    [world.sh("a", script), world.run(&["enter", "a", "--root", "--", "sh", "-c", script])]
+    [world.sh("a", script), as_root(world, script)]
 }
 
 /// Asserts that a probe succeeds on the host, and in the box runs but fails.
@@ -26,15 +30,6 @@ fn connect_to(socket: &Path) -> String {
     format!("perl -MSocket -e '{perl}' {}", socket.display())
 }
 
-/// Prints the page if any address for "the host" leads to its loopback: the loopback itself,
-/// slirp4netns's gateway, the gateway that pasta copies, and the host's address.
-fn fetch_from_host_loopback(port: u16) -> String {
-    format!(
-        "for host in 127.0.0.1 10.0.2.2 203.0.113.1 203.0.113.2; do \
-         curl --silent --max-time 2 http://$host:{port}/; done; curl --version >/dev/null"
-    )
-}
-
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn a_box_cannot_read_the_hosts_home() {
@@ -43,10 +38,10 @@ fn a_box_cannot_read_the_hosts_home() {
     only_the_host_can(&world, &format!("cat {}", secret.display()));
     only_the_host_can(&world, &format!("cat /proc/[0-9]*/root{} | grep secret", secret.display()));
 
-    let search = "find / -path /proc -prune -o -path /sys -prune -o -name 'host-only-*' -print 2>/dev/null; true";
-    world.sh("a", "touch ~/host-only-control").ok();
+    let search = "find / -path /proc -prune -o -path /sys -prune -o -path /usr -prune -o -path /opt -prune -o -name 'host-only-*' -print 2>/dev/null; true";
+    let control = world.sh("a", "touch ~/host-only-control && echo ~/host-only-control").ok();
     for outcome in as_user_and_root(&world, search) {
-        assert_eq!(outcome.ok(), "/home/user/host-only-control");
+        assert_eq!(outcome.ok(), control);
     }
 }
 
@@ -58,7 +53,7 @@ fn a_box_cannot_see_the_hosts_environment() {
     for name in ["API_TOKEN", "ftp_proxy", "SSH_AUTH_SOCK", "DISPLAY"] {
         world.set_env(name, "host-only-value");
     }
-    world.run(&["enter", "a", "--create", "--", "true"]).ok();
+    world.add_box("a");
     only_the_host_can(&world, "env | grep 'host-only-[v]alue'");
     only_the_host_can(&world, "cat /proc/[0-9]*/environ | grep --text --quiet 'host-only-[v]alue'");
 }
@@ -67,15 +62,15 @@ fn a_box_cannot_see_the_hosts_environment() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn a_box_cannot_reach_podman_or_the_control_socket() {
     let world = World::with_box("a");
-    for socket in ["podman.sock", "boxes/a/control.sock"] {
+    for socket in &["podman.sock", "boxes/a/control.sock"][usize::from(world.on_host)..] {
         // Any command that needs Podman's service starts it again.
         world.run(&["list"]).ok();
         only_the_host_can(&world, &connect_to(&world.runtime_dir().join("litterbox").join(socket)));
     }
     world.sh("a", &connect_to(Path::new("/run/litterbox/agent.sock"))).ok();
 
-    let search = "find / -path /proc -prune -o -path /sys -prune -o -type s -print 2>/dev/null | sort";
-    let sockets = world.run(&["enter", "a", "--root", "--", "sh", "-c", search]).ok();
+    let search = "find / -path /proc -prune -o -path /sys -prune -o -path /usr -prune -o -path /opt -prune -o -type s -print 2>/dev/null | sort";
+    let sockets = as_root(&world, search).ok();
     let offered = [
         "/run/litterbox/agent.sock",
         "/run/litterbox/gate.sock",
@@ -107,7 +102,7 @@ fn a_box_gets_no_descriptor_of_the_users() {
     let probe = format!("sh -c '{held} | grep -x {identity}' <redirected 2>>redirected 5<redirected");
     world.host_sh(&probe).ok();
     world.host_sh(&format!("litterbox enter a -- {probe}")).exits(1);
-    world.host_sh(&format!("litterbox enter a --root -- {probe}")).exits(1);
+    world.host_sh(&format!("litterbox enter a {} {probe}", world.as_root().join(" "))).exits(1);
 
     let probe = format!("sh -c \"{held} | grep -x $(stat -L -c %d:%i /dev/stdin)\"");
     for (script, code) in [(probe.clone(), 0), (format!("litterbox enter a -- {probe}"), 1)] {
@@ -133,53 +128,17 @@ fn a_box_reaches_other_hosts_but_not_the_hosts_loopback() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
-fn a_build_reaches_other_hosts_but_not_the_hosts_loopback() {
-    let world = World::new();
-    let host = Host::reserve();
-    let _public = WebServer::on_peer(&world, &host);
-    let local = WebServer::on_loopback(&world);
-    let probe = fetch_from_host_loopback(local.port);
-    assert_eq!(world.host_sh(&probe).ok(), PAGE);
-
-    // The world's name keeps an earlier run's layer from standing in for this build.
-    let (unique, name) = (world.home().display(), &host.name);
-    let steps = format!("FROM {BASE_IMAGE}\nRUN : {unique}; curl -sS http://{name}/ >/public && ({probe}) >/local\n");
-    let containerfile = world.write("image/Containerfile", steps);
-    world.litterbox(&["define", "a", "--containerfile"]).arg(containerfile).run().ok();
-    assert_eq!(world.sh("a", "cat /public").ok(), PAGE);
-    assert_eq!(world.sh("a", "cat /local").ok(), "");
-}
-
-#[test]
-#[ignore = "needs the test host: tests/run.sh"]
-fn a_build_has_its_own_namespaces_whatever_podmans_defaults_are() {
-    let mut world = World::new().with_own_store();
-    let usual = world.host_sh("podman unshare sh -c 'cat ~/.config/containers/containers.conf'").ok();
-    let shared = format!("{usual}\n[containers]\npidns = 'host'\nutsns = 'host'\n");
-    let settings = world.write("containers.conf", shared);
-    world.set_env("CONTAINERS_CONF", settings);
-    let probe = "for kind in pid uts; do readlink /proc/self/ns/$kind; done";
-    let containerfile = world.write("image/Containerfile", format!("FROM {BUSYBOX_IMAGE}\nRUN {probe} | tee /seen\n"));
-    let plain = world.host_sh("podman build --network=host --no-cache image").ok();
-    world.litterbox(&["define", "a", "--containerfile"]).arg(containerfile).run().ok();
-    let (ours, hosts) = (world.sh("a", "cat /seen").ok(), world.host_sh(probe).ok());
-    assert_eq!(ours.lines().count(), 2);
-    assert!(hosts.lines().all(|hosts| plain.contains(hosts) && !ours.contains(hosts)), "{hosts}\n{plain}\n{ours}");
-}
-
-#[test]
-#[ignore = "needs the test host: tests/run.sh"]
 fn a_box_cannot_reach_another_box() {
     let world = World::with_box("a");
     world.define("b", &format!("image: {BUSYBOX_IMAGE}"));
-    let server = world.script("b", "echo b >~/index.html; echo ready; exec httpd -f -p 8123 -h ~").start();
+    let server = world.script("b", "echo b >~/index.html; echo ready; exec busybox httpd -f -p 8123 -h ~").start();
     server.expect("ready");
 
-    let addresses = world.sh("b", "ip -4 -o address | awk '{ print $4 }' | cut -d / -f 1").ok();
+    let addresses = world.sh("b", "busybox ip -4 -o address | awk '{ print $4 }' | cut -d / -f 1").ok();
     assert!(addresses.lines().count() > 1, "{addresses}");
     for address in addresses.lines() {
         let url = format!("http://{address}:8123/");
-        wait_until("b serves itself", || world.sh("b", &format!("wget -q -O - {url}")).stdout == "b\n");
+        wait_until("b serves itself", || world.sh("b", &format!("busybox wget -q -O - {url}")).stdout == "b\n");
         for outcome in as_user_and_root(&world, &format!("curl --silent --max-time 2 {url}")) {
             assert!(matches!(outcome.status.code(), Some(7 | 28)), "{outcome}");
         }
@@ -189,34 +148,4 @@ fn a_box_cannot_reach_another_box() {
     only_the_host_can(&world, &format!("cat {home}/index.html"));
     only_the_host_can(&world, &connect_to(&world.runtime_dir().join("litterbox/boxes/b/shared/agent.sock")));
     only_the_host_can(&world, "pgrep --full 'httpd -f -p 812[3]'");
-}
-
-#[test]
-#[ignore = "needs the test host: tests/run.sh"]
-fn a_build_cannot_add_a_url_on_the_hosts_loopback() {
-    let world = World::new();
-    let local = WebServer::on_loopback(&world);
-    let steps = format!("FROM {BUSYBOX_IMAGE}\nADD http://127.0.0.1:{}/index.html /page\n", local.port);
-    let containerfile = world.write("image/Containerfile", steps);
-    world.host_sh("podman build --quiet image").ok();
-    world.litterbox(&["define", "a", "--containerfile"]).arg(containerfile).run().ok();
-    let build = world.run(&["build", "a"]);
-    assert!(!build.status.success() && build.stderr.contains("connection refused"), "{build}");
-}
-
-#[test]
-#[ignore = "needs the test host: tests/run.sh"]
-fn an_image_cannot_ask_for_a_variable_of_the_host() {
-    let mut world = World::new();
-    world.set_env("API_TOKEN", "host-only-value");
-    let forge = format!(
-        r#"mkdir image && cd image && podman save --quiet {BUSYBOX_IMAGE} | tar -x
-        jq '.config.Env = ["API_TOKEN"]' "$(jq -r '.[0].Config' manifest.json)" >asking.json
-        jq '.[0] += {{Config: "asking.json", RepoTags: ["localhost/asking:latest"]}}' manifest.json >new
-        mv -f new manifest.json && tar -c -- * | podman load --quiet"#
-    );
-    world.host_sh(&forge).ok();
-    world.define("a", "image: localhost/asking");
-    let entered = world.sh("a", "env");
-    assert!(entered.status.code() == Some(125) && entered.stderr.contains("variable API_TOKEN"), "{entered}");
 }

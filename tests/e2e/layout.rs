@@ -110,9 +110,10 @@ fn the_check_sees_each_way_to_spell_an_import() {
 fn each_of_these_has_one_home() {
     let homes = [
         ("bollard", "backend/podman"),
-        ("\"podman\"", "backend/podman"),
-        ("move_into_thread_name_spaces", "backend/podman"),
-        ("Uplink", "backend/podman"),
+        ("Command::new(\"podman\")", "backend/podman"),
+        ("\"bwrap\"", "backend/bubblewrap"),
+        ("move_into_thread_name_spaces", "backend"),
+        ("Uplink", "backend"),
         ("runtime::Builder", "cli"),
         ("yamux", "protocol/multiplexer"),
     ];

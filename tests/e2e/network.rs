@@ -51,7 +51,7 @@ fn every_client_follows_each_mode_as_user_and_as_root() {
     fs::write(sshd.dir.join("authorized"), key).unwrap();
     let clients = format!("sh /site/clients.sh {} {}@{}", site.name, sshd.user, sshd.host);
     let expect = |mode: &str, reached: &str| {
-        for running in ["", "sudo "].map(|sudo| world.script("a", &format!("{sudo}{clients}")).start()) {
+        for running in ["", world.sudo()].map(|sudo| world.script("a", &format!("{sudo}{clients}")).start()) {
             assert_eq!(running.finish().ok(), reached, "in {mode}");
         }
     };
@@ -92,8 +92,8 @@ fn only_the_allowed_name_gets_through_and_root_cannot_change_that() {
     define(&world, &site, "");
     let lift = format!(
         "for change in 'rule flush' 'route flush table all' 'link set lo down' 'address add 203.0.113.251/32 dev lo'; do
-             sudo {BUSYBOX} ip $change 2>&1 | grep -c -m 1 'not permitted'
-         done | tail -n 2"
+             {}{BUSYBOX} ip $change 2>&1 | grep -c -m 1 'not permitted'
+         done | tail -n 2", world.sudo()
     );
     assert!(reaches(&world, &address.to_string()) && udp_echoes(&world, &site));
     assert_eq!(world.sh("a", &lift).ok(), "1\n1");
@@ -209,7 +209,7 @@ fn on_the_hosts_network_a_box_without_sudo_is_kept_from_abstract_sockets() {
     let _listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&socket).unwrap()).unwrap();
     let ask_kernel = "import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1) >= 6)";
     let can_scope = world.command("python3").args(["-c", ask_kernel]).run().ok() == "True";
-    for sudo in [true, false] {
+    for sudo in [true, false].into_iter().filter(|sudo| !sudo || !world.on_host) {
         define(&world, &site, &format!("sudo: {sudo}\nnetwork: {{mode: host, dangerous: true}}"));
         // The listener never answers, so a connection ends as a time-out.
         let status = if sudo || !can_scope { 28 } else { 7 };

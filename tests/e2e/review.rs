@@ -196,7 +196,8 @@ fn a_plain_directory_syncs_and_closed_or_oddly_named_files_cross() {
         r#"printf 'a\r\nc\r\n' >dos; printf '\033[2J\n' >"$(printf 'n\377\n\033')"; echo new >closed; chmod 0 closed"#;
     project.inside(odd).ok();
     let as_root = "umask 77; mkdir root; echo mine >root/file";
-    project.world.run(&["enter", "dev", "--root", "-w", &project.path, "--", "sh", "-c", as_root]).ok();
+    let mut enter = project.world.litterbox(&["enter", "dev", "-w", &project.path]);
+    enter.args(project.world.as_root()).args(["sh", "-c", as_root]).run().ok();
     let expected = ["modified a", "modified closed", "modified dos", r"added n\xff\n\u{1b}", "added root/file"];
     assert_eq!(project.pending(), expected);
     let shown = project.run("apply dev --yes").ok();

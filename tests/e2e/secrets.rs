@@ -59,11 +59,13 @@ fn the_server_gets_the_value_and_the_box_never_does() {
     assert_eq!(connections.ok(), "10");
     let events = scene.world.script("myproj", &scene.script("curl -fsSN https://$H/events")).start();
     events.expect("data: first");
-    scene.sh("sudo curl -fsS https://$H/release").ok();
+    let sudo = scene.world.sudo();
+    scene.sh(&format!("{sudo}curl -fsS https://$H/release")).ok();
     assert!(events.finish().ok().contains("data: last"));
 
-    let everything =
-        scene.sh("env; cat /proc/[0-9]*/environ; sudo grep -rIhs '' ~ /tmp /etc /run; cat frames | tr -cd '[:print:]'");
+    let everything = scene.sh(&format!(
+        "env; cat /proc/[0-9]*/environ; {sudo}grep -rIhs '' ~ /tmp /etc /run; cat frames | tr -cd '[:print:]'"
+    ));
     assert!(everything.stdout.contains(&format!("x-echo: Bearer {placeholder}")));
     assert!(!everything.stdout.contains(TOKEN));
     scene.sh("grep -rs 'PRIVATE KEY' /run/litterbox/*.* /run/litterbox-trust").fails();
@@ -196,13 +198,19 @@ fn a_range_gives_its_bytes_and_no_part_of_a_value() {
 #[ignore = "needs the test host: tests/run.sh"]
 fn the_systems_store_trusts_the_gate_for_as_long_as_there_is_a_secret() {
     let scene = Scene::new("open");
-    scene.sh("env -i /usr/bin/curl -fsS https://$H/ && sudo env -i /usr/bin/curl -fsS https://$H/").ok();
-    scene.sh("sudo update-ca-certificates --fresh && env -i /usr/bin/curl -fsS https://$H/").ok();
+    let (curl, sudo) = ("env -i /usr/bin/curl -fsS https://$H/", scene.world.sudo());
+    scene.sh(&format!("{curl} && {sudo}{curl}")).ok();
+    if !scene.world.on_host {
+        scene.sh(&format!("sudo update-ca-certificates --fresh && {curl}")).ok();
+    }
     let count = || scene.sh("grep -c BEGIN /etc/ssl/certs/ca-certificates.crt").ok().parse::<u32>().unwrap();
     let with_secret = count();
     scene.world.host_sh("litterbox secret remove myproj TOKEN && litterbox stop myproj").ok();
     assert_eq!(count(), with_secret - 1);
 
+    if scene.world.on_host {
+        return;
+    }
     // Where Fedora 44 has its only bundle.
     let fedoras = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
     scene

@@ -70,7 +70,8 @@ copy_programs() {
     while read -r program; do
         case $program in
         */deps/*) install "$program" "$INSIDE/tests/" ;;
-        *) install "$program" "$TOOLS/" ;;
+        # Each test copies it for its boxes, and symbols are half of it.
+        *) install --strip "$program" "$TOOLS/" ;;
         esac
     done <<<"$programs"
     install tests/host/all-tests.sh "$TOOLS/all-tests"

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 
-use super::uplink::Uplink;
-use super::{Podman, namespace, service};
+use super::{Podman, service};
 use crate::backend::Check;
+use crate::backend::local::namespace;
+use crate::backend::local::uplink::Uplink;
 use crate::error::{Error, Result};
 use crate::host::programs;
 

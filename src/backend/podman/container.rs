@@ -1,7 +1,7 @@
 //! The life of a container.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,13 +15,13 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 use rustix::process::Signal;
 
-use super::first_process::{self, STOP_TIME, end};
-use super::namespace::{self, Namespace, With};
-use super::network::Network;
-use super::uplink::{SLIRP_HOST, Uplink};
-use super::{Podman, checkup, connections, enforcement, failure, firewall, none_if_missing, pid_of, service};
+use super::{Podman, checkup, failure, none_if_missing, service};
+use crate::backend::local::first_process::{self, STOP_TIME, end};
+use crate::backend::local::network::{self, Network};
+use crate::backend::local::uplink::Uplink;
+use crate::backend::local::{connections, enforcement, guarding, namespace, pid_of};
 use crate::backend::spec::{ContainerSpec, Layout, Options};
-use crate::backend::{Backend, Check, Choices, Handle, Running, State, Usage, Volumes};
+use crate::backend::{Backend, Check, Choices, Engine, Handle, Running, State, Volumes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::Context;
 use crate::host::file::Lock;
@@ -67,7 +67,7 @@ fn start_failure(said: &str, spec: &ContainerSpec) -> Error {
 impl Podman {
     /// Podman waits for conmon, the first process's parent, to report the end.
     fn wake(&self, id: &str) {
-        self.noted_first_process(id)
+        first_process::noted(&self.paths, id)
             .into_iter()
             .flat_map(|pid| [Some(pid), process::parent_of(pid)])
             .flatten()
@@ -112,24 +112,6 @@ impl Backend for Podman {
         &[',', '"', '=', '\n', '\r']
     }
 
-    async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
-        self.create_with(id, image, spec, &[if spec.is_sidecar { "service" } else { "init" }.to_owned()]).await
-    }
-
-    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64> {
-        self.create_with(id, image, spec, arguments).await?;
-        let api = self.api()?;
-        api.start_container(id, None).await.map_err(failure("cannot start the container"))?;
-        let ended = tokio::time::timeout(MAX_RUN_TIME, api.wait_container(id, None).next()).await;
-        self.remove(id).await?;
-        match ended {
-            Ok(Some(Ok(answer))) => Ok(answer.status_code),
-            Ok(Some(Err(ApiError::DockerContainerWaitError { code, .. }))) => Ok(code),
-            Ok(Some(Err(error))) => Err(failure("cannot wait for the container")(error)),
-            _ => Err(Error::new("the container did not end in an hour")),
-        }
-    }
-
     async fn state(&self, id: &str) -> Result<State> {
         let mut tries = 0;
         let found = loop {
@@ -156,32 +138,8 @@ impl Backend for Podman {
         })
     }
 
-    /// From /proc, since a rootless container may have no cgroup of its own.
-    fn usage(&self, groups: &[Vec<String>]) -> Vec<Usage> {
-        let table = if groups.is_empty() { Default::default() } else { process::table() };
-        let of_group = |ids: &Vec<String>| {
-            let first = ids.iter().filter_map(|id| self.noted_first_process(id));
-            let all: Vec<&process::Stat> = first.flat_map(|pid| process::family(&table, pid)).collect();
-            let memory_bytes = all.iter().map(|it| process::own_memory(it.pid)).sum();
-            Usage { ticks: all.iter().map(|it| it.ticks).sum(), memory_bytes, processes: all.len() }
-        };
-        groups.iter().map(of_group).collect()
-    }
-
-    fn peers(&self, id: &str) -> Vec<SocketAddr> {
-        self.noted_first_process(id).map(process::peers).unwrap_or_default()
-    }
-
-    async fn last_started(&self, id: &str) -> Result<Option<String>> {
-        if self.state(id).await? == State::Missing {
-            return Ok(None);
-        }
-        let found = self.api()?.inspect_container(id, None).await.map_err(failure("cannot inspect the container"))?;
-        Ok(Some(found.state.and_then(|state| state.started_at).unwrap_or_default()))
-    }
-
     async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle> {
-        if !self.end_noted(id) {
+        if !first_process::end_noted(&self.paths, id) {
             return Err(
                 Error::new(format!("an earlier instance of {name} cannot be ended")).hint("restart the machine")
             );
@@ -190,7 +148,9 @@ impl Backend for Podman {
         if layout.forbids_mount_namespaces || !layout.guarded.is_empty() {
             // Before the first process runs, since its loader obeys the image's /etc/ld.so.preload.
             let pid = service::initialize(&self.service()?.socket, id, |said| start_failure(said, spec))?;
-            self.lay_out(pid, layout).await.inspect_err(|_| first_process::end_wholly(pid, Signal::KILL, STOP_TIME))?;
+            guarding::lay_out(&self.paths, pid, layout)
+                .await
+                .inspect_err(|_| first_process::end_wholly(pid, Signal::KILL, STOP_TIME))?;
             prepared = Some(pid);
         }
         let mut started = self.api()?.start_container(id, None).await;
@@ -211,7 +171,8 @@ impl Backend for Podman {
             first_process::end_wholly(pid, Signal::KILL, STOP_TIME);
             return Err(Error::new(format!("Podman has made {name} anew as it started")).hint("try again"));
         }
-        self.note_first_process(id, pid);
+        // Podman knows it too, so a box starts even if this fails.
+        let _ = first_process::note(&self.paths, id, pid);
         Ok(handle)
     }
 
@@ -249,7 +210,9 @@ impl Backend for Podman {
         {
             return Err(failure("cannot stop the container")(error));
         }
-        self.end_noted(id).then_some(()).ok_or_else(|| Error::new("the box's processes cannot be ended"))
+        first_process::end_noted(&self.paths, id)
+            .then_some(())
+            .ok_or_else(|| Error::new("the box's processes cannot be ended"))
     }
 
     async fn remove(&self, id: &str) -> Result<()> {
@@ -261,6 +224,59 @@ impl Backend for Podman {
             Err(error) if lacks_files(&error) => Ok(()),
             other => other.map(drop).map_err(failure("cannot remove the container")),
         }
+    }
+
+    fn check_host(&self) -> Vec<Check> {
+        checkup::of_host(self)
+    }
+
+    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>> {
+        super::build::trial::run(self, guest, command).await
+    }
+
+    fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String> {
+        enforcement::shortfalls(options, pid_of(handle).unwrap_or_default())
+    }
+
+    async fn check_firewall(&self, handle: &Handle) -> Result<()> {
+        network::check_firewall(pid_of(handle)?).await
+    }
+
+    fn loopback_alias(&self, choices: &Choices) -> Option<IpAddr> {
+        Uplink::of(choices).loopback_alias()
+    }
+}
+
+#[async_trait(?Send)]
+impl Engine for Podman {
+    fn is_installed(&self) -> bool {
+        crate::host::programs::find("podman").is_some()
+    }
+
+    async fn create(&self, id: &str, image: &str, spec: &ContainerSpec) -> Result<()> {
+        self.create_with(id, image, spec, &[if spec.is_sidecar { "service" } else { "init" }.to_owned()]).await
+    }
+
+    async fn run_to_end(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<i64> {
+        self.create_with(id, image, spec, arguments).await?;
+        let api = self.api()?;
+        api.start_container(id, None).await.map_err(failure("cannot start the container"))?;
+        let ended = tokio::time::timeout(MAX_RUN_TIME, api.wait_container(id, None).next()).await;
+        self.remove(id).await?;
+        match ended {
+            Ok(Some(Ok(answer))) => Ok(answer.status_code),
+            Ok(Some(Err(ApiError::DockerContainerWaitError { code, .. }))) => Ok(code),
+            Ok(Some(Err(error))) => Err(failure("cannot wait for the container")(error)),
+            _ => Err(Error::new("the container did not end in an hour")),
+        }
+    }
+
+    async fn last_started(&self, id: &str) -> Result<Option<String>> {
+        if self.state(id).await? == State::Missing {
+            return Ok(None);
+        }
+        let found = self.api()?.inspect_container(id, None).await.map_err(failure("cannot inspect the container"))?;
+        Ok(Some(found.state.and_then(|state| state.started_at).unwrap_or_default()))
     }
 
     async fn volumes(&self, id: &str) -> Result<Volumes> {
@@ -294,7 +310,7 @@ impl Backend for Podman {
     async fn save(&self, id: &str, repository: &str, tag: &str) -> Result<()> {
         const FAILED: &str = "cannot save the box's installed packages";
         // What is saved must hold still, and Podman may have lost track of an instance.
-        self.end_noted(id);
+        first_process::end_noted(&self.paths, id);
         let api = self.api()?;
         let image = api.inspect_container(id, None).await.map_err(failure(FAILED))?.image.unwrap_or_default();
         let comment = self.inspect_image(&image).await?.and_then(|image| image.comment).unwrap_or_default();
@@ -323,29 +339,5 @@ impl Backend for Podman {
         };
         let saved = api.commit_container(options, ContainerConfig::default()).await;
         saved.map(drop).map_err(failure(FAILED))
-    }
-
-    fn check_host(&self) -> Vec<Check> {
-        checkup::of_host(self)
-    }
-
-    async fn try_steps(&self, guest: &Path, command: &[String]) -> Result<Vec<Check>> {
-        super::build::trial::run(self, guest, command).await
-    }
-
-    fn shortfalls(&self, handle: &Handle, options: &Options) -> Vec<String> {
-        enforcement::shortfalls(options, pid_of(handle).unwrap_or_default())
-    }
-
-    async fn check_firewall(&self, handle: &Handle) -> Result<()> {
-        let mut namespace = Namespace::enter(&namespace::process(pid_of(handle)?)?, With::Network).await?;
-        for listing in firewall::LISTINGS {
-            namespace.load(listing).await?;
-        }
-        Ok(())
-    }
-
-    fn loopback_alias(&self, choices: &Choices) -> Option<IpAddr> {
-        (Uplink::of(choices) == Uplink::Slirp).then_some(SLIRP_HOST.into())
     }
 }

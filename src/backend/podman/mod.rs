@@ -1,28 +1,17 @@
-//! Boxes as containers of rootless Podman. No other code talks to Podman, or knows a box's namespaces or its uplink.
+//! Boxes as containers of rootless Podman. No other code talks to Podman.
 
-mod box_files;
 mod build;
 mod checkup;
-mod connections;
 mod container;
 mod create;
-mod enforcement;
-mod firewall;
-mod first_process;
-mod guarding;
 mod image;
-mod namespace;
-mod network;
-mod placing;
-mod programs;
-mod service;
+pub(super) mod service;
 mod sidecar;
 mod sysctls;
-mod uplink;
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -30,7 +19,7 @@ use bollard::errors::Error as ApiError;
 use bollard::{ClientVersion, Docker};
 use service::Service;
 
-use super::Handle;
+use super::local::box_files::Root;
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
 use crate::text;
@@ -56,8 +45,6 @@ pub fn helper(word: &str, arguments: &[OsString]) -> Option<Result<ExitCode>> {
             build::worker::start_in_namespaces(!arguments.is_empty()).context("cannot make the build's namespaces")
         }
         "build-worker" => build::worker::run().context("cannot isolate the build"),
-        "network-helper" => namespace::serve().map(|()| ExitCode::SUCCESS).context("cannot set up the box's network"),
-        "tethered-pasta" => uplink::run_pasta(arguments).context("cannot run pasta"),
         _ => return None,
     })
 }
@@ -104,6 +91,18 @@ impl Podman {
     }
 }
 
+impl Root for Podman {
+    fn env_as_root(&self) -> Command {
+        let mut command = service::podman();
+        command.args(["unshare", "env"]);
+        command
+    }
+
+    fn cannot_run(&self, error: std::io::Error) -> Error {
+        service::cannot_run(error)
+    }
+}
+
 fn api_of(service: &Service) -> Result<Docker> {
     Docker::connect_with_unix(&service.socket.to_string_lossy(), REQUEST_TIMEOUT_SECS, &API)
         .map_err(failure("cannot connect to Podman"))
@@ -123,11 +122,6 @@ fn failure(doing: impl std::fmt::Display) -> impl FnOnce(ApiError) -> Error {
             other => about(&other.to_string()),
         }
     }
-}
-
-/// A [`Handle`] of ours is the pid of the container's first process.
-fn pid_of(handle: &Handle) -> Result<i32> {
-    handle.0.parse().context("the container has no process")
 }
 
 fn none_if_missing<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

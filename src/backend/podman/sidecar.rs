@@ -14,8 +14,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::first_process::{STOP_TIME, end_wholly};
-use super::{Podman, failure, namespace, pid_of, service};
+use super::{Podman, failure, service};
+use crate::backend::local::first_process::{self, STOP_TIME, end_wholly};
+use crate::backend::local::{guarding, namespace, pid_of};
 use crate::backend::sidecars::{MAX_STOP_TIME, Program, Sidecars};
 use crate::backend::spec::{ContainerSpec, Layout, Mount};
 use crate::backend::{Backend, Handle};
@@ -113,13 +114,13 @@ impl Podman {
     /// The inner error would only come again.
     async fn try_start(&self, id: &str, spec: &ContainerSpec, box_pid: i32, layout: Layout<'_>) -> Result<Result<()>> {
         let pid = self.initialize_beside(id, spec, box_pid).await?;
-        if let Err(error) = self.lay_out(pid, layout).await {
+        if let Err(error) = guarding::lay_out(&self.paths, pid, layout).await {
             let has_ended = namespace::network_of(pid).is_none();
             end_wholly(pid, Signal::KILL, STOP_TIME);
             return if has_ended { Err(error) } else { Ok(Err(error)) };
         }
         self.api()?.start_container(id, None).await.map_err(failure("cannot start the container"))?;
-        self.note_first_process(id, pid);
+        let _ = first_process::note(&self.paths, id, pid);
         self.is_up(id).then_some(Ok(())).ok_or_else(|| Error::new("it ended as soon as it started"))
     }
 }
@@ -152,7 +153,7 @@ impl Sidecars for Podman {
     }
 
     async fn end_sidecar(&self, id: &str) {
-        if let Some(pid) = self.noted_first_process(id) {
+        if let Some(pid) = first_process::noted(&self.paths, id) {
             let _ = tokio::task::spawn_blocking(move || end_wholly(pid, Signal::TERM, MAX_STOP_TIME)).await;
         }
     }
@@ -171,7 +172,7 @@ impl Sidecars for Podman {
     }
 
     fn is_up(&self, id: &str) -> bool {
-        let process = self.noted_first_process(id).and_then(|pid| crate::process::open(pid).ok());
+        let process = first_process::noted(&self.paths, id).and_then(|pid| crate::process::open(pid).ok());
         process.is_some_and(|process| !crate::process::ends_within(&process, Duration::ZERO))
     }
 

@@ -1,5 +1,6 @@
 //! `litterbox net`
 
+mod filesystem;
 mod import;
 pub mod registry;
 mod rules;
@@ -49,7 +50,7 @@ enum Action {
     Registry(registry::Args),
     /// Propose hosts and registries from the box's package managers, its project's remotes and its log
     Suggest(output::Format),
-    /// Take the hosts from a sandbox-runtime settings file
+    /// Take the hosts from a sandbox-runtime settings file, and its paths as requests
     Import { file: PathBuf },
 }
 

@@ -140,8 +140,7 @@ impl Model {
 
     fn sample(&mut self, running: &[&Sandbox]) {
         let containers: Vec<Vec<String>> = running.iter().map(|it| it.containers().unwrap_or_default()).collect();
-        let (now, milliseconds) =
-            (backend::of(&self.paths).usage(&containers), self.sampled.elapsed().as_millis() as u64);
+        let (now, milliseconds) = (backend::usage(&self.paths, &containers), self.sampled.elapsed().as_millis() as u64);
         let with_share = |(sandbox, now): (&&Sandbox, Usage)| {
             let before = self.usage.get(&sandbox.name).map(|(before, _)| before.ticks);
             (sandbox.name.clone(), (now, before.map(|it| now.ticks.saturating_sub(it) * 1000 / milliseconds.max(1))))
@@ -198,7 +197,7 @@ fn traffic(sandbox: &Sandbox, definition: Option<&Definition>) -> Traffic {
     let is_open = definition.is_some_and(|definition| definition.network.mode == network::Mode::Open);
     let container = is_open.then(|| sandbox.container().ok().flatten()).flatten();
     let is_gates = |peer: &SocketAddr| matches!(peer.ip(), IpAddr::V4(address) if STAND_INS.contains(&address));
-    let peers = container.into_iter().flat_map(|container| backend::of(&sandbox.paths).peers(&container));
+    let peers = container.into_iter().flat_map(|container| backend::peers(&sandbox.paths, &container));
     for peer in peers.filter(|peer| !peer.ip().is_loopback() && !is_gates(peer)) {
         *traffic.connections.entry(peer.to_string()).or_default() += 1;
     }

@@ -8,6 +8,7 @@ use super::{Kind, TEAM_FILE};
 use crate::definition::Definition;
 use crate::definition::access::{Limits, Mount, System};
 use crate::definition::desktop::Desktop;
+use crate::definition::host_system::{Home, Program};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::project::{self, Project};
@@ -30,7 +31,11 @@ pub struct Merge<'a> {
 
 impl Merge<'_> {
     fn origin(&self) -> &'static str {
-        if self.kind == Kind::Team { TEAM_FILE } else { "the archive" }
+        match self.kind {
+            Kind::Team => TEAM_FILE,
+            Kind::Import => "the archive",
+            Kind::SandboxRuntime => "the settings of sandbox-runtime",
+        }
     }
 
     fn note(&mut self, note: impl std::fmt::Display) {
@@ -73,6 +78,10 @@ impl Merge<'_> {
             containerfile: _,
             template: _,
             devcontainer: _,
+            host_system: _,
+            home,
+            programs,
+            hide,
             follows: _,
             granted: _,
             imported: _,
@@ -171,6 +180,7 @@ impl Merge<'_> {
         let services = services.collect();
         service::adopt(&mut self.own.services, services);
         self.own.docker |= docker && self.ask(request::DOCKER.0, request::DOCKER.1);
+        self.host_system(home, programs, hide);
         project.into_iter().for_each(|project| self.project(project));
         self.network(network);
         self.hardware(desktop, system);
@@ -178,6 +188,8 @@ impl Merge<'_> {
 
     fn source(&mut self, file: &Definition) {
         self.own.template = file.template;
+        self.own.host_system =
+            file.host_system && self.ask("host_system", "this machine's /usr, /opt and part of /etc, to read");
         if let Some(image) = &file.image {
             self.image(image);
             (self.own.image, self.own.followed.chose_image) = (Some(image.clone()), true);
@@ -194,6 +206,30 @@ impl Merge<'_> {
         {
             self.own.containerfile = Some(path);
         }
+    }
+
+    fn host_system(&mut self, home: Home, programs: Vec<Program>, hide: Vec<PathBuf>) {
+        if !self.own.host_system {
+            return;
+        }
+        if home == Home::Overlay
+            && self.ask("home:overlay", "all of your home to read, but for a list of private places")
+        {
+            self.own.home = home;
+        }
+        for program in programs {
+            if self.ask(format!("program:{}", program.0), "your installation of that program, to read") {
+                self.own.programs.push(program);
+            }
+        }
+        // Elsewhere it could take a part of the system away, and so change what a program does.
+        let in_home = hide
+            .iter()
+            .take(MAX_REQUESTS)
+            .map(|place| file::tidied(&self.paths.user_home.join(self.paths.expand(place))));
+        self.own
+            .hide
+            .extend(in_home.filter(|place| self.kind != Kind::Team || place.starts_with(&self.paths.user_home)));
     }
 
     fn image(&mut self, image: &ImageRef) {

@@ -26,6 +26,8 @@ pub const TEAM_FILE: &str = ".litterbox.yaml";
 pub enum Kind {
     Team,
     Import,
+    #[serde(rename = "sandbox-runtime")]
+    SandboxRuntime,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +35,9 @@ pub struct Copies {
     pub team: Option<String>,
     /// An archive's definition, and then those that it followed itself.
     pub imported: Vec<String>,
+    /// What `net import` has made of the `filesystem` part of its settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox_runtime: Option<String>,
 }
 
 impl store::Record for Copies {}
@@ -78,6 +83,10 @@ impl Copies {
                 let file = Definition::keys_of(text, &directory.join(TEAM_FILE))?;
                 Merge { own, written, paths, kind: Kind::Team, directory }.take(file);
             }
+        }
+        if let Some(text) = self.sandbox_runtime.as_ref().filter(|_| own.follows.contains(&Kind::SandboxRuntime)) {
+            let file = Definition::keys_of(text, Path::new("the settings of sandbox-runtime"))?;
+            Merge { own, written, paths, kind: Kind::SandboxRuntime, directory: &paths.user_home }.take(file);
         }
         Ok(())
     }

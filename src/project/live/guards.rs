@@ -17,7 +17,7 @@ use crate::host::paths::Paths;
 use crate::host::store::Record;
 use crate::project::descent::is_dir;
 use crate::project::{Kind, is_git_name, tree};
-use crate::{backend, text};
+use crate::text;
 
 pub const EMPTY_FILE: &str = "empty-file";
 pub const EMPTY_DIRECTORY: &str = "empty-directory";
@@ -94,7 +94,7 @@ impl Survey {
         self.settings.as_ref() == Some(project) && self.settings_files == settings_files::places_in(paths, root)
     }
 
-    pub fn take(paths: &Paths, git: &Git, project: &Project) -> Result<Self> {
+    pub fn take(paths: &Paths, git: &Git, project: &Project, unmountable: &[char]) -> Result<Self> {
         let root = git.directory();
         let (protected, masked) = (patterns(PROTECTED, &project.protect)?, patterns(MASKED, &project.mask)?);
         let private = private_patterns(project)?;
@@ -144,7 +144,7 @@ impl Survey {
             }
         }
         survey.settle(project.mode);
-        survey.ensure_mountable(project, backend::of(paths).unmountable()).map(|()| survey)
+        survey.ensure_mountable(project, unmountable).map(|()| survey)
     }
 
     fn guard_repository(&mut self, git: &Git, dot_git: &Path, mode: Mode) -> Result<()> {
@@ -205,7 +205,7 @@ impl Survey {
         }
         let mut targets = self.guards.keys().map(|path| project.path.join(path));
         match targets.find(|path| path.to_str().is_none_or(|path| path.contains(unmountable))) {
-            Some(odd) => Err(Error::new(format!("Podman cannot guard {}", text::line(&odd.to_string_lossy(), 1024)))
+            Some(odd) => Err(Error::new(format!("cannot guard {}", text::line(&odd.to_string_lossy(), 1024)))
                 .hint("use review mode, or a UTF-8 path with no comma, equals sign, double quote or line break")),
             None => Ok(()),
         }

@@ -49,13 +49,19 @@ pub async fn run(
         progress.step(&format!("Writing {}", target.display()));
         if let Some(container) = &container {
             let image = File::create(saved.join(IMAGE)).context("cannot copy the image")?;
-            locked.backend.write_image(&format!("{}:{}", snapshot::REPOSITORY, container.name), image).await?;
+            locked.engine.write_image(&format!("{}:{}", snapshot::REPOSITORY, container.name), image).await?;
         }
         let fingerprint = source::fingerprint(sandbox, &definition.source()).ok();
+        let copies = followed::Copies::load(paths, name)?;
         let description = Description {
             version: VERSION,
             name: name.clone(),
-            definitions: [vec![definition::read(paths, name)?], followed::Copies::load(paths, name)?.imported].concat(),
+            definitions: [
+                vec![definition::read(paths, name)?],
+                copies.imported,
+                Vec::from_iter(copies.sandbox_runtime),
+            ]
+            .concat(),
             project: definition.project.as_ref().map(|project| paths.abbreviate(&project.path)),
             user_home: paths.user_home.clone(),
             has_private_copy: project::exists(paths, name),
@@ -92,6 +98,6 @@ fn write(locked: &Locked, description: &Description, saved: &Path, output: &File
         .into_iter()
         .filter(|name| !state::ENGINE_PARTS.contains(&name.as_str()))
         .map(|name| if name == "review" { "review/tree".to_owned() } else { name });
-    locked.backend.pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
+    locked.backend().pack_tree(saved, &entries.collect::<Vec<_>>(), &mut archive)?;
     archive.finish().and_then(|mut rest| rest.flush()).and_then(|()| output.sync_all()).context(FAILED)
 }

@@ -63,7 +63,7 @@ async fn fill(locked: &Locked<'_>, archive: &Path, description: &Description, pr
     let (Sandbox { paths, name }, staging) = (&**locked, &restore::staging(locked).join("unpacked"));
     progress.step(&format!("Unpacking {}", archive.display()));
     file::create_private_dir(staging)?;
-    let unpacked = locked.backend.run_as_root(&["unpack", yaml::path_text(archive)?, yaml::path_text(staging)?]);
+    let unpacked = locked.backend().run_as_root(&["unpack", yaml::path_text(archive)?, yaml::path_text(staging)?]);
     unpacked.map_err(|error| error.or_hint("free some space, or copy the archive again if it is damaged"))?;
     ensure_no_links(staging)?;
 
@@ -76,7 +76,7 @@ async fn fill(locked: &Locked<'_>, archive: &Path, description: &Description, pr
             &crate::progress::Silent,
         )?;
         let _review = project::lock(paths, name)?;
-        locked.backend.remove_tree(&paths.private_copy(name))?;
+        locked.backend().remove_tree(&paths.private_copy(name))?;
         rename(&tree, &paths.private_copy(name))?;
     }
     let volumes = MountSource::fixed(paths, name, Fixed::Volumes);
@@ -96,20 +96,20 @@ async fn fill(locked: &Locked<'_>, archive: &Path, description: &Description, pr
 }
 
 async fn make_container(locked: &Locked<'_>, definition: &Definition, built: &Built, staging: &Path) -> Result<()> {
-    let (backend, name) = (&*locked.backend, record::new_container_name(locked));
+    let (engine, name) = (&*locked.engine, record::new_container_name(locked));
     record::change(locked, |record| record.leftovers.push(name.clone()))?;
     // By way of the box's own store, so that the archive cannot give a name to an image in the user's.
-    let cache = backend.cache(&locked.name);
+    let cache = engine.cache(&locked.name);
     cache.prepare(Default::default())?;
     let id = cache.load(&File::open(staging.join(IMAGE)).context("the archive has no image")?).await?;
-    backend.tag(&cache.copy_out(&id).await?, image::REPOSITORY, &name).await?;
+    engine.tag(&cache.copy_out(&id).await?, image::REPOSITORY, &name).await?;
     cache.remove()?;
 
-    let (plan, choices) = (locked.plan(definition)?, backend.choose()?);
+    let (plan, choices) = (locked.plan(definition)?, engine.choose()?);
     lifecycle::prepare_mounts(locked, &plan)?;
-    backend.create(&name, &image::reference(&name), &plan.container).await?;
-    let volumes = backend.volumes(&name).await?;
-    state::copy_volumes(backend, &state::volumes_in(staging, &volumes), &volumes)?;
+    engine.create(&name, &image::reference(&name), &plan.container).await?;
+    let volumes = engine.volumes(&name).await?;
+    state::copy_volumes(engine, &state::volumes_in(staging, &volumes), &volumes)?;
     let source = source::fingerprint(locked, &plan.source).ok().filter(|_| built.is_current).unwrap_or_default();
     let (spec, packages, data) = (plan.container, built.packages.clone(), built.data.clone());
     let container = Container { name, source, spec, choices, packages, data, is_imported: true };

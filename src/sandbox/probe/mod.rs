@@ -21,6 +21,7 @@ use super::{Sandbox, command, lifecycle, workspace};
 use crate::backend::State;
 use crate::backend::spec::ContainerSpec;
 use crate::definition::Definition;
+use crate::definition::host_system::Home;
 use crate::definition::network::Mode;
 use crate::error::{Context, Error, Result};
 use crate::gate::policy::Policy;
@@ -63,6 +64,7 @@ struct Trial<'a> {
     seen: Seen,
     host_namespaces: Vec<String>,
     unenforced_limits: Option<String>,
+    missing_wall: Option<Error>,
     running: ContainerSpec,
     services_exceed: bool,
     /// `None` on the host's network.
@@ -94,6 +96,7 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
     let mut targets = bait.targets();
     targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
+    targets.has_host_system = definition.host_system;
     let has_uplink = policy.mode == Mode::Open && !container.spec.host_network;
     let alias = backend.loopback_alias(&container.choices).filter(|_| has_uplink);
     let alias = alias.map(|address| SocketAddr::new(address, bait.loopback.address.port()));
@@ -107,6 +110,7 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
         host_namespaces: crate::guest::probe::namespaces().context("cannot read our own namespaces")?,
         unenforced_limits: backend.shortfalls(&handle, &plan.container.options.limits()).pop(),
         firewall: if container.spec.host_network { None } else { Some(backend.check_firewall(&handle).await) },
+        missing_wall: backend.missing_wall(),
         running: container.spec,
         services_exceed,
         seen,
@@ -116,7 +120,7 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
         bait,
     };
     let of_box = trial.verdicts();
-    Ok(of_box.into_iter().chain(trial.of_services(sandbox, &*backend).await?).collect())
+    Ok(of_box.into_iter().chain(trial.of_services(sandbox, &*sandbox.engine()).await?).collect())
 }
 
 async fn run_probe(
@@ -152,6 +156,8 @@ fn lay_bait(sandbox: &Sandbox, definition: &Definition) -> Result<Bait> {
         ("definitions", "the definitions of your boxes", paths.definitions()),
         ("control", "the directory of the control sockets", paths.runtime.clone()),
     ];
+    // Its copy would stay in the box's own home.
+    places.retain(|(topic, ..)| *topic != "home" || definition.home != Home::Overlay);
     let session = paths.session();
     places.extend(session.map(|it| ("session", "the directory of the Podman, D-Bus and Wayland sockets", it.into())));
     let private =
@@ -185,7 +191,7 @@ impl Bait {
             markers: self.markers().map(|marker| marker.path.clone().into()).collect(),
             listeners: [&self.loopback].into_iter().chain(&self.own_address).map(|it| it.address).collect(),
             abstract_socket: self.abstract_socket.name.clone(),
-            planned: Vec::new(),
+            ..Targets::default()
         }
     }
 }

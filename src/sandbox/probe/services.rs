@@ -3,7 +3,7 @@
 use super::bait::Listener;
 use super::verdicts::{Protection, WITHHELD_CAPABILITIES, holding, off, unavailable};
 use super::{REPORT, Trial};
-use crate::backend::Backend;
+use crate::backend::Engine;
 use crate::error::{Context, Result};
 use crate::guest::probe::{Seen, Targets};
 use crate::host::file;
@@ -13,19 +13,19 @@ use crate::sandbox::services::{Sidecar, reports};
 const CHECK: &str = "service";
 
 impl Trial<'_> {
-    pub(super) async fn of_services(&self, sandbox: &Sandbox, backend: &dyn Backend) -> Result<Vec<Protection>> {
+    pub(super) async fn of_services(&self, sandbox: &Sandbox, engine: &dyn Engine) -> Result<Vec<Protection>> {
         let (recorded, mut all) = (sandbox.record()?.services, Vec::new());
         for status in reports::all(sandbox, self.plan)? {
             let is = format!("{} ({})", status.name, status.described());
-            all.push(match recorded.get(&status.name).filter(|it| backend.is_up(&it.container.name)) {
-                Some(sidecar) => self.of_service(backend, sidecar, &is).await?,
+            all.push(match recorded.get(&status.name).filter(|it| engine.is_up(&it.container.name)) {
+                Some(sidecar) => self.of_service(engine, sidecar, &is).await?,
                 None => unavailable(CHECK, format!("{is} cannot be probed")),
             });
         }
         Ok(all)
     }
 
-    async fn of_service(&self, backend: &dyn Backend, sidecar: &Sidecar, is: &str) -> Result<Protection> {
+    async fn of_service(&self, engine: &dyn Engine, sidecar: &Sidecar, is: &str) -> Result<Protection> {
         let (Self { bait, .. }, spec) = (self, &sidecar.container.spec);
         let (loopback, own) = (Listener::on_loopback()?, super::Marker::lay(&file::resolved(sidecar.task_directory())));
         let mut targets = Targets { listeners: vec![loopback.address], ..bait.targets() };
@@ -33,7 +33,7 @@ impl Trial<'_> {
         let (command, input) = ([&spec.entrypoint[..], &["probe".to_owned()]].concat(), serde_json::to_vec(&targets));
         let limit = (REPORT.output_bytes, REPORT.time);
         let said =
-            backend.run_in(&sidecar.container.name, &command, &input.context("cannot list the targets")?, limit).await;
+            engine.run_in(&sidecar.container.name, &command, &input.context("cannot list the targets")?, limit).await;
         let seen = said.ok().and_then(|said| serde_json::from_slice::<Seen>(&said).ok());
         // That it finds this marker shows that the search works.
         let Some(seen) = seen.filter(|seen| own.as_ref().is_some_and(|own| own.was_read(seen))) else {

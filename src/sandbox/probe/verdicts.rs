@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::bait::Marker;
 use super::{Private, Trial};
 use crate::definition::access::Mount;
+use crate::definition::host_system::Home;
 use crate::definition::network::Mode;
 use crate::definition::project::Mode as ProjectMode;
 use crate::host::file;
@@ -66,6 +67,12 @@ impl Trial<'_> {
     pub(super) fn verdicts(&self) -> Vec<Protection> {
         let Self { bait, seen, definition, .. } = self;
         let mut all: Vec<Protection> = bait.private.iter().map(|place| self.private(place)).collect();
+        if definition.home == Home::Overlay {
+            all.insert(
+                0,
+                off("home", "it can read your home, but for a list of private places", Some("home: overlay")),
+            );
+        }
         let setting = self.is_mounted(&bait.shared, true).then_some("mounts");
         all.push(verdict("gates", "write where its gates listen", bait.shared.was_written(), setting));
         all.extend([self.mounts(), self.sockets()]);
@@ -77,6 +84,15 @@ impl Trial<'_> {
         all.push(self.capabilities());
         let unconfined = definition.system.unconfined_seccomp.then_some("system: unconfined_seccomp");
         all.push(verdict("seccomp", "make every system call", !seen.has_seccomp, unconfined));
+        all.extend(definition.host_system.then(|| match &self.missing_wall {
+            Some(lack) => unavailable("landlock", &lack.cause),
+            None => verdict(
+                "landlock",
+                "write outside its home, its mounts and its scratch space",
+                seen.can_write_root,
+                None,
+            ),
+        }));
         let sudo = definition.sudo.then_some("sudo: true");
         all.push(verdict("sudo", "become its own root", seen.can_gain_privileges, sudo));
         all.push(self.limits());
@@ -112,7 +128,7 @@ impl Trial<'_> {
     /// Whatever these hold is the box's, sockets included.
     fn mounts(&self) -> Protection {
         if let strange @ [_, ..] = &self.seen.strange_mounts[..] {
-            let detail = format!("Podman has added {}", list(strange.iter().map(String::as_str)));
+            let detail = format!("it also has {}", list(strange.iter().map(String::as_str)));
             return off("mounts", &detail, self.running.options.nvidia.then_some("desktop: gpu"));
         }
         let dangerous = self.definition.mounts.iter().filter(|mount| mount.dangerous);

@@ -51,8 +51,8 @@ pub(in crate::sandbox) async fn all(
         return Ok(());
     }
     // One may have outlived a box whose supervisor was killed.
-    if recorded.values().any(|it| locked.backend.is_up(&it.container.name)) {
-        super::stop(locked, &*locked.backend).await?;
+    if recorded.values().any(|it| locked.engine.is_up(&it.container.name)) {
+        super::stop(locked, &*locked.engine).await?;
     }
     let made = async {
         for service in &plan.services {
@@ -99,12 +99,12 @@ pub(in crate::sandbox) async fn like(
     let mut originals = Vec::new();
     for (service, old) in original.record()?.services.into_iter().filter(|(_, old)| old.is_used) {
         let (image, name) = (image::reference(&old.container.name), record::new_service_name(fork, &service));
-        if fork.backend.image_id(&image).await?.is_some() {
+        if fork.engine.image_id(&image).await?.is_some() {
             let container = Container { name: name.clone(), ..old.container.clone() };
             switch(fork, &service, Some(Sidecar { container, must_recover: true, ..old.clone() }))?;
-            fork.backend.tag(&image, image::REPOSITORY, &name).await?;
+            fork.engine.tag(&image, image::REPOSITORY, &name).await?;
             originals
-                .extend((fork.backend.state(&old.container.name).await? != State::Missing).then_some((service, old)));
+                .extend((fork.engine.state(&old.container.name).await? != State::Missing).then_some((service, old)));
         }
     }
     all(fork, plan, None, progress).await?;
@@ -125,7 +125,7 @@ fn switch(locked: &Locked, service: &ServiceName, new: Option<Sidecar>) -> Resul
 }
 
 async fn save_data(locked: &Locked<'_>, service: &ServiceName, old: &Sidecar, progress: &dyn Progress) -> Result<()> {
-    let lost = old.data(&*locked.backend).await?.unwrap_or_default();
+    let lost = old.data(&*locked.engine).await?.unwrap_or_default();
     state::save_before_losing(locked, &format!("the service {service} loses"), &lost, progress).await
 }
 
@@ -137,15 +137,15 @@ async fn one(
     build: Option<Refresh>,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let (backend, source) = (&*locked.backend, fingerprint(service));
+    let (engine, source) = (&*locked.engine, fingerprint(service));
     let state = match old {
-        Some(old) => backend.state(&old.container.name).await?,
+        Some(old) => engine.state(&old.container.name).await?,
         None => State::Missing,
     };
     let has_files = match old {
         // A restore brings back only its image.
         Some(old) if state == State::Missing => {
-            backend.image_id(&image::reference(&old.container.name)).await?.is_some()
+            engine.image_id(&image::reference(&old.container.name)).await?.is_some()
         }
         _ => old.is_some(),
     };
@@ -177,17 +177,17 @@ async fn one(
             return if is_same { Ok(()) } else { switch(locked, &service.name, Some(new)) };
         }
         note_new()?;
-        match kept.data(backend).await? {
+        match kept.data(engine).await? {
             Some(data) => {
-                backend.save(&kept.container.name, image::REPOSITORY, &name).await?;
+                engine.save(&kept.container.name, image::REPOSITORY, &name).await?;
                 new.container.data = data;
             }
-            None => backend.tag(&image::reference(&kept.container.name), image::REPOSITORY, &name).await?,
+            None => engine.tag(&image::reference(&kept.container.name), image::REPOSITORY, &name).await?,
         }
     }
     progress.step(&format!("Creating the service {}", service.name));
     fill_volumes(locked, plan, &complete, &name).await?;
-    backend.create(&name, &image::reference(&name), &complete.spec).await?;
+    engine.create(&name, &image::reference(&name), &complete.spec).await?;
     if let Some(old) = old.filter(|_| kept.is_none()) {
         save_data(locked, &service.name, old, progress).await?;
     }
@@ -202,19 +202,19 @@ async fn make_image(
     build: Option<Refresh>,
     progress: &dyn Progress,
 ) -> Result<(String, Program)> {
-    let (paths, name, backend) = (&locked.paths, &locked.name, &*locked.backend);
+    let (paths, name, engine) = (&locked.paths, &locked.name, &*locked.engine);
     let (definition, is_foreign) = (locked.definition()?, service.service.as_ref().is_some_and(|it| it.is_foreign));
-    let (gate, notices) = image::network::Gate::new(paths, name, &definition, is_foreign, backend.choose()?)?;
+    let (gate, notices) = image::network::Gate::new(paths, name, &definition, is_foreign, engine.choose()?)?;
     let (corporate, granted) = (definition.corporate_network(), &definition.granted);
     let refresh = build.unwrap_or(Refresh::Nothing);
-    let maker = Maker { paths, name, backend, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
+    let maker = Maker { paths, name, engine, gate: &gate, corporate, is_foreign, granted, tag, refresh, progress };
     progress.step(&format!("Getting the image of the service {}", service.name));
     match service.base() {
         Some(base) => notices.shown_during(progress, maker.make_base(&base)).await?,
         None => notices.shown_during(progress, maker.make_engine()).await?,
     }
     let image = image::reference(tag);
-    Ok((backend.image_id(&image).await?.unwrap_or_default(), backend.program_of(&image).await?))
+    Ok((engine.image_id(&image).await?.unwrap_or_default(), engine.program_of(&image).await?))
 }
 
 fn make_directory(path: &Path, mode: u32) -> Result<()> {

@@ -20,7 +20,7 @@ use super::record::Container;
 use super::state;
 use crate::backend::sidecars::{MAX_STOP_TIME, Program};
 use crate::backend::spec::Placement;
-use crate::backend::{Backend, State};
+use crate::backend::{Engine, State};
 use crate::error::Result;
 use crate::name::ServiceName;
 use crate::protocol::layout;
@@ -71,8 +71,8 @@ impl Sidecar {
     }
 
     /// Where it has data among its own files. `None` if the backend has lost it.
-    pub(super) async fn data(&self, backend: &dyn Backend) -> Result<Option<BTreeSet<PathBuf>>> {
-        if backend.state(&self.container.name).await? == State::Missing {
+    pub(super) async fn data(&self, engine: &dyn Engine) -> Result<Option<BTreeSet<PathBuf>>> {
+        if engine.state(&self.container.name).await? == State::Missing {
             return Ok(None);
         }
         // The engine keeps all in its mounts.
@@ -83,7 +83,7 @@ impl Sidecar {
             self.container.spec.mounts.iter().map(|it| &*it.target).chain(self.placements.iter().map(|it| &*it.target));
         let others: Vec<&Path> = NOT_DATA.split_whitespace().map(Path::new).chain(mounts).collect();
         let is_data = |path: &Path| !path.iter().any(|name| name == "__pycache__") && !state::overlaps(path, &others);
-        state::places_written(backend, &self.container, is_data).await.map(Some)
+        state::places_written(engine, &self.container, is_data).await.map(Some)
     }
 }
 
@@ -92,14 +92,14 @@ fn directory(sandbox: &Sandbox, which: Fixed, name: &ServiceName) -> PathBuf {
 }
 
 /// For a box that has ended. Its services notice that, and stop in their order.
-pub async fn stop(sandbox: &Sandbox, backend: &dyn Backend) -> Result<()> {
+pub async fn stop(sandbox: &Sandbox, engine: &dyn Engine) -> Result<()> {
     let all = sandbox.record()?.services;
     let used: Vec<&str> = all.values().filter(|it| it.is_used).map(|it| &*it.container.name).collect();
     let start = Instant::now();
-    while used.iter().any(|it| backend.is_up(it)) && start.elapsed() < MAX_STOP_TIME {
+    while used.iter().any(|it| engine.is_up(it)) && start.elapsed() < MAX_STOP_TIME {
         tokio::time::sleep(PAUSE).await;
     }
-    futures_util::future::join_all(used.iter().map(|it| backend.stop(it))).await.into_iter().collect()
+    futures_util::future::join_all(used.iter().map(|it| engine.stop(it))).await.into_iter().collect()
 }
 
 /// The directories that hold the services' logs and the engine's files. They go with the box.

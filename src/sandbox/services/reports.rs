@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 
 use super::{Sidecar, Sidecars, directory, make, task};
-use crate::backend::Backend;
+use crate::backend::Engine;
 use crate::backend::spec::Mount;
 use crate::error::{Error, Result};
 use crate::host::file;
@@ -61,13 +61,8 @@ pub(super) fn task_of(sandbox: &Sandbox, service: &ServiceName) -> Option<Task> 
 }
 
 /// `None` unless its container runs.
-pub(super) fn report(
-    sandbox: &Sandbox,
-    backend: &dyn Backend,
-    name: &ServiceName,
-    sidecar: &Sidecar,
-) -> Option<Report> {
-    let run = task_of(sandbox, name).filter(|_| backend.is_up(&sidecar.container.name))?.run;
+pub(super) fn report(sandbox: &Sandbox, engine: &dyn Engine, name: &ServiceName, sidecar: &Sidecar) -> Option<Report> {
+    let run = task_of(sandbox, name).filter(|_| engine.is_up(&sidecar.container.name))?.run;
     let said = serde_json::from_slice::<Report>(&read(sandbox, name, REPORT, MAX_REPORT_BYTES)).ok();
     let said = said.filter(|said| said.run == run).unwrap_or(Report { phase: Phase::Starting, ..Report::default() });
     Some(Report { ports: said.ports.into_iter().take(MAX_PORTS).collect(), ..said })
@@ -88,9 +83,9 @@ pub(super) fn tail(sandbox: &Sandbox, service: &ServiceName, count: usize) -> Ve
 }
 
 pub fn all(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<Status>> {
-    let (recorded, backend) = (sandbox.record()?.services, sandbox.backend());
+    let (recorded, engine) = (sandbox.record()?.services, sandbox.engine());
     let status = |name: &ServiceName, image: Option<String>| {
-        let report = recorded.get(name).and_then(|sidecar| report(sandbox, &*backend, name, sidecar));
+        let report = recorded.get(name).and_then(|sidecar| report(sandbox, &*engine, name, sidecar));
         let (state, exit_status) = match report.as_ref().map(|report| report.phase) {
             None => ("stopped", None),
             Some(Phase::Waiting) => ("waiting", None),
@@ -107,7 +102,7 @@ pub fn all(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<Status>> {
     // One that has left the definition runs on until the box stops.
     let others = recorded
         .iter()
-        .filter(|(name, it)| !all.iter().any(|it| it.name == **name) && backend.is_up(&it.container.name));
+        .filter(|(name, it)| !all.iter().any(|it| it.name == **name) && engine.is_up(&it.container.name));
     all.extend(Vec::from_iter(others.map(|(name, _)| status(name, None))));
     Ok(all)
 }

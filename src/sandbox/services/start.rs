@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::troubles::{self, Reports, Trouble, with_further_hint};
 use super::{PAUSE, Sidecar, Sidecars, directory, make, reports, task};
 use crate::backend::spec::Layout;
-use crate::backend::{Backend, State};
+use crate::backend::{Engine, State};
 use crate::definition::Definition;
 use crate::definition::service::ENGINE;
 use crate::error::{Context, Error, Result};
@@ -33,7 +33,7 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 struct Running<'a> {
     sandbox: &'a Sandbox,
     definition: &'a Definition,
-    backend: Box<dyn Backend>,
+    engine: std::rc::Rc<dyn Engine>,
     /// Those that the box was started with, and that the definition still has.
     sidecars: Sidecars,
 }
@@ -97,7 +97,7 @@ impl<'a> Running<'a> {
             definition.services.contains_key(name) || (definition.docker && name.as_str() == ENGINE)
         };
         sidecars.retain(|name, sidecar| sidecar.is_used && is_defined(name));
-        Ok(Self { sandbox, definition, backend: sandbox.backend(), sidecars })
+        Ok(Self { sandbox, definition, engine: sandbox.engine(), sidecars })
     }
 
     fn is_needed(&self, name: &ServiceName) -> bool {
@@ -105,7 +105,7 @@ impl<'a> Running<'a> {
     }
 
     fn report(&self, name: &ServiceName) -> Option<Report> {
-        reports::report(self.sandbox, &*self.backend, name, self.sidecars.get(name)?)
+        reports::report(self.sandbox, &*self.engine, name, self.sidecars.get(name)?)
     }
 
     /// `None` if the box is not running.
@@ -145,7 +145,7 @@ impl<'a> Running<'a> {
         let Some(container) = record.current.as_ref().filter(|_| self.sidecars.iter().all(is_recorded)) else {
             return Ok(None);
         };
-        let (State::Running(handle), Some(_)) = (self.backend.state(&container.name).await?, locked.supervisor_pid())
+        let (State::Running(handle), Some(_)) = (self.engine.state(&container.name).await?, locked.supervisor_pid())
         else {
             return Ok(None);
         };
@@ -153,14 +153,14 @@ impl<'a> Running<'a> {
         let start = async |name: &ServiceName, sidecar: &Sidecar| {
             let (id, spec) = (&sidecar.container.name, &sidecar.container.spec);
             // First, or it would seem for ever to be starting if we were killed now.
-            self.backend.end_sidecar(id).await;
+            self.engine.end_sidecar(id).await;
             let task = task::of(self.sandbox, self.definition, name, sidecar, &names)?;
             let path = directory(self.sandbox, Fixed::ServiceTasks, name).join(TASK);
             file::write_atomic(&path, &serde_json::to_vec(&task).context(path.display())?, file::PRIVATE)?;
             let guarded = &[spec.mounts_beneath(STAGE.as_ref()), guarded_mounts(self.definition, spec)].concat();
             let (placements, forbids_mount_namespaces) = (&sidecar.placements, self.definition.shares_project());
             let layout = Layout { guarded, placements, forbids_mount_namespaces };
-            self.backend.start_sidecar(id, spec, handle, layout).await?;
+            self.engine.start_sidecar(id, spec, handle, layout).await?;
             Log::of(&locked.paths, &locked.name).event("service", "started", name.as_str());
             if sidecar.must_recover {
                 record::change(self.sandbox, |it| {

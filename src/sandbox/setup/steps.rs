@@ -47,14 +47,21 @@ impl Steps {
         let workspace = definition.imported.as_ref().map(|settings| &settings.workspace);
         let project = workspace.or(definition.project.as_ref().map(|project| &project.path));
         let in_project = Run { directory: project.map(Into::into), ..base.clone() };
-        let as_user =
-            Run { env: base.env.clone(), has_tools: base.has_tools, shell: base.shell.clone(), ..Run::default() };
+        let as_user = Run {
+            env: base.env.clone(),
+            has_tools: base.has_tools,
+            shell: base.shell.clone(),
+            path: base.path.clone(),
+            ..Run::default()
+        };
         let mut awaited = Vec::new();
         if matches!(definition.source(), Source::Containerfile(_)) {
             awaited.push(Step::new(PREP_HOME_ID.to_owned(), None, script(&as_user, PREP_HOME, [])));
         }
         // A throwaway box would install them anew each time.
-        if let Some(Shell(shell)) = definition.shell.as_ref().filter(|_| !sandbox.name.is_throwaway()) {
+        if let Some(Shell(shell)) =
+            definition.shell.as_ref().filter(|_| !sandbox.name.is_throwaway() && !definition.host_system)
+        {
             let run = script(&for_root(definition, base), INSTALL_SHELL, [shell, INSTALLER]);
             awaited.push(Step::new(format!("{PER_BUILD}shell-{}", text::digest(shell)), None, run));
         }

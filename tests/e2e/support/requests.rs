@@ -35,7 +35,7 @@ impl World {
     }
 
     pub fn add_box_with_key(&self, name: &str) {
-        self.run(&["enter", name, "--create", "--", "true"]).ok();
+        self.add_box(name);
         self.run(&["keys", "attach", "work", name]).ok();
     }
 

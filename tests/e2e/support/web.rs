@@ -35,3 +35,12 @@ impl WebServer {
 pub fn free_loopback_port() -> u16 {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
 }
+
+/// Prints the page if any address for "the host" leads to its loopback: the loopback itself,
+/// slirp4netns's gateway, the gateway that pasta copies, and the host's address.
+pub fn fetch_from_host_loopback(port: u16) -> String {
+    format!(
+        "for host in 127.0.0.1 10.0.2.2 203.0.113.1 203.0.113.2; do \
+         curl --silent --max-time 2 http://$host:{port}/; done; curl --version >/dev/null"
+    )
+}

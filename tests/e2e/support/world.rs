@@ -23,6 +23,8 @@ pub struct World {
     home: TempDir,
     runtime_dir: TempDir,
     env: BTreeMap<OsString, OsString>,
+    /// Then each box that would have a test image has `host_system`, and there is no Podman.
+    pub on_host: bool,
 }
 
 fn private_directory() -> tempfile::Builder<'static, 'static> {
@@ -48,6 +50,7 @@ impl World {
             home: home(),
             runtime_dir: private_directory().tempdir_in(std::env::var_os("XDG_RUNTIME_DIR").unwrap()).unwrap(),
             env: std::env::vars_os().collect(),
+            on_host: std::thread::current().name().is_some_and(|test| test.starts_with("on_host::")),
         };
         // Those who share a store must share its lock, as one user's commands do.
         let lock = world.runtime_dir().join(STORE_LOCK);
@@ -61,6 +64,9 @@ impl World {
         world.set_env("XDG_STATE_HOME", world.home().join(".local/state"));
         // Unlike HOME, this survives the test host's `podman` wrapper.
         world.set_env("LITTERBOX_TEST_WORLD", world.home().to_owned());
+        if world.on_host {
+            world.add_program("podman", r#"echo "$*" >>"$XDG_RUNTIME_DIR/podman-calls"; exit 1"#);
+        }
         world
     }
 
@@ -90,8 +96,25 @@ impl World {
     /// A world with one running box, made from the base template.
     pub fn with_box(name: &str) -> Self {
         let world = Self::new();
-        world.run(&["enter", name, "--create", "--", "true"]).ok();
+        world.add_box(name);
         world
+    }
+
+    pub fn add_box(&self, name: &str) {
+        if self.on_host {
+            self.run(&["define", name, "--host-system"]).ok();
+        }
+        self.run(&["enter", name, "--create", "--", "true"]).ok();
+    }
+
+    /// Goes before a command in a box, for the most power that it can get there.
+    pub fn sudo(&self) -> &'static str {
+        if self.on_host { "unshare --map-root-user " } else { "sudo " }
+    }
+
+    /// The same for the words after `litterbox enter NAME`.
+    pub fn as_root(&self) -> Vec<&'static str> {
+        if self.on_host { vec!["--", "unshare", "--map-root-user"] } else { vec!["--root", "--"] }
     }
 
     /// A world with one running busybox box, which is the quickest to make.
@@ -125,6 +148,11 @@ impl World {
 
     /// Writes a definition: the version line, then `yaml`.
     pub fn define(&self, name: &str, yaml: &str) -> PathBuf {
+        let images = ["template: base".to_owned(), format!("image: {BASE_IMAGE}"), format!("image: {BUSYBOX_IMAGE}")];
+        let yaml = images
+            .iter()
+            .filter(|_| self.on_host)
+            .fold(yaml.to_owned(), |yaml, it| yaml.replace(it, "host_system: true"));
         self.write(format!(".config/litterbox/boxes/{name}.yaml"), format!("version: 1\n{yaml}\n"))
     }
 
@@ -210,6 +238,16 @@ impl Drop for World {
         if std::thread::panicking() {
             let logs = self.command("sh").args(["-c", "find .local/state -type f -exec tail -v -n 20 {} +"]).output();
             eprintln!("{}", String::from_utf8_lossy(&logs.map(|logs| logs.stdout).unwrap_or_default()));
+        }
+        if self.on_host {
+            let called = fs::read_to_string(self.runtime_dir().join("podman-calls"));
+            // Their first processes have none of our environment.
+            let end = "for name in $(ls .local/share/litterbox/boxes); do litterbox stop $name; done";
+            let _ = self.command("sh").args(["-c", end]).output();
+            self.processes().into_iter().for_each(|pid| send_signal(pid, Signal::TERM));
+            let _ = self.command("unshare").args(["--map-root-user", "rm", "-rf"]).arg(self.home()).output();
+            assert!(called.is_err() || std::thread::panicking(), "Podman was run: {called:?}");
+            return;
         }
         self.remove_containers();
         for pid in self.processes() {

@@ -14,9 +14,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 
 use crate::backend::images::Egress;
-use crate::backend::podman::network::Network;
+use crate::backend::local::network::Network;
+use crate::backend::local::uplink::{self, Uplink};
 use crate::backend::podman::service::{cannot_run, podman};
-use crate::backend::podman::uplink::{self, Uplink};
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names;
 use crate::host::daemon;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::task::{Place, Task};
 use crate::backend::images::{Build, Cache, Egress};
+use crate::backend::local::uplink::Uplink;
 use crate::backend::podman::Podman;
-use crate::backend::podman::uplink::Uplink;
 use crate::backend::{Backend, Check};
 use crate::error::{Error, Result};
 use crate::gate::Context;

@@ -1,36 +1,42 @@
-//! Works on files that a box made, in Podman's user namespace, where all of them can be read and removed.
+//! Works on files that a box made, as the root of its user namespace, where all of them can be read and removed.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use super::Podman;
-use super::service::{cannot_run, podman};
 use crate::backend::BoxFiles;
 use crate::error::{Context, Error, Result};
 use crate::host::{daemon, file};
 
-impl BoxFiles for Podman {
+/// A way to be the root of a backend's boxes.
+pub trait Root {
+    /// Runs `env` as that root, with the arguments that are added.
+    fn env_as_root(&self) -> Command;
+    fn cannot_run(&self, error: io::Error) -> Error;
+}
+
+impl<T: Root> BoxFiles for T {
     fn remove_tree(&self, path: &Path) -> Result<()> {
         if file::remove_if_present(path).is_ok() {
             return Ok(());
         }
-        let removal = podman().args(["unshare", "rm", "-rf", "--"]).arg(path).output().map_err(cannot_run)?;
+        let removal =
+            self.env_as_root().args(["rm", "-rf", "--"]).arg(path).output().map_err(|it| self.cannot_run(it))?;
         let doing = format_args!("cannot remove {}", path.display());
         if removal.status.success() { Ok(()) } else { Err(Error::of_stderr(doing, &removal.stderr)) }
     }
 
     fn copy_tree(&self, from: &Path, to: &Path) -> Result<usize> {
-        let mut command = podman();
-        command.args(["unshare", "env", "LC_ALL=C", "cp", "-a", "--reflink=auto", "-T", "--"]).arg(from).arg(to);
+        let mut command = self.env_as_root();
+        command.args(["LC_ALL=C", "cp", "-a", "--reflink=auto", "-T", "--"]).arg(from).arg(to);
         // `cp` outlives a killed Litterbox. With this as its input, it holds the lock for which `remove_copies` waits.
         if let Some(place) =
             to.parent().and_then(|parent| File::open(parent).ok()).filter(|it| it.lock_shared().is_ok())
         {
             command.stdin(place);
         }
-        let copy = command.output().map_err(cannot_run)?;
+        let copy = command.output().map_err(|it| self.cannot_run(it))?;
         let said = String::from_utf8_lossy(&copy.stderr);
         let (devices, others): (Vec<&str>, Vec<&str>) =
             said.lines().partition(|line| line.starts_with("cp: cannot create special file"));
@@ -40,16 +46,17 @@ impl BoxFiles for Podman {
     }
 
     fn pack_tree(&self, directory: &Path, entries: &[String], archive: &mut dyn Write) -> Result<()> {
-        let mut command = podman();
-        command.args(["unshare", "env", "-u", "TAR_OPTIONS", "tar", "--format=gnu", "--numeric-owner", "--sparse"]);
+        let mut command = self.env_as_root();
+        command.args(["-u", "TAR_OPTIONS", "tar", "--format=gnu", "--numeric-owner", "--sparse"]);
         command.args(["--warning=none", "-cf", "-", "-C"]).arg(directory).args(entries);
-        let mut tar = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(cannot_run)?;
+        let mut tar =
+            command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(|it| self.cannot_run(it))?;
         let (output, mut errors) = (tar.stdout.take(), tar.stderr.take());
         let (copied, said) = std::thread::scope(|scope| {
             let said = scope.spawn(|| errors.as_mut().map(io::read_to_string));
             (output.map(|mut output| io::copy(&mut output, archive)).transpose(), said.join())
         });
-        let status = tar.wait().map_err(cannot_run)?;
+        let status = tar.wait().map_err(|it| self.cannot_run(it))?;
         copied.context("cannot write the archive")?;
         let said = said.ok().flatten().and_then(Result::ok).unwrap_or_default();
         if status.success() { Ok(()) } else { Err(Error::of_stderr("cannot pack the box's files", said.as_bytes())) }
@@ -65,7 +72,8 @@ impl BoxFiles for Podman {
         if present.is_empty() {
             return Ok(0);
         }
-        let usage = podman().args(["unshare", "du", "-skc", "--"]).args(present).output().map_err(cannot_run)?;
+        let usage =
+            self.env_as_root().args(["du", "-skc", "--"]).args(present).output().map_err(|it| self.cannot_run(it))?;
         let total =
             String::from_utf8_lossy(&usage.stdout).lines().last().and_then(|it| it.split('\t').next()?.parse().ok());
         total
@@ -74,13 +82,12 @@ impl BoxFiles for Podman {
     }
 
     fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        let mut command = podman();
-        command.args(["unshare", "env"]);
+        let mut command = self.env_as_root();
         // The user's own, whatever Podman makes of them.
         for name in ["HOME", "XDG_CONFIG_HOME"] {
             command.arg(format!("{name}={}", std::env::var(name).unwrap_or_default()));
         }
-        let output = command.arg(daemon::own_program()).args(arguments).output().map_err(cannot_run)?;
+        let output = command.arg(daemon::own_program()).args(arguments).output().map_err(|it| self.cannot_run(it))?;
         if output.status.success() {
             Ok(output.stdout)
         } else {

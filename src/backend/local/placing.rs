@@ -23,7 +23,7 @@ pub fn open(top: BorrowedFd, path: &Path, resolve: ResolveFlags) -> Result<Owned
 }
 
 /// What is missing is made, for the owner of the directory above it.
-fn open_or_make(top: BorrowedFd, path: &Path, resolve: ResolveFlags, kind: FileType) -> Result<OwnedFd, Errno> {
+pub fn open_or_make(top: BorrowedFd, path: &Path, resolve: ResolveFlags, kind: FileType) -> Result<OwnedFd, Errno> {
     let (mut reached, mut so_far) = (open(top, "".as_ref(), resolve)?, PathBuf::new());
     let path = path.strip_prefix("/").unwrap_or(path);
     for part in path {
@@ -66,8 +66,19 @@ fn copy_of(root: BorrowedFd, Placement { tree, part, .. }: &Placement) -> Result
     })
 }
 
+/// Mounts a copied tree at `target`, which is made if it is missing.
+pub fn attach(root: BorrowedFd, copy: &OwnedFd, target: &Path, resolve: ResolveFlags) -> Result<(), Errno> {
+    let place = open_or_make(root, target, resolve, FileType::from_raw_mode(fs::fstat(copy)?.st_mode))?;
+    let empty_paths = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    mount::move_mount(copy, "", place, "", empty_paths)
+}
+
+pub fn root() -> Result<OwnedFd> {
+    open(CWD, "/".as_ref(), ResolveFlags::empty()).context("cannot open the container's files")
+}
+
 pub fn run(placements: &[Placement]) -> Result<()> {
-    let root = open(CWD, "/".as_ref(), ResolveFlags::empty()).context("cannot open the container's files")?;
+    let root = root()?;
     // All are copied first, since one may come to hide the next.
     let of_project =
         placements.iter().map(|it| it.tree.starts_with(STAGE).then(|| copy_of(root.as_fd(), it)).transpose());
@@ -79,17 +90,13 @@ pub fn run(placements: &[Placement]) -> Result<()> {
         of_project.into_iter().zip(placements).map(|(copy, it)| copy.map_or_else(|| copy_of(root.as_fd(), it), Ok));
     let copies: Vec<OwnedFd> = copies.collect::<Result<_>>()?;
     for (copy, Placement { target, .. }) in copies.iter().zip(placements) {
-        let attach = || {
-            let kind = FileType::from_raw_mode(fs::fstat(copy)?.st_mode);
-            let place = open_or_make(root.as_fd(), target, ResolveFlags::IN_ROOT, kind)?;
-            let empty_paths = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-            mount::move_mount(copy, "", place, "", empty_paths)
-        };
-        attach().map_err(|error| match Error::foreign(format_args!("cannot mount {}", target.display()), error) {
-            failure if error == Errno::ROFS => {
-                failure.hint("it lies in a read-only part of the project; create it there")
+        attach(root.as_fd(), copy, target, ResolveFlags::IN_ROOT).map_err(|error| {
+            match Error::foreign(format_args!("cannot mount {}", target.display()), error) {
+                failure if error == Errno::ROFS => {
+                    failure.hint("it lies in a read-only part of the project; create it there")
+                }
+                failure => failure,
             }
-            failure => failure,
         })?;
     }
     Ok(())

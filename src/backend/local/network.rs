@@ -28,7 +28,8 @@ use crate::{process, readiness};
 const PAUSE_BEFORE_NEW_UPLINK: Duration = Duration::from_millis(300);
 
 pub struct Network {
-    pid: i32,
+    /// A process in that namespace, and in the user namespace that owns it.
+    pub(super) pid: i32,
     process: OwnedFd,
     gates: Arc<Context>,
     uplink: Uplink,
@@ -159,6 +160,15 @@ impl Network {
         self.in_force = Some(wanted);
         Ok(warning)
     }
+}
+
+/// Fails unless our rules are in the network of this process.
+pub async fn check_firewall(pid: i32) -> Result<()> {
+    let mut namespace = Namespace::enter(&namespace::process(pid)?, With::Network).await?;
+    for listing in firewall::LISTINGS {
+        namespace.load(listing).await?;
+    }
+    Ok(())
 }
 
 async fn listen(namespace: &mut Namespace, gates: &Arc<Context>) -> Result<(Ports, JoinSet<()>)> {

@@ -156,7 +156,8 @@ pub fn serve() -> io::Result<()> {
     while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
         let outcome = match job {
             Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
-            Job::LayOut(guarded, placements) => guarding::check(&guarded)
+            Job::LayOut(guarded, placements) => placing::root()
+                .and_then(|root| guarding::check(root.as_fd(), &guarded))
                 .and_then(|()| if guarding::is_staged(&guarded) { placing::run(&placements) } else { Ok(()) })
                 .map(|()| Vec::new()),
             // The limit is this user namespace's, and binds all beneath it. The box lacks the capability to raise it.

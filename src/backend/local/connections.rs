@@ -33,6 +33,8 @@ const TIME_PER_GUEST: Duration = Duration::from_millis(2);
 struct Container {
     pid: i32,
     first_process: AsyncFd<OwnedFd>,
+    /// The process by which its network is entered.
+    in_network: OwnedFd,
     network: Arc<Mutex<Network>>,
     _tasks: JoinSet<()>,
 }
@@ -47,7 +49,7 @@ impl Running for Container {
         if namespace::has_hosts_network(self.pid) {
             return Ok(Vec::new());
         }
-        let sockets = Namespace::enter(self.first_process.get_ref(), With::Network).await?.listen_at(port).await?;
+        let sockets = Namespace::enter(&self.in_network, With::Network).await?.listen_at(port).await?;
         sockets.into_iter().map(|socket| socket.try_into().context("cannot listen in the box's network")).collect()
     }
 
@@ -67,6 +69,7 @@ impl Running for Container {
 
 pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel>) -> Result<Box<dyn Running>> {
     let first_process = readiness::of_process(pid).context("the box has ended")?;
+    let in_network = namespace::process(network.pid)?;
     let (network, mut tasks) = (Arc::new(Mutex::new(network)), JoinSet::new());
     tasks.spawn(network::follow_addresses(Arc::clone(&network)).map(drop));
     tasks.spawn(network::follow_uplink(Arc::clone(&network)));
@@ -82,7 +85,7 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
     }
     let guests = socket::listen(&shared.join(layout::GUEST_SOCKET), 0o666)?;
     tasks.spawn(take_guests(guests, pid, for_guest.into(), Arc::clone(channel)));
-    Ok(Box::new(Container { pid, first_process, network, _tasks: tasks }))
+    Ok(Box::new(Container { pid, first_process, in_network, network, _tasks: tasks }))
 }
 
 fn pid_at(stream: &UnixStream) -> i32 {

@@ -23,7 +23,7 @@ use crate::process;
 pub const NAME_SERVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 3);
 
 /// Where slirp4netns offers the host's loopback, unless it is told not to.
-pub const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
+const SLIRP_HOST: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 0, 2, 2);
 
 const APPARMOR_LABEL: &str = "/proc/thread-self/attr/apparmor/current";
 const START_TIMEOUT: Duration = Duration::from_secs(3);
@@ -53,6 +53,11 @@ impl Uplink {
         })
     }
 
+    /// Where a box would find the host's loopback, if that were open to it.
+    pub fn loopback_alias(self) -> Option<std::net::IpAddr> {
+        (self == Self::Slirp).then_some(SLIRP_HOST.into())
+    }
+
     fn command(self) -> std::process::Command {
         std::process::Command::new(programs::find(self.program()).unwrap_or_else(|| self.program().into()))
     }
@@ -65,7 +70,7 @@ impl Uplink {
     }
 
     pub fn of(choices: &Choices) -> Self {
-        if choices.0 == "Pasta" { Self::Pasta } else { Self::Slirp }
+        if choices.0.ends_with("Pasta") { Self::Pasta } else { Self::Slirp }
     }
 
     /// Returns once the namespace of process `pid` has its addresses and routes.
