@@ -69,6 +69,7 @@ package_of() {
     case $1:$manager in
     cc:apt-get) echo gcc libc6-dev ;;
     cc:*) echo gcc ;;
+    bwrap:*) echo bubblewrap ;;
     nft:*) echo nftables ;;
     ip:dnf) echo iproute ;;
     ip:*) echo iproute2 ;;
@@ -116,7 +117,7 @@ has_graphical_pinentry() {
 }
 
 install_programs() {
-    local programs=(cc podman newuidmap git nft ip)
+    local programs=(cc bwrap podman newuidmap git nft ip)
     [[ -z ${WAYLAND_DISPLAY:-}${DISPLAY:-} ]] || has_graphical_pinentry || programs+=(pinentry-gnome3)
     has_unified_cgroups || programs+=(runc)
     install_missing "${programs[@]}"
@@ -225,7 +226,7 @@ manager=$(package_manager)
     install_programs
     choose_account
     say "building Litterbox, and installing it in $prefix/bin"
-    cargo install --locked --force --path . --root "$prefix"
+    cargo install --locked --force --profile quick --path . --root "$prefix"
     ensure_runtime_dir
     ensure_subordinate_ids
     configure_podman

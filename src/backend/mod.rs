@@ -84,6 +84,9 @@ pub enum State {
     Running(Handle),
 }
 
+/// Starts a box's supervisor. A backend calls it as soon as it can attach that to the box.
+pub type Supervise<'a> = &'a dyn Fn(&Handle) -> Result<()>;
+
 /// The directories on the host that hold an image's volumes, by their paths in the box.
 pub type Volumes = BTreeMap<PathBuf, PathBuf>;
 
@@ -115,7 +118,14 @@ pub trait Backend: BoxFiles {
     fn unmountable(&self) -> &'static [char];
     async fn state(&self, id: &str) -> Result<State>;
     /// The box has no network, until [`Running::limit_network`] gives it one.
-    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle>;
+    async fn start(
+        &self,
+        name: &BoxName,
+        id: &str,
+        spec: &ContainerSpec,
+        layout: Layout<'_>,
+        supervise: Supervise<'_>,
+    ) -> Result<Handle>;
     /// For the box's supervisor. From here on its connections arrive at `channel`.
     async fn attach(
         &self,

@@ -38,6 +38,8 @@ pub enum Helper {
     Notify,
     #[command(hide = true)]
     FinishSetup { name: BoxName },
+    #[command(hide = true)]
+    FinishDeletion { name: BoxName },
     /// Prints a fingerprint of the risky files that detached sessions have left on the host, if there are any
     #[command(hide = true)]
     NoteChanges { name: BoxName },
@@ -74,6 +76,7 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
                     .map(|_| Ok(())),
             )
         }
+        Helper::FinishDeletion { name } => block_on(crate::sandbox::deletion::finish(&Sandbox::new(paths, &name))),
         Helper::NoteChanges { name } => {
             let sandbox = Sandbox::new(paths, &name);
             let risky = unseen::survey(&sandbox)?;

@@ -14,6 +14,7 @@ use crate::sandbox::{Sandbox, state};
 use crate::text;
 
 const MAX_LISTED: usize = 20;
+const MAX_MOUNT_POINT_DEPTH: usize = 32;
 
 /// Each is a sentence with a list.
 #[derive(Default)]
@@ -30,6 +31,18 @@ pub struct Losses {
 
 fn names<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<String> {
     paths.into_iter().map(|path| shown(path)).collect()
+}
+
+/// As what is left of the mounts of a project and of programs. The box has stopped, and no link is followed.
+fn holds_no_bytes(path: &Path, depth: usize) -> bool {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => {
+            let is_empty =
+                |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|it| holds_no_bytes(&it.path(), depth - 1));
+            depth > 0 && path.read_dir().is_ok_and(|mut entries| entries.all(is_empty))
+        }
+        found => found.is_ok_and(|found| !found.is_file() || found.len() == 0),
+    }
 }
 
 impl Losses {
@@ -73,9 +86,11 @@ impl Losses {
         if name.is_throwaway() {
             // Programs keep their caches and settings in hidden directories, and Go in its own.
             let made = file::names_in(&paths.home(name)).map(|mut all| {
-                let project = sandbox.definition().ok().and_then(|definition| definition.project);
-                let is_mount_point =
-                    |name: &String| project.iter().any(|it| it.path.starts_with(Path::new(HOME).join(name)));
+                let definition = sandbox.definition().unwrap_or_default();
+                let is_mount_point = |name: &String| match definition.host_system {
+                    true => holds_no_bytes(&paths.home(&sandbox.name).join(name), MAX_MOUNT_POINT_DEPTH),
+                    false => definition.project.iter().any(|it| it.path.starts_with(Path::new(HOME).join(name))),
+                };
                 all.retain(|name| !name.starts_with('.') && name != "go" && !is_mount_point(name));
                 all.retain(|name| !inherited.is_some_and(|it| it.has_in_home(name)));
                 all

@@ -289,6 +289,27 @@ fn parse_enter(args: &mut Vec<OsString>) -> Option<Cli> {
     Some(Cli { command: AnyCommand::OnBoxes(Command::Enter(enter)) })
 }
 
+/// The same holds for the start of a box.
+fn parse_start(args: &[OsString]) -> Option<Cli> {
+    use clap::{Args as _, FromArgMatches as _};
+    let command = match args.get(1)?.to_str()? {
+        "run" => Command::Run(
+            run::Args::from_arg_matches(
+                &run::Args::augment_args(clap::Command::new("run")).try_get_matches_from(&args[1..]).ok()?,
+            )
+            .ok()?,
+        ),
+        "supervisor" => Command::Helper(
+            Helper::from_arg_matches(
+                &Helper::augment_subcommands(clap::Command::new("litterbox")).try_get_matches_from(args).ok()?,
+            )
+            .ok()?,
+        ),
+        _ => return None,
+    };
+    Some(Cli { command: AnyCommand::OnBoxes(command) })
+}
+
 /// The parser of all commands, from which completions and man pages are made.
 pub fn parser() -> clap::Command {
     overview::with_tasks(implied_name::with_help(Cli::command()))
@@ -321,7 +342,7 @@ pub fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let own_failure = matches!(first, Some("enter" | "run" | "attach" | "wait")).then_some(OWN_FAILURE_OF_ENTER);
-    let quick = if first == Some("enter") { parse_enter(&mut args) } else { None };
+    let quick = if first == Some("enter") { parse_enter(&mut args) } else { parse_start(&args) };
     let cli = match quick.map_or_else(|| parse(&args), Ok) {
         Ok(cli) => cli,
         Err(usage) => {

@@ -1,6 +1,7 @@
 //! `litterbox run`
 
 use std::ffi::OsString;
+use std::time::SystemTime;
 
 use super::inherited::Inherited;
 use super::losses::Losses;
@@ -16,7 +17,7 @@ use crate::host::paths::Paths;
 use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::enter::Entry;
-use crate::sandbox::{Sandbox, deletion, fork, lifecycle, workspace};
+use crate::sandbox::{Sandbox, commits, deletion, fork, lifecycle, workspace};
 use crate::{project, session, text};
 
 #[derive(clap::Args)]
@@ -37,6 +38,7 @@ pub struct Args {
 }
 
 pub fn run(paths: &Paths, args: Args) -> Result<u8> {
+    crate::host::git::warm_up();
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
     let inherited = match &args.like {
@@ -51,12 +53,15 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     };
 
     let entry = Entry { command: args.command, terminal: session::wanted_terminal(), ..Entry::default() };
-    let status = sandbox.definition().and_then(|definition| enter::execute(&sandbox, &definition, entry));
+    let started = block_on(lifecycle::start(&sandbox, &Reporter::new()));
+    // A fork may have inherited commits.
+    let was_fresh = (started.is_ok() && inherited.is_none()).then(SystemTime::now);
+    let status = started.and_then(|()| enter::execute(&sandbox, &sandbox.definition()?, entry));
     // Without a container nothing ran, so there is nothing to keep.
     let may_hold_work = project::exists(paths, &name) && sandbox.container()?.is_some();
-    let is_settled = if may_hold_work { settle(&sandbox, inherited.as_ref()) } else { Ok(true) };
+    let is_settled = if may_hold_work { settle(&sandbox, inherited.as_ref(), was_fresh) } else { Ok(true) };
     if is_settled == Ok(true) {
-        block_on(deletion::delete(&sandbox, true))?;
+        block_on(deletion::delete_throwaway(&sandbox))?;
     } else {
         output::message(format_args!(
             "The changes are kept in {name}. See them with `litterbox diff {name}`, take them with \
@@ -104,9 +109,13 @@ fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network:
 }
 
 /// Stops the box and offers its changes. True if it holds nothing worth keeping.
-fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>) -> Result<bool> {
+fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>, was_fresh: Option<SystemTime>) -> Result<bool> {
     let Sandbox { paths, name } = sandbox;
-    let commits = block_on(crate::sandbox::commits::unpushed(sandbox));
+    let commits = if was_fresh.is_some_and(|since| commits::is_untouched(sandbox, since)) {
+        Ok(Vec::new())
+    } else {
+        block_on(commits::unpushed(sandbox))
+    };
     block_on(lifecycle::stop(sandbox))?;
     let commits = if inherited.is_some_and(Inherited::has_all_commits) { Ok(Vec::new()) } else { commits };
     if !inherited.is_some_and(Inherited::has_all_changes) {

@@ -27,10 +27,14 @@ pub fn run(walls: Option<Walls>, new_runtime: NewRuntime) -> io::Result<ExitCode
         Hello { version: VERSION, problems: prepare::run(&at_start), can_multiplex: true, can_detach: true };
     hello.problems.extend(scope::narrow(&at_start).err().map(|error| format!("cannot set up Landlock: {error}")));
     if let Some(walls) = &walls {
-        // Whoever has started us waits for this. Without bwrap, the host could not reach the box's network.
+        // Without bwrap, the host could not reach the box's network.
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
         scope::raise(walls).map_err(|error| io::Error::other(format!("cannot set up Landlock: {error}")))?;
+        // Whoever has started us now checks the mounts, and answers if they are right.
         rustix::io::write(io::stderr(), &[0])?;
+        if rustix::io::read(io::stderr(), &mut [0])? == 0 {
+            return Ok(ExitCode::FAILURE);
+        }
         rustix::stdio::dup2_stderr(io::stdout())?;
     }
     if let Some(Err(error)) = at_start.meeting_point.as_ref().map(|it| order::receive_services(it, Arc::clone(&reaper)))

@@ -83,6 +83,16 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     written.and_then(|()| sync_name(path)).context(format_args!("cannot write {}", path.display()))
 }
 
+/// As [`write_atomic`], for a file that is written anew before each use. A power cut may leave it empty.
+pub fn write_unsynced(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    create_private_dir(parent_of(path))?;
+    let temporary = temporary_beside(path);
+    let written = fs::write(&temporary, bytes)
+        .and_then(|()| fs::set_permissions(&temporary, Permissions::from_mode(mode)))
+        .and_then(|()| fs::rename(&temporary, path));
+    written.inspect_err(|_| _ = fs::remove_file(&temporary)).context(format_args!("cannot write {}", path.display()))
+}
+
 /// A new file that has no name until it is whole, so that a crash leaves no copy.
 pub struct Draft<'a> {
     pub file: File,
@@ -235,6 +245,15 @@ impl Lock {
     pub fn is_still_at(&self, path: &Path) -> bool {
         let identity = |found: io::Result<fs::Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
         identity(self.file.metadata()) == identity(path.metadata())
+    }
+
+    /// For handing it to another process.
+    pub fn into_file(self) -> File {
+        self.file
+    }
+
+    pub fn from_file(file: File) -> Self {
+        Self { file }
     }
 
     pub fn shared(path: &Path) -> Result<Self> {

@@ -116,7 +116,10 @@ impl Log {
     }
 
     pub fn remove(&self) -> Result<()> {
-        self.files().iter().try_for_each(|path| file::remove_if_present(path))
+        self.files()
+            .iter()
+            .chain([&self.decisions.with_extension("lock")])
+            .try_for_each(|path| file::remove_if_present(path))
     }
 
     pub fn files(&self) -> Vec<PathBuf> {

@@ -31,7 +31,8 @@ fn make_read_only(target: &Path) -> io::Result<()> {
     Ok(mount::mount_remount(target, MountFlags::BIND | MountFlags::RDONLY | kept, "")?)
 }
 
-fn bind(source: &Path, target: &Path, is_writable: bool) -> io::Result<()> {
+/// Makes `target` if it is missing.
+pub fn bind(source: &Path, target: &Path, is_writable: bool) -> io::Result<()> {
     if source.is_dir() {
         fs::create_dir_all(target)?;
     } else if !target.exists() {

@@ -2,9 +2,11 @@
 //!
 //! Reads hostile input: DNS answers, which anyone who owns a name controls.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use futures_util::future::select_ok;
 use rustix::net::sockopt;
@@ -14,11 +16,14 @@ use tokio::time::{sleep, timeout};
 use super::{proxy, resolver};
 use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::net::Host;
+use crate::sync::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Before the next address is tried as well, so that a dead IPv6 route costs little.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
+const ANSWER_LASTS: Duration = Duration::from_millis(250);
+const MAX_ANSWERS: usize = 64;
 
 /// Has the stream fail a minute after its other end has vanished. A program's own probes end at the gate.
 pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
@@ -28,11 +33,28 @@ pub fn keep_alive(stream: &TcpStream) -> io::Result<()> {
     Ok(sockopt::set_socket_keepalive(stream, true)?)
 }
 
+/// A program that makes many connections looks its host up once, and so does this.
+async fn look_up(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
+    type Answers = BTreeMap<(String, u16), (Instant, Vec<SocketAddr>)>;
+    static RECENT: Mutex<Answers> = Mutex::new(BTreeMap::new());
+    let destination = (host.to_string(), port);
+    if let Some((_, addresses)) = lock(&RECENT).get(&destination).filter(|(when, _)| when.elapsed() < ANSWER_LASTS) {
+        return Ok(addresses.clone());
+    }
+    let addresses: Vec<SocketAddr> = lookup_host(destination.clone()).await?.collect();
+    let mut recent = lock(&RECENT);
+    recent.retain(|_, (when, _)| when.elapsed() < ANSWER_LASTS);
+    if recent.len() < MAX_ANSWERS {
+        recent.insert(destination, (Instant::now(), addresses.clone()));
+    }
+    Ok(addresses)
+}
+
 /// Resolves the name once, and connects only to an address that `allows` then accepts. `None` if there is none.
 ///
 /// `allows` gets `None` for a name that only the proxy can resolve.
 pub async fn connect(host: &Host, port: u16, allows: impl Fn(Option<IpAddr>) -> bool) -> Result<Option<TcpStream>> {
-    let found: io::Result<Vec<SocketAddr>> = lookup_host((host.to_string(), port)).await.map(Iterator::collect);
+    let found = look_up(host, port).await;
     let may_reach = |to: &SocketAddr| allows(Some(to.ip()));
     let usable = found.iter().flatten().filter(|to| may_reach(to));
     let usable: Vec<SocketAddr> = usable.take(MAX_ADDRESSES).copied().collect();

@@ -193,7 +193,7 @@ pub fn ensure_exists(paths: &Paths, name: &BoxName) -> Result<()> {
 }
 
 /// Beside the review's directory, so that it outlasts a restore that replaces that.
-fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
+pub fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
     paths.review(name).with_file_name(format!(".{name}.lock"))
 }
 

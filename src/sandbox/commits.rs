@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::Sandbox;
 use crate::definition::project::{Mode, Project};
@@ -137,4 +137,11 @@ pub async fn unpushed(sandbox: &Sandbox) -> Result<Vec<String>> {
         return ahead(sandbox);
     };
     Ok(listed.iter().take(MAX_LISTED_COMMITS).map(|line| text::line(line, MAX_TITLE_CHARS)).collect())
+}
+
+/// Whether nothing has written the copy's .git since then. That is quicker than asking the box's git.
+pub fn is_untouched(Sandbox { paths, name }: &Sandbox, since: SystemTime) -> bool {
+    // Files get their times from a coarser clock.
+    let since = since - Duration::from_millis(20);
+    !crate::project::fork::is_written(&paths.private_copy(name), ".git".as_ref(), since)
 }

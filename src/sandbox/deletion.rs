@@ -6,11 +6,14 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::process::Stdio;
 
 use super::snapshot::{self, rename};
 use super::{Locked, Sandbox, lifecycle, record, restore, services, setup, state, workspace};
 use crate::error::{Context, Error, Result};
+use crate::host::daemon;
 use crate::host::file::{self, Lock};
 use crate::host::log::Log;
 use crate::host::paths::Paths;
@@ -28,6 +31,32 @@ pub(super) fn all_marks(paths: &Paths) -> PathBuf {
 pub async fn delete(sandbox: &Sandbox, with_home: bool) -> Result<()> {
     let locked = &sandbox.locked_by(Lock::exclusive(&sandbox.lock_path())?);
     delete_locked(locked, with_home).await
+}
+
+/// With its home. An engine takes longer to remove a container than to run it, so a helper does that.
+pub async fn delete_throwaway(sandbox: &Sandbox) -> Result<()> {
+    let locked = sandbox.locked_by(Lock::exclusive(&sandbox.lock_path())?);
+    if locked.is_host_system() || !locked.record().is_ok_and(|record| record.current.is_some()) {
+        return delete_locked(&locked, true).await;
+    }
+    lifecycle::stop_locked(&locked).await?;
+    begin_deletion(&locked, true)?;
+    // On a full disk there is no mark.
+    if !is_half_deleted(sandbox) {
+        return delete_locked(&locked, true).await;
+    }
+    workspace::delete_files(&locked)?;
+    file::remove_if_present(&sandbox.paths.definition(&sandbox.name))?;
+    let mut helper = daemon::own_command();
+    // It holds the lock from the start, so that no other command waits for this work.
+    helper.args(["finish-deletion", sandbox.name.as_str()]).stdout(locked.lock.into_file()).stderr(Stdio::null());
+    daemon::detach(&mut helper).map(drop).context("cannot remove the box")
+}
+
+/// For that helper, whose standard output is the lock. If it fails, the next command says so.
+pub async fn finish(sandbox: &Sandbox) -> Result<()> {
+    let lock = std::io::stdout().as_fd().try_clone_to_owned().context("cannot take the box's lock")?;
+    delete_locked(&sandbox.locked_by(Lock::from_file(lock.into())), true).await
 }
 
 /// Writes no record, so that it works on a full disk. Each step can be repeated.
@@ -67,7 +96,10 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
     [paths.box_runtime(name), paths.records(name), paths.definition(name)]
         .iter()
         .try_for_each(|path| file::remove_if_present(path))?;
-    end_deletion(locked)
+    end_deletion(locked)?;
+    // Nobody waits for these, since the name is not used again.
+    let locks = [project::lock_path(paths, name), locked.lock_path()];
+    locks.iter().filter(|_| name.is_throwaway()).try_for_each(|lock| file::remove_if_present(lock))
 }
 
 fn mark_path(sandbox: &Sandbox, with_home: bool) -> PathBuf {

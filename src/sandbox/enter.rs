@@ -92,11 +92,11 @@ pub async fn run(
     }
     let (mut watch, mut starting, mut began) = (None, None, None);
     let get_ready = async |run: &mut Run| {
-        // Anew each time, since another command may have made or started the box meanwhile.
-        let plan = sandbox.plan(definition)?;
         if sandbox.supervisor_pid().is_none() {
             return Ok(None);
         }
+        // Anew each time, since another command may have made or started the box meanwhile.
+        let plan = sandbox.plan(definition)?;
         let mut warnings = unapplied::of(sandbox, &plan)?;
         if !warnings.is_empty() {
             unapplied::ensure_within(sandbox, &plan)?;

@@ -110,7 +110,7 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     guest_files::install(&sandbox.paths, &sandbox.paths.shared(&sandbox.name))?;
     services::make::all(locked, plan, None, progress).await?;
     let hosts = shared::hosts(&sandbox.name, definition);
-    file::write_atomic(&sandbox.paths.hosts_file(&sandbox.name), hosts.as_bytes(), 0o644)?;
+    file::write_unsynced(&sandbox.paths.hosts_file(&sandbox.name), hosts.as_bytes(), 0o644)?;
     let read_rules = |path: &Path| {
         let rules = MountCheck::new(&sandbox.paths, None).and_then(|check| check.read(path, MAX_GIT_RULES_BYTES));
         rules
@@ -123,10 +123,11 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     workspace::make_mount_points(sandbox, plan)?;
     let guarded = &workspace::guarded_mounts(definition, &plan.container);
     let layout = Layout { guarded, placements: &[], forbids_mount_namespaces: definition.shares_project() };
-    let handle = locked.backend().start(&sandbox.name, name, &plan.container, layout).await?;
+    let handle =
+        locked.backend().start(&sandbox.name, name, &plan.container, layout, &|it| supervise(sandbox, it)).await?;
     locked.backend().shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
     locked.backend().missing_wall().iter().for_each(|lack| progress.warn(&lack.to_string()));
-    supervise(sandbox, &handle)
+    Ok(())
 }
 
 pub(super) fn publish_links(sandbox: &Sandbox, definition: &Definition, plan: &Plan, shared: &Path) -> Result<()> {
@@ -175,12 +176,12 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
         (sandbox.paths.resolver_file(&sandbox.name), resolver::config(NAME_SERVER, &resolver::search_domains()));
     if fs::read(&path).ok().as_deref() != Some(config.as_bytes()) {
         // A full disk must not keep a box from starting with the old one.
-        file::write_atomic(&path, config.as_bytes(), 0o644)
+        file::write_unsynced(&path, config.as_bytes(), 0o644)
             .or_else(|error| if path.is_file() { Ok(()) } else { Err(error) })?;
     }
     match sandbox.paths.hosts_file(&sandbox.name) {
         hosts if hosts.is_file() => Ok(()),
-        hosts => file::remove_if_present(&hosts).and_then(|()| file::write_atomic(&hosts, b"", 0o644)),
+        hosts => file::remove_if_present(&hosts).and_then(|()| file::write_unsynced(&hosts, b"", 0o644)),
     }
 }
 

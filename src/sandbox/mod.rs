@@ -64,10 +64,19 @@ pub struct Sandbox {
 struct Locked<'a> {
     sandbox: &'a Sandbox,
     engine: Rc<dyn Engine>,
-    _lock: Lock,
+    kind: std::cell::OnceCell<bool>,
+    lock: Lock,
 }
 
 impl Locked<'_> {
+    /// Asked only once, and not before the box has a definition or a record.
+    fn is_host_system(&self) -> bool {
+        match self.kind.get() {
+            None if !definition::exists(&self.paths, &self.name) => self.sandbox.is_host_system(),
+            _ => *self.kind.get_or_init(|| self.sandbox.is_host_system()),
+        }
+    }
+
     /// With the one connection to the engine that the lock has.
     fn backend(&self) -> Rc<dyn Backend> {
         if self.is_host_system() { backend::host_system(&self.paths) } else { self.engine.clone() }
@@ -197,7 +206,7 @@ impl Sandbox {
     }
 
     fn locked_by(&self, lock: Lock) -> Locked<'_> {
-        Locked { sandbox: self, engine: self.engine(), _lock: lock }
+        Locked { sandbox: self, engine: self.engine(), kind: Default::default(), lock }
     }
 
     fn lock_path(&self) -> std::path::PathBuf {

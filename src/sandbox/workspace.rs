@@ -90,7 +90,7 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
     // A build surveys while the box may still be using them.
     survey.mount_points.extend(store::load::<Survey>(&survey_path(sandbox))?.mount_points);
     file::create_private_dir(&stand_ins(sandbox).join(guards::EMPTY_DIRECTORY))?;
-    file::write_atomic(&stand_ins(sandbox).join(guards::EMPTY_FILE), b"", 0o444)?;
+    file::write_unsynced(&stand_ins(sandbox).join(guards::EMPTY_FILE), b"", 0o444)?;
     for (path, _) in survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private) {
         file::create_private_dir(&stand_ins(sandbox).join(guards::private_name(path)))?;
     }

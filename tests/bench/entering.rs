@@ -10,7 +10,7 @@ pub const BOX: &str = "bench";
 const INPUT_BYTES: &str = "500000000";
 const IDLE_TIME: Duration = Duration::from_secs(20);
 /// Where tests/host/peers.sh puts them.
-const OTHER_TOOLS: &str = "/var/cache/litterbox-test/peers/node_modules/.bin";
+pub const OTHER_TOOLS: &str = "/var/cache/litterbox-test/peers/node_modules/.bin";
 
 pub fn enter() -> Command {
     command("litterbox", &["enter", BOX, "--", "true"])
@@ -30,10 +30,21 @@ pub fn warm() -> Vec<Figure> {
     let bubblewrap = |namespaces: &[&str]| {
         command("bwrap", &[namespaces, &["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]].concat())
     };
+    let project = crate::starting::small_repository();
+    let with_project = |name: &str, flags: &[&str]| {
+        output(command("litterbox", &["define", name, "--project"]).arg(project.path()).args(flags));
+        let mut enter = command("litterbox", &["enter", name, "--", "true"]);
+        output(enter.current_dir(&project));
+        enter
+    };
     let contenders = vec![
-        ("`litterbox enter NAME -- true`, box running", enter()),
         ("`bwrap --unshare-all … true`", bubblewrap(&["--unshare-all"])),
-        ("the same with `--share-net`", bubblewrap(&["--unshare-all", "--share-net"])),
+        ("`litterbox enter NAME -- true`, box running", enter()),
+        ("the same in a box with a project", with_project("reviewed", &[])),
+        ("the same with `host_system`", with_project("hosted", &["--host-system"])),
+        ("the same with a shared project", with_project("shared", &["--host-system", "--mode", "shared"])),
+        ("`litterbox --version`", command("litterbox", &["--version"])),
+        ("`bwrap` with `--share-net`", bubblewrap(&["--unshare-all", "--share-net"])),
         ("a minimal socket client", echo::client(&temporary.path().join("socket"))),
         ("`podman exec CONTAINER true`, the same container", podman(&["exec", &container, "true"])),
     ];

@@ -24,6 +24,7 @@ const ROWS: &[(&str, Row)] = &[
     ("start", starting::stopped_box),
     ("services", composing::two_services),
     ("run", starting::throwaway_box),
+    ("run-host-system", starting::on_host_system),
     ("input", entering::bulk_input),
     ("memory", entering::idle),
     ("idle-boxes", forking::idle_boxes),

@@ -7,13 +7,13 @@ use litterbox::for_benchmark::Paths;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::entering::{BOX, enter, running_box};
+use crate::entering::{BOX, OTHER_TOOLS, enter, running_box};
 use crate::measure::{Figure, command, compare, output, podman, podman_path};
 
 const IMAGE: &str = "localhost/litterbox-base";
 const PLAIN: &str = "bench-plain";
-/// For Podman to clear up after a container, which it does in the background.
-const SETTLE_TIME: Duration = Duration::from_millis(300);
+/// For Podman and for us to clear up after a container, which both do in the background.
+const SETTLE_TIME: Duration = Duration::from_millis(500);
 
 /// Ends the API service that our commands started, as its idle timer would.
 pub fn end_api_service() {
@@ -41,11 +41,38 @@ pub fn stopped_box() -> Vec<Figure> {
     figures
 }
 
-pub fn throwaway_box() -> Vec<Figure> {
+pub fn small_repository() -> tempfile::TempDir {
     let project = tempfile::tempdir().unwrap();
     let fill = "mkdir src && for n in $(seq 100); do seq $n 500 >src/$n.txt; done && git init -q && git add . &&
         git -c user.name=B -c user.email=b@example.test commit -qm all";
     output(command("sh", &["-c", fill]).current_dir(&project));
+    project
+}
+
+pub fn on_host_system() -> Vec<Figure> {
+    let project = small_repository();
+    let here = |mut command: std::process::Command| {
+        command.current_dir(&project);
+        command
+    };
+    let prepare =
+        "litterbox define profile --host-system --network allowlist && litterbox net profile allow www.example.test";
+    output(&mut command("sh", &["-c", prepare]));
+    let run =
+        |flags: &[&str]| here(command("litterbox", &[&["run", "--mode", "shared"], flags, &["--", "true"]].concat()));
+    let contenders = vec![
+        ("`srt true`, of sandbox-runtime", here(command(&format!("{OTHER_TOOLS}/srt"), &["true"]))),
+        (
+            "`litterbox run --host-system -- true`, shared, with an allow-list",
+            run(&["--host-system", "--network", "allowlist"]),
+        ),
+        ("the same with `--like` a box of that kind", run(&["--like", "profile"])),
+    ];
+    compare(21, contenders, || std::thread::sleep(SETTLE_TIME))
+}
+
+pub fn throwaway_box() -> Vec<Figure> {
+    let project = small_repository();
     let ours = || {
         let mut run = command("litterbox", &["run", "--", "true"]);
         run.current_dir(&project);

@@ -26,11 +26,16 @@ struct Scene {
 }
 
 impl Scene {
-    fn new() -> Self {
-        let hosts = ["api.anthropic.com", "platform.claude.com", "api.openai.com"];
-        let (mut world, Host { name: registry, address }) = (World::new().with_own_store(), Host::reserve());
+    fn with_node_image() -> Self {
+        let world = World::new().with_own_store();
         // The template's packages, from Debian, which the test host cannot reach.
         world.host_sh(&format!("podman import --quiet {} {BASE_IMAGE}", in_test_host("node-image.tar").display())).ok();
+        Self::of(world)
+    }
+
+    fn of(mut world: World) -> Self {
+        let hosts = ["api.anthropic.com", "platform.claude.com", "api.openai.com"];
+        let Host { name: registry, address } = Host::reserve();
         // One certificate for all of them.
         https::trust(&mut world, &Host { name: hosts.join(",DNS:"), address });
         hosts.iter().for_each(|host| peer::point(host, address));
@@ -196,7 +201,7 @@ fn codex_writes_in_a_shared_project(codex: &Agent) {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn each_agent_installs_and_runs_a_command_with_a_key_that_it_never_sees() {
-    let scene = Scene::new();
+    let scene = Scene::with_node_image();
     let claude = scene.define("claude", "claude-code", "review");
     claude_code_starts_at_the_first_try(&claude);
     writes_in_the_private_copy(&claude, &["claude", "--allowedTools=Bash", "--print", PROMPT]);
@@ -209,4 +214,44 @@ fn each_agent_installs_and_runs_a_command_with_a_key_that_it_never_sees() {
     writes_in_the_private_copy(&scene.define("review", "codex", "review"), &["codex", "exec", PROMPT]);
     codex_runs_in_a_readonly_project(&scene.define("readonly", "codex", "readonly"));
     codex_writes_in_a_shared_project(&scene.define("shared", "codex", "shared"));
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn claude_code_runs_from_the_hosts_own_npm_directory() {
+    let mut scene = Scene::of(World::new());
+    let (home, node) = (scene.world.home().to_owned(), in_test_host("mirror").join("runtime/bin"));
+    let path = format!("{}/.npm-global/bin:{}:{}", home.display(), node.display(), std::env::var("PATH").unwrap());
+    scene.world.set_env("PATH", path);
+    let (world, api) = (&scene.world, "api.anthropic.com");
+    let registry = format!("--registry http://{}/", scene.registry);
+    world
+        .host_sh(&format!(
+            "git init -q claude && npm install -g --prefix ~/.npm-global {registry} @anthropic-ai/claude-code"
+        ))
+        .ok();
+    let quiet = "env: {CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: '1'}";
+    world.define("claude", &format!("host_system: true\nnetwork: {{mode: allowlist, allow: [{api}]}}\n{quiet}"));
+    let set = [
+        "secret",
+        "set",
+        "claude",
+        "ANTHROPIC_API_KEY",
+        "--host",
+        api,
+        "--header",
+        "x-api-key",
+        "--writes",
+        "deny",
+        "--allow-write",
+        "POST /v1/messages",
+    ];
+    world.litterbox(&set).run_with_input(TOKEN).ok();
+
+    let mut run = world.litterbox(&["run", "--like", "claude", "--mode", "shared", "--"]);
+    run.args(["claude", "--allowedTools=Bash", "--print", "<run>printenv ANTHROPIC_API_KEY >made</run>"]);
+    run.current_dir(home.join("claude")).run().prints(FINISHED);
+    assert!(fs::read_to_string(home.join("claude/made")).unwrap().starts_with("litterbox-"));
+    assert!(fs::read_to_string(home.join("seen")).unwrap().contains(TOKEN));
+    assert!(!home.join(".claude").exists());
 }

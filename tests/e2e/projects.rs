@@ -121,7 +121,9 @@ fn run_leaves_a_box_only_for_its_changes() {
     run(".", "true").exits(125).says("cannot be a project");
     run_in(&world, "app", &["run", "--network", "nonsense", "--", "true"]).exits(125);
     run("app", "grep -q host a && exit 7").exits(7);
-    assert_eq!(world.host_sh("find .config/litterbox .local/share/litterbox -name 'run-*'").ok(), "");
+    assert_eq!(world.run(&["list", "--json"]).ok(), "[]");
+    let left = "find .config/litterbox .local -name '*run-*'; podman ps --all --format '{{.Mounts}}' --filter volume=$HOME/app";
+    crate::support::wait_until("the rest of the box is removed", || world.host_sh(left).stdout.is_empty());
 
     let kept = run("app", "echo box >a");
     let boxes = world.run(&["list", "--json"]).json();

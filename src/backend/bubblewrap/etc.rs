@@ -1,13 +1,16 @@
 //! The /etc of a box: what the host's programs need of the host's, and nothing that tells of its users or its secrets.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::launcher::Arguments;
-use crate::error::Result;
-use crate::host::file;
+use crate::backend::spec::HostSystem;
+use crate::error::{Context, Result};
 use crate::host::ssh_config::glob;
-use crate::protocol::{User, layout};
+use crate::host::{file, new_root};
+use crate::protocol::layout;
 
 /// Settings that often hold a token or a proxy's password, such as gitconfig, npmrc and profile.d, are not among them.
 const SHOWN: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* os-release lsb-release *-release \
@@ -20,66 +23,91 @@ const SHOWN: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* 
     fish/config.fish profiles/per-user";
 /// The guest adds to these, so they are copies.
 const COPIED: [&str; 2] = ["zsh/zshenv", "zshenv"];
-const MAX_COPY_BYTES: usize = 16 << 20;
 /// As the kernel shows the files of all other users.
 const NOBODY: &str = "nobody:x:65534:";
 
 struct Filter<'a> {
-    arguments: &'a mut Arguments,
+    /// It stands for the box's root.
+    stage: &'a Path,
     /// The real files of trusted certificates. The guest adds the authorities of the gates there at any time.
     bundles: BTreeSet<PathBuf>,
     hidden: &'a [PathBuf],
 }
 
 impl Filter<'_> {
-    fn show(&mut self, path: &Path) -> Result<()> {
-        let Ok(found) = path.symlink_metadata() else { return Ok(()) };
-        let copied = COPIED.map(|name| Path::new("/etc").join(name));
-        let mut special = self.bundles.iter().chain(&copied).chain(self.hidden);
-        let read = || file::read(path, MAX_COPY_BYTES).ok().flatten();
+    fn staged(&self, path: &Path) -> PathBuf {
+        self.stage.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    fn with_parents(&self, path: &Path) -> io::Result<PathBuf> {
+        let place = self.staged(path);
+        fs::create_dir_all(place.with_file_name("")).map(|()| place)
+    }
+
+    /// Its parent is there.
+    fn show(&self, path: &Path, kind: fs::FileType) -> io::Result<()> {
+        let place = self.staged(path);
+        let is_special = |directory: &Path| {
+            let copied = COPIED.map(|name| Path::new("/etc").join(name));
+            self.bundles.iter().chain(&copied).chain(self.hidden).any(|it| it.starts_with(directory))
+        };
+        // One that the user may not read is left out.
+        let copy = |to: &Path| fs::read(path).map_or(Ok(()), |bytes| fs::write(to, bytes));
         if self.hidden.iter().any(|hidden| path.starts_with(hidden)) {
-            return Ok(());
+            Ok(())
+        } else if kind.is_symlink() {
+            // On NixOS they lead through /etc/static.
+            let target = path.read_link()?;
+            symlink(if target.starts_with("/etc/static") { file::resolved(path) } else { target }, place)
         } else if self.bundles.contains(path) {
             let own = Path::new(layout::TRUST).join(path.to_string_lossy().replace('/', "-"));
-            self.arguments.file(&read().unwrap_or_default(), &own)?;
-            self.arguments.link(&own, path);
-        } else if let Ok(target) = path.read_link() {
-            // On NixOS they lead through /etc/static.
-            let target = if target.starts_with("/etc/static") { file::resolved(path) } else { target };
-            self.arguments.link(&target, path);
-        } else if found.is_file() {
-            read().iter().try_for_each(|bytes| self.arguments.file(bytes, path))?;
-        } else if found.is_dir() && special.any(|it| it.starts_with(path)) {
-            file::names_in(path).unwrap_or_default().iter().try_for_each(|name| self.show(&path.join(name)))?;
-        } else if found.is_dir() {
-            self.arguments.read_only(path, path);
+            copy(&self.with_parents(&own)?).and_then(|()| symlink(own, place))
+        } else if kind.is_file() {
+            copy(&place)
+        } else if kind.is_dir() && is_special(path) {
+            fs::create_dir_all(place)?;
+            fs::read_dir(path).into_iter().flatten().flatten().try_for_each(|it| self.show(&it.path(), it.file_type()?))
+        } else if kind.is_dir() {
+            new_root::bind(path, &place, false)
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 }
 
-pub fn mount(arguments: &mut Arguments, user: &User, hidden: &[PathBuf], has_hosts_network: bool) -> Result<()> {
+/// Puts it together in `stage`, in the caller's own mount namespace. bwrap would take ten times as long.
+pub fn mount(arguments: &mut Arguments, stage: &Path, system: &HostSystem, has_hosts_network: bool) -> Result<()> {
+    let HostSystem { user, hidden, .. } = system;
     let (etc, name) = (Path::new("/etc"), user.name.as_deref().unwrap_or("user"));
+    let bundles = layout::SYSTEM_BUNDLES.iter().flat_map(fs::canonicalize).filter(|it| !super::system::is_shown(it));
+    let filter = Filter { stage, bundles: bundles.collect(), hidden };
     let mut own = vec![
         ("passwd", format!("{name}:x:{}:{}:::\n{NOBODY}65534::/:/bin/false\n", user.id, user.group)),
         ("group", format!("{name}:x:{}:\n{NOBODY}\n", user.group)),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".to_owned()),
         ("ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n".to_owned()),
     ];
-    own.extend(
-        has_hosts_network.then(|| ("resolv.conf", std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default())),
-    );
-    own.iter().try_for_each(|(name, text)| arguments.file(text.as_bytes(), &etc.join(name)))?;
+    own.extend(has_hosts_network.then(|| ("resolv.conf", fs::read_to_string("/etc/resolv.conf").unwrap_or_default())));
+    for (name, text) in own {
+        filter
+            .with_parents(&etc.join(name))
+            .and_then(|place| fs::write(place, text))
+            .context("cannot make the box's /etc")?;
+    }
 
-    let bundles =
-        layout::SYSTEM_BUNDLES.iter().flat_map(std::fs::canonicalize).filter(|it| !super::system::is_shown(it));
-    let mut filter = Filter { arguments, bundles: bundles.collect(), hidden };
     let (patterns, plain): (Vec<&str>, Vec<&str>) = SHOWN.split_whitespace().partition(|it| it.contains('*'));
     let matching = file::names_in(etc)?.into_iter().filter(|name| patterns.iter().any(|it| glob(it, name)));
-    let mut paths: BTreeSet<PathBuf> =
+    let in_etc: BTreeSet<PathBuf> =
         plain.into_iter().map(str::to_owned).chain(matching).map(|it| etc.join(it)).collect();
     // openSUSE keeps its certificates in /var.
-    paths
-        .extend(filter.bundles.iter().filter(|it| !it.starts_with(etc)).filter_map(|it| Some(it.parent()?.to_owned())));
-    paths.iter().try_for_each(|path| filter.show(path))
+    let elsewhere =
+        filter.bundles.iter().filter(|it| !it.starts_with(etc)).filter_map(|it| Some(it.parent()?.to_owned()));
+    let elsewhere: BTreeSet<PathBuf> = elsewhere.collect();
+    for (path, found) in in_etc.iter().chain(&elsewhere).filter_map(|it| Some((it, it.symlink_metadata().ok()?))) {
+        let shown = filter.with_parents(path).and_then(|_| filter.show(path, found.file_type()));
+        shown.context(format_args!("cannot give the box {}", path.display()))?;
+    }
+    let tops = [etc, layout::TRUST.as_ref()].into_iter().chain(elsewhere.iter().map(|it| &**it));
+    tops.filter(|top| filter.staged(top).exists()).for_each(|top| arguments.add("--bind", [&filter.staged(top), top]));
+    Ok(())
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::mount::{MountFlags, mount};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
@@ -54,25 +55,16 @@ impl Arguments {
         self.add("--symlink", [leads_to, link]);
     }
 
-    pub fn file(&mut self, bytes: &[u8], target: &Path) -> Result<()> {
-        let number = self.offer(bytes)?;
-        self.add("--perms", ["0644"]);
-        self.add("--file", [&number, target.as_os_str()]);
-        Ok(())
+    fn hand_down(&mut self, option: &str, fd: OwnedFd) {
+        self.add(option, [fd.as_raw_fd().to_string()]);
+        self.open.push(fd);
     }
+}
 
-    fn hand_down(&mut self, fd: OwnedFd) -> OsString {
-        self.open.push_mut(fd).as_raw_fd().to_string().into()
-    }
-
-    /// Returns the number of a descriptor from which bwrap reads these.
-    fn offer(&mut self, bytes: &[u8]) -> Result<OsString> {
-        let make = || {
-            let mut file = File::from(memfd_create("bwrap", MemfdFlags::empty())?);
-            file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file)
-        };
-        Ok(self.hand_down(make().context("cannot describe the box")?.into()))
-    }
+/// A file from which bwrap reads these.
+fn in_memory(bytes: &[u8]) -> std::io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create("bwrap", MemfdFlags::empty())?);
+    file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file.into())
 }
 
 pub fn program() -> Result<PathBuf> {
@@ -126,7 +118,7 @@ fn walls(mounts: &[Mount], home: &Path) -> Walls {
 fn launch(order: &Path) -> Result<std::convert::Infallible> {
     let Launch { paths, id, spec } =
         serde_json::from_slice(&std::fs::read(order).context(order.display())?).context(order.display())?;
-    let HostSystem { user, overlay, hidden } =
+    let system @ HostSystem { user, overlay, hidden } =
         spec.host_system.as_ref().ok_or_else(|| Error::new("the box has an image"))?;
     let (bwrap, mut arguments, mut mounts) = (program()?, Arguments::default(), spec.mounts.clone());
     mounts.sort_by(|one, other| one.target.cmp(&other.target));
@@ -136,27 +128,24 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     arguments.add("--uid", [user.id.to_string()]);
     arguments.add("--gid", [user.group.to_string()]);
     arguments.add("--hostname", [&spec.hostname]);
-    let (filter, info) =
-        (arguments.offer(&seccomp::filter()?)?, rustix::io::dup(std::io::stdout()).context("cannot start bwrap")?);
-    arguments.add("--seccomp", [filter]);
-    let info = arguments.hand_down(info);
-    arguments.add("--info-fd", [info]);
+    arguments.hand_down("--seccomp", in_memory(&seccomp::filter()?).context("cannot start bwrap")?);
+    arguments.hand_down("--info-fd", rustix::io::dup(std::io::stdout()).context("cannot start bwrap")?);
     SCRATCH.iter().for_each(|directory| arguments.add("--dir", [directory]));
     let ours = [&paths.user_home, &paths.config, &paths.data, &paths.state, &paths.runtime];
     let private: Vec<PathBuf> = ours.into_iter().chain(hidden).cloned().collect();
     // Before the network is left, since it looks at the host's sockets.
     system::mount(&mut arguments, &private, !spec.options.devices.is_empty() || spec.options.nvidia)?;
-    etc::mount(&mut arguments, user, hidden, spec.host_network)?;
     devices(&mut arguments, &spec);
 
-    let mut namespaces = UnshareFlags::empty();
-    namespaces.set(UnshareFlags::NEWNET, !spec.host_network);
-    namespaces.set(UnshareFlags::NEWNS, *overlay);
-    user_namespace::enter(namespaces)?;
+    user_namespace::enter(
+        UnshareFlags::NEWNS | if spec.host_network { UnshareFlags::empty() } else { UnshareFlags::NEWNET },
+    )?;
+    let stage = order.with_file_name("stage");
+    file::create_private_dir(&stage)?;
+    mount("tmpfs", &stage, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None).context("cannot prepare the box")?;
+    etc::mount(&mut arguments, &stage, system, spec.host_network)?;
     for mount in &mut mounts {
         if *overlay && mount.target == user.home {
-            let stage = order.with_file_name("overlay");
-            file::create_private_dir(&stage)?;
             mount.source = overlay::lay(&paths, &id, &mount.source, hidden, &stage)?;
         }
         arguments.add(if mount.writable { "--bind" } else { "--ro-bind" }, [&mount.source, &mount.target]);
@@ -171,7 +160,8 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     Err(command.exec()).context("cannot run bwrap")
 }
 
-/// Standard output gets bwrap's description of the box. Standard error gets our error as JSON, or bwrap's as text.
+/// Standard output gets bwrap's description of the box. Standard error is a socket, which gets our error as JSON, or
+/// bwrap's as text.
 pub fn run(order: &Path) -> Result<ExitCode> {
     let Err(error) = launch(order);
     serde_json::to_writer(std::io::stderr(), &error).context("cannot report the failure").map(|()| ExitCode::FAILURE)

@@ -13,9 +13,10 @@ pub mod system;
 mod user_namespace;
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::IpAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
@@ -29,7 +30,7 @@ use super::local::network::{self, Network};
 use super::local::uplink::Uplink;
 use super::local::{connections, enforcement, first_process, guarding, pid_of, programs};
 use super::spec::{ContainerSpec, Layout, Options};
-use super::{Backend, BoxFiles, Check, Choices, Handle, Running, State};
+use super::{Backend, BoxFiles, Check, Choices, Handle, Running, State, Supervise};
 use crate::error::{Context, Error, Result};
 use crate::host::daemon;
 use crate::host::paths::Paths;
@@ -79,35 +80,42 @@ impl Bubblewrap {
         Self { paths: paths.clone() }
     }
 
-    /// Returns the guest's pid, once that has set the box up.
-    fn launch(&self, name: &BoxName, launch: &Launch) -> Result<i32> {
+    /// Returns the guest's pid as soon as it has one, and the standard error of all that starts it.
+    fn launch(&self, name: &BoxName, launch: &Launch) -> Result<(i32, UnixStream)> {
+        const FAILED: &str = "cannot start the box";
         let order = self.paths.box_runtime(name).join("launch.json");
-        std::fs::write(&order, serde_json::to_vec(launch).context("cannot describe the box")?)
-            .context(order.display())?;
+        std::fs::write(&order, serde_json::to_vec(launch).context(FAILED)?).context(order.display())?;
         let mut plain = daemon::own_command();
         plain.arg("launcher-of-bubblewrap").arg(&order);
         let scoped = daemon::in_scope_with(&plain, "box", &scope_properties(&launch.spec.options), &self.paths);
-        let mut said = Vec::new();
+        let mut failure = Error::new(FAILED);
         // A systemd that does not answer is no reason to have no box. The start then says which limits it lacks.
         for mut command in scoped.into_iter().chain([plain]) {
-            let started = daemon::detach(command.stdout(Stdio::piped()).stderr(Stdio::piped()));
-            let (info, complaints) = started.map(|it| (it.stdout, it.stderr)).context("cannot start the box")?;
-            said.clear();
-            // The guest ends this with a NUL.
-            let _ = complaints.map(|it| BufReader::new(it.take(MAX_COMPLAINT_BYTES)).read_until(0, &mut said));
-            if said.ends_with(&[0]) {
-                let mut values = info.into_iter().flat_map(|it| serde_json::Deserializer::from_reader(it).into_iter());
-                let pid = |info: serde_json::Value| info["child-pid"].as_i64()?.try_into().ok();
-                return values
-                    .next()
-                    .and_then(|it| pid(it.ok()?))
-                    .ok_or_else(|| Error::new("bwrap has named no process"));
+            let (link, far) = UnixStream::pair().context(FAILED)?;
+            let info =
+                daemon::detach(command.stdout(Stdio::piped()).stderr(OwnedFd::from(far))).context(FAILED)?.stdout;
+            drop(command);
+            let mut values =
+                info.into_iter().flat_map(|it| serde_json::Deserializer::from_reader(BufReader::new(it)).into_iter());
+            let pid = |info: serde_json::Value| info["child-pid"].as_i64()?.try_into().ok();
+            match values.next().and_then(|it| pid(it.ok()?)) {
+                Some(guest) => return Ok((guest, link)),
+                None => failure = wait_until_set_up(&link).err().unwrap_or(failure),
             }
         }
-        Err(serde_json::from_slice(&said).unwrap_or_else(|_| {
-            Error::of_stderr(format_args!("cannot start {name}"), &said).or_hint("run `litterbox doctor`")
-        }))
+        Err(failure)
     }
+}
+
+/// The guest says so with a NUL, and then takes no order until it gets one back.
+fn wait_until_set_up(link: &UnixStream) -> Result<()> {
+    let mut said = Vec::new();
+    let _ = BufReader::new(link.take(MAX_COMPLAINT_BYTES)).read_until(0, &mut said);
+    if said.ends_with(&[0]) {
+        return Ok(());
+    }
+    let of_bwrap = |_| Error::of_stderr("cannot start the box", &said).or_hint("run `litterbox doctor`");
+    Err(serde_json::from_slice(&said).unwrap_or_else(of_bwrap))
 }
 
 impl Root for Bubblewrap {
@@ -143,17 +151,25 @@ impl Backend for Bubblewrap {
     }
 
     /// No box of ours can make a mount namespace, whatever the layout says.
-    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle> {
+    async fn start(
+        &self,
+        name: &BoxName,
+        id: &str,
+        spec: &ContainerSpec,
+        layout: Layout<'_>,
+        supervise: Supervise<'_>,
+    ) -> Result<Handle> {
         self.stop(id).await?;
         let expected = layout.guarded.iter().map(|mount| guarding::expected(&self.paths, mount));
         let expected: Vec<_> = expected.collect::<Result<_>>()?;
-        let guest = self.launch(name, &Launch { paths: self.paths.clone(), id: id.to_owned(), spec: spec.clone() })?;
-        // Only our guest and the host's own libraries have run so far.
-        installations::root_of(guest)
-            .and_then(|root| guarding::check(root.as_fd(), &expected))
-            .and_then(|()| first_process::note(&self.paths, id, guest))
-            .inspect_err(|_| _ = first_process::end(guest))?;
-        Ok(Handle(guest.to_string()))
+        let (guest, mut link) =
+            self.launch(name, &Launch { paths: self.paths.clone(), id: id.to_owned(), spec: spec.clone() })?;
+        let handle = Handle(guest.to_string());
+        // The network is made while bwrap mounts. After any failure the guest ends, since its link does.
+        let supervised = first_process::note(&self.paths, id, guest).and_then(|()| supervise(&handle));
+        wait_until_set_up(&link).and(supervised)?;
+        guarding::check(installations::root_of(guest)?.as_fd(), &expected)?;
+        link.write_all(&[0]).context("the box has ended").map(|()| handle)
     }
 
     async fn attach(

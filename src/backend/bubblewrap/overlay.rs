@@ -50,11 +50,10 @@ fn failure(home: &Path, error: rustix::io::Errno) -> Error {
     }
 }
 
-/// Runs in a mount namespace of its own. `stage` is an empty directory. Returns where the joined home is.
+/// Runs in a mount namespace of its own. `stage` is a directory in memory. Returns where the joined home is.
 pub fn lay(paths: &Paths, id: &str, own: &Path, hidden: &[PathBuf], stage: &Path) -> Result<PathBuf> {
     let (home, work) = (file::resolved(&paths.user_home), work_directory(paths, id));
     let (layer, joined) = (stage.join("hidden"), stage.join("joined"));
-    mount("tmpfs", stage, "tmpfs", MountFlags::empty(), None).context("cannot prepare the box's home")?;
     [&layer, &joined, &work].iter().try_for_each(|it| file::create_private_dir(it))?;
     // Sorted, so that a directory comes before what it holds.
     let places: BTreeSet<PathBuf> = private_places::all(paths, hidden);

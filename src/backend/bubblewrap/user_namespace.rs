@@ -67,6 +67,7 @@ pub fn refusal(error: io::Error) -> Error {
             "write `{profile}` to /etc/apparmor.d/litterbox, and run `sudo apparmor_parser -r /etc/apparmor.d/litterbox`"
         ));
     }
-    Error::foreign("cannot make a user namespace", error)
-        .or_hint("a container or a security policy around this command forbids them; run it outside that")
+    // Its "no space left" means a limit on namespaces.
+    Error::new(format!("cannot make a user namespace: {error}"))
+        .hint("a container or a security policy around this command forbids them; run it outside that")
 }

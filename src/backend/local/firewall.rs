@@ -12,6 +12,12 @@ use crate::net::{Host, HostRule};
 /// These change nothing, and fail unless the rules are there. nft cannot take both at once.
 pub const LISTINGS: [&str; 2] = ["list chain ip litterbox out\n", "list chain inet litterbox out\n"];
 
+/// Goes before the rules, in the same transaction: there is no moment without them.
+pub const REPLACING: &str =
+    "add table ip litterbox\ndelete table ip litterbox\nadd table inet litterbox\ndelete table inet litterbox\n";
+/// In its place, this fails if there are rules already. After a deletion nft waits some 15 ms for the kernel.
+pub const CREATING: &str = "create table ip litterbox\ncreate table inet litterbox\n";
+
 /// Where the supervisor listens, on the box's loopback.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Ports {
@@ -81,10 +87,7 @@ pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) 
         nat.push(to_proxy);
         filter.extend(["oifname lo ct direction reply accept", "goto refuse"].map(str::to_owned));
     }
-    // One transaction: there is no moment without rules.
-    let mut text = String::from(
-        "add table ip litterbox\ndelete table ip litterbox\nadd table inet litterbox\ndelete table inet litterbox\n",
-    );
+    let mut text = String::new();
     let nat = nat.join("\n");
     text += &format!("table ip litterbox {{\nchain out {{\ntype nat hook output priority -100\n{nat}\n}}\n}}\n");
     let refuse = "chain refuse {\nmeta l4proto tcp reject with tcp reset\nreject\n}";

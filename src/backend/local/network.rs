@@ -123,6 +123,7 @@ impl Network {
             return Ok(None);
         }
         let mut namespace = Namespace::enter(&self.process, With::Network).await?;
+        let is_first = self.ports.is_none();
         let ports = match &self.ports {
             Some((ports, _)) => *ports,
             None => self.ports.insert(listen(&mut namespace, &self.gates).await?).0,
@@ -132,13 +133,22 @@ impl Network {
             Mode::Open => Route::Direct { explains_refusals: self.explains_refusals },
             _ => Route::ByProxy,
         };
-        namespace.load(&firewall::rules(policy, route, ports, own)).await?;
+        let rules = |start: &str, route| start.to_owned() + &firewall::rules(policy, route, ports, own);
+        // An earlier supervisor may have left its rules.
+        let is_new = is_first && namespace.load(&rules(firewall::CREATING, route)).await.is_ok();
+        if !is_new {
+            namespace.load(&rules(firewall::REPLACING, route)).await?;
+        }
         if policy.mode != Mode::Open {
             self.attached = None;
         } else if self.attached.is_none() {
             // A box that has just started has none, and is spared the time.
             let is_established = |row: &str| row.split_whitespace().nth(3) == Some("01");
-            if ["net/tcp", "net/tcp6"].iter().any(|table| process::about(self.pid, table).lines().any(is_established)) {
+            if !is_new
+                && ["net/tcp", "net/tcp6"]
+                    .iter()
+                    .any(|table| process::about(self.pid, table).lines().any(is_established))
+            {
                 let _ = namespace.end_outside_connections().await;
             }
             match self.attach_uplink().await {
@@ -151,7 +161,7 @@ impl Network {
                     self.latest.send_replace(pid);
                 }
                 Err(error) => {
-                    namespace.load(&firewall::rules(policy, Route::ByProxy, ports, own)).await?;
+                    namespace.load(&rules(firewall::REPLACING, Route::ByProxy)).await?;
                     let cause = format!("only TCP works in the box, since {}", error.cause);
                     warning = Some(Error { cause, ..error });
                 }

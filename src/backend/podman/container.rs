@@ -21,7 +21,7 @@ use crate::backend::local::network::{self, Network};
 use crate::backend::local::uplink::Uplink;
 use crate::backend::local::{connections, enforcement, guarding, namespace, pid_of};
 use crate::backend::spec::{ContainerSpec, Layout, Options};
-use crate::backend::{Backend, Check, Choices, Engine, Handle, Running, State, Volumes};
+use crate::backend::{Backend, Check, Choices, Engine, Handle, Running, State, Supervise, Volumes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gate::Context;
 use crate::host::file::Lock;
@@ -138,7 +138,14 @@ impl Backend for Podman {
         })
     }
 
-    async fn start(&self, name: &BoxName, id: &str, spec: &ContainerSpec, layout: Layout<'_>) -> Result<Handle> {
+    async fn start(
+        &self,
+        name: &BoxName,
+        id: &str,
+        spec: &ContainerSpec,
+        layout: Layout<'_>,
+        supervise: Supervise<'_>,
+    ) -> Result<Handle> {
         if !first_process::end_noted(&self.paths, id) {
             return Err(
                 Error::new(format!("an earlier instance of {name} cannot be ended")).hint("restart the machine")
@@ -173,7 +180,7 @@ impl Backend for Podman {
         }
         // Podman knows it too, so a box starts even if this fails.
         let _ = first_process::note(&self.paths, id, pid);
-        Ok(handle)
+        supervise(&handle).map(|()| handle)
     }
 
     async fn attach(

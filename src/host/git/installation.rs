@@ -48,6 +48,12 @@ pub(super) fn get() -> Option<&'static Installation> {
     FOUND.as_ref()
 }
 
+/// Has the two runs of git that come before any other begin now, beside the caller's work.
+pub fn warm_up() {
+    let _ = std::thread::Builder::new().spawn(get);
+    let _ = std::thread::Builder::new().spawn(settings_files);
+}
+
 /// The values of the user's own settings whose keys match, each after its key.
 pub fn own_settings(keys: &str) -> Vec<(String, String)> {
     let listed = printed(&["config", "--includes", "--null", "--get-regexp", keys].map(OsStr::new)).unwrap_or_default();

@@ -14,7 +14,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use installation::{own_settings, settings_files};
+pub use installation::{own_settings, settings_files, warm_up};
 pub use job::Job;
 pub use location::{Location, forget_lost, nearest_top, pointed_to, record_path};
 

@@ -38,7 +38,9 @@ pub struct Watch {
     root: PathBuf,
     /// The project's path and private patterns, as they were at the beginning.
     project: (PathBuf, Vec<String>),
-    rules: Rules,
+    /// What the rules are made from. That takes two runs of git, and most commands change nothing.
+    sources: (Paths, Git),
+    rules: Option<Rules>,
     private: Gitignore,
     before: BTreeMap<PathBuf, Seen>,
 }
@@ -60,9 +62,17 @@ impl Watch {
 
     fn of_nothing(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
         let git = Git::of_box(paths, name, &project.path)?;
-        let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
+        crate::project::risk::check_users_own(paths)?;
+        let private = guards::private_patterns(project)?;
         let project = (project.path.clone(), project.private.clone());
-        Ok(Self { root: git.directory().to_owned(), project, rules, private, before: BTreeMap::new() })
+        Ok(Self {
+            root: git.directory().to_owned(),
+            project,
+            sources: (paths.clone(), git),
+            rules: None,
+            private,
+            before: BTreeMap::new(),
+        })
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
@@ -84,21 +94,25 @@ impl Watch {
         let is_gone = |(path, seen): &(&PathBuf, &Seen)| matches!(seen, Seen::File { .. }) && !now.contains_key(*path);
         let deleted = self.before.iter().filter(is_gone).map(|(path, _)| path.clone()).collect();
         let mut found = Found { deleted, ..Found::default() };
-        for (path, now) in now.clone() {
-            let reasons = match (self.before.get(&path), now) {
-                (Some(before), now) if *before == now => continue,
-                (_, Seen::Whole { why, .. }) => vec![why],
-                (before, Seen::File { kind, .. }) => {
+        for (path, now) in &now {
+            let reasons = match (self.before.get(path), now) {
+                (Some(before), now) if before == now => continue,
+                (_, Seen::Whole { why, .. }) => vec![why.clone()],
+                (before, &Seen::File { kind, .. }) => {
                     let before = match before {
                         Some(&Seen::File { kind, .. }) => Some(Side { kind, content: None }),
                         _ => None,
                     };
-                    let content = content(&tree, &path, kind);
-                    self.rules.reasons(&path, before, Some(Side { kind, content: content.as_deref() }))
+                    let content = content(&tree, path, kind);
+                    let rules = match &self.rules {
+                        Some(rules) => rules,
+                        None => self.rules.insert(Rules::load(&self.sources.0, &self.sources.1)?),
+                    };
+                    rules.reasons(path, before, Some(Side { kind, content: content.as_deref() }))
                 }
             };
             found.risky.extend((!reasons.is_empty()).then(|| (path.clone(), reasons.join("; "))));
-            found.changed.push(path);
+            found.changed.push(path.clone());
         }
         self.before = now;
         Ok(found)

@@ -96,6 +96,10 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     bait::remove_on_signal(bait.markers()).context("cannot catch signals")?;
     let mut targets = bait.targets();
     targets.planned = container.spec.mounts.iter().map(|mount| mount.target.clone()).collect();
+    if definition.host_system {
+        // Copies in its own memory.
+        targets.planned.extend(["/etc", crate::protocol::layout::TRUST, "/var/lib/ca-certificates"].map(PathBuf::from));
+    }
     targets.has_host_system = definition.host_system;
     let has_uplink = policy.mode == Mode::Open && !container.spec.host_network;
     let alias = backend.loopback_alias(&container.choices).filter(|_| has_uplink);

@@ -18,5 +18,3 @@ mod review;
 mod secrets;
 #[path = "../signing.rs"]
 mod signing;
-#[path = "../wayland.rs"]
-mod wayland;

@@ -40,7 +40,7 @@ fn a_program_brings_its_own_installation_and_nothing_else() {
     let seen = run(&world, &["tool", look]).ok();
     let (home, package) = (world.home().display(), "./.npm-global/lib/node_modules/@a/tool");
     assert_eq!(seen, format!("{home}/{node}/bin/node {package}/main.js\n{package}/part.js\n./{node}"));
-    run(&world, &["tool", &format!("touch ~/{node}/bin/node")]).fails().says("Read-only");
+    run(&world, &["tool", &format!("touch ~/{node}/bin/new")]).fails().says("Read-only");
     assert_eq!(run(&world, &["app"]).ok(), "from the venv");
     assert_eq!(run(&world, &["compiled", &format!("{home}/.cargo"), "-type", "f", "-printf", "%f"]).ok(), "compiled");
 

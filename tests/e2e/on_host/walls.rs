@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::desktop::Desktop;
 use crate::support::{Run, World};
 
 /// Prints the error of each system call, on x86-64 and arm64 alike.
@@ -94,4 +95,15 @@ fn a_host_that_forbids_it_is_told_how_to_allow_it() {
     world.run(&["enter", "a", "--", "true"]).exits(125).says("install the `bubblewrap` package");
     world.run(&["prune"]).ok();
     world.set_env("PATH", std::env::var("PATH").unwrap());
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn windows_pass_the_wayland_gate_and_x11_gets_an_xwayland() {
+    let mut world = World::new();
+    let _desktop = Desktop::start(&mut world);
+    world.add_box("a");
+    let (outside, inside) = (world.host_sh("wayland-info").ok(), world.sh("a", "wayland-info").ok());
+    assert!(inside.contains("xdg_wm_base") && outside.contains("screencopy") && !inside.contains("screencopy"));
+    world.sh("a", "xdotool getdisplaygeometry && test $DISPLAY = :70").ok();
 }

@@ -11,7 +11,7 @@ borrowed() {
 }
 curl -fs --cacert $certificate "$url" | grep -q served && echo curl
 GIT_SSL_CAINFO=$certificate git ls-remote "$url/repo.git" && echo git
-ssh -n -i /home/user/key -o IdentityAgent=none -o BatchMode=yes -o StrictHostKeyChecking=no "$2" true && echo ssh
+ssh -n -i key -o IdentityAgent=none -o KnownHostsCommand=none -o BatchMode=yes -o StrictHostKeyChecking=no "$2" true && echo ssh
 SSL_CERT_FILE=$certificate borrowed /host/usr/bin/python3 -c \
     "import urllib.request as r; assert b'served' in r.urlopen('$url').read()" && echo python
 NODE_EXTRA_CA_CERTS=$certificate borrowed /host/usr/bin/node -e \
