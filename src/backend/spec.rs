@@ -46,6 +46,8 @@ pub struct HostSystem {
     pub overlay: bool,
     /// Besides those that no box sees.
     pub hidden: Vec<PathBuf>,
+    /// By a mount's target, the directory of the host's that the box reads beneath it.
+    pub beneath: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl ContainerSpec {

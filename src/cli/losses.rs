@@ -62,6 +62,10 @@ impl Losses {
             None => {}
             Some(Err(error)) => losses.work.extend(sentence("unapplied changes", Err(error))),
             Some(Ok((mut left, mut record))) => {
+                // The files that would show what they are stay on the host.
+                let borrowed = crate::sandbox::dependencies::places(sandbox);
+                left.generated
+                    .extend(left.ignored.extract_if(.., |path| borrowed.iter().any(|it| path.starts_with(it))));
                 if let Some(inherited) = inherited {
                     record.changes.retain(|change| !inherited.has(change));
                     record.held_back.retain(|held| !inherited.has_held_back(&held.path));

@@ -10,6 +10,7 @@ use super::progress::Reporter;
 use super::{apply, block_on, changes, enter, here, output, question};
 use crate::definition::edit::{self, Change};
 use crate::definition::followed::Kind;
+use crate::definition::host_system::Home;
 use crate::definition::project::Mode;
 use crate::definition::{self, Source};
 use crate::error::{Error, Result};
@@ -53,12 +54,19 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     };
 
     let entry = Entry { command: args.command, terminal: session::wanted_terminal(), ..Entry::default() };
-    let started = block_on(lifecycle::start(&sandbox, &Reporter::new()));
     // A fork may have inherited commits.
-    let was_fresh = (started.is_ok() && inherited.is_none()).then(SystemTime::now);
-    let status = started.and_then(|()| enter::execute(&sandbox, &sandbox.definition()?, entry));
+    let mut was_fresh = None;
+    let status = sandbox.definition().and_then(|definition| {
+        if inherited.is_none() && args.mode.unwrap_or_default() == Mode::Review {
+            block_on(lifecycle::start(&sandbox, &Reporter::new()))?;
+            was_fresh = Some(SystemTime::now());
+        }
+        enter::execute(&sandbox, &definition, entry)
+    });
+    // Its home looks like the user's own, so a change there may be work.
+    let has_overlay = sandbox.definition().is_ok_and(|definition| definition.home == Home::Overlay);
     // Without a container nothing ran, so there is nothing to keep.
-    let may_hold_work = project::exists(paths, &name) && sandbox.container()?.is_some();
+    let may_hold_work = (has_overlay || project::exists(paths, &name)) && sandbox.container()?.is_some();
     let is_settled = if may_hold_work { settle(&sandbox, inherited.as_ref(), was_fresh) } else { Ok(true) };
     if is_settled == Ok(true) {
         block_on(deletion::delete_throwaway(&sandbox))?;
@@ -118,7 +126,7 @@ fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>, was_fresh: Option<Sy
     };
     block_on(lifecycle::stop(sandbox))?;
     let commits = if inherited.is_some_and(Inherited::has_all_commits) { Ok(Vec::new()) } else { commits };
-    if !inherited.is_some_and(Inherited::has_all_changes) {
+    if project::exists(paths, name) && !inherited.is_some_and(Inherited::has_all_changes) {
         if let Some(paths) = inherited.map(Inherited::changed_paths).filter(|paths| !paths.is_empty()) {
             output::message("The box that it was forked from had unapplied changes in these, which are offered too:");
             changes::list_paths(&paths);

@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::Definition;
 use crate::error::{Error, Result};
-use crate::host::yaml;
+use crate::host::paths::Paths;
+use crate::host::{file, yaml};
 use crate::text;
 
 /// What follows the source in a new definition.
@@ -81,12 +82,18 @@ pub(super) fn ensure_keys_fit(definition: &Definition, text: &str, path: &Path) 
 }
 
 /// Leaves out what the defaults and the followed files have added, and this kind of box cannot have.
-pub(super) fn settle(definition: &mut Definition) {
+pub(super) fn settle(definition: &mut Definition, paths: &Paths) {
     if !definition.host_system {
         definition.home = Home::Own;
         return;
     }
     definition.sudo = false;
+    // The box has its home at the real path, and any other spelling of that is a link there.
+    if let Some(project) = &mut definition.project
+        && let Ok(inside) = project.path.strip_prefix(&paths.user_home)
+    {
+        project.path = file::resolved(&paths.user_home).join(inside);
+    }
     let notes = take_keys_of_images(definition)
         .into_iter()
         .map(|key| format!("`{key}` is left out, since it needs a container"));

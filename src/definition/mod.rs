@@ -193,11 +193,14 @@ impl Definition {
         let mut definition = Self::parse(text, &paths.definition(name), paths)?;
         let written = || serde_yaml::from_str(text).unwrap_or_default();
         personal::add_defaults(&mut definition, &written, paths)?;
+        // Before a followed file can name one.
+        let shell = definition.shell.iter().filter(|_| definition.host_system);
+        definition.programs.extend(shell.map(|shell| host_system::Program(shell.0.clone())));
         if !definition.follows.is_empty() {
             copies()?.add_to(&mut definition, &written(), paths)?;
             definition.network.with_lists(paths)?;
         }
-        host_system::settle(&mut definition);
+        host_system::settle(&mut definition, paths);
         Ok(definition)
     }
 

@@ -20,7 +20,8 @@ pub fn narrow(settings: &Settings) -> Result<(), RulesetError> {
     Ok(())
 }
 
-/// The second wall of a box on the host's own system. It holds even if a mount is wrong, or a descriptor has leaked.
+/// The second wall of a box on the host's own system. It holds even if the system is mounted writable, or a
+/// descriptor leads outside. It cannot take back what the box has beneath its home or its project.
 pub fn raise(walls: &Walls) -> Result<(), RulesetError> {
     if walls.has_landlock {
         Ruleset::default()

@@ -26,8 +26,16 @@ pub struct Finder<'a> {
     pub search: Search<'a>,
 }
 
+/// One that is a link stays a link: it could lead anywhere.
 fn present(directory: &Path, names: &str) -> Vec<PathBuf> {
+    let directory = file::resolved(directory);
     names.split(' ').map(|name| directory.join(name)).filter(|it| it.symlink_metadata().is_ok()).collect()
+}
+
+/// The real place, and the links that lead there.
+fn with_links(path: &Path) -> Vec<PathBuf> {
+    let Trail { links, end } = Trail::of(path);
+    links.into_iter().chain([end]).collect()
 }
 
 fn is_named(path: &Path, name: &str) -> bool {
@@ -85,32 +93,59 @@ impl Finder<'_> {
         } else if identity(&directory.join("rustup")) == identity(program) {
             let rustup = std::env::var_os("RUSTUP_HOME").map_or_else(|| self.home.join(".rustup"), PathBuf::from);
             let proxies = file::names_in(directory).unwrap_or_default().into_iter().map(|name| directory.join(name));
+            let is_part = |it: &PathBuf| {
+                identity(it) == identity(program)
+                    || it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"cargo-"))
+            };
             proxies
-                .filter(|it| identity(it) == identity(program))
+                .filter(is_part)
                 .chain(present(&rustup, "toolchains settings.toml"))
+                .chain(with_links(&rustup.join("toolchains")))
                 .collect()
         } else if self.is_common(directory) || (self.is_common(prefix) && is_named(directory, "bin")) {
             Vec::new()
-        } else if is_named(directory, "shims") || is_named(prefix, ".volta") {
-            [present(prefix, IN_VERSION_MANAGER), present(self.home, ".tool-versions")].concat()
         } else if is_named(directory, "bin") && prefix.join("pkg/tool").is_dir() {
             // Go's own root.
             vec![prefix.to_owned()]
         } else if is_named(directory, "bin") {
             if prefix.join("lib").is_dir() { present(prefix, IN_PREFIX) } else { Vec::new() }
         } else if has_version_in_name(directory) {
-            vec![directory.to_owned()]
+            // It may be a project's, with a .env.
+            let (hidden, plain): (Vec<String>, _) =
+                file::names_in(directory).unwrap_or_default().into_iter().partition(|it| it.starts_with('.'));
+            if hidden.is_empty() {
+                vec![directory.to_owned()]
+            } else {
+                plain.iter().map(|name| directory.join(name)).collect()
+            }
         } else {
             present(directory, BESIDE_PROGRAM)
         };
+        if ["uv", "uvx"].iter().any(|name| is_named(program, name)) {
+            files.extend(present(&self.home.join(".local/share/uv"), "python"));
+        }
         files.push(program.to_owned());
         files
+    }
+
+    /// For a program that only stands for the version that its manager chooses. mise's are links to mise.
+    fn version_manager(&self, program: &Path) -> Vec<PathBuf> {
+        let is_shim = |directory: &&Path| is_named(directory, "shims") || directory.ends_with(".volta/bin");
+        let Some(top) = program.parent().filter(is_shim).and_then(Path::parent) else { return Vec::new() };
+        // Its other parts may hold tokens.
+        let names_only_versions = |path: &PathBuf| {
+            let settings = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<toml::Table>().ok());
+            settings.is_some_and(|it| it.keys().all(|key| ["tools", "settings", "alias"].contains(&key.as_str())))
+        };
+        let of_mise = present(&self.home.join(".config/mise"), "config.toml").into_iter().filter(names_only_versions);
+        let of_mise = of_mise.filter(|_| is_named(top, "mise")).collect();
+        [present(top, IN_VERSION_MANAGER), present(self.home, ".tool-versions"), of_mise].concat()
     }
 
     /// What `pip install --user` has put beside a script in ~/.local/bin.
     fn user_packages(&self, script: &Path, interpreter: &Path) -> Option<PathBuf> {
         let libraries = self.home.join(".local/lib").join(file::resolved(interpreter).file_name()?);
-        Some(libraries).filter(|it| script.starts_with(self.home.join(".local/bin")) && it.is_dir())
+        Some(libraries).filter(|it| script.starts_with(self.home.join(".local/bin")) && file::is_real(it))
     }
 
     /// Files, directories and links, each with no link on the way there.
@@ -125,10 +160,8 @@ impl Finder<'_> {
             places.extend(prefixes.flat_map(|prefix| present(prefix, IN_PREFIX)));
             places.extend(links.into_iter().chain(self.own_files(&end)));
         }
-        let real = |place: &PathBuf| {
-            let Trail { links, end } = Trail::of(place);
-            links.into_iter().chain([end])
-        };
-        places.iter().flat_map(real).filter(|place| place.symlink_metadata().is_ok()).collect()
+        places.extend(chain.iter().flat_map(|it| self.version_manager(it)));
+        places.retain(|place| place.symlink_metadata().is_ok());
+        places
     }
 }

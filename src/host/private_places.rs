@@ -20,7 +20,8 @@ const IN_HOME: &str = "\
     .sentryclirc .pgpass .my.cnf .mylogin.cnf .msmtprc .mbsyncrc .fetchmailrc .muttrc .mutt .vnc .rclone.conf \
     .claude/.credentials.json .claude/history.jsonl .claude/projects .claude/backups .claude.json* .codex/auth.json \
     .codex/history.jsonl .codex/sessions .gemini/oauth_creds.json .gemini/.env .aider* .ollama/id_* .huggingface \
-    .*history* .*hist .histfile .lesshst .viminfo .wget-hsts .zsh_sessions .bash_sessions .ipython/profile_default \
+    .*history* .*hist .bash_history .zsh_history .python_history .node_repl_history .psql_history \
+    .mysql_history .sqlite_history .irb_history .rediscli_history .histfile .lesshst .viminfo .wget-hsts .zsh_sessions .bash_sessions .ipython/profile_default \
     .mozilla .thunderbird .librewolf .waterfox .floorp .zen .tor-browser .var/app snap .mail Mail Maildir \
     .bitcoin .electrum .ethereum .foundry/keystores .cache/huggingface/*token* .cache/mozilla .cache/thunderbird \
     .cache/google-chrome* .cache/chromium .cache/BraveSoftware .cache/microsoft-edge* .cache/cliphist";
@@ -38,16 +39,19 @@ const VARIABLES: &str = "GNUPGHOME PASSWORD_STORE_DIR HISTFILE KUBECONFIG DOCKER
     AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE GOOGLE_APPLICATION_CREDENTIALS CLOUDSDK_CONFIG GH_CONFIG_DIR \
     SOPS_AGE_KEY_FILE GIT_CONFIG_GLOBAL XAUTHORITY";
 
-fn matching(pattern: PathBuf) -> Vec<PathBuf> {
+pub const WILDCARDS: [char; 2] = ['*', '?'];
+
+/// The places that a path means whose last part may have wildcards.
+pub fn matching(pattern: &Path) -> Vec<PathBuf> {
     let name = pattern.file_name().unwrap_or_default().to_string_lossy();
-    if !name.contains('*') {
-        return vec![pattern];
+    if !name.contains(WILDCARDS) {
+        return vec![pattern.to_owned()];
     }
-    let names = file::names_in(&pattern.with_file_name("")).unwrap_or_default();
-    let found = names.iter().filter(|it| glob(&name, it)).map(|it| pattern.with_file_name(it));
+    let entries = std::fs::read_dir(pattern.with_file_name("")).into_iter().flatten().flatten();
+    let found = entries.filter(|it| glob(&name, &it.file_name().to_string_lossy())).map(|it| it.path());
     // The usual name may appear later.
-    let usual = Some(name.replace('*', "")).filter(|it| it.len() > 1).map(|it| pattern.with_file_name(it));
-    found.chain(usual).collect()
+    let usual = Some(name.replace('*', "")).filter(|it| !it.trim_matches('.').is_empty());
+    found.chain(usual.map(|it| pattern.with_file_name(it))).collect()
 }
 
 /// The key files that the user's ssh config names for any host.
@@ -76,12 +80,15 @@ pub fn all(paths: &Paths, more: &[PathBuf]) -> BTreeSet<PathBuf> {
     ];
     let listed: BTreeSet<PathBuf> =
         lists.iter().flat_map(|(top, list)| list.split_whitespace().map(|it| top.join(it))).collect();
-    let mut places: Vec<PathBuf> = listed.into_iter().chain(more.iter().cloned()).flat_map(matching).collect();
-    // All of the state directory is histories and logs, apart from the links of some version managers.
+    let mut places: Vec<PathBuf> = listed.iter().chain(more).flat_map(|it| matching(it)).collect();
     places.extend([&paths.config, &paths.data, &paths.state, &paths.runtime].map(Clone::clone));
-    let state = file::names_in(&paths.state.with_file_name("")).unwrap_or_default();
-    let is_history = |name: &&String| !["nix", "fnm_multishells", "home-manager"].contains(&name.as_str());
-    places.extend(state.iter().filter(is_history).map(|name| paths.state.with_file_name(name)));
+    // All of the state directory is histories and logs, apart from the links of some version managers.
+    let state = paths.state.with_file_name("").components().collect::<PathBuf>();
+    let names = file::names_in(&state).unwrap_or_default();
+    let (links, others): (Vec<_>, Vec<_>) =
+        names.iter().partition(|it| ["nix", "fnm_multishells"].contains(&it.as_str()));
+    let is_whole = links.is_empty() && state.ends_with("state");
+    places.extend(if is_whole { vec![state] } else { others.iter().map(|name| state.join(name)).collect() });
     let values = VARIABLES.split_whitespace().filter_map(std::env::var_os);
     places.extend(values.flat_map(|value| Vec::from_iter(std::env::split_paths(&value))));
     places.extend(identity_files(paths));

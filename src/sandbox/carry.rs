@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::{Sandbox, lifecycle};
+use crate::definition::host_system::Home;
 use crate::definition::project::Mode;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -34,6 +35,7 @@ pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progres
     request.project = project.map(|project| file::resolved(&project.path));
     let has_copy = project::exists(paths, name) || project.is_some_and(|project| project.mode == Mode::Review);
     let in_project = project.and_then(|project| full.strip_prefix(&project.path).ok());
+    let is_overlay = definition.home == Home::Overlay;
     let by_home = format!("copy it to {name}:~/ and move it from there");
     let (place, inside) = match (in_project, full.strip_prefix(home)) {
         (Some(inside), _) if has_copy => (Place::Copy, inside),
@@ -43,6 +45,16 @@ pub async fn run(sandbox: &Sandbox, mut request: Request, progress: &dyn Progres
             );
         }
         (None, Ok(inside)) => match mount_in_home_above(sandbox, &full)? {
+            // The box's own home is only a layer, which must not change beneath a running box.
+            None if is_overlay && request.is_outward => {
+                return carry_from_container(sandbox, request, &full, progress).await;
+            }
+            None if is_overlay && sandbox.supervisor_pid().is_some() => {
+                return Err(Error::new(format!(
+                    "{name} has `home: overlay`, and would not see the copy while it runs"
+                ))
+                .hint(format!("run `litterbox stop {name}` first")));
+            }
             None => (Place::Home, inside),
             Some(_) if request.is_outward => return carry_from_container(sandbox, request, &full, progress).await,
             Some(mount) => {

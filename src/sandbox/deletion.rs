@@ -98,7 +98,8 @@ pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Resul
         .try_for_each(|path| file::remove_if_present(path))?;
     end_deletion(locked)?;
     // Nobody waits for these, since the name is not used again.
-    let locks = [project::lock_path(paths, name), locked.lock_path()];
+    let locks =
+        [project::lock_path(paths, name), locked.lock_path(), setup::finished_path(locked).with_extension("lock")];
     locks.iter().filter(|_| name.is_throwaway()).try_for_each(|lock| file::remove_if_present(lock))
 }
 

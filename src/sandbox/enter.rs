@@ -14,11 +14,12 @@ use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
 use crate::gate::{self, secrets};
+use crate::host::git::Git;
 use crate::host::log::Log;
 use crate::host::programs;
 use crate::host::{daemon, file};
 use crate::progress::{Progress, Silent};
-use crate::project::live::watch::Watch;
+use crate::project::live::watch::Preparing;
 use crate::protocol::detached::{Detached, SessionId};
 use crate::protocol::{Run, Terminal};
 use crate::session::Streams;
@@ -90,6 +91,10 @@ pub async fn run(
     if entry.is_detached && run.preferences.get("TERM").is_none_or(|term| term == "dumb") {
         run.preferences.insert("TERM".to_owned(), "xterm-256color".to_owned());
     }
+    // Only once its repository is recorded, which the start would do at the same time. The start also says why that fails.
+    let shared = definition.project.as_ref().filter(|project| project.mode == Mode::Shared);
+    let _ = shared.map(|it| Git::of_box(paths, name, &it.path));
+    let mut preparing = shared.map(|project| Preparing::new(paths, name, project)).transpose()?;
     let (mut watch, mut starting, mut began) = (None, None, None);
     let get_ready = async |run: &mut Run| {
         if sandbox.supervisor_pid().is_none() {
@@ -102,13 +107,13 @@ pub async fn run(
             unapplied::ensure_within(sandbox, &plan)?;
         }
         if definition.host_system {
-            installations::add(sandbox, definition, run.command.first().map(|it| &**it), progress).await?;
+            installations::add(sandbox, definition, &run.command, progress).await?;
         }
         if let Some(project) = &definition.project {
             progress.pause();
             run.directory = run.directory.take().or_else(|| directory(sandbox, project, imported, progress));
-            if project.mode == Mode::Shared && watch.is_none() {
-                watch = Some(Watch::begin(paths, name, project)?);
+            if let Some(preparing) = preparing.take() {
+                watch = Some(preparing.begin()?);
             }
         }
         if guest_files::is_outdated(paths, name) {
@@ -181,7 +186,7 @@ async fn mark_registries(
     lifecycle::start(sandbox, progress).await?;
     unapplied::ensure_within(sandbox, &sandbox.plan(definition)?)?;
     if definition.host_system {
-        installations::add(sandbox, definition, None, progress).await?;
+        installations::add(sandbox, definition, &[], progress).await?;
     }
     progress.step(&format!("Asking {} for its package registries", sandbox.name));
     registries::mark(sandbox, Whose::Image, progress).await?;
@@ -249,12 +254,7 @@ fn environment(
         .into_iter()
         .chain(for_engine.map(|(name, value)| ((*name).to_owned(), (*value).to_owned())))
         .chain(definition.tools.iter().flat_map(setup::tools::variables))
-        .chain(
-            std::env::var("RUSTUP_HOME")
-                .ok()
-                .filter(|_| definition.host_system)
-                .map(|it| ("RUSTUP_HOME".to_owned(), it)),
-        )
+        .chain(definition.host_system.then(|| installations::variables(paths, definition)).into_iter().flatten())
         .chain(defined);
     Ok(plain
         .chain(secrets::manage::placeholders(paths, name)?)

@@ -10,7 +10,7 @@ use crate::definition::Definition;
 use crate::definition::access::Mount;
 use crate::definition::project::Mode;
 use crate::error::{Error, Result};
-use crate::host::file;
+use crate::host::{file, private_places};
 use crate::net::HostRule;
 
 pub const GPU_DEVICES: [&str; 3] = ["/dev/dri", "/dev/kfd", "/dev/dxg"];
@@ -32,6 +32,9 @@ pub struct HostFacts {
     pub has_pipewire: bool,
     /// Unless it is in review mode.
     pub project: Option<super::workspace::LiveProject>,
+    /// These two are for `host_system`. The second has the directories of the project that lie beneath the box's own.
+    pub real_project: Option<PathBuf>,
+    pub borrowed: Vec<PathBuf>,
     /// One for each of [`Definition::all_mounts`].
     pub sources: Vec<MountSource>,
 }
@@ -67,25 +70,36 @@ impl HostFacts {
             facts.project = live.map(|project| workspace::live(sandbox, &check, project)).transpose()?;
             facts.sources = definition.all_mounts().map(|mount| source_of(&check, mount)).collect::<Result<_>>()?;
         }
-        ensure_nothing_hidden_is_mounted(definition, &facts.sources)?;
+        if definition.host_system {
+            ensure_all_can_be_hidden(sandbox, definition, &facts.sources)?;
+            facts.real_project = definition.project.as_ref().map(|project| file::resolved(&project.path));
+            facts.borrowed = super::dependencies::borrowed(sandbox, definition)?;
+        }
         granted_mounts::ensure_unmoved(sandbox, definition, &facts.sources).map(|()| facts)
     }
 }
 
-fn ensure_nothing_hidden_is_mounted(definition: &Definition, sources: &[MountSource]) -> Result<()> {
+/// What cannot be hidden is an error.
+fn ensure_all_can_be_hidden(sandbox: &Sandbox, definition: &Definition, sources: &[MountSource]) -> Result<()> {
     let project = definition.project.iter().map(|project| file::resolved(&project.path));
-    let given = project.chain(sources.iter().map(|source| source.path().to_owned()));
-    for (given, hidden) in given
-        .filter(|_| definition.host_system)
-        .flat_map(|it| definition.hide.iter().map(move |hidden| (it.clone(), hidden)))
-    {
-        if file::resolved(hidden).starts_with(&given) {
-            return Err(Error::new(format!(
-                "`hide` cannot hide {}, since the box gets {}",
-                hidden.display(),
-                given.display()
-            ))
-            .hint("mount something narrower; in a project, use `project.mask`"));
+    let given: Vec<PathBuf> = project.chain(sources.iter().map(|source| source.path().to_owned())).collect();
+    for pattern in &definition.hide {
+        let refusal = |why: &str, fix: &str| {
+            Err(Error::new(format!("`hide` cannot hide {}, since {why}", pattern.display())).hint(fix))
+        };
+        if pattern.with_file_name("").to_string_lossy().contains(private_places::WILDCARDS) {
+            return refusal("only the last part may have a wildcard", "hide the directory above, or name each place");
+        }
+        for place in private_places::matching(pattern).iter().map(|place| file::resolved(place)) {
+            if file::resolved(&sandbox.paths.user_home).starts_with(&place) {
+                return refusal("that holds your whole home", "take it out, and `home: overlay` with it");
+            }
+            if let Some(given) = given.iter().find(|given| place.starts_with(given)) {
+                return refusal(
+                    &format!("the box gets {}", given.display()),
+                    "mount something narrower; in a project, use `project.mask`",
+                );
+            }
         }
     }
     Ok(())

@@ -142,7 +142,7 @@ async fn copy_records(original: &Sandbox, fork: &Sandbox, has_same_project: bool
         let repository = has_same_project.then(|| git::record_path(paths, name));
         own.into_iter()
             .chain(repository)
-            .chain([setup::finished_path(it), packages::record::path(paths, name)])
+            .chain([super::installations::path(it), setup::finished_path(it), packages::record::path(paths, name)])
             .collect()
     };
     for (from, to) in files(original).iter().zip(files(fork)) {

@@ -32,7 +32,7 @@ pub(super) fn user_of(sandbox: &Sandbox, definition: &Definition) -> Result<User
             |name: &String| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-@".contains(c));
         let (id, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         let name = std::env::var("USER").ok().filter(is_plain);
-        return Ok(User { name, id, group, home: sandbox.paths.user_home.components().collect() });
+        return Ok(User { name, id, group, home: file::resolved(&sandbox.paths.user_home) });
     }
     let Some((settings, account)) = definition.imported.as_ref().and_then(|it| Some((it, it.account.as_ref()?))) else {
         return Ok(User::default());

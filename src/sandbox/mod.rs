@@ -6,6 +6,7 @@ pub mod checkup;
 mod command;
 pub mod commits;
 pub mod deletion;
+pub mod dependencies;
 pub mod detached;
 pub mod enter;
 pub mod facts;

@@ -17,6 +17,7 @@ use crate::host::links::Trail;
 use crate::host::paths::Paths;
 use crate::host::{file, programs};
 use crate::name::BoxName;
+use crate::project::live::guards;
 
 /// The user-space half of WSL's GPU driver.
 pub const WSL_LIBRARIES: &str = "/usr/lib/wsl";
@@ -205,6 +206,13 @@ impl<'a> MountCheck<'a> {
         // A box cannot replace the top of what it has mounted, only what lies beneath.
         let redirects = |place: &&PathBuf| file::resolved(place) != resolved && file::leads_through(given, place);
         let leads_here = |all: Vec<PathBuf>| all.iter().any(|path| file::leads_through(path, resolved));
+        // As in an active virtual environment. The survey of the project then makes sure that the box has its own.
+        let is_exposed = |place: &PathBuf| {
+            let is_installed = |inside: &Path| inside.ancestors().any(guards::is_of_dependencies);
+            purpose != Purpose::SharedProject
+                || !file::is_real(place)
+                || !place.strip_prefix(resolved).is_ok_and(is_installed)
+        };
         let is_in_project = |link: &PathBuf| self.projects.iter().any(|project| link.starts_with(project));
         let engine_files = [&paths.config, &paths.data].map(|ours| ours.with_file_name("containers"));
         if paths.holds_private_files(resolved) {
@@ -218,7 +226,7 @@ impl<'a> MountCheck<'a> {
             Some("Podman's own files".to_owned())
         } else if [".docker/desktop", ".docker/run"].iter().any(|place| overlaps(&paths.user_home.join(place))) {
             Some("a container engine".to_owned())
-        } else if purpose != Purpose::Read && leads_here(programs::places()) {
+        } else if purpose != Purpose::Read && leads_here(programs::places().into_iter().filter(is_exposed).collect()) {
             Some("programs that the host runs".to_owned())
         } else if is_socket(resolved) {
             Some("the service behind that socket".to_owned())

@@ -94,6 +94,7 @@ impl Plan {
                     user: facts.user.clone(),
                     overlay: definition.home == Home::Overlay,
                     hidden: definition.hide.clone(),
+                    beneath: BTreeMap::new(),
                 }),
             },
             reach: Vec::new(),
@@ -116,6 +117,9 @@ impl Plan {
             "files",
             format!("its own home, {}, kept in {}", facts.user.home.display(), paths.home(name).display()),
         );
+        if definition.host_system && facts.user.home != paths.user_home {
+            plan.links.insert(paths.user_home.components().collect(), facts.user.home.clone());
+        }
         if definition.home == Home::Overlay {
             plan.tell("files", OVERLAY);
         }
@@ -146,6 +150,7 @@ impl Plan {
         }
         if let Some(project) = &definition.project {
             plan.project(project, facts.project.as_ref(), fixed)?;
+            plan.project_on_host(project, facts, &fixed(Fixed::PrivateCopy))?;
         }
         plan.opt_in(definition, facts, fixed)?;
         plan.imported(definition, fixed)?;

@@ -5,13 +5,14 @@ use std::path::{Component, Path, PathBuf};
 
 use super::mount_source::{Fixed, MountCheck, MountSource, Purpose};
 use super::plan::Plan;
-use super::{Locked, Sandbox};
+use super::{Locked, Sandbox, dependencies};
 use crate::backend::spec::{ContainerSpec, Mount};
 use crate::definition::Definition;
 use crate::definition::access::Target;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
+use crate::host::programs;
 use crate::host::{file, store, yaml};
 use crate::name::BoxName;
 use crate::progress::Progress;
@@ -32,10 +33,11 @@ fn ignored_note(name: &BoxName, left_behind: &[PathBuf]) -> String {
     let mut paths: Vec<&PathBuf> = left_behind.iter().collect();
     paths.sort_by_key(|path| (path.iter().count(), *path));
     let names = text::first_few(paths.iter().map(|it| text::line(&it.to_string_lossy(), 100)), MAX_NAMED);
-    format!(
-        "Ignored files stayed behind: {}. `litterbox cp PATH {name}:PATH` or `project.include` brings them in.",
-        names.join(", ")
-    )
+    let way_in = match name.is_throwaway() {
+        true => "With `--mode readonly` or `--mode shared` the box has the directory itself.".to_owned(),
+        false => format!("`litterbox cp PATH {name}:PATH` or `project.include` brings them in."),
+    };
+    format!("Ignored files stayed behind: {}. {way_in}", names.join(", "))
 }
 
 /// The project's real path, unless a box must not have it.
@@ -51,6 +53,17 @@ pub(super) fn live(sandbox: &Sandbox, check: &MountCheck, project: &Project) -> 
     let mut survey: Survey = store::load(&survey_path(sandbox))?;
     if !survey.is_of(&sandbox.paths, root, project) {
         survey = Survey::take(&sandbox.paths, &git, project, sandbox.backend().unmountable())?;
+    }
+    let is_private = |place: &Path| {
+        survey.guards.iter().any(|(path, guard)| *guard == Guard::Private && place.starts_with(root.join(path)))
+    };
+    let exposed = |place: &PathBuf| file::leads_through(place, root) && !is_private(&file::resolved(place));
+    if let Some(place) = programs::places().into_iter().filter(|_| project.mode == Mode::Shared).find(exposed) {
+        return Err(Error::new(format!(
+            "{} cannot be shared: that would expose programs that the host runs",
+            root.display()
+        ))
+        .hint(format!("take {} off your PATH, or use review mode", place.display())));
     }
     let repository = git.location().filter(|location| location.top == root).map(|location| &location.common);
     let outside = repository.filter(|it| !it.starts_with(root) && !root.starts_with(it));
@@ -76,7 +89,11 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
         if !project::exists(paths, name) {
             progress.step(&format!("Copying {} for {name}", project.path.display()));
         }
-        let left_behind = project::create(paths, name, project, &git)?;
+        let mut left_behind = project::create(paths, name, project, &git)?;
+        let copy = file::resolved(&paths.private_copy(name));
+        let borrowed = dependencies::choose(sandbox, &root, left_behind.iter().map(|it| (it.clone(), copy.join(it))))?;
+        dependencies::make_mount_points(sandbox);
+        left_behind.retain(|path| !borrowed.contains(path));
         if !left_behind.is_empty() {
             progress.note(&ignored_note(name, &left_behind));
         }
@@ -94,6 +111,13 @@ pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &d
     for (path, _) in survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private) {
         file::create_private_dir(&stand_ins(sandbox).join(guards::private_name(path)))?;
     }
+    let private = survey.guards.iter().filter(|(_, guard)| **guard == Guard::Private);
+    let own = file::resolved(&stand_ins(sandbox));
+    dependencies::choose(
+        sandbox,
+        &root,
+        private.map(|(path, _)| (path.clone(), own.join(guards::private_name(path)))),
+    )?;
     store::save(&survey_path(sandbox), &survey)
 }
 
@@ -163,6 +187,8 @@ pub(super) fn make_mount_points(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
 
 /// Removes the empty directories that private ones were mounted on. The box must have stopped.
 pub fn remove_mount_points(sandbox: &Sandbox) {
+    super::installations::remove_mount_points(sandbox);
+    dependencies::remove_mount_points(sandbox);
     let _ = store::load(&survey_path(sandbox)).and_then(|mut survey: Survey| {
         let mount_points = std::mem::take(&mut survey.mount_points);
         for path in mount_points.iter().filter(|path| file::is_real(path)) {

@@ -24,9 +24,9 @@ pub fn has_landlock() -> bool {
 /// What Landlock does here. Anything less than all is an error.
 pub fn landlock() -> Result<String> {
     match landlock_version() {
-        WITH_SOCKETS.. => Ok("Landlock guards files and sockets".to_owned()),
+        WITH_SOCKETS.. => Ok("Landlock keeps it from writing the system, and from the host's sockets".to_owned()),
         USABLE.. => Err(Error::new(
-            "Landlock guards files, but not a socket that the host makes in /usr or /opt while a box runs",
+            "Landlock keeps it from writing the system, but not from a socket that the host makes in /usr or /opt later",
         )
         .hint("that needs Linux 7.1")),
         _ => Err(Error::new("Landlock is missing, so only the mounts keep a box from your files")

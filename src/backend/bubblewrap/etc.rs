@@ -20,6 +20,7 @@ const SHOWN: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* 
     fonts terminfo inputrc profile bash.bashrc bashrc bash_completion bash_completion.d skel zsh zshrc zprofile zshenv \
     vim vimrc nanorc emacs manpath.config man_db.conf man.conf groff DIR_COLORS papersize \
     python* perl java java-* .java R php texmf xml sgml ImageMagick-* vulkan OpenCL glvnd drirc \
+    maven/m2.conf maven/logging gdb ghostscript mono lua clang* gtk-* postgresql-common/user_clusters \
     fish/config.fish profiles/per-user";
 /// The guest adds to these, so they are copies.
 const COPIED: [&str; 2] = ["zsh/zshenv", "zshenv"];
@@ -78,6 +79,7 @@ impl Filter<'_> {
 /// Puts it together in `stage`, in the caller's own mount namespace. bwrap would take ten times as long.
 pub fn mount(arguments: &mut Arguments, stage: &Path, system: &HostSystem, has_hosts_network: bool) -> Result<()> {
     let HostSystem { user, hidden, .. } = system;
+    let hidden = &Vec::from_iter(hidden.iter().flat_map(|it| crate::host::private_places::matching(it)));
     let (etc, name) = (Path::new("/etc"), user.name.as_deref().unwrap_or("user"));
     let bundles = layout::SYSTEM_BUNDLES.iter().flat_map(fs::canonicalize).filter(|it| !super::system::is_shown(it));
     let filter = Filter { stage, bundles: bundles.collect(), hidden };

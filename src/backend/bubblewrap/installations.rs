@@ -8,14 +8,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
-use rustix::fs::{self, AtFlags, CWD, FileType, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{self, MoveMountFlags, OpenTreeFlags, UnmountFlags};
 use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
 
 use super::holder_of;
 use crate::backend::Handle;
-use crate::backend::local::placing::{self, open, open_or_make};
+use crate::backend::local::placing::{self, open_or_make};
 use crate::backend::local::{namespace, pid_of};
 use crate::error::{Context, Error, Result};
 use crate::host::daemon;
@@ -26,30 +26,42 @@ pub fn root_of(guest: i32) -> Result<OwnedFd> {
     std::fs::File::open(format!("/proc/{guest}/root")).map(Into::into).context("the box has ended")
 }
 
-fn is_there(root: BorrowedFd, path: &Path) -> bool {
-    let in_box = |path: &Path| open(root, path.strip_prefix("/").unwrap_or(path), PLAINLY);
-    let identity = |found: fs::Stat| (found.st_dev, found.st_ino);
-    match (path.read_link(), path.parent().zip(path.file_name())) {
-        (Ok(target), Some((directory, name))) => in_box(directory)
-            .and_then(|directory| fs::readlinkat(directory, name, Vec::new()))
-            .is_ok_and(|own| own.as_bytes() == target.as_os_str().as_encoded_bytes()),
-        _ => in_box(path).and_then(fs::fstat).map(identity) == fs::stat(path).map(identity),
-    }
+/// It may be a link itself.
+fn open_plainly(root: BorrowedFd, path: &Path) -> Result<OwnedFd, Errno> {
+    fs::openat2(root, path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty(), PLAINLY)
 }
 
-/// Puts each of the host's files, directories and links at its own path in the box. No link may be on the way there.
-/// `vet` gets the lists of which the box lacks a part, and returns all that it may have.
+/// Whether the box has that very file there, or something of its own.
+fn is_taken(root: BorrowedFd, path: &Path, given: &BTreeSet<PathBuf>) -> bool {
+    let Ok((place, found)) = open_plainly(root, path).and_then(|it| fs::fstat(&it).map(|found| (it, found))) else {
+        return false;
+    };
+    let is_empty = || match FileType::from_raw_mode(found.st_mode) {
+        FileType::Directory => fs::openat(&place, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+            .and_then(fs::Dir::new)
+            .is_ok_and(|mut entries| entries.nth(2).is_none()),
+        _ => found.st_size == 0,
+    };
+    let is_same = fs::lstat(path).is_ok_and(|ours| (ours.st_dev, ours.st_ino) == (found.st_dev, found.st_ino));
+    is_same || !(given.iter().any(|it| it.starts_with(path)) || is_empty())
+}
+
+/// Mounts each of the host's files, directories and links at its own path in the box. No link may be on the way there.
+///
+/// `given` are those of earlier calls. `vet` gets the lists of which the box lacks a part, and returns all that it may have.
 pub fn show(
     handle: &Handle,
     mut wanted: Vec<Vec<PathBuf>>,
+    given: &BTreeSet<PathBuf>,
     vet: impl FnOnce(Vec<Vec<PathBuf>>) -> Result<BTreeSet<PathBuf>>,
 ) -> Result<()> {
     let guest = pid_of(handle)?;
     let root = root_of(guest)?;
-    wanted.retain(|places| !places.iter().all(|place| is_there(root.as_fd(), place)));
+    let is_missing = |place: &Path| !is_taken(root.as_fd(), place, given);
+    wanted.retain(|places| places.iter().any(|place| is_missing(place)));
     let places = if wanted.is_empty() { BTreeSet::new() } else { vet(wanted)? };
     let is_covered = |place: &Path| place.ancestors().skip(1).any(|above| places.contains(above));
-    let missing = Vec::from_iter(places.iter().filter(|it| !is_covered(it) && !is_there(root.as_fd(), it)));
+    let missing = Vec::from_iter(places.iter().filter(|it| !is_covered(it) && is_missing(it)));
     if missing.is_empty() {
         return Ok(());
     }
@@ -60,19 +72,12 @@ pub fn show(
     serde_json::from_slice::<Result<()>>(&output.stdout).context(FAILED)?
 }
 
-enum Part {
-    Link(PathBuf),
-    Mount(OwnedFd),
-}
-
+/// A read-only copy of its mount.
 #[allow(unsafe_code)]
-fn take(path: &Path) -> std::io::Result<Part> {
-    if let Ok(target) = path.read_link() {
-        return Ok(Part::Link(target));
-    }
-    let source = open(placing::root().map_err(std::io::Error::other)?.as_fd(), path, PLAINLY)?;
+fn take(root: BorrowedFd, path: &Path) -> std::io::Result<OwnedFd> {
     let whole = OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
-    let copy = mount::open_tree(source, "", whole | OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    let flags = whole | OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let copy = mount::open_tree(open_plainly(root, path)?, "", flags)?;
     let attributes = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV,
         attr_clr: 0,
@@ -92,34 +97,27 @@ fn take(path: &Path) -> std::io::Result<Part> {
             size,
         )
     };
-    if failed == 0 { Ok(Part::Mount(copy)) } else { Err(std::io::Error::last_os_error()) }
+    if failed == 0 { Ok(copy) } else { Err(std::io::Error::last_os_error()) }
 }
 
 /// Runs in the box's mount namespace.
-fn put(root: BorrowedFd, path: &Path, part: &Part) -> Result<(), Errno> {
+fn put(root: BorrowedFd, path: &Path, copy: &OwnedFd) -> Result<(), Errno> {
     let (directory, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     let directory = open_or_make(root, directory, PLAINLY, FileType::Directory)?;
-    let found = fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW).ok();
     // The host has replaced the program since. A mount whose source still exists may be a guard, and stays.
-    if found.is_some_and(|found| found.st_nlink == 0) {
+    if fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|found| found.st_nlink == 0) {
         rustix::process::fchdir(&directory)?;
         mount::unmount(name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
     }
-    // What an earlier start has left: a link, or the empty file or directory beneath a mount.
-    let _ = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)
-        .map(|it| (FileType::from_raw_mode(it.st_mode), it.st_size))
-    {
-        Ok((FileType::Directory, _)) => fs::unlinkat(&directory, name, AtFlags::REMOVEDIR),
-        Ok((FileType::Symlink, _) | (_, 0)) => fs::unlinkat(&directory, name, AtFlags::empty()),
-        _ => Ok(()),
-    };
-    match part {
-        // The box may have installed a program of its own there.
-        Part::Link(target) => {
-            fs::symlinkat(target, &directory, name).or_else(|it| if it == Errno::EXIST { Ok(()) } else { Err(it) })
-        }
-        Part::Mount(copy) => placing::attach(root, copy, path, PLAINLY),
-    }
+    let kind = FileType::from_raw_mode(fs::fstat(copy)?.st_mode);
+    let place = open_plainly(root, path).or_else(|_| open_or_make(root, path, PLAINLY, kind))?;
+    mount::move_mount(
+        copy,
+        "",
+        place,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )
 }
 
 #[allow(unsafe_code)]
@@ -131,9 +129,11 @@ fn mount_all(guest: i32, paths: &[PathBuf]) -> Result<()> {
     // SAFETY: the table of descriptors stays shared.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.context(FAILED)?;
     let failed = |path: &Path| format!("cannot give the box {}", path.display());
-    let parts: Vec<Part> = paths.iter().map(|path| take(path).context(failed(path))).collect::<Result<_>>()?;
+    let root = placing::root()?;
+    let parts: Vec<OwnedFd> =
+        paths.iter().map(|path| take(root.as_fd(), path).context(failed(path))).collect::<Result<_>>()?;
     move_into_thread_name_spaces(guest.as_fd(), ThreadNameSpaceType::MOUNT).context(FAILED)?;
-    let root = open(CWD, "/".as_ref(), ResolveFlags::empty()).context(FAILED)?;
+    let root = placing::root()?;
     let outcomes = paths
         .iter()
         .zip(&parts)

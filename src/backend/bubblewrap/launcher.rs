@@ -17,7 +17,7 @@ use super::{checkup, etc, overlay, seccomp, system, user_namespace};
 use crate::backend::spec::{ContainerSpec, HostSystem, Mount};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
-use crate::host::{file, programs};
+use crate::host::{file, private_places, programs};
 use crate::protocol::Walls;
 
 const ISOLATION: &str = "--unshare-user --unshare-pid --unshare-ipc --unshare-uts --unshare-cgroup-try --as-pid-1 \
@@ -67,8 +67,10 @@ fn in_memory(bytes: &[u8]) -> std::io::Result<OwnedFd> {
     file.write_all(bytes).and_then(|()| file.rewind()).map(|()| file.into())
 }
 
+/// Only the system's: PATH may lead into a project.
 pub fn program() -> Result<PathBuf> {
-    programs::find("bwrap").ok_or_else(|| {
+    let mut all = programs::directories().into_iter().flat_map(|directory| directory.join("bwrap").canonicalize());
+    all.find(|it| system::is_shown(it) && it.ends_with("bwrap")).ok_or_else(|| {
         Error::new("bubblewrap is not installed, and `host_system` needs it").hint("install the `bubblewrap` package")
     })
 }
@@ -118,7 +120,7 @@ fn walls(mounts: &[Mount], home: &Path) -> Walls {
 fn launch(order: &Path) -> Result<std::convert::Infallible> {
     let Launch { paths, id, spec } =
         serde_json::from_slice(&std::fs::read(order).context(order.display())?).context(order.display())?;
-    let system @ HostSystem { user, overlay, hidden } =
+    let system @ HostSystem { user, overlay, hidden, beneath } =
         spec.host_system.as_ref().ok_or_else(|| Error::new("the box has an image"))?;
     let (bwrap, mut arguments, mut mounts) = (program()?, Arguments::default(), spec.mounts.clone());
     mounts.sort_by(|one, other| one.target.cmp(&other.target));
@@ -132,7 +134,8 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     arguments.hand_down("--info-fd", rustix::io::dup(std::io::stdout()).context("cannot start bwrap")?);
     SCRATCH.iter().for_each(|directory| arguments.add("--dir", [directory]));
     let ours = [&paths.user_home, &paths.config, &paths.data, &paths.state, &paths.runtime];
-    let private: Vec<PathBuf> = ours.into_iter().chain(hidden).cloned().collect();
+    let private: Vec<PathBuf> =
+        ours.into_iter().cloned().chain(hidden.iter().flat_map(|it| private_places::matching(it))).collect();
     // Before the network is left, since it looks at the host's sockets.
     system::mount(&mut arguments, &private, !spec.options.devices.is_empty() || spec.options.nvidia)?;
     devices(&mut arguments, &spec);
@@ -144,9 +147,15 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     file::create_private_dir(&stage)?;
     mount("tmpfs", &stage, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None).context("cannot prepare the box")?;
     etc::mount(&mut arguments, &stage, system, spec.host_network)?;
-    for mount in &mut mounts {
+    for (number, mount) in mounts.iter_mut().enumerate() {
         if *overlay && mount.target == user.home {
             mount.source = overlay::lay(&paths, &id, &mount.source, hidden, &stage)?;
+        }
+        // Where the kernel refuses, the box has its own directory alone, as a container does.
+        let borrowed =
+            beneath.get(&mount.target).map(|lower| overlay::borrow(&paths, &id, number, &mount.source, lower, &stage));
+        if let Some(Ok(joined)) = borrowed {
+            mount.source = joined;
         }
         arguments.add(if mount.writable { "--bind" } else { "--ro-bind" }, [&mount.source, &mount.target]);
     }

@@ -29,7 +29,7 @@ use super::local::box_files::Root;
 use super::local::network::{self, Network};
 use super::local::uplink::Uplink;
 use super::local::{connections, enforcement, first_process, guarding, pid_of, programs};
-use super::spec::{ContainerSpec, Layout, Options};
+use super::spec::{ContainerSpec, Layout, Mount, Options};
 use super::{Backend, BoxFiles, Check, Choices, Handle, Running, State, Supervise};
 use crate::error::{Context, Error, Result};
 use crate::host::daemon;
@@ -160,7 +160,8 @@ impl Backend for Bubblewrap {
         supervise: Supervise<'_>,
     ) -> Result<Handle> {
         self.stop(id).await?;
-        let expected = layout.guarded.iter().map(|mount| guarding::expected(&self.paths, mount));
+        let is_plain = |mount: &&Mount| !spec.host_system.iter().any(|it| it.beneath.contains_key(&mount.target));
+        let expected = layout.guarded.iter().filter(is_plain).map(|mount| guarding::expected(&self.paths, mount));
         let expected: Vec<_> = expected.collect::<Result<_>>()?;
         let (guest, mut link) =
             self.launch(name, &Launch { paths: self.paths.clone(), id: id.to_owned(), spec: spec.clone() })?;

@@ -67,8 +67,8 @@ fn copy_of(root: BorrowedFd, Placement { tree, part, .. }: &Placement) -> Result
 }
 
 /// Mounts a copied tree at `target`, which is made if it is missing.
-pub fn attach(root: BorrowedFd, copy: &OwnedFd, target: &Path, resolve: ResolveFlags) -> Result<(), Errno> {
-    let place = open_or_make(root, target, resolve, FileType::from_raw_mode(fs::fstat(copy)?.st_mode))?;
+fn attach(root: BorrowedFd, copy: &OwnedFd, target: &Path) -> Result<(), Errno> {
+    let place = open_or_make(root, target, ResolveFlags::IN_ROOT, FileType::from_raw_mode(fs::fstat(copy)?.st_mode))?;
     let empty_paths = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     mount::move_mount(copy, "", place, "", empty_paths)
 }
@@ -90,7 +90,7 @@ pub fn run(placements: &[Placement]) -> Result<()> {
         of_project.into_iter().zip(placements).map(|(copy, it)| copy.map_or_else(|| copy_of(root.as_fd(), it), Ok));
     let copies: Vec<OwnedFd> = copies.collect::<Result<_>>()?;
     for (copy, Placement { target, .. }) in copies.iter().zip(placements) {
-        attach(root.as_fd(), copy, target, ResolveFlags::IN_ROOT).map_err(|error| {
+        attach(root.as_fd(), copy, target).map_err(|error| {
             match Error::foreign(format_args!("cannot mount {}", target.display()), error) {
                 failure if error == Errno::ROFS => {
                     failure.hint("it lies in a read-only part of the project; create it there")

@@ -9,7 +9,7 @@ use crate::cli::granting;
 use crate::cli::output;
 use crate::definition::MAX_DEFINITION_BYTES;
 use crate::definition::edit::{self, Change};
-use crate::definition::followed::Copies;
+use crate::definition::followed::{Copies, Kind};
 use crate::definition::network::Mode;
 use crate::error::{Error, Result};
 use crate::host::file;
@@ -74,7 +74,11 @@ pub fn run(sandbox: &Sandbox, path: &Path) -> Result<()> {
         parse(&text).map_err(|cause| failure(&cause))?;
     let definition = sandbox.definition()?;
     let files = filesystem.map(|part| filesystem::translate(&part, paths, &definition, &mut left_out));
-    let (old, files) = (definition.network, files.transpose().map_err(|cause| failure(&cause))?);
+    let files = files.and_then(|files| files.inspect_err(|why| left_out.push(format!("filesystem, since {why}"))).ok());
+    if files.is_some() && definition.follows.contains(&Kind::SandboxRuntime) {
+        output::message("Its paths take the place of those of the last import, denied ones too.");
+    }
+    let old = definition.network;
     let new = |rules: &[HostRule], had: &[HostRule]| -> Vec<String> {
         rules.iter().filter(|rule| !had.contains(rule)).map(HostRule::to_string).collect()
     };

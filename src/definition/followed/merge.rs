@@ -78,7 +78,7 @@ impl Merge<'_> {
             containerfile: _,
             template: _,
             devcontainer: _,
-            host_system: _,
+            host_system,
             home,
             programs,
             hide,
@@ -180,7 +180,9 @@ impl Merge<'_> {
         let services = services.collect();
         service::adopt(&mut self.own.services, services);
         self.own.docker |= docker && self.ask(request::DOCKER.0, request::DOCKER.1);
-        self.host_system(home, programs, hide);
+        if host_system || self.own.host_system {
+            self.host_system(home, programs, hide);
+        }
         project.into_iter().for_each(|project| self.project(project));
         self.network(network);
         self.hardware(desktop, system);
@@ -209,9 +211,6 @@ impl Merge<'_> {
     }
 
     fn host_system(&mut self, home: Home, programs: Vec<Program>, hide: Vec<PathBuf>) {
-        if !self.own.host_system {
-            return;
-        }
         if home == Home::Overlay
             && self.ask("home:overlay", "all of your home to read, but for a list of private places")
         {
@@ -222,14 +221,14 @@ impl Merge<'_> {
                 self.own.programs.push(program);
             }
         }
-        // Elsewhere it could take a part of the system away, and so change what a program does.
-        let in_home = hide
-            .iter()
-            .take(MAX_REQUESTS)
-            .map(|place| file::tidied(&self.paths.user_home.join(self.paths.expand(place))));
-        self.own
-            .hide
-            .extend(in_home.filter(|place| self.kind != Kind::Team || place.starts_with(&self.paths.user_home)));
+        for place in hide {
+            // It could take away the settings that hold a tool back. `net import` is the user's own word.
+            if self.kind == Kind::SandboxRuntime
+                || self.ask(format!("hide:{}", place.display()), "the box does without that")
+            {
+                self.own.hide.push(self.paths.user_home.join(self.paths.expand(&place)));
+            }
+        }
     }
 
     fn image(&mut self, image: &ImageRef) {

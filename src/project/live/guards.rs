@@ -85,6 +85,11 @@ pub fn hidden(project: &Project) -> Result<Vec<Gitignore>> {
     }
 }
 
+/// Whether it has the name of a directory that a package manager fills.
+pub fn is_of_dependencies(path: &Path) -> bool {
+    PRIVATE.split(' ').any(|name| path.ends_with(name))
+}
+
 pub fn private_name(path: &Path) -> String {
     format!("private-{}", text::digest(path.as_os_str().as_encoded_bytes()))
 }

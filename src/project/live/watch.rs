@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{guards, walk};
 use crate::definition::project::Project;
-use crate::error::Result;
+use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -38,9 +38,7 @@ pub struct Watch {
     root: PathBuf,
     /// The project's path and private patterns, as they were at the beginning.
     project: (PathBuf, Vec<String>),
-    /// What the rules are made from. That takes two runs of git, and most commands change nothing.
-    sources: (Paths, Git),
-    rules: Option<Rules>,
+    rules: Rules,
     private: Gitignore,
     before: BTreeMap<PathBuf, Seen>,
 }
@@ -53,26 +51,29 @@ pub struct Found {
     pub risky: Vec<(PathBuf, String)>,
 }
 
-impl Watch {
-    /// The box must be running, so that the mount points of its private directories are there.
-    pub fn begin(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
-        let watch = Self::of_nothing(paths, name, project)?;
-        Ok(Self { before: look(&watch.root, &watch.private)?, ..watch })
+/// A [`Watch`] whose rules are being loaded, which takes two runs of git.
+pub struct Preparing(std::thread::JoinHandle<Result<Watch>>);
+
+impl Preparing {
+    pub fn new(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
+        let (paths, name, project) = (paths.clone(), name.clone(), project.clone());
+        let thread = std::thread::Builder::new().spawn(move || Watch::of_nothing(&paths, &name, &project));
+        thread.map(Self).context("cannot watch the project")
     }
 
+    /// The box must be running, so that the mount points of its private directories are there.
+    pub fn begin(self) -> Result<Watch> {
+        let watch = self.0.join().map_err(|_| Error::new("cannot watch the project"))??;
+        Ok(Watch { before: look(&watch.root, &watch.private)?, ..watch })
+    }
+}
+
+impl Watch {
     fn of_nothing(paths: &Paths, name: &BoxName, project: &Project) -> Result<Self> {
         let git = Git::of_box(paths, name, &project.path)?;
-        crate::project::risk::check_users_own(paths)?;
-        let private = guards::private_patterns(project)?;
+        let (rules, private) = (Rules::load(paths, &git)?, guards::private_patterns(project)?);
         let project = (project.path.clone(), project.private.clone());
-        Ok(Self {
-            root: git.directory().to_owned(),
-            project,
-            sources: (paths.clone(), git),
-            rules: None,
-            private,
-            before: BTreeMap::new(),
-        })
+        Ok(Self { root: git.directory().to_owned(), project, rules, private, before: BTreeMap::new() })
     }
 
     pub fn save(&self, file: &Path) -> Result<()> {
@@ -104,11 +105,7 @@ impl Watch {
                         _ => None,
                     };
                     let content = content(&tree, path, kind);
-                    let rules = match &self.rules {
-                        Some(rules) => rules,
-                        None => self.rules.insert(Rules::load(&self.sources.0, &self.sources.1)?),
-                    };
-                    rules.reasons(path, before, Some(Side { kind, content: content.as_deref() }))
+                    self.rules.reasons(path, before, Some(Side { kind, content: content.as_deref() }))
                 }
             };
             found.risky.extend((!reasons.is_empty()).then(|| (path.clone(), reasons.join("; "))));

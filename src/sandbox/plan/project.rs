@@ -7,6 +7,7 @@ use crate::backend::spec::ContainerSpec;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Error, Result};
 use crate::project::live::guards::{EMPTY_DIRECTORY, EMPTY_FILE, Guard, private_name};
+use crate::sandbox::facts::HostFacts;
 use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::sandbox::workspace::LiveProject;
 
@@ -64,6 +65,23 @@ impl Plan {
             let names: Vec<_> = paths.map(|(path, _)| path.to_string_lossy()).collect();
             if !names.is_empty() {
                 self.tell("project", format!("{how}: {}", names.join(", ")));
+            }
+        }
+        Ok(())
+    }
+
+    /// What `host_system` adds.
+    pub(super) fn project_on_host(&mut self, project: &Project, facts: &HostFacts, copy: &MountSource) -> Result<()> {
+        let Some((system, real)) = self.container.host_system.as_mut().zip(facts.real_project.as_ref()) else {
+            return Ok(());
+        };
+        // Through the overlay it would be there a second time, with no guard.
+        system.hidden.extend((*real != project.path).then(|| real.clone()));
+        system.beneath.extend(facts.borrowed.iter().map(|path| (project.path.join(path), real.join(path))));
+        for path in &facts.borrowed {
+            self.tell("project", format!("your {}, copy-on-write", path.display()));
+            if project.mode == Mode::Review {
+                self.mount(&copy.join(path), project.path.join(path))?;
             }
         }
         Ok(())

@@ -125,7 +125,7 @@ fn the_filesystem_of_sandbox_runtime_becomes_requests() {
     world
         .run(&["net", "a", "import", "settings.json"])
         .exits(0)
-        .says("~/docs in filesystem")
+        .says("~/docs in allowRead")
         .says("[left out] project:shared");
     world.sh("a", "! ls -d ~/cache ~/notes ~/docs | grep .").ok();
     assert!(world.run(&["show", "a"]).ok().contains("open: the Internet"));
@@ -137,4 +137,63 @@ fn the_filesystem_of_sandbox_runtime_becomes_requests() {
         "cd ~/p && touch new ~/cache/made && ls ~/notes/n && ! touch ~/notes/n && ! touch Makefile && ! ls secrets/key";
     world.sh("a", checks).ok();
     world.host_sh("ls cache/made p/new").ok();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn run_reads_the_dependencies_that_the_host_has_installed_and_changes_none() {
+    let mut world = World::new();
+    let install = "mkdir -p p/app/node_modules/dep && cd p && git init -q && printf 'node_modules\\n.venv\\n' >.gitignore
+        echo 'console.log(7)' >app/node_modules/dep/index.js && echo {} >app/package.json && python3 -m venv --without-pip .venv";
+    world.host_sh(install).ok();
+    world.set_env(
+        "PATH",
+        format!("{0}/p/.venv/bin:{0}/bin:{1}", world.home().display(), std::env::var("PATH").unwrap()),
+    );
+    for mode in ["review", "shared"] {
+        let script = "python -c 'import sys; print(sys.prefix[-5:])'; cd app; node -e 'require(\"dep\")'
+            rm -r node_modules/dep; echo planted >../.venv/bin/python3.evil";
+        assert_eq!(run_in_project(&world, &format!("--host-system --mode {mode}"), script).ok(), ".venv\n7");
+        world.host_sh("test -e p/app/node_modules/dep/index.js && test ! -e p/.venv/bin/python3.evil").ok();
+    }
+    assert!(!run_in_project(&world, "--host-system", "true").stderr.contains("node_modules"));
+    assert_eq!(world.run(&["list", "--json"]).ok(), "[]");
+    world.define("a", "host_system: true\nproject: {path: ~/p, mode: shared, private: ['!.venv']}");
+    world.sh("a", "true").exits(125).says(".venv/bin off your PATH");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_cannot_hide_a_risky_change_by_changing_what_is_ignored() {
+    let world = World::new();
+    world.host_sh("mkdir -p p/sub p/data && cd p && git init -q && touch data/x && ln -s ../data/x sub/.envrc").ok();
+    run_in_project(&world, "--host-system --mode shared", "echo new >>data/x; echo sub >.gitignore")
+        .exits(0)
+        .says("data/x");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn an_import_names_each_denial_that_it_cannot_keep() {
+    let world = World::new();
+    world.host_sh("mkdir -p a/b data sdk").ok();
+    world.define("a", "host_system: true\nhome: overlay\nmounts: [{source: ~/data, target: /data, writable: true}]");
+    let settings = r#"{"filesystem": {"allowWrite": [".", "~/a/b"], "allowRead": ["~/sdk"], "denyWrite": ["~/a", "~/data"],
+        "denyRead": ["**/*.pem", "~/data/x", "~/key[0-9]", "~/secret?"]}}"#;
+    world.write("settings.json", settings);
+    world.write("secret1", "");
+    let imported = world.run(&["net", "a", "import", "settings.json"]);
+    for left_out in [
+        ". in allowWrite",
+        "~/a/b in allowWrite",
+        "~/data in denyWrite",
+        "~/data/x in denyRead",
+        "~/key[0-9] in denyRead",
+    ] {
+        imported.says(&format!("left out {left_out}"));
+    }
+    imported.says("[left out] mount:~/sdk");
+    world.sh("a", "test ! -e ~/secret1").ok();
+    world.write("settings.json", r#"{"network": {"allowedDomains": ["a.test"]}, "filesystem": {"allowWrite": "."}}"#);
+    world.run(&["net", "a", "import", "settings.json"]).exits(0).says("Added 1 allowed").says("left out filesystem");
 }

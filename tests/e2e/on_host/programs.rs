@@ -39,13 +39,16 @@ fn a_program_brings_its_own_installation_and_nothing_else() {
     let look = "cd; find . -path '*/v22.1.0/*/*' -prune -o -name '.[bp]*' -o -type f -print -o -name 'v2*' -print -o -name etc -print | sort";
     let seen = run(&world, &["tool", look]).ok();
     let (home, package) = (world.home().display(), "./.npm-global/lib/node_modules/@a/tool");
-    assert_eq!(seen, format!("{home}/{node}/bin/node {package}/main.js\n{package}/part.js\n./{node}"));
+    assert_eq!(
+        seen,
+        format!("{home}/{node}/bin/node ./.npm-global/bin/tool\n{package}/main.js\n{package}/part.js\n./{node}")
+    );
     run(&world, &["tool", &format!("touch ~/{node}/bin/new")]).fails().says("Read-only");
     assert_eq!(run(&world, &["app"]).ok(), "from the venv");
     assert_eq!(run(&world, &["compiled", &format!("{home}/.cargo"), "-type", "f", "-printf", "%f"]).ok(), "compiled");
 
     // The project's languages bring their tools.
-    let which = ["sh", "-c", "command -v node"];
+    let which = ["sh", "-c", "command -v nod''e"];
     assert_eq!(run(&world, &which).ok(), "/usr/bin/node");
     world.write("p/package.json", "{}");
     assert_eq!(run(&world, &which).ok(), format!("{home}/{node}/bin/node"));
@@ -87,4 +90,61 @@ fn neither_a_project_nor_a_box_chooses_what_is_mounted() {
     world.define("a", "host_system: true\nproject: {path: ~/p}");
     world.sh("a", "rm -rf ~/.local && mkdir -p ~/elsewhere/bin && ln -s elsewhere ~/.local").ok();
     world.run(&["enter", "a", "--", "fine"]).exits(127).says("cannot give the box");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_team_file_and_the_rest_of_a_repository_mount_nothing() {
+    let script = r#"mkdir -p Documents work/billing-2.0 mono/app other/bin && echo private | tee Documents/tax work/billing-2.0/.env
+        for program in work/billing-2.0/deploy mono/tools/bin/yarn other/bin/pnpm; do cp /usr/bin/true $program; done
+        ln -s ../../Documents mono/tools/lib && ln -s ../Documents other/lib && git init -q mono && touch mono/app/package.json
+        printf 'version: 1\nshell: %s\nhide: [/usr/bin/ls]' ~/work/billing-2.0/deploy >mono/app/.litterbox.yaml"#;
+    let world = with_installed("mono/tools/bin other/bin", script);
+    world.define("a", "host_system: true\nproject: {path: ~/mono/app}");
+    world.run(&["reimport", "a", "--yes"]).ok();
+    world.sh("a", "ls ~/other/bin/pnpm && ! ls -d ~/Documents ~/work ~/mono/tools | grep .").ok();
+    world.run(&["show", "a"]).prints("[left out] hide:/usr/bin/ls");
+    world.litterbox(&["enter", "a", "--"]).arg(world.home().join("work/billing-2.0/deploy")).run().ok();
+    assert_eq!(world.sh("a", "ls -A ~/work/billing-2.0").ok(), "deploy");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_mount_leaves_nothing_in_the_home_and_hides_nothing_of_the_boxs() {
+    let world = with_installed(
+        ".local/bin .cargo/bin",
+        "cp /usr/bin/true .local/bin/mine && cp /usr/bin/true .cargo/bin/other",
+    );
+    world.define("a", "host_system: true");
+    world.sh("a", "mkdir -p ~/.local/bin && ln -s /usr/bin/false ~/.local/bin/$(echo enim | rev)").ok();
+    world.run(&["enter", "a", "--", "mine"]).exits(1);
+    world.run(&["enter", "a", "--", "env", "A=1", "other"]).ok();
+    world.run(&["show", "a"]).prints("~/.cargo/bin/other");
+    world.run(&["fork", "a", "twin"]).ok();
+    world.run(&["stop", "a"]).ok();
+    for name in ["a", "twin"] {
+        assert_eq!(world.sh(name, "test ! -e ~/.cargo && readlink ~/.local/bin/*").ok(), "/usr/bin/false");
+    }
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn version_managers_bring_their_versions_and_no_token() {
+    let script = r#"cd .local && cp /usr/bin/true bin/mise && cp /usr/bin/true bin/uv && ln -s ../../../bin/mise share/mise/shims/tool
+        mkdir -p share/mise/installs/tool share/uv/python/3.12 share/uv/credentials ~/.config/mise
+        printf '[tools]\ntool = "1"' >~/.config/mise/config.toml"#;
+    let world = with_installed(".local/bin .local/share/mise/shims", script);
+    let look = "tool && uv && cd && ls -d .local/share/mise/installs/* .local/share/uv/* .config/mise/*";
+    let versions = ".local/share/mise/installs/tool\n.local/share/uv/python\n";
+    assert_eq!(run(&world, &["sh", "-c", look]).stdout, format!(".config/mise/config.toml\n{versions}"));
+    world.write(".config/mise/config.toml", "[env]\nTOKEN = 'x'");
+    assert_eq!(run(&world, &["sh", "-c", look]).stdout, versions);
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_bwrap_on_the_path_of_a_project_is_not_run() {
+    let world = with_installed("p/bin", r"printf '#!/bin/sh\ntouch ~/ran' >p/bin/bwrap && chmod +x p/bin/bwrap");
+    run(&world, &["true"]).ok();
+    assert!(!world.home().join("ran").exists());
 }
