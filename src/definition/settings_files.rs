@@ -11,7 +11,7 @@ use crate::host::{file, git, ssh_config};
 
 /// Definitions, lists and settings, with the directories in which a new one would count.
 pub fn ours(paths: &Paths) -> Vec<PathBuf> {
-    let mut files = ["config.yaml", "risky.yaml", "ssh_config"].map(|name| paths.config.join(name)).to_vec();
+    let mut files = ["config.yaml", "risky.yaml", "ssh_config", "osv"].map(|name| paths.config.join(name)).to_vec();
     for directory in [paths.definitions(), paths.config.join("lists")] {
         files.extend(directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
         files.push(directory);

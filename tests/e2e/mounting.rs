@@ -40,11 +40,11 @@ fn with_linked_settings(mode: &str) -> World {
     let keys =
         format!("image: {BUSYBOX_IMAGE}\nproject: {{path: ~/p, mode: {mode}}}\nnetwork: {{mode: ask, lists: [l]}}");
     world.write("p/a.yaml", format!("version: 1\n{keys}\n"));
-    for file in ["p/deep/lists/l.yaml", "p/etc/settings", "p/plain"] {
+    for file in ["p/deep/lists/l.yaml", "p/etc/settings", "p/plain", "p/malware/a.json"] {
         world.write(file, "version: 1\n");
     }
     let link = "mkdir -p .config/litterbox/boxes; cd .config/litterbox; ln -s ~/p/a.yaml boxes
-        ln -s ~/p/deep/lists lists; ln -s ~/p/etc/settings config.yaml";
+        ln -s ~/p/deep/lists lists; ln -s ~/p/etc/settings config.yaml; ln -s ~/p/malware osv";
     world.host_sh(link).ok();
     let others = "mkdir -p .config/containers/containers.conf.d .ssh p/podman p/git p/ssh; touch p/podman/x p/git/more
         ln -s ~/p/podman/x .config/containers/containers.conf.d/x.conf; echo 'Include ~/p/ssh/*' >.ssh/config
@@ -53,8 +53,16 @@ fn with_linked_settings(mode: &str) -> World {
     world
 }
 
-const LINKED: [&str; 7] =
-    ["a.yaml", "deep/lists/l.yaml", "deep/lists/new.yaml", "etc/settings", "podman/x", "git/more", "ssh/new"];
+const LINKED: [&str; 8] = [
+    "a.yaml",
+    "deep/lists/l.yaml",
+    "deep/lists/new.yaml",
+    "etc/settings",
+    "podman/x",
+    "git/more",
+    "ssh/new",
+    "malware/a.json",
+];
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
@@ -63,7 +71,7 @@ fn linked_settings_are_risky_in_review_mode() {
     let edit =
         format!("cd {}/p; mkdir -p ssh; echo '# edited' | tee -a plain {}", world.home().display(), LINKED.join(" "));
     world.sh("a", &edit).ok();
-    world.run(&["apply", "a", "--yes"]).exits(0).says("Left 7 risky changes");
+    world.run(&["apply", "a", "--yes"]).exits(0).says("Left 8 risky changes");
     assert_eq!(world.host_sh("grep -rl edited p").ok(), "p/plain");
 }
 

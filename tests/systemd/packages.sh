@@ -7,7 +7,7 @@ set -euo pipefail
 packages=(
     linux-image-cloud-amd64 initramfs-tools udev kmod
     systemd-sysv systemd-resolved libpam-systemd dbus dbus-user-session apparmor
-    podman crun passt uidmap netavark nftables catatonit ca-certificates
+    podman bubblewrap crun passt uidmap netavark nftables catatonit ca-certificates
     openssh-server openssh-client git dnsmasq-base busybox iproute2 procps jq
 )
 

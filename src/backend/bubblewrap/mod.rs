@@ -87,7 +87,11 @@ impl Bubblewrap {
         std::fs::write(&order, serde_json::to_vec(launch).context(FAILED)?).context(order.display())?;
         let mut plain = daemon::own_command();
         plain.arg("launcher-of-bubblewrap").arg(&order);
-        let scoped = daemon::in_scope_with(&plain, "box", &scope_properties(&launch.spec.options), &self.paths);
+        // Or systemd ends the whole box when one process runs out of memory. Before version 253 it knows no such thing.
+        let properties = [vec!["OOMPolicy=continue".to_owned()], Vec::new()]
+            .map(|more| [scope_properties(&launch.spec.options), more].concat());
+        let scoped =
+            Vec::from_iter(properties.iter().filter_map(|it| daemon::in_scope_with(&plain, "box", it, &self.paths)));
         let mut failure = Error::new(FAILED);
         // A systemd that does not answer is no reason to have no box. The start then says which limits it lacks.
         for mut command in scoped.into_iter().chain([plain]) {
