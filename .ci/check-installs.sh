@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Installs Litterbox outside the checkout, from its crate and from a git URL, and has each
 # binary enter a box from the embedded template and push through the gate.
+#
+# Usage: .ci/check-installs.sh [--only-crate]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -34,16 +36,20 @@ junk=$(comm -23 <(find "$sources/crate" -type f -printf '%P\n' | sort) \
 [[ -f $sources/crate/LICENSE ]] || fail "the crate has no licence"
 install_as crate --path "$sources/crate"
 
-# A repository of the tracked files as they are now, committed or not.
-git ls-files -z | xargs -0 cp --parents --target-directory="$sources/repository"
-in_repository=(git -C "$sources/repository" -c user.name=check -c user.email=check@example.test)
-"${in_repository[@]}" init --quiet
-"${in_repository[@]}" add --all
-"${in_repository[@]}" commit --quiet --no-verify --no-gpg-sign --message check
-install_as git --git "file://$sources/repository"
+ways=(crate)
+if [[ ${1:-} != --only-crate ]]; then
+    ways+=(git)
+    # A repository of the tracked files as they are now, committed or not.
+    git ls-files -z | xargs -0 cp --parents --target-directory="$sources/repository"
+    in_repository=(git -C "$sources/repository" -c user.name=check -c user.email=check@example.test)
+    "${in_repository[@]}" init --quiet
+    "${in_repository[@]}" add --all
+    "${in_repository[@]}" commit --quiet --no-verify --no-gpg-sign --message check
+    install_as git --git "file://$sources/repository"
+fi
 
 rm -rf "$sources"
-for way in crate git; do
+for way in "${ways[@]}"; do
     tests/run.sh --binary "$installed/$way/bin/litterbox" "$MAIN_JOB" | tee "$installed/log"
     grep -qF "test $MAIN_JOB ... ok" "$installed/log" || fail "$MAIN_JOB did not run"
 done
