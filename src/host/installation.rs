@@ -32,16 +32,6 @@ fn present(directory: &Path, names: &str) -> Vec<PathBuf> {
     names.split(' ').map(|name| directory.join(name)).filter(|it| it.symlink_metadata().is_ok()).collect()
 }
 
-/// The real place, and the links that lead there.
-fn with_links(path: &Path) -> Vec<PathBuf> {
-    let Trail { links, end } = Trail::of(path);
-    links.into_iter().chain([end]).collect()
-}
-
-fn is_named(path: &Path, name: &str) -> bool {
-    path.file_name().is_some_and(|it| it == name)
-}
-
 fn has_version_in_name(directory: &Path) -> bool {
     let name = directory.file_name().unwrap_or_default().as_encoded_bytes();
     name.windows(3).any(|it| it[0].is_ascii_digit() && it[1] == b'.' && it[2].is_ascii_digit())
@@ -49,13 +39,13 @@ fn has_version_in_name(directory: &Path) -> bool {
 
 /// npm keeps each global package with its dependencies. pnpm, Yarn and Bun put those beside it.
 fn node_package(program: &Path) -> Option<&Path> {
-    let modules = program.ancestors().filter(|it| is_named(it, "node_modules")).last()?;
+    let modules = program.ancestors().filter(|it| it.ends_with("node_modules")).last()?;
     let is_package = |it: &&Path| {
         it.starts_with(modules)
             && *it != modules
             && !it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"@"))
     };
-    if is_named(modules.parent()?, "lib") { program.ancestors().filter(is_package).last() } else { Some(modules) }
+    if modules.parent()?.ends_with("lib") { program.ancestors().filter(is_package).last() } else { Some(modules) }
 }
 
 /// The words after `#!`. pip hides a long path in the second line, behind a shell.
@@ -100,14 +90,14 @@ impl Finder<'_> {
             proxies
                 .filter(is_part)
                 .chain(present(&rustup, "toolchains settings.toml"))
-                .chain(with_links(&rustup.join("toolchains")))
+                .chain(Trail::of(&rustup.join("toolchains")).places().cloned())
                 .collect()
-        } else if self.is_common(directory) || (self.is_common(prefix) && is_named(directory, "bin")) {
+        } else if self.is_common(directory) || (self.is_common(prefix) && directory.ends_with("bin")) {
             Vec::new()
-        } else if is_named(directory, "bin") && prefix.join("pkg/tool").is_dir() {
+        } else if directory.ends_with("bin") && prefix.join("pkg/tool").is_dir() {
             // Go's own root.
             vec![prefix.to_owned()]
-        } else if is_named(directory, "bin") {
+        } else if directory.ends_with("bin") {
             if prefix.join("lib").is_dir() { present(prefix, IN_PREFIX) } else { Vec::new() }
         } else if has_version_in_name(directory) {
             // It may be a project's, with a .env.
@@ -121,7 +111,7 @@ impl Finder<'_> {
         } else {
             present(directory, BESIDE_PROGRAM)
         };
-        if ["uv", "uvx"].iter().any(|name| is_named(program, name)) {
+        if ["uv", "uvx"].iter().any(|name| program.ends_with(name)) {
             files.extend(present(&self.home.join(".local/share/uv"), "python"));
         }
         files.push(program.to_owned());
@@ -130,7 +120,7 @@ impl Finder<'_> {
 
     /// For a program that only stands for the version that its manager chooses. mise's are links to mise.
     fn version_manager(&self, program: &Path) -> Vec<PathBuf> {
-        let is_shim = |directory: &&Path| is_named(directory, "shims") || directory.ends_with(".volta/bin");
+        let is_shim = |directory: &&Path| directory.ends_with("shims") || directory.ends_with(".volta/bin");
         let Some(top) = program.parent().filter(is_shim).and_then(Path::parent) else { return Vec::new() };
         // Its other parts may hold tokens.
         let names_only_versions = |path: &PathBuf| {
@@ -138,7 +128,7 @@ impl Finder<'_> {
             settings.is_some_and(|it| it.keys().all(|key| ["tools", "settings", "alias"].contains(&key.as_str())))
         };
         let of_mise = present(&self.home.join(".config/mise"), "config.toml").into_iter().filter(names_only_versions);
-        let of_mise = of_mise.filter(|_| is_named(top, "mise")).collect();
+        let of_mise = of_mise.filter(|_| top.ends_with("mise")).collect();
         [present(top, IN_VERSION_MANAGER), present(self.home, ".tool-versions"), of_mise].concat()
     }
 

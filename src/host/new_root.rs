@@ -20,8 +20,9 @@ pub struct Visible {
     pub write: Vec<PathBuf>,
 }
 
-fn beneath(root: &str, path: &Path) -> PathBuf {
-    Path::new(root).join(path.strip_prefix("/").unwrap_or(path))
+/// Where an absolute path lies under another root.
+pub fn beneath(root: impl AsRef<Path>, path: &Path) -> PathBuf {
+    root.as_ref().join(path.strip_prefix("/").unwrap_or(path))
 }
 
 fn make_read_only(target: &Path) -> io::Result<()> {

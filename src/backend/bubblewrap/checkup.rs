@@ -51,7 +51,7 @@ pub fn of_host(backend: &Bubblewrap) -> Vec<Check> {
     checks.into_iter().flatten().collect()
 }
 
-/// Really makes the namespaces that a box needs, with the newest option that we give bwrap.
+/// Really makes the namespaces that a box needs, with an option that needs bwrap 0.5.
 pub fn try_sandbox() -> Vec<Check> {
     let attempt = || {
         let mut bwrap = user_namespace::command(launcher::program()?);

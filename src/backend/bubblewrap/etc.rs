@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::launcher::Arguments;
-use crate::backend::spec::HostSystem;
 use crate::error::{Context, Result};
 use crate::host::ssh_config::glob;
 use crate::host::{file, new_root};
-use crate::protocol::layout;
+use crate::protocol::{User, layout};
 
 /// Settings that often hold a token or a proxy's password, such as gitconfig, npmrc and profile.d, are not among them.
 const SHOWN: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d ld-musl-* os-release lsb-release *-release \
@@ -37,7 +36,7 @@ struct Filter<'a> {
 
 impl Filter<'_> {
     fn staged(&self, path: &Path) -> PathBuf {
-        self.stage.join(path.strip_prefix("/").unwrap_or(path))
+        new_root::beneath(self.stage, path)
     }
 
     fn with_parents(&self, path: &Path) -> io::Result<PathBuf> {
@@ -77,9 +76,13 @@ impl Filter<'_> {
 }
 
 /// Puts it together in `stage`, in the caller's own mount namespace. bwrap would take ten times as long.
-pub fn mount(arguments: &mut Arguments, stage: &Path, system: &HostSystem, has_hosts_network: bool) -> Result<()> {
-    let HostSystem { user, hidden, .. } = system;
-    let hidden = &Vec::from_iter(hidden.iter().flat_map(|it| crate::host::private_places::matching(it)));
+pub fn mount(
+    arguments: &mut Arguments,
+    stage: &Path,
+    user: &User,
+    hidden: &[PathBuf],
+    has_hosts_network: bool,
+) -> Result<()> {
     let (etc, name) = (Path::new("/etc"), user.name.as_deref().unwrap_or("user"));
     let bundles = layout::SYSTEM_BUNDLES.iter().flat_map(fs::canonicalize).filter(|it| !super::system::is_shown(it));
     let filter = Filter { stage, bundles: bundles.collect(), hidden };

@@ -10,7 +10,7 @@ use std::process::{ExitCode, Stdio};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::mount::{self, MoveMountFlags, OpenTreeFlags, UnmountFlags};
+use rustix::mount::{self, OpenTreeFlags, UnmountFlags};
 use rustix::thread::{ThreadNameSpaceType, UnshareFlags, move_into_thread_name_spaces};
 
 use super::holder_of;
@@ -111,13 +111,7 @@ fn put(root: BorrowedFd, path: &Path, copy: &OwnedFd) -> Result<(), Errno> {
     }
     let kind = FileType::from_raw_mode(fs::fstat(copy)?.st_mode);
     let place = open_plainly(root, path).or_else(|_| open_or_make(root, path, PLAINLY, kind))?;
-    mount::move_mount(
-        copy,
-        "",
-        place,
-        "",
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
-    )
+    placing::attach(copy, place)
 }
 
 #[allow(unsafe_code)]

@@ -120,7 +120,7 @@ fn walls(mounts: &[Mount], home: &Path) -> Walls {
 fn launch(order: &Path) -> Result<std::convert::Infallible> {
     let Launch { paths, id, spec } =
         serde_json::from_slice(&std::fs::read(order).context(order.display())?).context(order.display())?;
-    let system @ HostSystem { user, overlay, hidden, beneath } =
+    let HostSystem { user, overlay, hidden, beneath } =
         spec.host_system.as_ref().ok_or_else(|| Error::new("the box has an image"))?;
     let (bwrap, mut arguments, mut mounts) = (program()?, Arguments::default(), spec.mounts.clone());
     mounts.sort_by(|one, other| one.target.cmp(&other.target));
@@ -134,10 +134,10 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     arguments.hand_down("--info-fd", rustix::io::dup(std::io::stdout()).context("cannot start bwrap")?);
     SCRATCH.iter().for_each(|directory| arguments.add("--dir", [directory]));
     let ours = [&paths.user_home, &paths.config, &paths.data, &paths.state, &paths.runtime];
-    let private: Vec<PathBuf> =
-        ours.into_iter().cloned().chain(hidden.iter().flat_map(|it| private_places::matching(it))).collect();
+    let matched: Vec<PathBuf> = hidden.iter().flat_map(|it| private_places::matching(it)).collect();
+    let private: Vec<PathBuf> = ours.into_iter().chain(&matched).cloned().collect();
     // Before the network is left, since it looks at the host's sockets.
-    system::mount(&mut arguments, &private, !spec.options.devices.is_empty() || spec.options.nvidia)?;
+    system::mount(&mut arguments, &private, !spec.options.devices.is_empty() || spec.options.nvidia);
     devices(&mut arguments, &spec);
 
     user_namespace::enter(
@@ -146,7 +146,7 @@ fn launch(order: &Path) -> Result<std::convert::Infallible> {
     let stage = order.with_file_name("stage");
     file::create_private_dir(&stage)?;
     mount("tmpfs", &stage, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None).context("cannot prepare the box")?;
-    etc::mount(&mut arguments, &stage, system, spec.host_network)?;
+    etc::mount(&mut arguments, &stage, user, &matched, spec.host_network)?;
     for (number, mount) in mounts.iter_mut().enumerate() {
         if *overlay && mount.target == user.home {
             mount.source = overlay::lay(&paths, &id, &mount.source, hidden, &stage)?;

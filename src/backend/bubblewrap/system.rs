@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::launcher::Arguments;
-use crate::error::Result;
 use crate::host::file;
 
 /// Of /nix not the rest, which has the socket of its daemon.
@@ -31,7 +30,7 @@ fn listening_sockets() -> BTreeSet<PathBuf> {
 }
 
 /// `private` are the places that must not show, even if they lie among the programs.
-pub fn mount(arguments: &mut Arguments, private: &[PathBuf], has_devices: bool) -> Result<()> {
+pub fn mount(arguments: &mut Arguments, private: &[PathBuf], has_devices: bool) {
     // Each as its real path and its place in the box. /opt may be a link to a place that the box lacks.
     let mut bound = Vec::new();
     for directory in directories() {
@@ -58,5 +57,4 @@ pub fn mount(arguments: &mut Arguments, private: &[PathBuf], has_devices: bool) 
             }
         }
     }
-    Ok(())
 }

@@ -66,9 +66,8 @@ fn copy_of(root: BorrowedFd, Placement { tree, part, .. }: &Placement) -> Result
     })
 }
 
-/// Mounts a copied tree at `target`, which is made if it is missing.
-fn attach(root: BorrowedFd, copy: &OwnedFd, target: &Path) -> Result<(), Errno> {
-    let place = open_or_make(root, target, ResolveFlags::IN_ROOT, FileType::from_raw_mode(fs::fstat(copy)?.st_mode))?;
+/// Mounts a copied tree on an open file or directory.
+pub fn attach(copy: &OwnedFd, place: OwnedFd) -> Result<(), Errno> {
     let empty_paths = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     mount::move_mount(copy, "", place, "", empty_paths)
 }
@@ -90,7 +89,9 @@ pub fn run(placements: &[Placement]) -> Result<()> {
         of_project.into_iter().zip(placements).map(|(copy, it)| copy.map_or_else(|| copy_of(root.as_fd(), it), Ok));
     let copies: Vec<OwnedFd> = copies.collect::<Result<_>>()?;
     for (copy, Placement { target, .. }) in copies.iter().zip(placements) {
-        attach(root.as_fd(), copy, target).map_err(|error| {
+        let kind = fs::fstat(copy).map(|found| FileType::from_raw_mode(found.st_mode));
+        let place = kind.and_then(|kind| open_or_make(root.as_fd(), target, ResolveFlags::IN_ROOT, kind));
+        place.and_then(|place| attach(copy, place)).map_err(|error| {
             match Error::foreign(format_args!("cannot mount {}", target.display()), error) {
                 failure if error == Errno::ROFS => {
                     failure.hint("it lies in a read-only part of the project; create it there")
