@@ -111,13 +111,12 @@ pub(super) async fn add(
     let wanted = wanted(sandbox, definition, command);
     let Some(container) = sandbox.container()?.filter(|_| !wanted.is_empty()) else { return Ok(()) };
     if let State::Running(handle) = sandbox.backend().state(&container).await? {
-        let vet = |all| {
-            let places = vet(sandbox, definition, all, &|why| progress.warn(why))?;
-            store::change(&path(sandbox), |given: &mut Given| given.places.extend(places.iter().cloned()))
-                .map(|()| places)
+        let vet = |all| vet(sandbox, definition, all, &|why| progress.warn(why));
+        let note = |mounted: &[&PathBuf]| {
+            store::change(&path(sandbox), |given: &mut Given| given.places.extend(mounted.iter().copied().cloned()))
         };
         let Given { places } = store::load(&path(sandbox)).unwrap_or_default();
-        backend::show_installations(&handle, wanted, &places, vet)
+        backend::show_installations(&handle, wanted, &places, vet, note)
             .unwrap_or_else(|error| progress.warn(&error.to_string()));
     }
     Ok(())

@@ -49,11 +49,13 @@ fn is_taken(root: BorrowedFd, path: &Path, given: &BTreeSet<PathBuf>) -> bool {
 /// Mounts each of the host's files, directories and links at its own path in the box. No link may be on the way there.
 ///
 /// `given` are those of earlier calls. `vet` gets the lists of which the box lacks a part, and returns all that it may have.
+/// `note` hears of those that are about to be mounted.
 pub fn show(
     handle: &Handle,
     mut wanted: Vec<Vec<PathBuf>>,
     given: &BTreeSet<PathBuf>,
     vet: impl FnOnce(Vec<Vec<PathBuf>>) -> Result<BTreeSet<PathBuf>>,
+    note: impl FnOnce(&[&PathBuf]) -> Result<()>,
 ) -> Result<()> {
     let guest = pid_of(handle)?;
     let root = root_of(guest)?;
@@ -65,6 +67,7 @@ pub fn show(
     if missing.is_empty() {
         return Ok(());
     }
+    note(&missing)?;
     const FAILED: &str = "cannot give the box your programs";
     let mut helper = daemon::own_command();
     helper.arg("mount-installations").arg(serde_json::to_string(&(guest, missing)).context(FAILED)?);

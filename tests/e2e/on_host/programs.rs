@@ -148,3 +148,15 @@ fn a_bwrap_on_the_path_of_a_project_is_not_run() {
     run(&world, &["true"]).ok();
     assert!(!world.home().join("ran").exists());
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn the_boxs_own_link_stays_when_the_rest_of_the_hosts_program_is_mounted() {
+    let script = "mkdir -p tool-1.0 && cp /usr/bin/true tool-1.0/mine && ln -s ~/tool-1.0/mine .local/bin";
+    let world = with_installed(".local/bin", script);
+    world.define("a", "host_system: true");
+    world.sh("a", "mkdir -p ~/.local/bin && ln -s /usr/bin/false ~/.local/bin/$(echo enim | rev)").ok();
+    for _ in 0..2 {
+        world.run(&["enter", "a", "--", "mine"]).exits(1);
+    }
+}
