@@ -3,6 +3,8 @@
 
 ACCOUNT=litterbox-test
 ACCOUNT_HOME=/home/$ACCOUNT
+# The user of the machine that tests reach over ssh.
+FAR_ACCOUNT=litterbox-far
 # Images and Podman 5, for all checkouts.
 CACHE=/var/cache/litterbox-test
 # One home for each checkout and engine.
@@ -77,6 +79,14 @@ databases_tarball() {
 
 desktop_tarball() {
     echo "$CACHE/desktop-$(digest <tests/host/desktop.sh).tar"
+}
+
+kubernetes_directory() {
+    echo "$CACHE/kubernetes-$(digest <tests/host/kubernetes.sh)"
+}
+
+registry_directory() {
+    echo "$CACHE/registry-$({ cat tests/host/registry.sh && base_tarball && busybox_tarball; } | digest)"
 }
 
 # Installs those of the named Debian packages that are missing. Needs root.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the lasting changes to the machine: packages, an account and the cache.
+# Makes the lasting changes to the machine: packages, two accounts and the cache.
 # Runs as root, from the checkout.
 #
 # Usage: tests/host/prepare.sh system|podman5 [MICROMAMBA]
@@ -17,12 +17,13 @@ flock 9
 mapfile -t packages < <(grep -v '^#' tests/host/packages.txt | xargs -n 1)
 install_packages "${packages[@]}"
 
-if ! id "$ACCOUNT" &>/dev/null; then
-    say "creating the unprivileged account $ACCOUNT"
+for account in "$ACCOUNT" "$FAR_ACCOUNT"; do
+    ! id "$account" &>/dev/null || continue
+    say "creating the unprivileged account $account"
     # A uid as large as a company directory's shows that nothing depends on 1000.
-    useradd --create-home --home-dir "$ACCOUNT_HOME" --shell /bin/bash --password '*' \
-        --no-log-init --key UID_MIN=700000000 --key UID_MAX=700001000 "$ACCOUNT"
-fi
+    useradd --create-home --home-dir "/home/$account" --shell /bin/bash --password '*' \
+        --no-log-init --key UID_MIN=700000000 --key UID_MAX=700001000 "$account"
+done
 
 if [[ ! -f $(base_tarball) ]]; then
     say "bootstrapping the base image, once"
@@ -51,6 +52,17 @@ if [[ ! -d $(managers_directory) ]]; then
         fail "$(tail "$CACHE/bootstrap.log")"
 fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
+# The bootstraps that follow leave a core idle.
+{
+    [[ -d $(registry_directory) ]] || tests/host/registry.sh "$(registry_directory)"
+    if [[ ! -d $(kubernetes_directory) ]]; then
+        [[ $micromamba ]] || fail "the tests need micromamba on PATH, to get Kubernetes from conda-forge"
+        say "fetching Kubernetes and containerd, once"
+        tests/host/kubernetes.sh "$(kubernetes_directory)" "$micromamba" >"$CACHE/kubernetes.log" 2>&1 ||
+            fail "$(tail "$CACHE/kubernetes.log")"
+    fi
+} &
+cluster=$!
 if [[ ! -f $(desktop_tarball) ]]; then
     say "bootstrapping the desktop image, once"
     tests/host/desktop.sh "$(desktop_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
@@ -63,6 +75,7 @@ if [[ ! -f $(databases_tarball) ]]; then
     say "bootstrapping PostgreSQL, Redis and testcontainers, once"
     tests/host/databases.sh "$(databases_tarball)" >"$CACHE/bootstrap.log" 2>&1 || fail "$(tail "$CACHE/bootstrap.log")"
 fi
+wait "$cluster"
 
 if [[ $engine == podman5 && ! -x $CACHE/podman5/bin/podman ]]; then
     [[ $micromamba ]] || fail "--podman5 needs micromamba on PATH"
