@@ -18,7 +18,7 @@ write_podman_config() {
 }
 
 configure_podman() {
-    local engine=$1 runtime_dir=$2 prefix=$CACHE/podman5
+    local engine=$1 prefix=$CACHE/podman5
     write_podman_config storage.conf <<<$'[storage]\ndriver = "overlay"'
     write_podman_config registries.conf <<'END'
 [[registry]]
@@ -41,7 +41,10 @@ network_backend = "netavark"
 network_config_dir = "$ACCOUNT_HOME/.config/containers/networks"
 END
     } | write_podman_config containers.conf
+}
 
+add_podman_tools() {
+    local engine=$1 runtime_dir=$2 prefix=$CACHE/podman5
     if [[ $engine == podman5 ]]; then
         ln -s "$prefix/bin/podman" "$INSIDE/podman"
         ln -s "$prefix/bin/pasta" "$TOOLS/pasta"
@@ -80,6 +83,9 @@ reset_store() {
     import_image localhost/busybox "$(busybox_tarball)"
     # This offers it to the repositories that tests make, with no grant.
     as_account podman tag localhost/busybox localhost/litterbox-base:busybox
+}
+
+import_other_images() {
     import_image localhost/litterbox-desktop "$(desktop_tarball)"
     import_image localhost/litterbox-engine "$(engine_tarball)"
     import_image localhost/litterbox-base:clients "$(databases_tarball)"

@@ -11,6 +11,8 @@ source tests/host/common.sh
 source tests/host/network.sh
 # shellcheck source=tests/host/podman.sh
 source tests/host/podman.sh
+# shellcheck source=tests/host/machines.sh
+source tests/host/machines.sh
 
 (($$ == 1)) || fail "this would change the machine's own mounts; use tests/run.sh"
 engine=$1
@@ -90,8 +92,11 @@ copy_programs
 as_account mkdir -p "$ACCOUNT_HOME/tmp"
 mount_for_podman
 start_network 9>&-
-configure_podman "$engine" "$runtime_dir"
+offer_machines "$home" 9>&-
+configure_podman "$engine"
+add_podman_tools "$engine" "$runtime_dir"
 reset_store </dev/null
+import_other_images </dev/null
 
 say "$(as_account podman --version), as the unprivileged account $ACCOUNT; its home is kept in $home"
 as_account "$@"
