@@ -8,7 +8,8 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
+use serde::{Deserialize, Serialize};
 
 const MAX_ANCESTORS: usize = 64;
 const MAX_SOCKETS: usize = 1024;
@@ -88,10 +89,34 @@ pub fn family(table: &HashMap<i32, Vec<Stat>>, pid: i32) -> Vec<&Stat> {
     family
 }
 
-/// The bytes of its memory that no file backs.
-pub fn own_memory(pid: i32) -> u64 {
-    let pages: Vec<u64> = about(pid, "statm").split(' ').flat_map(str::parse).collect();
-    pages.get(1..3).map_or(0, |it| it[0].saturating_sub(it[1])) * rustix::param::page_size() as u64
+/// What a box's processes take together.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// Of processor time so far. A tick is 10 ms.
+    pub ticks: u64,
+    pub memory_bytes: u64,
+    pub processes: usize,
+}
+
+impl Usage {
+    /// Of memory that no file backs. What several share, such as a VM's, counts once.
+    pub fn of(all: &[&Stat]) -> Self {
+        let kilobytes = |status: &str, field: &str| {
+            status.lines().find_map(|line| line.strip_prefix(field)?.trim().trim_end_matches(" kB").parse::<u64>().ok())
+        };
+        let (mut own, mut shared) = (0, 0);
+        for status in all.iter().map(|it| about(it.pid, "status")) {
+            own += kilobytes(&status, "RssAnon:").unwrap_or(0);
+            shared = kilobytes(&status, "RssShmem:").unwrap_or(0).max(shared);
+        }
+        Self { ticks: all.iter().map(|it| it.ticks).sum(), memory_bytes: (own + shared) << 10, processes: all.len() }
+    }
+}
+
+/// For a process that keeps a descriptor for each of a box's connections.
+pub fn allow_all_files() {
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 }
 
 pub fn wake_group_of(pid: i32) {
@@ -147,6 +172,11 @@ pub fn peers(pid: i32) -> Vec<SocketAddr> {
 
 pub fn all() -> impl Iterator<Item = i32> {
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok())
+}
+
+/// The pid that it has in its own box.
+pub fn inner_pid(pid: i32) -> Option<i32> {
+    read(pid).map(|process| process.inner_pid)
 }
 
 pub fn parent_of(pid: i32) -> Option<i32> {

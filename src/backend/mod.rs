@@ -4,6 +4,7 @@ mod bubblewrap;
 pub mod images;
 mod local;
 mod podman;
+pub mod remote;
 pub mod sidecars;
 pub mod spec;
 
@@ -22,16 +23,21 @@ use self::images::Images;
 use self::sidecars::Sidecars;
 use self::spec::{ContainerSpec, Layout, Options};
 use crate::definition::Definition;
+use crate::definition::place::Isolation;
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::policy::Policy;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::progress::Progress;
 use crate::protocol::channel::Channel;
 
 pub use bubblewrap::installations::show as show_installations;
 pub use bubblewrap::system::is_shown as is_of_system;
-pub use local::first_process::{peers, started, usage};
+pub use local::first_process::{is_noted, peers, started, usage};
+pub use podman::vm;
+
+pub use crate::process::Usage;
 
 /// It is reached at the first call that needs that, and kept awake until it is dropped.
 pub fn engine(paths: &Paths) -> Rc<dyn Engine> {
@@ -43,17 +49,62 @@ pub fn host_system(paths: &Paths) -> Rc<dyn Backend> {
     Rc::new(bubblewrap::Bubblewrap::new(paths))
 }
 
-pub fn for_definition(paths: &Paths, definition: &Definition) -> Rc<dyn Backend> {
-    if definition.host_system { host_system(paths) } else { engine(paths) }
+/// Which backend runs a box.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Container,
+    Vm,
+    HostSystem,
+    /// On another machine.
+    Away,
+}
+
+impl Kind {
+    pub fn wanted_by(definition: &Definition) -> Self {
+        match definition {
+            Definition { on: Some(_), .. } => Self::Away,
+            Definition { host_system: true, .. } => Self::HostSystem,
+            Definition { isolation: Isolation::Vm, .. } => Self::Vm,
+            _ => Self::Container,
+        }
+    }
+
+    pub fn of_spec(spec: &ContainerSpec) -> Self {
+        match spec {
+            ContainerSpec { place: Some(_), .. } => Self::Away,
+            ContainerSpec { host_system: Some(_), .. } => Self::HostSystem,
+            ContainerSpec { vm: Some(_), .. } => Self::Vm,
+            _ => Self::Container,
+        }
+    }
+
+    pub fn of_running(handle: &Handle, choices: &Choices) -> Self {
+        match choices {
+            _ if choices.0 == remote::MARK => Self::Away,
+            _ if bubblewrap::has_chosen(choices) => Self::HostSystem,
+            _ if vm::has_handle(handle) => Self::Vm,
+            _ => Self::Container,
+        }
+    }
+
+    /// Whether this machine's [`engine`] has the box's files.
+    pub fn is_in_engine(self) -> bool {
+        matches!(self, Self::Container | Self::Vm)
+    }
+
+    pub fn backend(self, paths: &Paths, name: &BoxName) -> Rc<dyn Backend> {
+        match self {
+            Self::Container => engine(paths),
+            Self::Vm => Rc::new(vm::Vm::new(paths)),
+            Self::HostSystem => host_system(paths),
+            Self::Away => Rc::new(remote::Remote::new(paths, name)),
+        }
+    }
 }
 
 /// Goes by the box's definition, which may be broken or gone.
 pub fn of_box(paths: &Paths, name: &BoxName) -> Rc<dyn Backend> {
-    for_definition(paths, &Definition::load(paths, name).unwrap_or_default())
-}
-
-pub fn that_chose(paths: &Paths, choices: &Choices) -> Rc<dyn Backend> {
-    if bubblewrap::has_chosen(choices) { host_system(paths) } else { engine(paths) }
+    Kind::wanted_by(&Definition::load(paths, name).unwrap_or_default()).backend(paths, name)
 }
 
 /// The hidden subcommands by which the backends run parts of themselves, if `word` is one.
@@ -90,15 +141,6 @@ pub type Supervise<'a> = &'a dyn Fn(&Handle) -> Result<()>;
 /// The directories on the host that hold an image's volumes, by their paths in the box.
 pub type Volumes = BTreeMap<PathBuf, PathBuf>;
 
-/// What a box's processes take together.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
-    /// Of processor time so far. A tick is 10 ms.
-    pub ticks: u64,
-    pub memory_bytes: u64,
-    pub processes: usize,
-}
-
 /// One thing that `doctor` looks at.
 pub struct Check {
     pub name: &'static str,
@@ -125,7 +167,13 @@ pub trait Backend: BoxFiles {
         spec: &ContainerSpec,
         layout: Layout<'_>,
         supervise: Supervise<'_>,
+        progress: &dyn Progress,
     ) -> Result<Handle>;
+
+    /// Runs `start`, which starts the box's supervisor, and hands that what it needs of this process.
+    fn while_supervisor_starts(&self, start: &dyn Fn() -> Result<()>) -> Result<()> {
+        start()
+    }
     /// For the box's supervisor. From here on its connections arrive at `channel`.
     async fn attach(
         &self,
@@ -190,6 +238,9 @@ pub trait BoxFiles {
     fn remove_copies(&self, directory: &Path) -> Result<()>;
     /// The bytes on disk of those places that exist. What they share counts once.
     fn disk_usage(&self, places: &[PathBuf]) -> Result<u64>;
+    /// This program with that power. Its arguments are yet to be added.
+    fn own_command_as_root(&self) -> std::process::Command;
+
     /// Runs this program with that power, and returns what it prints.
     fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>>;
 }
@@ -199,11 +250,21 @@ pub trait BoxFiles {
 pub trait Running: Send + Sync {
     /// After a failure the box has no network. `Ok` may hold a warning.
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>>;
-    /// Sockets of ours at this port of the box's loopback.
-    async fn listen(&self, port: u16) -> Result<Vec<tokio::net::TcpListener>>;
+    /// Sockets of ours that this port of the box's loopback leads to, for as long as the tasks are kept.
+    async fn listen(&self, port: u16) -> Result<(Vec<tokio::net::TcpListener>, tokio::task::JoinSet<()>)>;
     /// The TCP ports that something listens on in the box's network.
-    fn listening_ports(&self) -> BTreeSet<u16>;
+    async fn listening_ports(&self) -> BTreeSet<u16>;
     /// Lets its guest go on, if a signal has stopped that.
     fn wake(&self);
-    async fn ended(&self);
+    async fn ended(&self) -> Ending;
+
+    /// Comes last, for a box that has stopped.
+    async fn release(&self) {}
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Stopped,
+    /// Only the link to its machine has ended.
+    Cut,
 }

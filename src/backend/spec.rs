@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::definition::place::{Accelerator, Place};
 use crate::protocol::User;
 use crate::protocol::layout::USER_ID;
 
@@ -36,6 +37,10 @@ pub struct ContainerSpec {
     pub is_sidecar: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_system: Option<HostSystem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vm: Option<Accelerator>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
 }
 
 /// What a box needs besides its mounts, if it has the host's programs in place of an image.

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use super::{devcontainer, granting, keys, output};
 use crate::definition::image_ref::ImageRef;
+use crate::definition::place::{Isolation, Place};
 use crate::definition::project::Mode;
 use crate::definition::template::Template;
-use crate::definition::{self, Source};
+use crate::definition::{self, Definition, Source};
 use crate::error::{Context, Error, Result};
 use crate::host::git::Git;
 use crate::host::paths::Paths;
@@ -14,6 +15,7 @@ use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::repository::Copies;
 use crate::sandbox::{Sandbox, recovery, source, workspace};
+use crate::text;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("with_project").multiple(true))]
@@ -38,6 +40,34 @@ pub struct Args {
     mode: Mode,
     #[command(flatten)]
     network: super::net::Choice,
+    #[command(flatten)]
+    location: Location,
+}
+
+#[derive(clap::Args)]
+pub struct Location {
+    /// What keeps the box apart from this machine [default: container]
+    #[arg(long, value_name = "I")]
+    isolation: Option<Isolation>,
+    /// Run it at ssh://[USER@]HOST[:PORT] or k8s://CONTEXT/NAMESPACE
+    #[arg(long, value_name = "PLACE")]
+    on: Option<Place>,
+}
+
+impl Location {
+    pub fn is_given(&self) -> bool {
+        self.isolation.is_some() || self.on.is_some()
+    }
+
+    /// Fails if the definition has what such a box cannot.
+    pub fn applied_to(&self, mut definition: String, Sandbox { paths, name }: &Sandbox) -> Result<String> {
+        if self.is_given() {
+            definition.extend(self.isolation.map(|it| format!("\nisolation: {}\n", text::word_for(&it))));
+            definition.extend(self.on.iter().map(|place| format!("\non: {}\n", yaml::quote(&place.to_string()))));
+            Definition::parse(&definition, &paths.definition(name), paths)?;
+        }
+        Ok(definition)
+    }
 }
 
 #[derive(clap::Args, Default)]
@@ -84,10 +114,12 @@ pub fn run(paths: &Paths, mut args: Args) -> Result<()> {
     };
     let project = args.project.map(check).transpose()?;
     let keys = definition::project_keys(project.as_deref().map(|path| (path, args.mode)))?;
-    write(&Sandbox::new(paths, &args.name), &args.network.applied_to(definition::starter(&source)? + &keys)?)?;
+    let (sandbox, text) =
+        (Sandbox::new(paths, &args.name), args.network.applied_to(definition::starter(&source)? + &keys)?);
+    write(&sandbox, &args.location.applied_to(text, &sandbox)?)?;
     // This records its repository.
     project.map(|project| Git::of_box(paths, &args.name, &project)).transpose()?;
-    if source::is_foreign(&Sandbox::new(paths, &args.name), &source) {
+    if source::is_foreign(&sandbox, &source) {
         output::message("The Containerfile lies in a project, so its build gets no local image, ignored file or LAN.");
     }
     offer_key(paths, &args.name);
@@ -103,7 +135,7 @@ fn import(paths: &Paths, file: Option<PathBuf>, args: Args) -> Result<()> {
     let text = definition::starter(&Source::Devcontainer(file))?
         + &definition::project_keys(Some((&project, args.mode)))?
         + &format!("\ngranted: [{}]   # `litterbox show {name}` lists the requests\n", granted.join(", "));
-    let text = args.network.applied_to(text)?;
+    let text = args.location.applied_to(args.network.applied_to(text)?, &sandbox)?;
     let (copies, definition) = Copies::take(&sandbox, &text, Vec::new())?;
     granting::Flags { grant: args.grant }.ensure_asked_for(&definition)?;
     sandbox.plan(&definition)?;

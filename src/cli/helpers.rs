@@ -17,7 +17,7 @@ use crate::host::{daemon, live_copy};
 use crate::name::BoxName;
 use crate::progress::Progress;
 use crate::sandbox::archive::unpack;
-use crate::sandbox::{Sandbox, enter, history, lifecycle, unseen};
+use crate::sandbox::{Sandbox, enter, far, history, lifecycle, unseen};
 use crate::{approval, keeper, process, project, session, supervisor};
 
 #[derive(clap::Subcommand)]
@@ -43,6 +43,13 @@ pub enum Helper {
     /// Prints a fingerprint of the risky files that detached sessions have left on the host, if there are any
     #[command(hide = true)]
     NoteChanges { name: BoxName },
+    /// These three run on a box's other machine
+    #[command(hide = true)]
+    Far,
+    #[command(hide = true)]
+    FarFiles { id: BoxName },
+    #[command(hide = true)]
+    Outpost { id: BoxName },
     /// Runs in the backend's user namespace
     #[command(hide = true)]
     Unpack { archive: PathBuf, directory: PathBuf },
@@ -83,6 +90,11 @@ pub fn run(paths: &Paths, helper: Helper) -> Result<()> {
             // `log` tries again, and says why it fails.
             let _ = history::note_copy(&sandbox);
             risky.into_iter().try_for_each(super::output::result)
+        }
+        Helper::Far => block_on(far::serve(paths).map(|served| served.context("cannot answer the desktop"))),
+        Helper::FarFiles { id } => far::answer_for_files(paths, &id).context("cannot answer the desktop"),
+        Helper::Outpost { id } => {
+            block_on(far::run_outpost(&Sandbox::new(paths, &id))).inspect_err(|error| daemon::report_start(Err(error)))
         }
         Helper::Unpack { archive, directory } => unpack::run(&archive, &directory),
         Helper::LiveCopy { caller, pairs } => {

@@ -202,7 +202,15 @@ impl Command {
     fn run(self, paths: &Paths) -> Result<u8> {
         if !matches!(
             self,
-            Self::Doctor(_) | Self::Helper(Helper::ReviewJob { .. } | Helper::LiveCopy { .. } | Helper::Unpack { .. })
+            Self::Doctor(_)
+                | Self::Helper(
+                    Helper::ReviewJob { .. }
+                        | Helper::LiveCopy { .. }
+                        | Helper::Unpack { .. }
+                        | Helper::Far
+                        | Helper::FarFiles { .. }
+                        | Helper::Outpost { .. }
+                )
         ) {
             user::ensure_not_root()?;
         }

@@ -18,7 +18,7 @@ use crate::host::paths::Paths;
 use crate::host::{file, terminal, yaml};
 use crate::name::BoxName;
 use crate::sandbox::enter::Entry;
-use crate::sandbox::{Sandbox, commits, deletion, fork, lifecycle, workspace};
+use crate::sandbox::{Sandbox, away, commits, deletion, fork, lifecycle, workspace};
 use crate::{project, session, text};
 
 #[derive(clap::Args)]
@@ -33,6 +33,8 @@ pub struct Args {
     mode: Option<Mode>,
     #[command(flatten)]
     network: Choice,
+    #[command(flatten)]
+    location: super::define::Location,
     /// The command to run
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -43,12 +45,18 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let name = BoxName::throwaway(&file::random_hex())?;
     let sandbox = Sandbox::new(paths, &name);
     let inherited = match &args.like {
+        Some(original) if args.location.is_given() => {
+            return Err(
+                Error::new(format!("a fork runs as and where {original} does")).hint("leave out --isolation and --on")
+            );
+        }
         Some(original) => Some(make_like(&Sandbox::existing(paths, original)?, &sandbox, args.mode, &args.network)?),
         None => {
             let mode = args.mode.unwrap_or_default();
             let directory = workspace::check(&sandbox, &here::current_directory()?, mode)?;
             let text = definition::starter(&args.base.source())? + &definition::project_keys(Some((&directory, mode)))?;
-            file::create_atomic(&paths.definition(&name), args.network.applied_to(text)?.as_bytes(), file::PRIVATE)?;
+            let text = args.location.applied_to(args.network.applied_to(text)?, &sandbox)?;
+            file::create_atomic(&paths.definition(&name), text.as_bytes(), file::PRIVATE)?;
             None
         }
     };
@@ -59,7 +67,7 @@ pub fn run(paths: &Paths, args: Args) -> Result<u8> {
     let status = sandbox.definition().and_then(|definition| {
         if inherited.is_none() && args.mode.unwrap_or_default() == Mode::Review {
             block_on(lifecycle::start(&sandbox, &Reporter::new()))?;
-            was_fresh = Some(SystemTime::now());
+            was_fresh = Some(SystemTime::now()).filter(|_| !sandbox.is_away());
         }
         enter::execute(&sandbox, &definition, entry)
     });
@@ -125,6 +133,7 @@ fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>, was_fresh: Option<Sy
         block_on(commits::unpushed(sandbox))
     };
     block_on(lifecycle::stop(sandbox))?;
+    sandbox.is_away().then(|| away::fetch_work(sandbox)).transpose()?;
     let commits = if inherited.is_some_and(Inherited::has_all_commits) { Ok(Vec::new()) } else { commits };
     if project::exists(paths, name) && !inherited.is_some_and(Inherited::has_all_changes) {
         if let Some(paths) = inherited.map(Inherited::changed_paths).filter(|paths| !paths.is_empty()) {

@@ -18,7 +18,7 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::net::Host;
-use crate::sandbox::{Sandbox, guest_files};
+use crate::sandbox::{Sandbox, unapplied};
 use crate::supervisor::control;
 use crate::text;
 
@@ -193,7 +193,7 @@ fn set(
     if writes != Writes::default()
         && record::load(paths, &name)?.secrets.values().all(|it| it.writes == Writes::default())
     {
-        guest_files::ensure_own_gates(&Sandbox::new(paths, &name), "limits on writes")?;
+        unapplied::ensure_own_gates(&Sandbox::new(paths, &name), "limits on writes")?;
     }
     let source = match command {
         Some(command) => Source::Command(command),

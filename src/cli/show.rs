@@ -58,7 +58,7 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         .into_iter()
         .for_each(|(topic, detail)| tell(topic, detail));
     plan.corporate.reach().into_iter().for_each(|(topic, detail)| tell(topic, detail));
-    if definition.desktop.wayland {
+    if definition.desktop.has_wayland() {
         let here = wayland::availability(&Desktop::from_env()).err().map(|error| format!(" ({})", error.cause));
         let detail = "windows of its own, marked with its name; it can set the clipboard, and read it just after you press a key or button in one";
         tell("display", format!("{detail}{}", here.unwrap_or_default()));

@@ -2,16 +2,17 @@
 
 use serde::Deserialize;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Desktop {
-    pub wayland: bool,
+    /// Unless it is said, a box has it where it can.
+    pub wayland: Option<bool>,
     pub gpu: bool,
     pub audio: bool,
 }
 
-impl Default for Desktop {
-    fn default() -> Self {
-        Self { wayland: true, gpu: false, audio: false }
+impl Desktop {
+    pub fn has_wayland(self) -> bool {
+        self.wayland != Some(false)
     }
 }

@@ -11,6 +11,7 @@ pub mod host_system;
 pub mod image_ref;
 pub mod network;
 pub mod personal;
+pub mod place;
 pub mod port;
 pub mod project;
 pub mod quarantine;
@@ -53,6 +54,10 @@ pub struct Definition {
     pub home: host_system::Home,
     pub programs: Vec<host_system::Program>,
     pub hide: Vec<PathBuf>,
+    pub on: Option<place::Place>,
+    pub isolation: place::Isolation,
+    pub vm: place::Vm,
+    pub kubernetes: place::Kubernetes,
     pub follows: Vec<followed::Kind>,
     #[serde(skip)]
     pub followed: followed::Followed,
@@ -163,6 +168,7 @@ impl Definition {
             return Err(one_source(path));
         }
         host_system::ensure_keys_fit(&definition, text, path)?;
+        place::ensure_keys_fit(&definition, path)?;
         let directory = path.parent().unwrap_or(path);
         definition.hide.iter_mut().for_each(|place| *place = paths.user_home.join(paths.expand(place)));
         definition.containerfile = definition.containerfile.map(|file| directory.join(paths.expand(&file)));
@@ -200,6 +206,8 @@ impl Definition {
             copies()?.add_to(&mut definition, &written(), paths)?;
             definition.network.with_lists(paths)?;
         }
+        place::ensure_keys_fit(&definition, &paths.definition(name))?;
+        place::settle(&mut definition);
         host_system::settle(&mut definition, paths);
         Ok(definition)
     }
@@ -208,6 +216,7 @@ impl Definition {
         let mut definition = Self::complete(&read(paths, name)?, paths, name, || followed::Copies::load(paths, name))?;
         if definition.devcontainer.is_some() {
             devcontainer::complete(&mut definition, paths, name)?;
+            place::ensure_keys_fit(&definition, &paths.definition(name))?;
         }
         Ok(definition)
     }

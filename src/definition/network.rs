@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
@@ -25,7 +25,7 @@ pub struct Network {
     pub registries: Vec<super::quarantine::Registry>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BuildNetwork {
     /// Open mode for a repository's build. The user's own also reaches the local network.
@@ -35,7 +35,7 @@ pub enum BuildNetwork {
     Same,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// The Internet, but not this machine or private networks

@@ -31,7 +31,7 @@ yaml::checked_scalar!(Time, |text| match text {
 });
 
 /// A package's name, or the start of names and `*`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Exempt(pub String);
 
 yaml::checked_scalar!(Exempt, |name| {

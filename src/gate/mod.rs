@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agent;
+pub mod distant;
 pub mod git;
 mod http;
 pub mod known_hosts;
@@ -29,11 +30,13 @@ use crate::approval::Request;
 use crate::approval::client::Client;
 use crate::approval::protocol::{Allowed, Question, ToSign, Verdict};
 use crate::definition::Definition;
+use crate::definition::network::Mode;
 use crate::error::{Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::net::Host;
 use crate::protocol::channel::Peer;
 use crate::protocol::layout;
 use crate::protocol::rate::Rate;
@@ -59,6 +62,8 @@ pub struct Context {
     pub name: BoxName,
     pub log: Log,
     pub network: outbound::State,
+    /// Only on the other machine of a box that is not on the desktop's.
+    pub desk: Option<Arc<dyn distant::Desk>>,
     stand_ins: Mutex<network::names::StandIns>,
     half_closed: network::HalfClosed,
     desktop: Mutex<Desktop>,
@@ -83,6 +88,7 @@ impl Context {
             paths,
             name,
             network: outbound::State::default(),
+            desk: None,
             stand_ins: Mutex::default(),
             half_closed: Default::default(),
             desktop: Mutex::default(),
@@ -133,7 +139,7 @@ impl Context {
 }
 
 pub fn policy_of(paths: &Paths, name: &BoxName, definition: &Definition) -> Result<Policy> {
-    let own_names = definition.service_names().filter_map(crate::net::Host::parse).collect();
+    let own_names = definition.service_names().filter_map(Host::parse).collect();
     let (secret_hosts, quarantine) =
         (secrets::hosts(paths, name)?, packages::record::quarantine(paths, name, definition)?);
     Ok(Policy { secret_hosts, quarantine, own_names, ..Policy::load(paths, definition)? })
@@ -180,16 +186,31 @@ const READING_PACKAGES: http::Service = http::Service {
     report: packages::report,
 };
 
-/// Serves the sockets to which a backend turns a box's TCP connections and DNS queries.
-pub async fn serve_network(tcp: TcpListener, dns: UdpSocket, context: Arc<Context>) {
-    let read_requests: network::ReadRequests = |context, client, host, port| {
+const READ_REQUESTS: network::ReadRequests = |context, client, host, port| match context.desk.clone() {
+    Some(desk) => Box::pin(async move { desk.read_requests(client, host, port).await }),
+    None => {
         let service = if context.network.policy().has_packages(&host, port) { READING_PACKAGES } else { READING };
         Box::pin(http::serve(context, client, host, port, service))
-    };
-    tokio::join!(network::serve(tcp, Arc::clone(&context), read_requests), network::names::serve(dns, context));
+    }
+};
+
+/// Serves the sockets to which a backend turns a box's TCP connections and DNS queries.
+pub async fn serve_network(tcp: TcpListener, dns: UdpSocket, context: Arc<Context>) {
+    tokio::join!(network::serve(tcp, Arc::clone(&context), READ_REQUESTS), network::names::serve(dns, context));
 }
 
 /// Asks the box's registries where their files are, since a lockfile leads straight there.
 pub async fn find_package_hosts(context: &Arc<Context>) {
     packages::places::probe_all(context, FORWARD).await;
+}
+
+/// For a connection of the box's own. The user hears of a refusal.
+pub async fn authorize(context: &Arc<Context>, host: &Host, port: u16) -> Result<()> {
+    let authorized = outbound::authorize(context, host, port).await;
+    match &authorized {
+        Err(why) => outbound::tell_once(context, host, port, why),
+        Ok(()) if context.network.policy().mode == Mode::Ask => find_package_hosts(context).await,
+        Ok(()) => {}
+    }
+    authorized
 }

@@ -41,7 +41,7 @@ pub struct State {
     answers: Mutex<HashMap<Destination, (bool, Instant)>>,
     /// The registries that a prompt has said the host would ask.
     probed: Mutex<Vec<Host>>,
-    refusals: Rate,
+    pub(super) refusals: Rate,
     last_told: Mutex<Option<(Destination, Instant)>>,
     pub traffic: watch::Sender<Traffic>,
 }
@@ -63,6 +63,10 @@ impl Default for State {
 impl State {
     pub fn policy(&self) -> Arc<Policy> {
         Arc::clone(&self.policy.borrow())
+    }
+
+    pub fn follow_policy(&self) -> watch::Receiver<Arc<Policy>> {
+        self.policy.subscribe()
     }
 
     pub fn may_probe(&self, host: &Host) -> bool {

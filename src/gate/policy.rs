@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::definition::Definition;
@@ -15,7 +16,7 @@ use crate::net::{Host, HostRule, address, proxy, resolver};
 
 pub const WEB_PORTS: [u16; 2] = [80, 443];
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub mode: Mode,
     pub allow: Vec<HostRule>,
@@ -31,14 +32,14 @@ pub struct Policy {
     pub own_names: Vec<Host>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Quarantine {
     pub time: Duration,
     pub exempt: Vec<Exempt>,
     pub registries: Vec<Watched>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Watched {
     pub registry: Registry,
     /// Its own URL, and then those where it keeps its files or takes uploads.

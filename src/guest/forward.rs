@@ -13,6 +13,8 @@ use std::thread;
 
 use rustix::net::{Shutdown, shutdown};
 
+use crate::protocol::{machine, wire};
+
 fn on_loopback(port: u16) -> io::Result<TcpStream> {
     TcpStream::connect((Ipv4Addr::LOCALHOST, port)).or_else(|_| TcpStream::connect((Ipv6Addr::LOCALHOST, port)))
 }
@@ -21,12 +23,36 @@ pub fn connect(port: u16, from_host: &UnixStream) -> io::Result<()> {
     join(&on_loopback(port)?, from_host)
 }
 
-fn join(tcp: &TcpStream, unix: &UnixStream) -> io::Result<()> {
+/// For `network.host_ports` in a VM. It ends with `from_host`.
+pub fn lead_out(port: u16, from_host: &UnixStream) -> io::Result<()> {
+    let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    wire::write(from_host, &bound.as_ref().map(drop).map_err(ToString::to_string))?;
+    let listeners = Vec::from_iter([bound?].into_iter().chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port))));
+    let attend = move |client: TcpStream| {
+        let server = TcpStream::connect((machine::CONTAINER_ADDRESS, port))?;
+        server.set_nodelay(true).and_then(|()| join(&client, &server))
+    };
+    for listener in &listeners {
+        let listener = listener.try_clone()?;
+        thread::Builder::new().spawn(move || {
+            for client in listener.incoming().map_while(Result::ok) {
+                let _ = thread::Builder::new().spawn(move || attend(client));
+            }
+        })?;
+    }
+    let _ = io::copy(&mut &*from_host, &mut io::sink());
+    Ok(listeners.iter().try_for_each(|listener| shutdown(listener, Shutdown::Both))?)
+}
+
+fn join<S: AsFd + Sync>(tcp: &TcpStream, other: &S) -> io::Result<()>
+where
+    for<'a> &'a S: Read + Write,
+{
     let end = |copied: io::Result<u64>| if copied.is_ok() { Shutdown::Write } else { Shutdown::Both };
     tcp.set_nodelay(true)?;
     thread::scope(|scope| {
-        thread::Builder::new().spawn_scoped(scope, || shutdown(tcp, end(io::copy(&mut &*unix, &mut &*tcp))))?;
-        Ok(shutdown(unix, end(io::copy(&mut &*tcp, &mut &*unix)))?)
+        thread::Builder::new().spawn_scoped(scope, || shutdown(tcp, end(io::copy(&mut &*other, &mut &*tcp))))?;
+        Ok(shutdown(other, end(io::copy(&mut &*tcp, &mut &*other)))?)
     })
 }
 
@@ -55,7 +81,7 @@ pub fn for_ssh(args: &[OsString]) -> io::Result<ExitCode> {
 }
 
 /// Not `io::copy`: while its `splice` waits for a socket it holds the pipe's lock, and so keeps the reader out.
-fn pass(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
+pub fn pass(from: &mut impl Read, to: &mut impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match from.read(&mut buffer)? {

@@ -13,6 +13,7 @@ use rustix::fs::inotify;
 use super::reaper::Reaper;
 use super::service::order;
 use super::{NewRuntime, forward, prepare, scope, session};
+use crate::process;
 use crate::protocol::Walls;
 use crate::protocol::{Hello, MAX_FROM_HOST_BYTES, Order, Settings, VERSION, layout, multiplexer, wire};
 
@@ -103,6 +104,19 @@ fn obey(order: Order, fds: Vec<OwnedFd>, reaper: &Arc<Reaper>) {
             let reaper = Arc::clone(reaper);
             // Without a thread the session's socket closes, which the CLI reports.
             let _ = thread::Builder::new().spawn(move || session::serve(&run, fds, &reaper));
+        }
+        Order::ListPorts => {
+            let ports = Vec::from_iter(process::listeners(1).iter().map(|listener| listener.port));
+            let _ = fds.into_iter().try_for_each(|socket| wire::write(UnixStream::from(socket), &ports));
+        }
+        Order::Measure => {
+            let usage = process::Usage::of(&process::family(&process::table(), 1));
+            let _ = fds.into_iter().try_for_each(|socket| wire::write(UnixStream::from(socket), &usage));
+        }
+        Order::LeadOut { port } => {
+            for socket in fds {
+                let _ = thread::Builder::new().spawn(move || forward::lead_out(port, &socket.into()));
+            }
         }
         Order::Multiplex => {}
     }

@@ -10,6 +10,7 @@ mod forward;
 mod git;
 mod init;
 mod link;
+mod machine;
 mod paste;
 mod prepare;
 pub mod probe;
@@ -31,6 +32,8 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+pub use forward::pass;
+
 /// The programs that the box finds in [`layout::TOOLS`]; each is `litterbox guest NAME`.
 pub const TOOLS: &[&str] = &["git-ssh", "known-hosts", "ssh-forward", "ssh-sftp", "wl-paste", "xdg-open"];
 
@@ -44,6 +47,11 @@ pub fn main(args: &[OsString], new_runtime: NewRuntime) -> ExitCode {
         Some((Some("init"), [walls])) => serde_json::from_slice(walls.as_encoded_bytes())
             .map_err(Into::into)
             .and_then(|walls| init::run(Some(walls), new_runtime)),
+        Some((Some("vm-launcher"), [])) => new_runtime().and_then(|it| it.block_on(machine::launcher::run())),
+        Some((Some("vm-init"), [descriptors])) => {
+            let descriptors = descriptors.to_string_lossy().parse().unwrap_or(0);
+            new_runtime().and_then(|it| it.block_on(machine::init::run(descriptors)))
+        }
         Some((Some("service"), [])) => service::run(),
         Some((Some("engine"), [])) => engine::run(),
         Some((Some("hold"), [])) => io::copy(&mut io::stdin(), &mut io::sink()).map(|_| ExitCode::SUCCESS),

@@ -11,20 +11,29 @@ use std::process::{Command, Stdio};
 use super::paths::Paths;
 use super::{file, programs};
 use crate::error::{Context, Error, Result};
-use crate::protocol::wire;
+use crate::protocol::{layout, wire};
 
 const OWN_FILE: &str = "/proc/self/exe";
 const MAX_REPORT_BYTES: usize = 64 << 10;
 
+/// The directory of the copy that is running, if its own loader has started it, as on a box's other machine.
+pub fn own_copy() -> Option<PathBuf> {
+    std::env::current_exe().ok().filter(|it| it.ends_with(layout::LOADER)).map(|it| it.with_file_name(""))
+}
+
+fn own_file() -> Option<PathBuf> {
+    own_copy().map(|copy| copy.join(layout::STARTER)).or_else(|| std::env::current_exe().ok())
+}
+
 /// The path by which another program can start Litterbox. After an upgrade it leads to the new build.
 pub fn own_program() -> PathBuf {
-    let path = std::env::current_exe().unwrap_or_else(|_| "litterbox".into());
+    let path = own_file().unwrap_or_else(|| "litterbox".into());
     path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or_else(|| path.clone(), PathBuf::from)
 }
 
 /// A command that runs this very build of Litterbox, even after an upgrade replaced its file.
 pub fn own_command() -> Command {
-    let path = std::env::current_exe().ok().filter(|path| path.exists());
+    let path = own_file().filter(|path| path.exists());
     let mut command = Command::new(path.unwrap_or_else(|| PathBuf::from(OWN_FILE)));
     command.arg0("litterbox");
     command

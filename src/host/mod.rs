@@ -7,6 +7,7 @@ pub mod detach_key;
 pub mod detached;
 pub mod file;
 pub mod git;
+pub mod guest_files;
 pub mod installation;
 pub mod installed;
 pub mod lease;

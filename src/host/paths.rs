@@ -11,6 +11,13 @@ use crate::host::file;
 use crate::name::BoxName;
 use crate::text;
 
+/// Names the data directory on the other machine of a box, apart from that of any Litterbox of its own.
+pub const FAR_VARIABLE: &str = "LITTERBOX_FAR";
+/// The name of that directory.
+pub const FAR: &str = "litterbox-far";
+/// The data directory and the runtime directory in a Pod's gate.
+pub const IN_POD: (&str, &str) = ("/litterbox-far", "/run/litterbox-far");
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Paths {
     pub user_home: PathBuf,
@@ -22,10 +29,34 @@ pub struct Paths {
 
 impl Paths {
     pub fn from_env() -> Result<Self> {
-        Self::with_runtime(|base| match base.runtime_dir().filter(|dir| dir.is_dir()) {
-            Some(dir) => Ok(dir.join("litterbox")),
-            None => runtime_without_session(),
+        let own = || {
+            Self::with_runtime(|base| match base.runtime_dir().filter(|dir| dir.is_dir()) {
+                Some(dir) => Ok(dir.join("litterbox")),
+                None => runtime_without_session(),
+            })
+        };
+        Ok(match std::env::var_os(FAR_VARIABLE).map(PathBuf::from) {
+            None => own()?,
+            Some(data) if data == Path::new(IN_POD.0) => Self::far("/".into(), data, IN_POD.1.into()),
+            Some(data) => {
+                let Self { user_home, runtime, .. } = own()?;
+                let in_session = runtime.ends_with("litterbox").then(|| runtime.with_file_name(FAR));
+                Self::far(user_home, data, in_session.unwrap_or_else(|| runtime.join("far")))
+            }
         })
+    }
+
+    pub fn far(user_home: PathBuf, data: PathBuf, runtime: PathBuf) -> Self {
+        Self { user_home, config: data.join("config"), state: data.join("state"), data, runtime }
+    }
+
+    /// Whether this process keeps boxes for a desktop elsewhere.
+    pub fn is_far(&self) -> bool {
+        self.data.ends_with(FAR)
+    }
+
+    pub fn is_in_pod(&self) -> bool {
+        self.data == Path::new(IN_POD.0)
     }
 
     /// For reading what is stored. Unlike `from_env` it creates nothing, so it has no runtime directory.
@@ -35,7 +66,7 @@ impl Paths {
 
     /// The user's own runtime directory. Without one ours is in /tmp, where the neighbours are not the user's.
     pub fn session(&self) -> Option<&Path> {
-        self.runtime.parent().filter(|_| self.runtime.ends_with("litterbox"))
+        self.runtime.parent().filter(|_| self.runtime.ends_with("litterbox") || self.runtime.ends_with(FAR))
     }
 
     fn with_runtime(runtime: impl FnOnce(&BaseDirs) -> Result<PathBuf>) -> Result<Self> {

@@ -11,11 +11,16 @@ const PUBLIC_BASE: &str = "docker.io/library/debian:13";
 
 impl Maker<'_> {
     pub async fn make_engine(&self) -> Result<()> {
-        let base = match self.engine.image_id(LOCAL_BASE).await? {
-            Some(_) => LOCAL_BASE,
+        let arguments = self.debian_base(LOCAL_BASE).await?;
+        self.build_template(Recipe { arguments, ..Recipe::of(CONTAINERFILE) }).await
+    }
+
+    /// The argument that names the base of one of our own images.
+    pub(super) async fn debian_base(&self, bootstrapped: &str) -> Result<Vec<(String, String)>> {
+        let base = match self.engine.image_id(bootstrapped).await? {
+            Some(_) => bootstrapped,
             None => self.obtain(&PUBLIC_BASE.parse()?).await.map(|_| PUBLIC_BASE)?,
         };
-        let arguments = vec![("BASE".to_owned(), base.to_owned())];
-        self.build_template(Recipe { arguments, ..Recipe::of(CONTAINERFILE) }).await
+        Ok(vec![("BASE".to_owned(), base.to_owned())])
     }
 }

@@ -7,6 +7,7 @@ mod devcontainer;
 pub mod engine;
 pub mod network;
 pub mod template;
+mod vm;
 
 use build::{INSTALLER_NAME, Recipe};
 

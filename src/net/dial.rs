@@ -13,7 +13,7 @@ use rustix::net::sockopt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
-use super::{proxy, resolver};
+use super::{marked, proxy, resolver};
 use crate::error::{Context as _, Error, ErrorKind, Result};
 use crate::net::Host;
 use crate::sync::lock;
@@ -41,7 +41,10 @@ async fn look_up(host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
     if let Some((_, addresses)) = lock(&RECENT).get(&destination).filter(|(when, _)| when.elapsed() < ANSWER_LASTS) {
         return Ok(addresses.clone());
     }
-    let addresses: Vec<SocketAddr> = lookup_host(destination.clone()).await?.collect();
+    let addresses: Vec<SocketAddr> = match marked::is_on() {
+        true => marked::look_up(host, port).await?,
+        false => lookup_host(destination.clone()).await?.collect(),
+    };
     let mut recent = lock(&RECENT);
     recent.retain(|_, (when, _)| when.elapsed() < ANSWER_LASTS);
     if recent.len() < MAX_ANSWERS {
@@ -83,7 +86,7 @@ pub async fn connect(host: &Host, port: u16, allows: impl Fn(Option<IpAddr>) -> 
                 if place > 0 {
                     sleep(HEAD_START * place).await;
                 }
-                TcpStream::connect(to).await
+                marked::connect(to).await
             })
         });
         select_ok(attempts).await.map(|(stream, _)| stream)

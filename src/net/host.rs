@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use serde::{Serialize, Serializer};
 
 use crate::error::Error;
 use crate::host::yaml;
@@ -53,6 +54,20 @@ impl Host {
             Self::Address(IpAddr::V6(address)) => format!("[{address}]:{port}"),
             other => format!("{other}:{port}"),
         }
+    }
+}
+
+yaml::checked_scalar!(Host, |text| Host::parse(text).ok_or_else(|| Error::new("that is not a host")));
+
+impl Serialize for Host {
+    fn serialize<S: Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
+        writer.collect_str(self)
+    }
+}
+
+impl Serialize for HostRule {
+    fn serialize<S: Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
+        writer.collect_str(self)
     }
 }
 

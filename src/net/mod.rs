@@ -5,6 +5,7 @@ pub mod address;
 pub mod corporate;
 pub mod dial;
 mod host;
+pub mod marked;
 pub mod proxy;
 pub mod resolver;
 pub mod trust;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{self, Job};
 use super::merge::{OnConflict, Party};
+use super::mirror::{self, Wish};
 use super::risk::{Rules, Side};
 use super::store::Store;
 use super::transfer::Target;
@@ -61,12 +62,26 @@ pub fn carry(paths: &Paths, name: &BoxName, request: &Request) -> Result<Carried
         &Request { on_host: request.real_host_path(paths)?, given_name: given_name.into(), ..request.clone() };
     let _lock = super::lock(paths, name)?;
     undo::finish_interrupted(paths, name)?;
-    let carried = match carry_here(paths, name, request) {
-        Err(error) if !request.is_outward && error.kind == ErrorKind::Denied => None,
-        other => other?,
+    let carry = || {
+        let carried = match carry_here(paths, name, request) {
+            Err(error) if !request.is_outward && error.kind == ErrorKind::Denied => None,
+            other => other?,
+        };
+        let as_root = || job::as_box_root::<Option<Carried>>(paths, name, &Job::Carry(request.clone()));
+        carried
+            .map_or_else(as_root, |carried| Ok(Some(carried)))?
+            .ok_or_else(|| Error::new("cannot read the box's files"))
     };
-    let as_root = || job::as_box_root::<Option<Carried>>(paths, name, &Job::Carry(request.clone()));
-    carried.map_or_else(as_root, |carried| Ok(Some(carried)))?.ok_or_else(|| Error::new("cannot read the box's files"))
+    match (&request.place, request.is_outward) {
+        (Place::Host(_), _) => carry(),
+        (place, true) => {
+            mirror::refresh(paths, name, place.part(), &Wish::of([request.in_box.clone()])).and_then(|()| carry())
+        }
+        // Whether the destination is a directory shows on the way to what may be in it.
+        (place, false) => {
+            job::until_seen(paths, name, place.part(), &Wish::of([request.in_box.join(given_name)]), carry)
+        }
+    }
 }
 
 /// A directory, and a path beneath it.

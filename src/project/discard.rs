@@ -2,6 +2,7 @@
 
 use super::job::{self, Job};
 use super::merge::{OnConflict, Party};
+use super::mirror::{Part, Wish};
 use super::transfer::Target;
 use super::undo::{self, Command, Done, Draft, Place, Summary, Tracks};
 use super::{Change, MAX_TEXT_BYTES, Review, conflict, records};
@@ -14,7 +15,8 @@ impl Review {
         let scratch = Scratch::new(&self.paths)?;
         let list = scratch.path().join("changes");
         records::save(&list, &changes)?;
-        job::or_as_box_root(&self.paths, &self.name, &Job::Discard(list), || self.discard_here(changes))
+        let written = (Part::Copy, Wish::of(changes.iter().map(|change| change.path.clone())));
+        job::write_in_box(&self.paths, &self.name, &written, &Job::Discard(list), || self.discard_here(changes))
     }
 
     pub(super) fn discard_here(&self, changes: &[Change]) -> Result<Done> {

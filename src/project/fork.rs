@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::descent::is_dir;
 use super::git::box_refs::{self, HEADS};
+use super::mirror::{self, Part, Wish};
 use super::tree::{self, Tree};
 use super::{COPY, path_of, saved_record, store};
 use crate::error::{Context, Error, Result};
@@ -40,13 +41,18 @@ pub fn share_records(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()> 
 }
 
 pub fn remove_git_locks(paths: &Paths, name: &BoxName) -> Result<()> {
-    let copy = Tree::open(&paths.private_copy(name))?;
-    LOCKS.iter().for_each(|lock| _ = copy.unlink(&Path::new(".git").join(lock), AtFlags::empty()));
-    Ok(())
+    let (copy, _lock) = (Tree::open(&paths.private_copy(name))?, super::lock(paths, name)?);
+    let remove = || LOCKS.iter().for_each(|lock| _ = copy.unlink(&Path::new(".git").join(lock), AtFlags::empty()));
+    mirror::writing(paths, name, Part::Copy, &Wish::default(), || Ok(remove()))
 }
 
 /// Does what `git switch -c` would. Returns the branch's name, or `None` if the copy is no repository.
 pub fn start_branch(paths: &Paths, name: &BoxName) -> Result<Option<BoxName>> {
+    let _lock = super::lock(paths, name)?;
+    mirror::writing(paths, name, Part::Copy, &Wish::default(), || start_branch_here(paths, name))
+}
+
+fn start_branch_here(paths: &Paths, name: &BoxName) -> Result<Option<BoxName>> {
     let copy = Tree::open(&paths.private_copy(name))?;
     if !copy.has(".git".as_ref()) {
         return Ok(None);

@@ -1,17 +1,19 @@
 //! Repeats work with the power of the box's root, since files made under sudo are closed to the user.
 
 use std::path::PathBuf;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::capture::Contents;
+use super::mirror::{self, Part, Wish};
 use super::{Review, carry, fork, records, sync, undo};
 use crate::backend;
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::protocol::machine;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
@@ -33,16 +35,35 @@ pub fn as_box_root<T: DeserializeOwned>(paths: &Paths, name: &BoxName, job: &Job
     postcard::from_bytes::<Result<T>>(&printed).context("cannot read the box's files as its root")?
 }
 
-pub fn or_as_box_root<T: DeserializeOwned>(
+/// For a job that writes this part of a box's files, and needs to have those of the wish at hand.
+pub fn write_in_box<T: DeserializeOwned>(
     paths: &Paths,
     name: &BoxName,
+    (part, wish): &(Part, Wish),
     job: &Job,
     as_user: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    match as_user() {
+    until_seen(paths, name, *part, wish, || match as_user() {
         Err(error) if error.kind == ErrorKind::Denied => as_box_root(paths, name, job),
         other => other,
+    })
+}
+
+/// Returns once the box sees what `write` has written.
+pub(super) fn until_seen<T>(
+    paths: &Paths,
+    name: &BoxName,
+    part: Part,
+    wish: &Wish,
+    write: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    /// For which virtiofs believes what it has cached.
+    const CACHE_TIME: Duration = Duration::from_millis(1100);
+    let written = mirror::writing(paths, name, part, wish, write);
+    if paths.control_socket(name).exists() && paths.shared(name).join(machine::ORDER).exists() {
+        std::thread::sleep(CACHE_TIME);
     }
+    written
 }
 
 /// The other side of [`as_box_root`].

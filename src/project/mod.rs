@@ -24,6 +24,7 @@ pub mod live;
 mod losses;
 mod manifest;
 mod merge;
+pub mod mirror;
 mod news;
 mod origin;
 mod records;
@@ -70,6 +71,7 @@ use crate::name::BoxName;
 use crate::{backend, text};
 use capture::Contents;
 use manifest::Manifest;
+use mirror::{Part, Wish};
 use saved_record::drop_used_record;
 use store::Store;
 use tree::Tree;
@@ -271,6 +273,7 @@ impl Review {
         ensure_exists(paths, name)?;
         let lock = lock(paths, name)?;
         catch_up_locked(paths, name)?;
+        mirror::refresh(paths, name, Part::Copy, &Wish::default())?;
         let review = Self { _lock: Some(lock), ..Self::unlocked(paths, name)? };
         origin::refresh(&review.directory, &review.project);
         review.sweep_if_due()?;
@@ -311,6 +314,12 @@ impl Review {
 
     /// A generated directory is looked into only if it holds, or is, one of the `named` paths.
     pub fn capture(&self, named: &[PathBuf]) -> Result<Record> {
+        let copy = self.copy()?;
+        let generated = named
+            .iter()
+            .filter(|path| path.ancestors().any(|it| generated::is_generated(&copy, it) && it.parent().is_some()));
+        let wish = Wish::of(generated.cloned());
+        (!wish.named.is_empty()).then(|| mirror::refresh(&self.paths, &self.name, Part::Copy, &wish)).transpose()?;
         self.capture_as_needed(named, Contents::Kept)
     }
 

@@ -9,6 +9,7 @@ use super::job::{self, Job};
 use super::lineage::History;
 use super::manifest::Manifest;
 use super::merge::{self, OnConflict, Party};
+use super::mirror::{Part, Wish};
 use super::store::Store;
 use super::transfer::{Plan, Target};
 use super::undo::{self, BranchMove, Command, Done, Draft, Place, Summary, Tracks};
@@ -97,7 +98,9 @@ impl Review {
     /// Brings the host's newer files into the copy, merged with the box's own edits.
     pub fn sync_files(&self, request: &Request) -> Result<Synced> {
         let job = Job::Sync(request.clone());
-        let synced = job::or_as_box_root(&self.paths, &self.name, &job, || self.sync_here(request))?;
+        let synced = job::write_in_box(&self.paths, &self.name, &(Part::Copy, Wish::default()), &job, || {
+            self.sync_here(request)
+        })?;
         if request.source == Source::WorkingFiles && !request.is_dry_run {
             self.note_host_branch()?;
         }

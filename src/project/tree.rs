@@ -20,7 +20,7 @@ pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const SETTLING_SECS: i64 = 2;
 
 /// Changes with every write. A box can set a file's mtime, but not its ctime.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     inode: u64,
     pub size: u64,
@@ -71,6 +71,13 @@ pub fn kind_of(stat: &Stat) -> Option<Kind> {
         FileType::RegularFile => Some(Kind::File),
         _ => None,
     }
+}
+
+/// A mirror has a pipe of this mode in the place of what has stayed on the box's machine. It is never read or applied.
+pub const STAND_IN_MODE: u32 = 0o1600;
+
+pub fn is_stand_in(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Fifo && stat.st_mode & 0o7777 == STAND_IN_MODE
 }
 
 pub fn split(path: &Path) -> (&Path, &OsStr) {
@@ -143,6 +150,7 @@ impl Tree {
         };
         let entry = match kind_of(&stat) {
             None if FileType::from_raw_mode(stat.st_mode).is_dir() => return Ok(Found::Directory),
+            None if is_stand_in(&stat) => return Ok(Found::TooLarge),
             None => return Ok(Found::Special),
             Some(Kind::Link) => read(Kind::Link, &mut &self.link_target(path)?[..])?,
             Some(_) if stat.st_size as u64 > MAX_FILE_BYTES => return Ok(Found::TooLarge),

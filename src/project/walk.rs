@@ -151,6 +151,7 @@ impl<T> Visitor for Walk<'_, T> {
             Some(stat) if self.is_ignored(path, is_dir(stat)) => Held::Ignored,
             Some(stat) if is_dir(stat) && self.is_bare_repository(path) => Held::BareRepository,
             Some(stat) if is_dir(stat) => return true,
+            Some(stat) if tree::is_stand_in(stat) => Held::TooLarge,
             Some(stat) if tree::kind_of(stat).is_none() => Held::Special,
             Some(stat) => {
                 self.listing.files.push((path.to_vec(), Stamp::of(stat)));

@@ -2,8 +2,9 @@
 //!
 //! Reads hostile input: the guest's one bounded greeting.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -125,6 +126,19 @@ impl Channel {
             }
         };
         timeout(ANSWER_TIMEOUT, send).await.unwrap_or(Err(Unreachable::Silent))
+    }
+
+    /// For an order with one socket, on which the guest answers.
+    pub async fn ask<T: serde::de::DeserializeOwned>(&self, order: &Order) -> io::Result<(T, UnixStream)> {
+        let (mut near, far) = wire::socket_pair()?;
+        self.open(order, &[far.as_fd()]).await.map_err(|_| io::ErrorKind::NotConnected)?;
+        drop(far);
+        Ok((timeout(ANSWER_TIMEOUT, wire::read_async(&mut near, MAX_FROM_BOX_BYTES)).await??, near))
+    }
+
+    /// For a box whose network the host cannot look into.
+    pub async fn listening_ports(&self) -> BTreeSet<u16> {
+        self.ask(&Order::ListPorts).await.map(|(ports, _)| ports).unwrap_or_default()
     }
 
     /// False if there is no link, or it has failed.

@@ -28,6 +28,8 @@ pub const ENGINE_READY: &str = "/dev/shm/ready";
 pub const LOADER: &str = "ld.so";
 pub const PROGRAM: &str = "litterbox";
 
+/// Beside those two on another machine: the script that runs them.
+pub const STARTER: &str = "start";
 pub const AGENT_SOCKET: &str = "agent.sock";
 pub const GATE_SOCKET: &str = "gate.sock";
 pub const GUEST_SOCKET: &str = "guest.sock";

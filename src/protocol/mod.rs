@@ -6,8 +6,10 @@ pub mod accept;
 pub mod channel;
 pub mod detached;
 pub mod layout;
+pub mod machine;
 pub mod multiplexer;
 pub mod rate;
+pub mod relay;
 pub mod service;
 pub mod wire;
 
@@ -103,6 +105,12 @@ pub enum Order {
     Connect { port: u16 },
     /// Comes with the listeners of [`multiplexer::SERVICES`]. From here on the link is multiplexed.
     Multiplex,
+    /// Comes with a socket, which gets the TCP ports that are listened on. Only for a box whose network the host cannot see.
+    ListPorts,
+    /// The same for the box's [`crate::process::Usage`].
+    Measure,
+    /// Comes with a socket, which gets the outcome. Until that closes, this port of a VM's loopback leads to its container's.
+    LeadOut { port: u16 },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -44,12 +44,15 @@ pub fn write(mut stream: impl Write, message: &impl Serialize) -> io::Result<()>
 }
 
 /// Descriptors that the peer attached are dropped unopened.
-pub fn read<T: DeserializeOwned>(mut stream: impl Read, limit: usize) -> io::Result<T> {
+pub fn read<T: DeserializeOwned>(stream: impl Read, limit: usize) -> io::Result<T> {
+    decode(&read_frame(stream, limit)?)
+}
+
+pub fn read_frame(mut stream: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut header = Header::default();
     stream.read_exact(&mut header)?;
     let mut body = body_buffer(header, limit)?;
-    stream.read_exact(&mut body)?;
-    decode(&body)
+    stream.read_exact(&mut body).map(|()| body)
 }
 
 pub async fn write_async(stream: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::guest_files;
 use crate::approval;
 use crate::backend::{self, Backend, Check};
 use crate::definition::{self, Definition};
@@ -11,7 +10,7 @@ use crate::gate::wayland;
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
 use crate::host::settings::Settings;
-use crate::host::{file, user, yaml};
+use crate::host::{file, guest_files, user, yaml};
 use crate::net::trust;
 use crate::project;
 use crate::protocol::layout;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use super::snapshot::{self, rename};
-use super::{Locked, Sandbox, lifecycle, record, restore, services, setup, state, workspace};
+use super::{Locked, Sandbox, away, lifecycle, record, restore, services, setup, state, workspace};
 use crate::error::{Context, Error, Result};
 use crate::host::daemon;
 use crate::host::file::{self, Lock};
@@ -36,7 +36,7 @@ pub async fn delete(sandbox: &Sandbox, with_home: bool) -> Result<()> {
 /// With its home. An engine takes longer to remove a container than to run it, so a helper does that.
 pub async fn delete_throwaway(sandbox: &Sandbox) -> Result<()> {
     let locked = sandbox.locked_by(Lock::exclusive(&sandbox.lock_path())?);
-    if locked.is_host_system() || !locked.record().is_ok_and(|record| record.current.is_some()) {
+    if !locked.kind().is_in_engine() || !locked.record().is_ok_and(|record| record.current.is_some()) {
         return delete_locked(&locked, true).await;
     }
     lifecycle::stop_locked(&locked).await?;
@@ -62,6 +62,8 @@ pub async fn finish(sandbox: &Sandbox) -> Result<()> {
 /// Writes no record, so that it works on a full disk. Each step can be repeated.
 pub(super) async fn delete_locked(locked: &Locked<'_>, with_home: bool) -> Result<()> {
     let (paths, name) = (&locked.paths, &locked.name);
+    // Before the decision, so that a machine which cannot be reached leaves the box whole.
+    away::remove(locked, with_home || is_being_made(locked)).await?;
     let containers: Vec<String> = match locked.record() {
         Ok(record) => record.into_names(),
         Err(_) => {

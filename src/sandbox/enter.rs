@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use super::detached::Starting;
 use super::registries::{self, Whose};
 use super::setup::{self, Occasion, Steps};
-use super::{Sandbox, command, guest_files, history, installations, lifecycle, services, unapplied};
+use super::{Sandbox, command, history, installations, lifecycle, services, unapplied};
 use crate::definition::Definition;
 use crate::definition::devcontainer::settings::Settings;
 use crate::definition::project::{Mode, Project};
 use crate::error::{Context, Error, Result};
 use crate::gate::{self, secrets};
 use crate::host::git::Git;
+use crate::host::guest_files;
 use crate::host::log::Log;
 use crate::host::programs;
 use crate::host::{daemon, file};
@@ -182,7 +183,7 @@ async fn mark_registries(
     if !registries::are_unasked(sandbox, definition)? {
         return Ok(None);
     }
-    guest_files::ensure_own_gates(sandbox, "the quarantine")?;
+    unapplied::ensure_own_gates(sandbox, "the quarantine")?;
     lifecycle::start(sandbox, progress).await?;
     unapplied::ensure_within(sandbox, &sandbox.plan(definition)?)?;
     if definition.host_system {

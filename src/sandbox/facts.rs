@@ -5,11 +5,13 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::mount_source::{Fixed, MountCheck, MountSource, Purpose, Refusal, WSL_LIBRARIES, is_socket};
-use super::{Sandbox, granted_mounts, guest_files, workspace};
+use super::{Sandbox, granted_mounts, workspace};
+use crate::backend::Kind;
 use crate::definition::Definition;
 use crate::definition::access::Mount;
 use crate::definition::project::Mode;
 use crate::error::{Error, Result};
+use crate::host::guest_files;
 use crate::host::{file, private_places};
 use crate::net::HostRule;
 
@@ -45,7 +47,7 @@ impl HostFacts {
         let mut facts = Self {
             has_loader: guest_files::has_loader(),
             user: super::home::user_of(sandbox, definition)?,
-            unmountable: crate::backend::for_definition(&sandbox.paths, definition).unmountable(),
+            unmountable: Kind::wanted_by(definition).backend(&sandbox.paths, &sandbox.name).unmountable(),
             rules: definition.network.with_lists(&sandbox.paths)?,
             ..Self::default()
         };

@@ -5,7 +5,7 @@
 use std::path::PathBuf;
 
 use super::record::{self, Container};
-use super::{Locked, Sandbox, deletion, history, lifecycle, recovery, services, setup, source, state, workspace};
+use super::{Locked, Sandbox, away, deletion, history, lifecycle, recovery, services, setup, source, state, workspace};
 use crate::backend::Engine;
 use crate::backend::spec::ContainerSpec;
 use crate::definition::edit::{self, Change};
@@ -67,7 +67,7 @@ pub async fn run(
     let first = make(&locked, first, text, progress).await?;
     drop(locked);
     let finish = |fork: Locked| {
-        let has_branch = project::exists(&fork.paths, &fork.name) && !fork.name.is_throwaway();
+        let has_branch = project::exists(&fork.paths, &fork.name) && !fork.name.is_throwaway() && !fork.paths.is_far();
         let branch = has_branch.then(|| project::fork::start_branch(&fork.paths, &fork.name)).transpose();
         if let Err(error) = &branch {
             progress.warn(&format!("{} has no branch of its own: {error}", fork.name));
@@ -117,6 +117,7 @@ async fn fill(original: &Locked<'_>, fork: &Locked<'_>, text: &str, progress: &d
         pairs.push((paths.private_copy(&original.name), paths.private_copy(name)));
     }
     copy_live(original, &pairs, progress)?;
+    away::fork(original, fork, &fork.definition()?, takes_copy, progress)?;
     drop(review_lock);
     takes_copy.then(|| project::fork::remove_git_locks(paths, name)).transpose()?;
     if same_project.is_none() {
@@ -129,6 +130,11 @@ async fn fill(original: &Locked<'_>, fork: &Locked<'_>, text: &str, progress: &d
     }
     match state::present_container(original, &*original.engine).await? {
         Some(container) => make_containers(original, container, fork, &definition, progress).await,
+        None if original.is_away() => {
+            let (made, spec) = (original.record()?.current, fork.plan(&definition)?.container);
+            let made = made.map(|old| Container { name: record::new_container_name(fork), spec, ..old });
+            record::change(fork, |record| record.current = made)
+        }
         None => Ok(()),
     }
 }

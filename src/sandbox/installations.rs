@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Sandbox;
 use super::mount_source::{MountCheck, Purpose, Refusal};
-use crate::backend::{self, State};
+use crate::backend::{self, Kind, State};
 use crate::definition::Definition;
 use crate::definition::host_system::Home;
 use crate::error::Result;
@@ -138,7 +138,7 @@ pub(super) fn remove_mount_points(sandbox: &Sandbox) {
 
 /// For `show`, by topic.
 pub fn describe(sandbox: &Sandbox, definition: &Definition) -> Result<Vec<(&'static str, String)>> {
-    let mut lines = backend::for_definition(&sandbox.paths, definition).describe();
+    let mut lines = Kind::wanted_by(definition).backend(&sandbox.paths, &sandbox.name).describe();
     if definition.host_system {
         let mut places = vet(sandbox, definition, wanted(sandbox, definition, &[]), &|_| ())?;
         places.extend(store::load::<Given>(&path(sandbox))?.places);

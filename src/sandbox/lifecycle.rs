@@ -8,18 +8,20 @@ use super::mount_source::MountCheck;
 use super::plan::{Alias, Plan};
 use super::record::{self, Container};
 use super::replace::{self, Origin};
-use super::{Locked, Sandbox, deletion, guest_files, home, services, setup, unseen, workspace};
+use super::{Locked, Sandbox, away, deletion, home, services, setup, unseen, workspace};
+use crate::backend::remote::address::Address;
 use crate::backend::spec::Layout;
-use crate::backend::{Handle, State};
+use crate::backend::{Handle, Kind, State};
 use crate::definition::Definition;
 use crate::error::{Context, Error, Result};
 use crate::gate::network::names::NAME_SERVER;
+use crate::host::guest_files;
 use crate::host::log::Log;
 use crate::host::{detached, file};
 use crate::image::Refresh;
 use crate::net::resolver;
 use crate::progress::{Progress, Silent};
-use crate::protocol::layout;
+use crate::protocol::{layout, machine};
 use crate::supervisor::{self, control, shared};
 
 const MAX_GIT_RULES_BYTES: u64 = 4 << 20;
@@ -46,15 +48,20 @@ pub(super) async fn build_locked(
     ensure_same_kind(locked, definition)?;
     workspace::prepare(locked, definition.project.as_ref(), progress)?;
     let (_, plan) = replace::container(locked, locked.plan(definition)?, Origin::Source(refresh), progress).await?;
+    replace::make_vm_image(locked, &plan, refresh, progress).await?;
     services::make::all(locked, &plan, Some(refresh), progress).await
 }
 
-/// The two kinds have their homes at other paths, and a container's files may belong to users that only it has.
+/// A container and a VM have the same files. Other kinds have them at other paths, or on other machines.
 fn ensure_same_kind(sandbox: &Sandbox, definition: &Definition) -> Result<()> {
-    if sandbox.is_host_system() == definition.host_system {
-        return Ok(());
-    }
-    let (name, how) = (&sandbox.name, if definition.host_system { "from an image" } else { "with `host_system`" });
+    let (name, was, wanted) = (&sandbox.name, sandbox.kind(), Kind::wanted_by(definition));
+    let how = match Address::in_use(&sandbox.paths, name)?.map(|address| address.place) {
+        Some(place) if Some(&place) != definition.on.as_ref() => format!("with `on: {place}`"),
+        _ if was == wanted || (was.is_in_engine() && wanted.is_in_engine()) => return Ok(()),
+        _ if was == Kind::HostSystem => "with `host_system`".to_owned(),
+        _ if was == Kind::Away => "for another machine".to_owned(),
+        _ => "from an image, on this machine".to_owned(),
+    };
     Err(Error::new(format!("{name} was made {how}, and cannot become another kind of box"))
         .hint(format!("take that change back with `litterbox edit {name}`, and define a new box")))
 }
@@ -76,6 +83,11 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     let container = match sandbox.record()?.current {
         Some(container) => match locked.backend().state(&container.name).await? {
             State::Missing => None,
+            State::Running(handle) if sandbox.is_away() => {
+                // After a logout here.
+                file::create_private_dir(&sandbox.paths.shared(&sandbox.name))?;
+                return supervise(sandbox, &handle);
+            }
             State::Running(handle) if is_reachable(sandbox, &container)? => return supervise(sandbox, &handle),
             State::Running(_) => {
                 locked.backend().stop(&container.name).await?;
@@ -109,8 +121,27 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     setup::note_start(sandbox, definition)?;
     guest_files::install(&sandbox.paths, &sandbox.paths.shared(&sandbox.name))?;
     services::make::all(locked, plan, None, progress).await?;
-    let hosts = shared::hosts(&sandbox.name, definition);
+    let hosts = shared::hosts(&plan.container.hostname, definition);
     file::write_unsynced(&sandbox.paths.hosts_file(&sandbox.name), hosts.as_bytes(), 0o644)?;
+    // On a box's other machine they have come from the desktop.
+    (!sandbox.paths.is_far()).then(|| publish(sandbox, definition, plan, progress)).transpose()?;
+    replace::make_vm_image(locked, plan, Refresh::Nothing, progress).await?;
+    let _review = definition.on.as_ref().map(|place| away::prepare_start(locked, place, progress)).transpose()?;
+    workspace::make_mount_points(sandbox, plan)?;
+    let guarded = &workspace::guarded_mounts(definition, &plan.container);
+    let layout = Layout { guarded, placements: &[], forbids_mount_namespaces: definition.shares_project() };
+    let handle = locked
+        .backend()
+        .start(&sandbox.name, name, &plan.container, layout, &|it| supervise(sandbox, it), progress)
+        .await?;
+    locked.backend().shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
+    locked.backend().missing_wall().iter().for_each(|lack| progress.warn(&lack.to_string()));
+    Ok(())
+}
+
+/// Writes what the box reads in its shared directory.
+fn publish(sandbox: &Sandbox, definition: &Definition, plan: &Plan, progress: &dyn Progress) -> Result<()> {
+    file::remove_if_present(&sandbox.paths.shared(&sandbox.name).join(machine::ORDER))?;
     let read_rules = |path: &Path| {
         let rules = MountCheck::new(&sandbox.paths, None).and_then(|check| check.read(path, MAX_GIT_RULES_BYTES));
         rules
@@ -119,15 +150,7 @@ pub async fn start(sandbox: &Sandbox, progress: &dyn Progress) -> Result<()> {
     };
     shared::publish(&sandbox.paths, &sandbox.name, definition, &plan.user, &read_rules)?;
     plan.corporate.publish(&sandbox.paths.shared(&sandbox.name))?;
-    publish_links(sandbox, definition, plan, &sandbox.paths.shared(&sandbox.name))?;
-    workspace::make_mount_points(sandbox, plan)?;
-    let guarded = &workspace::guarded_mounts(definition, &plan.container);
-    let layout = Layout { guarded, placements: &[], forbids_mount_namespaces: definition.shares_project() };
-    let handle =
-        locked.backend().start(&sandbox.name, name, &plan.container, layout, &|it| supervise(sandbox, it)).await?;
-    locked.backend().shortfalls(&handle, &plan.container.options).iter().for_each(|note| progress.warn(note));
-    locked.backend().missing_wall().iter().for_each(|lack| progress.warn(&lack.to_string()));
-    Ok(())
+    publish_links(sandbox, definition, plan, &sandbox.paths.shared(&sandbox.name))
 }
 
 pub(super) fn publish_links(sandbox: &Sandbox, definition: &Definition, plan: &Plan, shared: &Path) -> Result<()> {
@@ -136,6 +159,10 @@ pub(super) fn publish_links(sandbox: &Sandbox, definition: &Definition, plan: &P
 }
 
 fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
+    // There the first link starts the outpost.
+    if sandbox.paths.is_far() {
+        return Ok(());
+    }
     supervisor::start(
         &sandbox.paths,
         &sandbox.name,
@@ -145,7 +172,7 @@ fn supervise(sandbox: &Sandbox, handle: &Handle) -> Result<()> {
 }
 
 /// Whether a running container still sees our sockets. A logout can take their directory away.
-fn is_reachable(sandbox: &Sandbox, container: &Container) -> Result<bool> {
+pub(super) fn is_reachable(sandbox: &Sandbox, container: &Container) -> Result<bool> {
     let (name, ours) = (&sandbox.name, sandbox.paths.shared(&sandbox.name));
     let mounted = container.spec.mounts.iter().find(|mount| mount.target == Path::new(layout::SHARED));
     match mounted.map(|mount| &mount.source).filter(|source| source.join(layout::SETTINGS).exists()) {
@@ -172,6 +199,14 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
     make_aliases(&plan.aliases)?;
     // Every user in the box may use the gates; the parent keeps out the host's other users.
     fs::set_permissions(&shared, Permissions::from_mode(0o755)).context(shared.display())?;
+    write_resolver(sandbox)?;
+    match sandbox.paths.hosts_file(&sandbox.name) {
+        hosts if hosts.is_file() => Ok(()),
+        hosts => file::remove_if_present(&hosts).and_then(|()| file::write_unsynced(&hosts, b"", 0o644)),
+    }
+}
+
+pub(super) fn write_resolver(sandbox: &Sandbox) -> Result<()> {
     let (path, config) =
         (sandbox.paths.resolver_file(&sandbox.name), resolver::config(NAME_SERVER, &resolver::search_domains()));
     if fs::read(&path).ok().as_deref() != Some(config.as_bytes()) {
@@ -179,10 +214,7 @@ pub(super) fn prepare_mounts(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
         file::write_unsynced(&path, config.as_bytes(), 0o644)
             .or_else(|error| if path.is_file() { Ok(()) } else { Err(error) })?;
     }
-    match sandbox.paths.hosts_file(&sandbox.name) {
-        hosts if hosts.is_file() => Ok(()),
-        hosts => file::remove_if_present(&hosts).and_then(|()| file::write_unsynced(&hosts, b"", 0o644)),
-    }
+    Ok(())
 }
 
 pub(super) fn make_aliases(aliases: &[Alias]) -> Result<()> {
@@ -218,6 +250,11 @@ pub(super) async fn stop_locked(locked: &Locked<'_>) -> Result<()> {
 pub async fn clear_up(sandbox: &Sandbox) {
     // The next start tries again, and says why it fails.
     let _ = detached::end_all(&sandbox.paths, &sandbox.name);
+    // The link that it needs is served by our own event loop.
+    let fetching = sandbox.clone();
+    if sandbox.is_away() {
+        let _ = tokio::task::spawn_blocking(move || away::fetch_last_changes(&fetching)).await;
+    }
     if let Err(error) = services::stop(sandbox, &*sandbox.engine()).await {
         Log::of(&sandbox.paths, &sandbox.name).event("service", "stuck", &error.to_string());
     }

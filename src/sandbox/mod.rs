@@ -1,6 +1,7 @@
 //! A box as the user knows it. [`Sandbox`] only names one; each file here has one job with it.
 
 pub mod archive;
+pub mod away;
 pub mod carry;
 pub mod checkup;
 mod command;
@@ -10,9 +11,9 @@ pub mod dependencies;
 pub mod detached;
 pub mod enter;
 pub mod facts;
+pub mod far;
 pub mod fork;
 mod granted_mounts;
-pub mod guest_files;
 pub mod history;
 mod home;
 pub mod installations;
@@ -43,7 +44,8 @@ use plan::Plan;
 use serde::Serialize;
 
 use self::facts::HostFacts;
-use crate::backend::{self, Backend, Engine, State as ContainerState};
+use crate::backend::remote::address::Address;
+use crate::backend::{self, Backend, Engine, Kind, State as ContainerState};
 use crate::definition::{self, Definition};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::file::Lock;
@@ -65,22 +67,16 @@ pub struct Sandbox {
 struct Locked<'a> {
     sandbox: &'a Sandbox,
     engine: Rc<dyn Engine>,
-    kind: std::cell::OnceCell<bool>,
     lock: Lock,
 }
 
 impl Locked<'_> {
-    /// Asked only once, and not before the box has a definition or a record.
-    fn is_host_system(&self) -> bool {
-        match self.kind.get() {
-            None if !definition::exists(&self.paths, &self.name) => self.sandbox.is_host_system(),
-            _ => *self.kind.get_or_init(|| self.sandbox.is_host_system()),
-        }
-    }
-
     /// With the one connection to the engine that the lock has.
     fn backend(&self) -> Rc<dyn Backend> {
-        if self.is_host_system() { backend::host_system(&self.paths) } else { self.engine.clone() }
+        match self.kind() {
+            Kind::Container => self.engine.clone(),
+            other => other.backend(&self.paths, &self.name),
+        }
     }
 }
 
@@ -150,15 +146,20 @@ impl Sandbox {
     }
 
     /// As it was made. For a box that has not been, as it is defined.
-    fn is_host_system(&self) -> bool {
+    fn kind(&self) -> Kind {
         match self.record().ok().and_then(|record| record.current) {
-            Some(container) => container.spec.host_system.is_some(),
-            None => self.definition().is_ok_and(|definition| definition.host_system),
+            Some(container) => Kind::of_spec(&container.spec),
+            None if Address::exists(&self.paths, &self.name) => Kind::Away,
+            None => Kind::wanted_by(&self.definition().unwrap_or_default()),
         }
     }
 
+    pub fn is_away(&self) -> bool {
+        self.kind() == Kind::Away
+    }
+
     fn backend(&self) -> Rc<dyn Backend> {
-        if self.is_host_system() { backend::host_system(&self.paths) } else { self.engine() }
+        self.kind().backend(&self.paths, &self.name)
     }
 
     fn record(&self) -> Result<record::Containers> {
@@ -207,7 +208,7 @@ impl Sandbox {
     }
 
     fn locked_by(&self, lock: Lock) -> Locked<'_> {
-        Locked { sandbox: self, engine: self.engine(), kind: Default::default(), lock }
+        Locked { sandbox: self, engine: self.engine(), lock }
     }
 
     fn lock_path(&self) -> std::path::PathBuf {

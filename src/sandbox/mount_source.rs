@@ -8,11 +8,12 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
 
-use super::{Sandbox, guest_files};
+use super::Sandbox;
 use crate::backend::spec::Mount;
 use crate::definition::project::Mode;
 use crate::definition::{self, settings_files};
 use crate::error::{Context, Error, Result};
+use crate::host::guest_files;
 use crate::host::links::Trail;
 use crate::host::paths::Paths;
 use crate::host::{file, programs};

@@ -11,14 +11,16 @@ use serde::Serialize;
 
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
+use crate::backend::remote::NAME_VARIABLE;
 use crate::backend::spec::HostSystem;
 use crate::backend::spec::{ContainerSpec, Mount};
 use crate::definition::host_system::Home;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::personal::Dotfiles;
+use crate::definition::place::{Accelerator, Isolation};
 use crate::definition::port::{HostPort, Port};
 use crate::definition::software::Package;
-use crate::definition::{Definition, Source};
+use crate::definition::{Definition, Source, VariableName};
 use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::host::yaml;
@@ -75,13 +77,14 @@ fn plain_name(path: &Path) -> String {
 
 impl Plan {
     pub fn new(paths: &Paths, name: &BoxName, definition: &Definition, facts: &HostFacts) -> Result<Self> {
+        let known_as = definition.env.get(&VariableName(NAME_VARIABLE.to_owned())).filter(|_| paths.is_far());
         let mut plan = Self {
             source: definition.source(),
             user: facts.user.clone(),
             packages: definition.packages.clone(),
             corporate: definition.corporate_network(),
             container: ContainerSpec {
-                hostname: name.to_string(),
+                hostname: known_as.map_or(name.to_string(), |name| name.0.clone()),
                 entrypoint: layout::guest_command(facts.has_loader),
                 mounts: Vec::new(),
                 no_new_privileges: !definition.sudo,
@@ -90,6 +93,8 @@ impl Plan {
                 options: Default::default(),
                 owner: (facts.user.id, facts.user.group),
                 is_sidecar: false,
+                vm: (definition.isolation == Isolation::Vm).then_some(definition.vm.accelerator),
+                place: definition.on.clone(),
                 host_system: definition.host_system.then(|| HostSystem {
                     user: facts.user.clone(),
                     overlay: definition.home == Home::Overlay,
@@ -113,10 +118,10 @@ impl Plan {
         // An engine would otherwise hand over the host's own list of names.
         plan.mount(&fixed(Fixed::Hosts), "/etc/hosts")?;
         plan.mount(&fixed(Fixed::Home), &facts.user.home)?;
-        plan.tell(
-            "files",
-            format!("its own home, {}, kept in {}", facts.user.home.display(), paths.home(name).display()),
-        );
+        let kept =
+            definition.on.as_ref().map_or(format!("in {}", paths.home(name).display()), |place| format!("on {place}"));
+        plan.tell("files", format!("its own home, {}, kept {kept}", facts.user.home.display()));
+        plan.place();
         if definition.host_system && facts.user.home != paths.user_home {
             plan.links.insert(paths.user_home.components().collect(), facts.user.home.clone());
         }
@@ -159,6 +164,22 @@ impl Plan {
         Ok(plan)
     }
 
+    fn place(&mut self) {
+        if let Some(accelerator) = self.container.vm {
+            let how = if accelerator == Accelerator::Kvm { "with KVM" } else { "under software emulation" };
+            self.tell("kernel", format!("one of its own, in a VM {how}"));
+        }
+        if let Some(place) = self.container.place.clone() {
+            self.tell(
+                "place",
+                format!("{place}, which has its files and enforces its network rules, but has no key or secret"),
+            );
+            if place.is_cluster() {
+                self.tell("place", "only its home and its project outlast a stop");
+            }
+        }
+    }
+
     fn network(&mut self, network: &Network, facts: &HostFacts, resolver: &MountSource) -> Result<()> {
         let (allow, deny) = &facts.rules;
         let reach = match network.mode {
@@ -169,7 +190,8 @@ impl Plan {
             Mode::Host => "no network isolation: all that this machine reaches, with its loopback and abstract sockets",
         };
         self.tell("network", format!("{}: {reach}", network.mode.as_str()));
-        let has_builds = self.container.host_system.is_none();
+        let has_builds =
+            self.container.host_system.is_none() && !self.container.place.as_ref().is_some_and(|it| it.is_cluster());
         if has_builds && network.build == BuildNetwork::Same {
             self.tell("network", "its builds follow the same rules");
         } else if has_builds && !matches!(network.mode, Mode::Open | Mode::Host) {
@@ -264,6 +286,7 @@ impl Plan {
         let wanted = &self.container;
         let mut mounts = running.mounts.iter().filter(|mount| mount.target != Path::new("/etc/resolv.conf"));
         (wanted.no_new_privileges && !running.no_new_privileges)
+            || (wanted.vm.is_some() && running.vm.is_none())
             || (running.host_network && !wanted.host_network)
             || mounts.any(|mount| !wanted.mounts.contains(mount) && !self.absent.contains(&mount.target))
             || wanted.host_system.as_ref().zip(running.host_system.as_ref()).is_some_and(|(wanted, has)| {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::prune::owner_of;
 use super::services::{Sidecar, Sidecars};
 use super::{Locked, Sandbox, source};
-use crate::backend::Choices;
 use crate::backend::spec::ContainerSpec;
+use crate::backend::{Choices, Kind};
 use crate::definition::software::Package;
 use crate::error::{ErrorKind, Result};
 use crate::host::file;
@@ -77,11 +77,15 @@ impl Container {
 }
 
 impl Record for Containers {
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
-    /// An earlier release would ask Podman for a box that has no container there.
+    /// An earlier release would ask Podman for a box that has no container there, or start a VM's as one.
     fn version(&self) -> u32 {
-        if self.current.as_ref().is_some_and(|it| it.spec.host_system.is_some()) { 2 } else { 1 }
+        match self.current.as_ref().map(|it| Kind::of_spec(&it.spec)) {
+            None | Some(Kind::Container) => 1,
+            Some(Kind::HostSystem) => 2,
+            Some(Kind::Vm | Kind::Away) => 3,
+        }
     }
 }
 
@@ -104,9 +108,10 @@ pub(super) fn replace(sandbox: &Sandbox, leftovers: Vec<String>) -> Result<()> {
 
 /// For a box whose record is damaged: stops its containers, and returns their names.
 pub(super) async fn end_unrecorded(locked: &Locked<'_>) -> Result<Vec<String>> {
-    let mut own = match locked.is_host_system() {
-        true => crate::backend::started(&locked.paths)?,
-        false => locked.engine.tags_of(image::REPOSITORY).await?,
+    let mut own = match locked.kind() {
+        Kind::Away => return locked.backend().stop("").await.map(|()| Vec::new()),
+        Kind::HostSystem => crate::backend::started(&locked.paths)?,
+        Kind::Container | Kind::Vm => locked.engine.tags_of(image::REPOSITORY).await?,
     };
     own.retain(|tag| owner_of(&locked.paths, tag).as_ref() == Some(&locked.name));
     for container in &own {
@@ -123,7 +128,7 @@ pub(super) async fn repair(locked: &Locked<'_>) -> Result<()> {
     }
     let (mut leftovers, mut current) = (end_unrecorded(locked).await?, None);
     // Of such a box nothing is left once it has stopped.
-    if locked.is_host_system() {
+    if !locked.kind().is_in_engine() {
         leftovers.clear();
     }
     let mut used = Vec::new();

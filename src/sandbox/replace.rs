@@ -2,8 +2,8 @@
 
 use super::plan::Plan;
 use super::record::{self, Container};
-use super::{Locked, home, lifecycle, setup, source, state};
-use crate::backend::Choices;
+use super::{Locked, away, home, lifecycle, setup, source, state};
+use crate::backend::{Choices, Kind};
 use crate::definition::Source;
 use crate::definition::software::Package;
 use crate::error::Result;
@@ -25,13 +25,23 @@ pub(super) async fn container(
     origin: Origin<'_>,
     progress: &dyn Progress,
 ) -> Result<(String, Plan)> {
-    let choices = locked.backend().choose()?;
+    let kind = Kind::of_spec(&plan.container);
+    let choices =
+        if kind.is_in_engine() { locked.engine.choose() } else { kind.backend(&locked.paths, &locked.name).choose() }?;
     let name = record::new_container_name(locked);
-    if plan.container.host_system.is_some() {
-        // It has no files of its own, so all that there is to make is the record.
+    if !kind.is_in_engine() {
+        // It has no files of its own here, so all that there is to make is the record.
         lifecycle::stop_locked(locked).await?;
-        let (source, spec) = (source::fingerprint(locked, &plan.source)?, plan.container.clone());
-        let made = Container { name: name.clone(), source, spec, choices, ..Container::default() };
+        let (spec, packages) = (plan.container.clone(), plan.packages.clone());
+        let source = match (origin, &spec.place) {
+            (Origin::Container(old), Some(place)) if !place.is_cluster() => old.source.clone(),
+            (Origin::Source(refresh), Some(place)) if refresh != Refresh::Nothing => {
+                away::build(locked, place, refresh, progress)
+                    .and_then(|()| source::fingerprint(locked, &plan.source))?
+            }
+            _ => source::fingerprint(locked, &plan.source)?,
+        };
+        let made = Container { name: name.clone(), source, spec, choices, packages, ..Container::default() };
         record::change(locked, |record| record.leftovers.extend(record.current.replace(made).map(|old| old.name)))?;
         return remove_leftovers(locked).await.map(|()| (name, plan));
     }
@@ -131,10 +141,36 @@ async fn make_image(
     notices.shown_during(progress, make).await.map(|()| source)
 }
 
+/// Makes the image that a VM runs in, if the plan has one.
+pub(super) async fn make_vm_image(
+    locked: &Locked<'_>,
+    plan: &Plan,
+    refresh: Refresh,
+    progress: &dyn Progress,
+) -> Result<()> {
+    if plan.container.vm.is_none() {
+        return Ok(());
+    }
+    let (paths, name, engine, tag) =
+        (&locked.paths, &locked.name, &*locked.engine, &record::new_container_name(locked));
+    let (gate, notices) = image::network::Gate::new(paths, name, &locked.definition()?, false, engine.choose()?)?;
+    let (corporate, granted) = (plan.corporate, &[]);
+    let maker =
+        Maker { paths, name, engine, gate: &gate, corporate, is_foreign: false, granted, tag, refresh, progress };
+    notices.shown_during(progress, maker.make_vm()).await
+}
+
 /// With its image.
 pub(super) async fn remove(locked: &Locked<'_>, container: &str) -> Result<()> {
-    locked.backend().remove(container).await?;
-    if locked.is_host_system() { Ok(()) } else { locked.engine.untag(&image::reference(container)).await }
+    match locked.kind() {
+        // Its one container there outlasts all records.
+        Kind::Away => Ok(()),
+        Kind::HostSystem => locked.backend().remove(container).await,
+        Kind::Container | Kind::Vm => {
+            locked.backend().remove(container).await?;
+            locked.engine.untag(&image::reference(container)).await
+        }
+    }
 }
 
 pub(super) async fn remove_leftovers(locked: &Locked<'_>) -> Result<()> {

@@ -46,6 +46,7 @@ pub(super) fn journal_path(sandbox: &Sandbox) -> PathBuf {
 
 /// Returns the tag under which the replaced state was saved. Access stays as the definition has it now.
 pub async fn run(sandbox: &Sandbox, tag: &SnapshotTag, progress: &dyn Progress) -> Result<SnapshotTag> {
+    super::away::ensure_here(sandbox, "snapshots are restored")?;
     let definition = sandbox.definition()?;
     let plan = sandbox.plan(&definition)?;
     let locked = &sandbox.lock(progress)?;

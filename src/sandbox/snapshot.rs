@@ -116,6 +116,7 @@ pub(super) async fn save_unfinished(
     step: &str,
     progress: &dyn Progress,
 ) -> Result<(PathBuf, Description)> {
+    super::away::ensure_here(locked, "snapshots and archives are made")?;
     if locked.supervisor_pid().is_some() {
         progress.step(&format!("Stopping {}", locked.name));
     }

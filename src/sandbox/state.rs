@@ -10,9 +10,9 @@ use std::time::SystemTime;
 use super::mount_source::{Fixed, MountSource};
 use super::record::Container;
 use super::{Locked, Sandbox, recovery, setup, snapshot};
-use crate::backend::{Engine, State, Volumes};
+use crate::backend::{Engine, Kind, State, Volumes};
 use crate::definition::service::ENGINE;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::file;
 use crate::progress::Progress;
 use crate::project::job::{self, Job};
@@ -122,7 +122,9 @@ pub(super) fn parts(sandbox: &Sandbox) -> [Part; 6] {
 
 /// The box's container in the engine, unless that has lost it.
 pub(super) async fn present_container(sandbox: &Sandbox, engine: &dyn Engine) -> Result<Option<Container>> {
-    let Some(current) = sandbox.record()?.current.filter(|it| it.spec.host_system.is_none()) else { return Ok(None) };
+    let Some(current) = sandbox.record()?.current.filter(|it| Kind::of_spec(&it.spec).is_in_engine()) else {
+        return Ok(None);
+    };
     Ok((engine.state(&current.name).await? != State::Missing).then_some(current))
 }
 
@@ -155,6 +157,10 @@ pub(super) async fn save_before_losing(
     }
     let tag = snapshot::unused_tag(locked, "before-build-")?;
     let places: Vec<String> = lost.iter().map(|place| text::line(&place.to_string_lossy(), 200)).collect();
+    if locked.paths.is_far() {
+        return Err(Error::new(format!("a new build would lose the data in {}", places.join(", ")))
+            .hint("move that into the home, or remove it; or define a new box"));
+    }
     progress.warn(&format!(
         "{loser} the data in {}; the box as it is now is saved first, as the snapshot {tag}",
         places.join(", ")
@@ -193,6 +199,9 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
 
 /// All data outside the home and the project, by its paths in the box. With `since`, only what was written after that.
 pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> Result<BTreeSet<PathBuf>> {
+    if sandbox.is_away() {
+        return super::away::data_outside_home(sandbox);
+    }
     let engine = &*sandbox.engine();
     let Some(container) = present_container(sandbox, engine).await? else { return Ok(BTreeSet::new()) };
     let own_volumes = MountSource::fixed(&sandbox.paths, &sandbox.name, Fixed::Volumes);
@@ -217,7 +226,7 @@ pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> 
 pub async fn size(sandbox: &Sandbox) -> Result<u64> {
     let mut places = vec![sandbox.paths.records(&sandbox.name), snapshot::directory(sandbox)];
     places.extend(parts(sandbox).map(|part| part.live));
-    if let Some(container) = sandbox.container()?.filter(|_| !sandbox.is_host_system()) {
+    if let Some(container) = sandbox.container()?.filter(|_| sandbox.kind().is_in_engine()) {
         places.extend(sandbox.engine().volumes(&container).await?.into_values());
     }
     sandbox.backend().disk_usage(&places)

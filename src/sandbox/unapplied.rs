@@ -5,6 +5,7 @@ use super::services::reports;
 use super::{Sandbox, source};
 use crate::backend::State;
 use crate::error::{Error, Result};
+use crate::host::guest_files;
 
 /// What the definition asks for and the existing container does not have yet.
 pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
@@ -51,4 +52,16 @@ pub async fn unenforced(sandbox: &Sandbox) -> Result<Vec<String>> {
     let (Some(container), backend) = (container, sandbox.backend()) else { return Ok(Vec::new()) };
     let State::Running(handle) = backend.state(&container.name).await? else { return Ok(Vec::new()) };
     Ok(backend.shortfalls(&handle, &container.spec.options))
+}
+
+/// Before a box gets a protection that the build which is serving it may not know.
+pub fn ensure_own_gates(sandbox: &Sandbox, protection: &str) -> Result<()> {
+    let Sandbox { paths, name } = sandbox;
+    if sandbox.supervisor_pid().is_some() && guest_files::is_outdated(paths, name) {
+        return Err(Error::new(format!(
+            "{name} was started by another build of Litterbox, which may lack {protection}"
+        ))
+        .hint(format!("run `litterbox stop {name}`, and try again")));
+    }
+    Ok(())
 }

@@ -81,6 +81,10 @@ pub(super) fn guarded_mounts(definition: &Definition, spec: &ContainerSpec) -> V
 /// Makes the private copy, or finds what a live mount must guard. Runs before each start.
 pub(super) fn prepare(sandbox: &Sandbox, project: Option<&Project>, progress: &dyn Progress) -> Result<()> {
     let Sandbox { paths, name } = sandbox;
+    // On a box's other machine the copy comes from the desktop.
+    if paths.is_far() {
+        return Ok(());
+    }
     unused_copy(sandbox, project).iter().for_each(|note| progress.warn(note));
     let Some(project) = project else { return Ok(()) };
     let root = check(sandbox, &project.path, project.mode)?;

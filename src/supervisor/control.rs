@@ -11,6 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::Supervisor;
+use crate::backend::{Choices, Handle, remote};
 use crate::error::{Context, Error, Result};
 use crate::host::desktop::Desktop;
 use crate::host::paths::Paths;
@@ -76,6 +77,11 @@ pub fn wait_while_stopping(paths: &Paths, name: &BoxName) {
 
 /// Has a running box take up its changed definition. Returns the parts that failed.
 pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
+    // On another machine it goes on under its old rules while the link is cut.
+    if supervisor_pid(paths, name).is_none() && remote::is_running(paths, name)? {
+        let mark = || remote::MARK.to_owned();
+        super::start(paths, name, &Handle(mark()), &Choices(mark()))?;
+    }
     let Ok(stream) = socket::connect_to_helper(&paths.control_socket(name)) else { return Ok(Vec::new()) };
     let _ = stream.set_read_timeout(Some(REPLY_TIME));
     let reply = wire::write(&stream, &Request::Reload).and_then(|()| wire::read(&stream, MAX_REPLY_BYTES));

@@ -61,7 +61,10 @@ impl Supervisor {
                 continue;
             }
             match self.running.listen(port.0).await {
-                Ok(listeners) => drop(open.insert(port, listeners.into_iter().map(|it| forward(it, port)).collect())),
+                Ok((listeners, mut tasks)) => {
+                    listeners.into_iter().for_each(|it| _ = tasks.spawn(forward(it, port)));
+                    open.insert(port, tasks);
+                }
                 Err(error) => {
                     failures.push(error.hint("end the program in the box that has it, or correct `host_ports`"))
                 }

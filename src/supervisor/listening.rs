@@ -44,7 +44,7 @@ impl Watch<'_> {
         while self.told < MAX_PER_TERMINAL {
             self.ticks.tick().await;
             let published = supervisor.published().await;
-            for &port in supervisor.running.listening_ports().range(..FIRST_RANDOM_PORT) {
+            for &port in supervisor.running.listening_ports().await.range(..FIRST_RANDOM_PORT) {
                 let is_known = self.known.contains(&port) || published.iter().any(|it| it.in_box == port);
                 if is_known || supervisor.leads_to_host(port).await {
                     continue;

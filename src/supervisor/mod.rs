@@ -16,9 +16,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use notices::Notices;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 
-use crate::backend::{self, Choices, Handle, Running};
+use crate::backend::{Choices, Ending, Handle, Kind, Running};
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::gate::policy::Policy;
@@ -48,7 +48,8 @@ struct Supervisor {
 }
 
 pub fn start(paths: &Paths, name: &BoxName, handle: &Handle, choices: &Choices) -> Result<()> {
-    daemon::start("supervisor", ["supervisor", name.as_str(), &handle.0, &choices.0], paths)
+    let start = || daemon::start("supervisor", ["supervisor", name.as_str(), &handle.0, &choices.0], paths);
+    Kind::of_running(handle, choices).backend(paths, name).while_supervisor_starts(&start)
 }
 
 fn lock_path(paths: &Paths, name: &BoxName) -> PathBuf {
@@ -92,13 +93,13 @@ pub async fn run(
         daemon::report_start(Ok(()));
         return Ok(());
     };
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    process::allow_all_files();
     let definition = Definition::load(paths, name)?;
     let (notices, channel) = (Arc::new(Notices::new(name)), Arc::new(Channel::new()));
     let for_gates = Arc::clone(&notices);
     let context = Arc::new(Context::new(paths.clone(), name.clone(), move |peer, notice| for_gates.tell(peer, notice)));
-    let running = backend::that_chose(paths, choices)
+    let running = Kind::of_running(handle, choices)
+        .backend(paths, name)
         .attach(handle, choices, definition.shares_project(), &context, &channel)
         .await?;
     let supervisor = Arc::new(Supervisor {
@@ -137,16 +138,21 @@ pub async fn run(
         }
         running.ended().await
     };
-    revival::stand_by(name, handle, choices, until_ended).await;
+    let ending = revival::stand_by(name, handle, choices, until_ended).await;
     // After a logout these may be another instance's.
     if !lock.is_still_at(&lock_path(paths, name)) {
         return Ok(());
+    }
+    if ending == Ending::Cut {
+        context.log.event("box", "cut off", "the link to its machine has ended, and the next command makes a new one");
+        return file::remove_if_present(&paths.control_socket(name));
     }
     context.log.event("box", "stopped", "the box has stopped");
     // No command is taken for a box that has ended.
     control.shutdown().await;
     clear_up().await;
     supervisor.survey_at_end().await;
+    running.release().await;
     file::remove_if_present(&paths.control_socket(name))
 }
 

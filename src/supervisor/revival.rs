@@ -15,7 +15,7 @@ const SCRIPT: &str = r#"read -r _ || exec "$@""#;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Returns when `box_ended` does.
-pub async fn stand_by(name: &BoxName, handle: &Handle, choices: &Choices, box_ended: impl Future<Output = ()>) {
+pub async fn stand_by<T>(name: &BoxName, handle: &Handle, choices: &Choices, box_ended: impl Future<Output = T>) -> T {
     let mut box_ended = std::pin::pin!(box_ended);
     loop {
         let mut shell = Command::new("/bin/sh");
@@ -30,11 +30,11 @@ pub async fn stand_by(name: &BoxName, handle: &Handle, choices: &Choices, box_en
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         };
         tokio::select! {
-            () = &mut box_ended => {
+            ending = &mut box_ended => {
                 if let Some(mut input) = input {
                     let _ = input.write_all(b"\n").await;
                 }
-                return;
+                return ending;
             }
             () = shell_ended => {}
         }

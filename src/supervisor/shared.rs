@@ -47,7 +47,7 @@ pub fn meeting_point(paths: &Paths, name: &BoxName) -> String {
     format!("litterbox-{:.16}", crate::text::digest(paths.shared(name).as_os_str().as_encoded_bytes()))
 }
 
-pub fn hosts(name: &BoxName, definition: &Definition) -> String {
+pub fn hosts(name: &str, definition: &Definition) -> String {
     let services: String = definition.service_names().map(|service| format!("127.0.0.1 {service}\n")).collect();
     format!("127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n{services}127.0.1.1 {name}\n")
 }

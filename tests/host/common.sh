@@ -73,6 +73,10 @@ engine_tarball() {
     echo "$CACHE/engine-$({ grep '^ARG PACKAGES=' images/engine.Containerfile && cat images/bootstrap.sh; } | digest).tar"
 }
 
+vm_tarball() {
+    echo "$CACHE/vm-$({ grep '^ARG PACKAGES=' images/vm.Containerfile && cat images/bootstrap.sh; } | digest).tar"
+}
+
 databases_tarball() {
     echo "$CACHE/databases-$(digest <tests/host/databases.sh).tar"
 }

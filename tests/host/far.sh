@@ -19,7 +19,7 @@ near_home=$ACCOUNT_HOME
 ACCOUNT=$FAR_ACCOUNT
 ACCOUNT_HOME=/home/$ACCOUNT
 runtime_dir=/run/user/$(id -u "$ACCOUNT")
-environment=(PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 XDG_RUNTIME_DIR="$runtime_dir")
+environment=(PATH=/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8 XDG_RUNTIME_DIR="$runtime_dir")
 
 as_account() {
     setpriv --reuid "$ACCOUNT" --regid "$(id -g "$ACCOUNT")" --clear-groups \
@@ -44,7 +44,7 @@ replace_file /etc/hosts <<<"127.0.0.1 localhost far"
 
 configure_podman system
 reset_store
-as_account podman unshare rm -rf .cache/litterbox
+as_account podman unshare rm -rf .local/share/litterbox-far
 
 # The default key exchange would be most of the time of a login.
 cat >/run/far/sshd_config <<END

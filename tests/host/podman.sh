@@ -87,6 +87,7 @@ reset_store() {
 
 import_other_images() {
     import_image localhost/litterbox-desktop "$(desktop_tarball)"
+    import_image localhost/litterbox-vm "$(vm_tarball)"
     import_image localhost/litterbox-engine "$(engine_tarball)"
     import_image localhost/litterbox-base:clients "$(databases_tarball)"
     import_image localhost/litterbox-base:postgres "$(databases_tarball)" 'ENTRYPOINT ["start-postgres"]' \

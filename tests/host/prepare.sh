@@ -54,6 +54,10 @@ fi
 [[ -f $(busybox_tarball) ]] || tests/host/busybox.sh "$(busybox_tarball)"
 # The bootstraps that follow leave a core idle.
 {
+    if [[ ! -f $(vm_tarball) ]]; then
+        say "bootstrapping the image that runs VMs, once"
+        images/bootstrap.sh --vm "$(vm_tarball)" >"$CACHE/vm.log" 2>&1 || fail "$(tail "$CACHE/vm.log")"
+    fi
     [[ -d $(registry_directory) ]] || tests/host/registry.sh "$(registry_directory)"
     if [[ ! -d $(kubernetes_directory) ]]; then
         [[ $micromamba ]] || fail "the tests need micromamba on PATH, to get Kubernetes from conda-forge"

@@ -35,6 +35,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::daemon;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
+use crate::progress::Progress;
 use crate::protocol::channel::Channel;
 use crate::{gate, process};
 
@@ -162,6 +163,7 @@ impl Backend for Bubblewrap {
         spec: &ContainerSpec,
         layout: Layout<'_>,
         supervise: Supervise<'_>,
+        _progress: &dyn Progress,
     ) -> Result<Handle> {
         self.stop(id).await?;
         let is_plain = |mount: &&Mount| !spec.host_system.iter().any(|it| it.beneath.contains_key(&mount.target));

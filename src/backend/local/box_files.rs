@@ -81,13 +81,18 @@ impl<T: Root> BoxFiles for T {
             .ok_or_else(|| Error::of_stderr("cannot measure a box", &usage.stderr))
     }
 
-    fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+    fn own_command_as_root(&self) -> Command {
         let mut command = self.env_as_root();
         // The user's own, whatever Podman makes of them.
         for name in ["HOME", "XDG_CONFIG_HOME"] {
             command.arg(format!("{name}={}", std::env::var(name).unwrap_or_default()));
         }
-        let output = command.arg(daemon::own_program()).args(arguments).output().map_err(|it| self.cannot_run(it))?;
+        command.arg(daemon::own_program());
+        command
+    }
+
+    fn run_as_root(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let output = self.own_command_as_root().args(arguments).output().map_err(|it| self.cannot_run(it))?;
         if output.status.success() {
             Ok(output.stdout)
         } else {

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use super::namespace::{self, Namespace, With};
 use super::network::{self, Network};
-use crate::backend::Running;
+use crate::backend::{Ending, Running};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::policy::Policy;
@@ -36,7 +36,9 @@ struct Container {
     /// The process by which its network is entered.
     in_network: OwnedFd,
     network: Arc<Mutex<Network>>,
-    _tasks: JoinSet<()>,
+    /// Only for a VM, whose own loopback only its guest can see.
+    guest: Option<Arc<Channel>>,
+    tasks: JoinSet<()>,
 }
 
 #[async_trait]
@@ -45,34 +47,58 @@ impl Running for Container {
         self.network.lock().await.apply(policy).await
     }
 
-    async fn listen(&self, port: u16) -> Result<Vec<TcpListener>> {
+    async fn listen(&self, port: u16) -> Result<(Vec<TcpListener>, JoinSet<()>)> {
         if namespace::has_hosts_network(self.pid) {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         }
         let sockets = Namespace::enter(&self.in_network, With::Network).await?.listen_at(port).await?;
-        sockets.into_iter().map(|socket| socket.try_into().context("cannot listen in the box's network")).collect()
+        let sockets = sockets.into_iter().map(|it| it.try_into().context("cannot listen in the box's network"));
+        let (sockets, mut tasks) = (sockets.collect::<Result<_>>()?, JoinSet::new());
+        if let Some(guest) = &self.guest {
+            let failed = format!("cannot listen on the box's port {port}");
+            let (outcome, held) = guest.ask::<Result<(), String>>(&Order::LeadOut { port }).await.context(&failed)?;
+            outcome.map_err(|said| Error::of_stderr(failed, said.as_bytes()))?;
+            tasks.spawn(std::future::pending().map(move |()| drop(held)));
+        }
+        Ok((sockets, tasks))
     }
 
-    fn listening_ports(&self) -> BTreeSet<u16> {
-        let is_own = !namespace::has_hosts_network(self.pid);
-        is_own.then(|| process::listeners(self.pid)).into_iter().flatten().map(|listener| listener.port).collect()
+    async fn listening_ports(&self) -> BTreeSet<u16> {
+        match &self.guest {
+            Some(guest) => guest.listening_ports().await,
+            None if namespace::has_hosts_network(self.pid) => BTreeSet::new(),
+            None => process::listeners(self.pid).iter().map(|listener| listener.port).collect(),
+        }
     }
 
     fn wake(&self) {
         let _ = rustix::process::pidfd_send_signal(self.first_process.get_ref(), rustix::process::Signal::CONT);
     }
 
-    async fn ended(&self) {
+    async fn ended(&self) -> Ending {
         let _ = self.first_process.readable().await;
+        Ending::Stopped
     }
 }
 
+impl Container {
+    fn new(pid: i32, network: Network) -> Result<Self> {
+        let first_process = readiness::of_process(pid).context("the box has ended")?;
+        let (in_network, (network, tasks)) = (namespace::process(network.pid)?, network::follow(network));
+        Ok(Self { pid, first_process, in_network, network, guest: None, tasks })
+    }
+}
+
+/// Its first process brings the VM's link, which is multiplexed from the start.
+pub fn attach_vm(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel>) -> Result<Box<dyn Running>> {
+    let mut container = Container { guest: Some(Arc::clone(channel)), ..Container::new(pid, network)? };
+    let guests = socket::listen(&gates.paths.shared(&gates.name).join(layout::GUEST_SOCKET), 0o666)?;
+    container.tasks.spawn(take_guests(guests, pid, Carriage::Multiplexed(None), Arc::clone(channel)));
+    Ok(Box::new(container))
+}
+
 pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel>) -> Result<Box<dyn Running>> {
-    let first_process = readiness::of_process(pid).context("the box has ended")?;
-    let in_network = namespace::process(network.pid)?;
-    let (network, mut tasks) = (Arc::new(Mutex::new(network)), JoinSet::new());
-    tasks.spawn(network::follow_addresses(Arc::clone(&network)).map(drop));
-    tasks.spawn(network::follow_uplink(Arc::clone(&network)));
+    let mut container = Container::new(pid, network)?;
     let shared = gates.paths.shared(&gates.name);
     let is_multiplexed = std::env::var_os(CHANNEL_VARIABLE).is_some_and(|value| value == "multiplexed");
     let mut for_guest = Vec::new();
@@ -80,12 +106,13 @@ pub fn attach(pid: i32, network: Network, gates: &Context, channel: &Arc<Channel
         let listener = socket::listen(&shared.join(service.socket()), 0o666)?;
         match is_multiplexed && multiplexer::SERVICES.contains(&service) {
             true => for_guest.push(listener.into_std().context("cannot hand a socket to the box")?.into()),
-            false => _ = tasks.spawn(take_calls(listener, service, Arc::clone(channel))),
+            false => _ = container.tasks.spawn(take_calls(listener, service, Arc::clone(channel))),
         }
     }
     let guests = socket::listen(&shared.join(layout::GUEST_SOCKET), 0o666)?;
-    tasks.spawn(take_guests(guests, pid, for_guest.into(), Arc::clone(channel)));
-    Ok(Box::new(Container { pid, first_process, in_network, network, _tasks: tasks }))
+    let carriage = if is_multiplexed { Carriage::Multiplexed(Some(for_guest.into())) } else { Carriage::Descriptors };
+    container.tasks.spawn(take_guests(guests, pid, carriage, Arc::clone(channel)));
+    Ok(Box::new(container))
 }
 
 fn pid_at(stream: &UnixStream) -> i32 {
@@ -99,22 +126,30 @@ async fn take_calls(listener: UnixListener, service: Service, channel: Arc<Chann
     }
 }
 
-/// With `for_guest`, the guest takes the calls on those listeners, and sends them over its link.
-async fn take_guests(listener: UnixListener, first_pid: i32, for_guest: Arc<[OwnedFd]>, channel: Arc<Channel>) {
+#[derive(Clone)]
+enum Carriage {
+    Descriptors,
+    /// With the listeners on which the guest takes calls, unless it has got them already.
+    Multiplexed(Option<Arc<[OwnedFd]>>),
+}
+
+async fn take_guests(listener: UnixListener, first_pid: i32, carriage: Carriage, channel: Arc<Channel>) {
     let attend = |(mut stream, _)| {
-        let (channel, for_guest) = (Arc::clone(&channel), Arc::clone(&for_guest));
+        let (channel, carriage) = (Arc::clone(&channel), carriage.clone());
         async move {
             // Only the container's first process is taken for the guest.
             if pid_at(&stream) != first_pid {
                 return std::io::Result::Ok(());
-            } else if !channel.greet(&mut stream, !for_guest.is_empty()).await? {
+            } else if !channel.greet(&mut stream, matches!(carriage, Carriage::Multiplexed(_))).await? {
                 channel.connect(Link::OtherVersion).await;
-            } else if for_guest.is_empty() {
-                channel.connect(Link::Local(stream)).await;
-            } else {
-                let listeners: Vec<_> = for_guest.iter().map(AsFd::as_fd).collect();
-                wire::write_with_fds_async(&mut stream, &Order::Multiplex, &listeners).await?;
+            } else if let Carriage::Multiplexed(for_guest) = carriage {
+                if let Some(for_guest) = for_guest {
+                    let listeners: Vec<_> = for_guest.iter().map(AsFd::as_fd).collect();
+                    wire::write_with_fds_async(&mut stream, &Order::Multiplex, &listeners).await?;
+                }
                 multiplexer::host::serve(stream, &channel).await;
+            } else {
+                channel.connect(Link::Local(stream)).await;
             }
             Ok(())
         }

@@ -96,6 +96,21 @@ pub fn rules(policy: &Policy, route: Route, ports: Ports, hosts_own: &[IpAddr]) 
     text
 }
 
+/// Goes after the rules, where the gate shares the network and other Pods can reach it.
+pub fn for_pod() -> String {
+    let mark = crate::net::marked::MARK;
+    let neighbours = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-advert } accept";
+    format!(
+        "insert rule ip litterbox out meta mark {mark} return
+        insert rule inet litterbox out ct mark {mark} accept
+        insert rule inet litterbox out meta mark {mark} ct mark set {mark} accept
+        add chain inet litterbox in {{ type filter hook input priority 0; policy drop; }}
+        add rule inet litterbox in iifname lo accept
+        add rule inet litterbox in ct state established,related accept
+        add rule inet litterbox in {neighbours}\n"
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

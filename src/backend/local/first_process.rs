@@ -65,6 +65,10 @@ pub fn noted(paths: &Paths, id: &str) -> Option<i32> {
     noted.split(' ').nth(1)?.parse().ok().filter(|pid| identity(*pid) == Some(noted.clone()))
 }
 
+pub fn is_noted(paths: &Paths, id: &str) -> bool {
+    noted(paths, id).is_some()
+}
+
 /// False if it is still running.
 pub fn end_noted(paths: &Paths, id: &str) -> bool {
     let has_ended = noted(paths, id).is_none_or(end);
@@ -84,9 +88,7 @@ pub fn usage(paths: &Paths, groups: &[Vec<String>]) -> Vec<Usage> {
     let table = if groups.is_empty() { Default::default() } else { process::table() };
     let of_group = |ids: &Vec<String>| {
         let first = ids.iter().filter_map(|id| noted(paths, id));
-        let all: Vec<&process::Stat> = first.flat_map(|pid| process::family(&table, pid)).collect();
-        let memory_bytes = all.iter().map(|it| process::own_memory(it.pid)).sum();
-        Usage { ticks: all.iter().map(|it| it.ticks).sum(), memory_bytes, processes: all.len() }
+        Usage::of(&Vec::from_iter(first.flat_map(|pid| process::family(&table, pid))))
     };
     groups.iter().map(of_group).collect()
 }

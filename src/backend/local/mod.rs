@@ -3,7 +3,7 @@
 pub mod box_files;
 pub mod connections;
 pub mod enforcement;
-mod firewall;
+pub mod firewall;
 pub mod first_process;
 pub mod guarding;
 pub mod namespace;

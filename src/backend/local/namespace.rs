@@ -119,7 +119,7 @@ impl Namespace {
     }
 }
 
-fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
+pub fn feed(program: &PathBuf, arguments: [&str; 2], input: &str) -> Result<()> {
     let run = || {
         let mut child = Command::new(program).args(arguments).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
@@ -154,7 +154,7 @@ pub fn serve() -> io::Result<()> {
         Err(error) => return wire::write(&link, &Result::<()>::Err(error)),
     };
     while let Ok(job) = wire::read(&link, MAX_MESSAGE_BYTES) {
-        let outcome = match job {
+        let outcome: Result<Vec<OwnedFd>> = match job {
             Job::Load { rules } => feed(&nft, ["-f", "-"], &rules).map(|()| Vec::new()),
             Job::LayOut(guarded, placements) => placing::root()
                 .and_then(|root| guarding::check(root.as_fd(), &guarded))
@@ -184,6 +184,7 @@ pub fn serve() -> io::Result<()> {
                 );
                 feed(&ip, ["-batch", "-"], &routes)
                     .and_then(|()| listen().context("cannot listen in the box's network"))
+                    .map(|(proxy, dns)| vec![proxy.into(), dns.into()])
             }
         };
         let fds: Vec<_> = outcome.iter().flatten().map(AsFd::as_fd).collect();
@@ -192,10 +193,11 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn listen() -> io::Result<Vec<OwnedFd>> {
+/// The gate's sockets, in our own network.
+pub fn listen() -> io::Result<(TcpListener, UdpSocket)> {
     let proxy = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     rustix::net::listen(&proxy, BACKLOG)?;
     let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     proxy.set_nonblocking(true).and(dns.set_nonblocking(true))?;
-    Ok(vec![proxy.into(), dns.into()])
+    Ok((proxy, dns))
 }

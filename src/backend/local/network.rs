@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Signal, pidfd_send_signal};
@@ -191,8 +192,16 @@ async fn listen(namespace: &mut Namespace, gates: &Arc<Context>) -> Result<(Port
     serve().context("cannot serve the box's network")
 }
 
+/// Keeps it in line for as long as the tasks are kept.
+pub fn follow(network: Network) -> (Arc<tokio::sync::Mutex<Network>>, JoinSet<()>) {
+    let (network, mut tasks) = (Arc::new(tokio::sync::Mutex::new(network)), JoinSet::new());
+    tasks.spawn(follow_addresses(Arc::clone(&network)).map(drop));
+    tasks.spawn(follow_uplink(Arc::clone(&network)));
+    (network, tasks)
+}
+
 /// Attaches a new uplink when one is killed.
-pub(super) async fn follow_uplink(network: Arc<tokio::sync::Mutex<Network>>) {
+async fn follow_uplink(network: Arc<tokio::sync::Mutex<Network>>) {
     let mut latest = network.lock().await.latest.subscribe();
     latest.mark_changed();
     while latest.changed().await.is_ok() {
@@ -209,7 +218,7 @@ pub(super) async fn follow_uplink(network: Arc<tokio::sync::Mutex<Network>>) {
 }
 
 /// A laptop gains addresses as it moves, and each must be closed to the box.
-pub(super) async fn follow_addresses(network: Arc<tokio::sync::Mutex<Network>>) -> std::io::Result<()> {
+async fn follow_addresses(network: Arc<tokio::sync::Mutex<Network>>) -> std::io::Result<()> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let changes = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
     let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;

@@ -26,6 +26,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gate::Context;
 use crate::host::file::Lock;
 use crate::name::BoxName;
+use crate::progress::Progress;
 use crate::protocol::channel::Channel;
 use crate::{process, text};
 
@@ -74,7 +75,13 @@ impl Podman {
             .for_each(process::wake);
     }
 
-    async fn create_with(&self, id: &str, image: &str, spec: &ContainerSpec, arguments: &[String]) -> Result<()> {
+    pub(super) async fn create_with(
+        &self,
+        id: &str,
+        image: &str,
+        spec: &ContainerSpec,
+        arguments: &[String],
+    ) -> Result<()> {
         self.ensure_asks_for_no_variables(image).await?;
         let options = CreateContainerOptions { name: Some(id.to_owned()), ..Default::default() };
         let under_systemd = self.paths.session().is_some_and(|dir| dir.join("systemd").is_dir());
@@ -145,6 +152,7 @@ impl Backend for Podman {
         spec: &ContainerSpec,
         layout: Layout<'_>,
         supervise: Supervise<'_>,
+        _progress: &dyn Progress,
     ) -> Result<Handle> {
         if !first_process::end_noted(&self.paths, id) {
             return Err(

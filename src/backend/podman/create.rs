@@ -89,6 +89,7 @@ impl ContainerSpec {
                 cap_drop: strings(["NET_RAW"]),
                 // Only there does Podman set a limit. Elsewhere runc fails to lift it, for want of a cgroup.
                 pids_limit: under_systemd.then_some(-1),
+                readonly_rootfs: arguments.first().filter(|it| *it == super::vm::LAUNCHER).map(|_| true),
                 shm_size: Some(self.shm_bytes),
                 log_config: Some(HostConfigLogConfig { typ: Some("none".to_owned()), config: None }),
                 ..Default::default()

@@ -8,6 +8,7 @@ mod image;
 pub(super) mod service;
 mod sidecar;
 mod sysctls;
+pub mod vm;
 
 use std::cell::RefCell;
 use std::ffi::OsString;

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::io::{PipeWriter, Write};
-use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::Serialize;
 
 use crate::approval::{Pending, client};
+use crate::backend::remote::pulse;
 use crate::backend::{self, Usage};
 use crate::cli::changes::status::Status;
 use crate::cli::sessions;
 use crate::definition::project::Mode;
 use crate::definition::{Definition, network};
 use crate::error::Result;
-use crate::gate::network::names::STAND_INS;
+use crate::gate::network::names;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
 use crate::host::traffic::Traffic;
@@ -142,6 +142,7 @@ impl Model {
         let containers: Vec<Vec<String>> = running.iter().map(|it| it.containers().unwrap_or_default()).collect();
         let (now, milliseconds) = (backend::usage(&self.paths, &containers), self.sampled.elapsed().as_millis() as u64);
         let with_share = |(sandbox, now): (&&Sandbox, Usage)| {
+            let now = pulse::last(&sandbox.paths, &sandbox.name).map_or(now, |(usage, _)| usage);
             let before = self.usage.get(&sandbox.name).map(|(before, _)| before.ticks);
             (sandbox.name.clone(), (now, before.map(|it| now.ticks.saturating_sub(it) * 1000 / milliseconds.max(1))))
         };
@@ -196,9 +197,9 @@ fn traffic(sandbox: &Sandbox, definition: Option<&Definition>) -> Traffic {
     let mut traffic = Traffic::load(&sandbox.paths, &sandbox.name);
     let is_open = definition.is_some_and(|definition| definition.network.mode == network::Mode::Open);
     let container = is_open.then(|| sandbox.container().ok().flatten()).flatten();
-    let is_gates = |peer: &SocketAddr| matches!(peer.ip(), IpAddr::V4(address) if STAND_INS.contains(&address));
+    traffic.connections.extend(pulse::last(&sandbox.paths, &sandbox.name).into_iter().flat_map(|(_, open)| open));
     let peers = container.into_iter().flat_map(|container| backend::peers(&sandbox.paths, &container));
-    for peer in peers.filter(|peer| !peer.ip().is_loopback() && !is_gates(peer)) {
+    for peer in peers.filter(names::is_direct) {
         *traffic.connections.entry(peer.to_string()).or_default() += 1;
     }
     traffic

@@ -11,6 +11,7 @@ use crate::definition::desktop::Desktop;
 use crate::definition::host_system::{Home, Program};
 use crate::definition::image_ref::ImageRef;
 use crate::definition::network::{BuildNetwork, Mode, Network};
+use crate::definition::place::Isolation;
 use crate::definition::project::{self, Project};
 use crate::definition::quarantine;
 use crate::definition::request::{self, Effect, MAX_REQUESTS, Request};
@@ -82,6 +83,10 @@ impl Merge<'_> {
             home,
             programs,
             hide,
+            on,
+            isolation,
+            vm,
+            kubernetes,
             follows: _,
             granted: _,
             imported: _,
@@ -113,7 +118,13 @@ impl Merge<'_> {
             services,
             docker,
         } = file;
+        if on.is_some() || vm != Default::default() || kubernetes != Default::default() {
+            self.note("`on`, `vm` and `kubernetes` count only in your own definition");
+        }
         let own = &mut *self.own;
+        if self.written.get("isolation").is_none() && isolation == Isolation::Vm {
+            own.isolation = isolation;
+        }
         own.default_packages.retain(|package| !packages.contains(package));
         own.packages.extend(packages);
         if self.kind == Kind::Team { &mut own.followed.team_setup } else { &mut own.setup }.extend(setup);
@@ -368,7 +379,7 @@ impl Merge<'_> {
     fn hardware(&mut self, Desktop { wayland, gpu, audio }: Desktop, system: System) {
         let System { kvm, keep_groups, ping, tun, forwarding, shm_size, unconfined_seccomp } = system;
         let (mut desktop, mut own) = (self.own.desktop, self.own.system.clone());
-        desktop.wayland &= wayland || self.written["desktop"].get("wayland").is_some();
+        desktop.wayland = desktop.wayland.or(wayland.filter(|is_wanted| !is_wanted));
         for (is_wanted, switch, id, exposes) in [
             (gpu, &mut desktop.gpu, "desktop:gpu", "your GPU; a flaw in its driver is a way out of the box"),
             (audio, &mut desktop.audio, "desktop:audio", "your speakers, microphone, cameras and screen casts"),

@@ -23,8 +23,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use self::names::{NAME_SERVER, STAND_INS};
-use super::outbound::{self, authorize, report_refusal, tell_once, withdrawn};
-use super::policy::WEB_PORTS;
+use super::outbound::{self, report_refusal, tell_once, withdrawn};
+use super::policy::{Decision, WEB_PORTS};
 use crate::definition::network::Mode;
 use crate::error::Error;
 use crate::gate::Context;
@@ -66,25 +66,28 @@ async fn attend(client: TcpStream, context: Arc<Context>, read_requests: ReadReq
     let mut changes = context.network.policy.subscribe();
     let at_start = context.network.policy();
     if to == SocketAddrV4::new(NAME_SERVER, 53) && at_start.mode == Mode::Open {
-        let resolver = TcpStream::connect(&resolver::servers()[..]).await?;
+        let resolver = resolver::connect().await?;
         return tokio::select! {
             relayed = async { tokio::try_join!(pump(&client, &resolver), pump(&resolver, &client)) } => relayed.map(drop),
             _ = changes.wait_for(|policy| policy.mode != Mode::Open) => Ok(()),
         };
     }
     let (host, port) = (destination(&context, to).ok_or(ErrorKind::NotFound)?, to.port());
+    let authorize = async {
+        match &context.desk {
+            Some(_) if at_start.decide(&host, port) == Decision::Allow => Ok(()),
+            Some(desk) => desk.authorize(&host, port).await,
+            None => super::authorize(&context, &host, port).await,
+        }
+    };
     let authorized = tokio::select! {
         biased;
-        authorized = authorize(&context, &host, port) => authorized,
+        authorized = authorize => authorized,
         // A client that has gone withdraws its prompt.
         () = closed(&client) => return Ok(()),
     };
     if let Err(why) = authorized {
-        tell_once(&context, &host, port, &why);
         return refuse(client, &why).await;
-    }
-    if at_start.mode == Mode::Ask {
-        super::find_package_hosts(&context).await;
     }
     let (policy, _counted) = (context.network.policy(), context.network.count(&host, port));
     let dialled = OnceLock::new();

@@ -4,15 +4,14 @@
 //! SRV and TXT questions about an allowed name are, and those are written anew.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::net::Ipv4Addr;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use crate::definition::network::Mode;
 use crate::gate::Context;
@@ -26,11 +25,9 @@ pub const BOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 
 const MAX_NAMES: usize = 16_384;
-const MAX_PACKET_BYTES: usize = 4096;
 const MAX_PASSED_ON: usize = 256;
 const BURST: u32 = 5000;
 const TIME_PER_QUERY: Duration = Duration::from_micros(200);
-const RESOLVER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short, so that a change of mode is soon seen by programs that cache.
 const TTL_SECS: u8 = 5;
 const HEADER_BYTES: usize = 12;
@@ -117,22 +114,7 @@ impl<'a> Query<'a> {
         };
         let owners: Vec<Host> = owner.into_iter().chain([&*name]).filter_map(Host::parse).collect();
         (owners.iter().any(|it| policy.lists(it)) && !owners.iter().any(|it| policy.denies_all_of(it))).then_some(())?;
-        let labels: Vec<u8> =
-            name.split('.').flat_map(|label| [&[label.len() as u8], label.as_bytes()].concat()).collect();
-        // With room for a long answer, since the box cannot ask again over TCP.
-        let (head, room) = ([1, 0, 0, 1, 0, 0, 0, 0, 0, 1], [0, 0, 41, 16, 0, 0, 0, 0, 0, 0, 0]);
-        Some(
-            [
-                &RandomState::new().hash_one(&name).to_be_bytes()[..2],
-                &head[..],
-                &labels,
-                &[0],
-                &self.kind,
-                &[0, 1],
-                &room,
-            ]
-            .concat(),
-        )
+        Some(resolver::query(&name, self.kind))
     }
 
     /// The resolver's reply, under this query's number and spelling.
@@ -161,26 +143,10 @@ fn has_fake_ip(reply: &[u8]) -> bool {
     reply.windows(12).any(|record| matches!(record, [0, 1, 0, 1, _, _, _, _, 0, 4, 198, 18 | 19]))
 }
 
-async fn pass_on(packet: &[u8]) -> Option<Vec<u8>> {
-    for resolver in resolver::servers() {
-        let ask = async {
-            let socket = UdpSocket::bind(if resolver.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
-            socket.connect(resolver).await?;
-            socket.send(packet).await?;
-            let mut reply = Vec::with_capacity(MAX_PACKET_BYTES);
-            socket.recv_buf(&mut reply).await.map(|_| reply)
-        };
-        if let Ok(Ok(reply)) = timeout(RESOLVER_TIMEOUT, ask).await {
-            return Some(reply);
-        }
-    }
-    None
-}
-
 pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
     let (socket, places, rate) =
         (Arc::new(socket), Arc::new(Semaphore::new(MAX_PASSED_ON)), Rate::new(BURST, TIME_PER_QUERY));
-    let (mut buffer, search_domains) = ([0; MAX_PACKET_BYTES], resolver::search_domains());
+    let (mut buffer, search_domains) = ([0; resolver::MAX_PACKET_BYTES], resolver::search_domains());
     loop {
         rate.pass().await;
         let Ok((length, client)) = socket.recv_from(&mut buffer).await else { continue };
@@ -198,7 +164,7 @@ pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
                 let (socket, context, packet) = (Arc::clone(&socket), Arc::clone(&context), buffer[..length].to_vec());
                 tokio::spawn(async move {
                     let query = Query::parse(&packet)?;
-                    let reply = match (pass_on(&outgoing).await, &query.name) {
+                    let reply = match (resolver::ask(&outgoing).await, &query.name) {
                         (Some(reply), Some(name)) if query.kind == TYPE_A && has_fake_ip(&reply) => {
                             Some(query.with_stand_in(name, &context))
                         }
@@ -218,6 +184,11 @@ pub async fn serve(socket: UdpSocket, context: Arc<Context>) {
         };
         let _ = socket.send_to(&reply, client).await;
     }
+}
+
+/// Whether a box's connection to that address leaves without passing the gate.
+pub fn is_direct(peer: &SocketAddr) -> bool {
+    !peer.ip().is_loopback() && !resolver::is_fake(peer.ip())
 }
 
 #[cfg(test)]

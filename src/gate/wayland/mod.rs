@@ -69,7 +69,7 @@ pub fn is_offered(context: &Context) -> bool {
 }
 
 fn is_wanted(context: &Context) -> Result<bool> {
-    Ok(Definition::load(&context.paths, &context.name)?.desktop.wayland)
+    Ok(Definition::load(&context.paths, &context.name)?.desktop.has_wayland())
 }
 
 pub async fn serve(channel: Arc<Channel>, context: Arc<Context>) {

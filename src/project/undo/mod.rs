@@ -63,6 +63,10 @@ pub enum Place {
 }
 
 impl Place {
+    pub(super) fn part(&self) -> super::mirror::Part {
+        if *self == Self::Home { super::mirror::Part::Home } else { super::mirror::Part::Copy }
+    }
+
     pub(super) fn open(&self, paths: &Paths, name: &BoxName) -> Result<Tree> {
         match self {
             Self::Host(root) => Tree::open_real(root),

@@ -82,10 +82,10 @@ pub fn has_interrupted(paths: &Paths, name: &BoxName) -> bool {
 /// Completes the box's operation that was killed. The caller holds the box's review lock.
 pub fn finish_interrupted(paths: &Paths, name: &BoxName) -> Result<()> {
     super::adopt_released(paths, name)?;
-    let is_in_box = |id: &String| Operation::load(paths, id).is_ok_and(|it| it.is_some_and(|it| it.is_in_box()));
-    match unfinished_ids(paths, name).iter().any(is_in_box) {
-        true => job::or_as_box_root(paths, name, &Job::Finish, || finish_here(paths, name)),
-        false => finish_here(paths, name),
+    let in_box = |id: &String| Operation::load(paths, id).ok()?.filter(|it| it.is_in_box());
+    match unfinished_ids(paths, name).iter().find_map(in_box) {
+        Some(it) => job::write_in_box(paths, name, &it.written()?, &Job::Finish, || finish_here(paths, name)),
+        None => finish_here(paths, name),
     }
 }
 

@@ -11,6 +11,7 @@ use crate::host::file;
 use crate::host::paths::Paths;
 use crate::project::job::{self, Job};
 use crate::project::merge::{OnConflict, Party};
+use crate::project::mirror::{Part, Wish};
 use crate::project::transfer::{Step, Target};
 use crate::project::tree::Tree;
 use crate::project::{self, Change, conflict, is_version_control, manifest, records};
@@ -29,7 +30,9 @@ pub fn reverse(paths: &Paths, operation: &Operation) -> Result<Reversed> {
     super::finish_interrupted(paths, name)?;
     match operation.is_in_box() {
         false => reverse_here(paths, id),
-        true => job::or_as_box_root(paths, name, &Job::Undo(id.clone()), || reverse_here(paths, id)),
+        true => {
+            job::write_in_box(paths, name, &operation.written()?, &Job::Undo(id.clone()), || reverse_here(paths, id))
+        }
     }
 }
 
@@ -77,6 +80,11 @@ pub fn reverse_here(paths: &Paths, id: &str) -> Result<Reversed> {
 }
 
 impl Operation {
+    /// For one that is in a box.
+    pub(super) fn written(&self) -> Result<(Part, Wish)> {
+        Ok((self.summary.place.part(), Wish::of(self.steps()?.into_iter().map(|logged| logged.step.path))))
+    }
+
     fn has_its_place(&self, paths: &Paths) -> bool {
         let project = || manifest::project_of(&paths.review(&self.summary.name)).map(|it| file::resolved(&it));
         // A later box of the same name may have another project.

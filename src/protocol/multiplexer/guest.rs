@@ -33,7 +33,7 @@ pub async fn serve<K: Send + 'static>(
     listeners: Vec<UnixListener>,
     obey: impl Fn(Order, Vec<OwnedFd>) -> K + Clone + Send + 'static,
 ) {
-    let (opener, mut arrivals, drive) = super::begin(link, yamux::Mode::Server, super::MAX_STREAMS);
+    let (opener, mut arrivals, drive) = super::begin(link, yamux::Mode::Server, super::MAX_STREAMS, 0);
     let _calls: JoinSet<()> =
         listeners.into_iter().zip(SERVICES).map(|(it, service)| take_calls(it, service, opener.clone())).collect();
     let pipes = Arc::new(Mutex::default());

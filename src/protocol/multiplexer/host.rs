@@ -12,11 +12,11 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
 use super::pump::{self, Counts};
-use super::{Calling, MAX_CALLS_PER_SERVICE, Opener, Opening, Report, SERVICES, Stream, id_of};
+use super::{Calling, MAX_CALLS_PER_SERVICE, Opener, Opening, Report, SERVICES, Stream, id_of, next};
 use crate::protocol::channel::{Call, Caller, Channel, Link, Program};
 use crate::protocol::rate::Rate;
 use crate::protocol::{MAX_FROM_BOX_BYTES, Order, SessionEvent, accept, wire};
@@ -31,17 +31,13 @@ const TIME_PER_CALL: Duration = Duration::from_micros(500);
 
 /// Makes `link` the channel's way to its guest, until the link fails.
 pub async fn serve(link: impl AsyncRead + AsyncWrite + Unpin, channel: &Arc<Channel>) {
-    let (opener, arrivals, drive) = super::begin(link, yamux::Mode::Client, MAX_CALLS);
+    let (opener, arrivals, drive) = super::begin(link, yamux::Mode::Client, MAX_CALLS, 0);
     let [connections, commands] = [MAX_CONNECTIONS, MAX_COMMANDS].map(|most| Arc::new(Semaphore::new(most)));
     let (orders, arrivals) = (Orders { opener, connections, commands }, Mutex::new(arrivals));
     channel.connect(Link::Multiplexed(orders.clone())).await;
     let rate = Rate::new(MAX_CALLS as u32, TIME_PER_CALL);
     let attend = |stream| take_call(stream, orders.clone(), Arc::clone(channel));
     tokio::select! { () = drive => {}, () = accept::serve(MAX_CALLS, &rate, || next(&arrivals), attend) => {} }
-}
-
-async fn next(arrivals: &Mutex<mpsc::Receiver<Stream>>) -> io::Result<Stream> {
-    arrivals.lock().await.recv().await.ok_or_else(|| io::ErrorKind::NotConnected.into())
 }
 
 async fn take_call(mut stream: Stream, orders: Orders, channel: Arc<Channel>) -> io::Result<()> {

@@ -15,7 +15,7 @@ use std::task::{Poll, ready};
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 
 use super::channel::Service;
@@ -25,11 +25,14 @@ use super::{SessionEvent, wire};
 const MAX_STREAMS: usize = 4096;
 /// The guest leaves further callers waiting.
 const MAX_CALLS_PER_SERVICE: usize = 64;
+/// By which the windows of an outer link may grow together.
+const MAX_GROWTH_BYTES: usize = 16 << 20;
+const SPLICE_BYTES: usize = 64 << 10;
 /// Wayland passes descriptors of its own, so it cannot be carried.
 pub const SERVICES: [Service; 2] = [Service::Agent, Service::Requests];
 
 /// It ends by being dropped. Its other end then reads what was sent, and can write no more.
-type Stream = Compat<yamux::Stream>;
+pub type Stream = Compat<yamux::Stream>;
 
 /// How each of the host's streams begins. The guest answers with one byte.
 #[derive(Serialize, Deserialize)]
@@ -59,10 +62,10 @@ struct Report {
 }
 
 #[derive(Clone)]
-struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
+pub struct Opener(mpsc::UnboundedSender<oneshot::Sender<Stream>>);
 
 impl Opener {
-    async fn open(&self, first: &(impl Serialize + Sync)) -> io::Result<Stream> {
+    pub async fn open(&self, first: &(impl Serialize + Sync)) -> io::Result<Stream> {
         let (give, opened) = oneshot::channel();
         let _ = self.0.send(give);
         let mut stream = opened.await.map_err(|_| io::ErrorKind::NotConnected)?;
@@ -70,8 +73,29 @@ impl Opener {
     }
 }
 
+pub async fn next(arrivals: &Mutex<mpsc::Receiver<Stream>>) -> io::Result<Stream> {
+    arrivals.lock().await.recv().await.ok_or_else(|| io::ErrorKind::NotConnected.into())
+}
+
 fn id_of(stream: &Stream) -> u32 {
     stream.get_ref().id().val()
+}
+
+/// Streams over a link of which the guest's is only one. That one carries all commands, so windows may grow.
+pub fn begin_outer(
+    link: impl AsyncRead + AsyncWrite + Unpin,
+    is_hosts_end: bool,
+    max_waiting: usize,
+) -> (Opener, mpsc::Receiver<Stream>, impl Future<Output = ()>) {
+    begin(link, if is_hosts_end { yamux::Mode::Client } else { yamux::Mode::Server }, max_waiting, MAX_GROWTH_BYTES)
+}
+
+/// Copies both ways, and passes on the end of each.
+pub async fn splice(
+    one: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    other: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> io::Result<()> {
+    tokio::io::copy_bidirectional_with_sizes(one, other, SPLICE_BYTES, SPLICE_BYTES).await.map(drop)
 }
 
 /// Also returns the streams that the other side opens, of which any past `max_waiting` are refused, and the future that
@@ -80,11 +104,11 @@ fn begin(
     link: impl AsyncRead + AsyncWrite + Unpin,
     mode: yamux::Mode,
     max_waiting: usize,
+    growth: usize,
 ) -> (Opener, mpsc::Receiver<Stream>, impl Future<Output = ()>) {
     let mut config = yamux::Config::default();
-    // No room for any window to grow.
     config.set_max_num_streams(MAX_STREAMS);
-    config.set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize));
+    config.set_max_connection_receive_window(Some(MAX_STREAMS * yamux::DEFAULT_CREDIT as usize + growth));
     let mut connection = yamux::Connection::new(link.compat(), config, mode);
     let ((opener, mut wanted), (arrive, arrivals)) = (mpsc::unbounded_channel(), mpsc::channel(max_waiting));
     let mut waiting: Option<oneshot::Sender<Stream>> = None;

@@ -98,7 +98,7 @@ async fn a_lost_link_ends_its_streams_and_the_next_starts_afresh() {
 #[tokio::test]
 async fn a_guest_cannot_call_the_desktop_or_open_streams_without_end() {
     let (host, link) = host_end(&Arc::new(Channel::new()));
-    let (opener, _arrivals, drive) = super::begin(link, yamux::Mode::Server, 1);
+    let (opener, _arrivals, drive) = super::begin(link, yamux::Mode::Server, 1, 0);
     tokio::spawn(drive);
     let mut wayland = opener.open(&Calling { service: Service::Wayland, lineage: Vec::new() }).await.unwrap();
     assert_eq!(wayland.read_u8().await.unwrap_err().kind(), ErrorKind::UnexpectedEof);

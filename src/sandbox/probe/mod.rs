@@ -74,6 +74,7 @@ struct Trial<'a> {
 /// Starts the box if need be.
 pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Protection>> {
     let Sandbox { paths, name } = sandbox;
+    super::away::ensure_here(sandbox, "the probe can lay its bait")?;
     sandbox.plan(&sandbox.definition()?)?;
     lifecycle::start(sandbox, progress).await?;
     let definition = &sandbox.definition()?;

@@ -9,6 +9,7 @@ use crate::backend::State;
 use crate::backend::sidecars::Program;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
+use crate::host::guest_files;
 use crate::image::{self, Maker, Refresh, engine};
 use crate::name::ServiceName;
 use crate::progress::Progress;
@@ -18,7 +19,7 @@ use crate::sandbox::mount_source::{Fixed, MountSource};
 use crate::sandbox::plan::Plan;
 use crate::sandbox::plan::services::{Complete, ServicePlan};
 use crate::sandbox::record::{self, Container};
-use crate::sandbox::{Locked, Sandbox, guest_files, lifecycle, replace, state};
+use crate::sandbox::{Locked, Sandbox, lifecycle, replace, state};
 use crate::text;
 
 const MAX_FAILURE_BYTES: usize = 64 << 10;

@@ -5,6 +5,7 @@ pub mod https;
 pub mod killing;
 pub mod mirror;
 pub mod peer;
+pub mod places;
 mod process;
 pub mod project;
 pub mod registry;

@@ -13,7 +13,10 @@ impl Project {
     }
 
     pub fn with(script: &str, definition: &str) -> Self {
-        let world = World::new();
+        Self::in_world(World::new(), script, definition)
+    }
+
+    pub fn in_world(world: World, script: &str, definition: &str) -> Self {
         world.write(".gitconfig", "[user]\nname = T\nemail = t@example.test\n");
         world.write("p/.gitignore", ".env\ndist\n");
         world.define("b", definition);

@@ -20,7 +20,11 @@ impl WebServer {
     }
 
     pub fn on_peer(world: &World, host: &Host) -> Self {
-        Self::start(world, peer::command(world, "busybox"), host.address, 80)
+        Self::on_peer_at(world, host.address, 80)
+    }
+
+    pub fn on_peer_at(world: &World, address: Ipv4Addr, port: u16) -> Self {
+        Self::start(world, peer::command(world, "busybox"), address, port)
     }
 
     fn start(world: &World, mut busybox: Command, address: Ipv4Addr, port: u16) -> Self {

@@ -249,6 +249,9 @@ impl Drop for World {
             assert!(called.is_err() || std::thread::panicking(), "Podman was run: {called:?}");
             return;
         }
+        let elsewhere = "for it in .local/share/litterbox/boxes/*/address.json; do
+            it=${it%/*}; [ ! -e $it ] || litterbox stop ${it##*/} & done; wait";
+        let _ = self.command("sh").args(["-c", elsewhere]).output();
         self.remove_containers();
         for pid in self.processes() {
             // Not KILL: Podman's service must leave the shared store in order.

@@ -10,7 +10,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
+use crate::host::daemon;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
@@ -34,7 +35,7 @@ fn loader_address() -> u64 {
 
 /// False for a static build.
 pub fn has_loader() -> bool {
-    loader_address() != 0
+    loader_address() != 0 || daemon::own_copy().is_some()
 }
 
 /// Each loaded library with the name that its copy must have.
@@ -74,7 +75,9 @@ pub fn copy(paths: &Paths, claim: impl FnOnce(&str) -> Result<()>) -> Result<Pat
     let _lock = Lock::exclusive(&builds.with_extension("lock"))?;
     let id = build_id().context("cannot read our own program")?;
     claim(&id)?;
-    if !is_whole(&builds.join(&id)) {
+    if daemon::own_copy().is_some() {
+        remove_unused(paths)?;
+    } else if !is_whole(&builds.join(&id)) {
         file::create_private_dir(&builds)?;
         remove_unused(paths)?;
         let staging = file::temporary_beside(&builds.join(&id));
@@ -95,19 +98,10 @@ pub fn is_outdated(paths: &Paths, name: &BoxName) -> bool {
     link.is_ok_and(|link| id.is_ok_and(|id| !link.ends_with(id)))
 }
 
-/// Before a box gets a protection that the build which is serving it may not know.
-pub fn ensure_own_gates(sandbox: &super::Sandbox, protection: &str) -> Result<()> {
-    let super::Sandbox { paths, name } = sandbox;
-    if sandbox.supervisor_pid().is_some() && is_outdated(paths, name) {
-        return Err(Error::new(format!(
-            "{name} was started by another build of Litterbox, which may lack {protection}"
-        ))
-        .hint(format!("run `litterbox stop {name}`, and try again")));
+pub fn build_id() -> io::Result<String> {
+    if let Some(copy) = daemon::own_copy() {
+        return Ok(copy.file_name().unwrap_or_default().to_string_lossy().into_owned());
     }
-    Ok(())
-}
-
-fn build_id() -> io::Result<String> {
     let program = fs::metadata(OWN_PROGRAM)?;
     let identity = format!("{} {} {} {}", program.ino(), program.size(), program.mtime(), program.mtime_nsec());
     Ok(text::digest(identity)[..16].to_owned())
