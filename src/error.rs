@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Damaged,
     /// A process of ours belongs to another release.
     OtherVersion,
+    /// The other machine of a box does not answer.
+    Unreachable,
     #[default]
     #[serde(other)]
     Other,

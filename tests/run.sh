@@ -24,7 +24,7 @@ cd "$(dirname "$0")/.."
 source tests/host/common.sh
 
 # CI has no time for these.
-slow=(agents::each_agent model:: load:: full_disk::without_free_blocks other_servers::every_ quarantine::large_metadata)
+slow=(at_length agents::each_agent model:: load:: full_disk::without_free_blocks other_servers::every_ quarantine::large_metadata)
 engine=system
 mode=tests
 binary=

@@ -173,6 +173,9 @@ pub fn write(sandbox: &Sandbox, text: &str) -> Result<()> {
     output::message(format_args!("Defined {name} in {}.", path.display()));
     if home.exists() {
         output::message(format_args!("It takes over the home that an earlier {name} left in {}.", home.display()));
+        if let Some(place) = sandbox.definition().ok().and_then(|definition| definition.on) {
+            output::warning(format_args!("its first start sends all of that home to {place}"));
+        }
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::project::{self, undo};
-use crate::sandbox::{Sandbox, commits, deletion, lifecycle, unseen};
+use crate::sandbox::{Sandbox, away, commits, deletion, lifecycle, unseen};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,6 +42,7 @@ fn name_losses(sandbox: &Sandbox, yes: bool, drops_work: bool) -> Result<()> {
     let unpushed = if can_ask_git { block_on(commits::unpushed(sandbox)) } else { commits::ahead(sandbox) };
     let losses = Losses::of(sandbox, unpushed, None);
     sessions::name_running(paths, name);
+    away::given_up(sandbox).iter().for_each(output::message);
     if yes || drops_work || losses.work.is_empty() {
         output::message(losses.all());
         return Ok(());

@@ -121,6 +121,7 @@ fn make_like(original: &Sandbox, sandbox: &Sandbox, mode: Option<Mode>, network:
         ));
     }
     block_on(fork::run(original, std::slice::from_ref(sandbox), &text, |_, _| (), &Reporter::new()))?;
+    away::fetch_work(sandbox, false)?;
     Ok(Inherited::of(sandbox))
 }
 
@@ -133,7 +134,7 @@ fn settle(sandbox: &Sandbox, inherited: Option<&Inherited>, was_fresh: Option<Sy
         block_on(commits::unpushed(sandbox))
     };
     block_on(lifecycle::stop(sandbox))?;
-    sandbox.is_away().then(|| away::fetch_work(sandbox)).transpose()?;
+    away::fetch_work(sandbox, inherited.is_some())?;
     let commits = if inherited.is_some_and(Inherited::has_all_commits) { Ok(Vec::new()) } else { commits };
     if project::exists(paths, name) && !inherited.is_some_and(Inherited::has_all_changes) {
         if let Some(paths) = inherited.map(Inherited::changed_paths).filter(|paths| !paths.is_empty()) {

@@ -81,8 +81,15 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
         let fingerprint = ssh_key::PublicKey::from_openssh(&key).map(|key| keys::fingerprint(&key)).unwrap_or(key);
         tell("pinned", format!("{host}, with host key {fingerprint}"));
     }
+    let state = block_on(sandbox.state()).or_else(|error| match sandbox.is_away() {
+        true => {
+            output::warning(error);
+            Ok(State::Unknown)
+        }
+        false => Err(error),
+    })?;
     let report = Report {
-        state: block_on(sandbox.state())?,
+        state,
         source: plan.source.to_string(),
         definition: paths.definition(&name),
         home: paths.home(&name),

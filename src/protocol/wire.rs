@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -66,6 +67,20 @@ pub async fn read_async<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpi
     let mut body = body_buffer(header, limit)?;
     stream.read_exact(&mut body).await?;
     decode(&body)
+}
+
+/// One deadline for all reads, so that a message cannot be dripped in for ever.
+pub struct WithDeadline<'a>(pub &'a UnixStream, pub Option<Instant>);
+
+impl Read for WithDeadline<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.1.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if left.is_some_and(|left| left.is_zero()) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        self.0.set_read_timeout(left)?;
+        self.0.read(buffer)
+    }
 }
 
 /// One end for the event loop, and one to hand to a process that expects it to block.

@@ -10,9 +10,10 @@ use crate::backend::remote::address::Address;
 use crate::backend::remote::cluster::Cluster;
 use crate::backend::remote::connection::Connection;
 use crate::backend::remote::errand::{Errand, Places};
+use crate::backend::remote::hold::Hold;
 use crate::definition::Definition;
 use crate::definition::place::Place;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::file::Lock;
 use crate::image::Refresh;
 use crate::progress::{Progress, Silent};
@@ -31,14 +32,14 @@ pub fn ensure_here(sandbox: &Sandbox, what: &str) -> Result<()> {
     }
 }
 
-/// Sends what the box lacks. Its start must follow before the returned lock is dropped.
-pub(super) fn prepare_start(locked: &Locked, place: &Place, progress: &dyn Progress) -> Result<Lock> {
+/// Sends what the box lacks. Its start must follow before the result is dropped.
+pub(super) fn prepare_start(locked: &Locked, place: &Place, progress: &dyn Progress) -> Result<(Hold, Lock)> {
     let (paths, name) = (&locked.paths, &locked.name);
     let lock = project::lock(paths, name)?;
-    remote::begin_start(&Address::assign(paths, name, place)?);
+    let held = (Hold::new(&Address::assign(paths, name, place)?), lock);
     // Each Pod begins with the image's own files.
     place.is_cluster().then(|| setup::note_build(locked)).transpose()?;
-    mirror::send_all(paths, name, progress).map(|()| lock)
+    mirror::send_all(paths, name, progress).map(|()| held)
 }
 
 /// The box has stopped. A cluster pulls the image at each start.
@@ -68,17 +69,36 @@ pub(super) fn fetch_last_changes(Sandbox { paths, name }: &Sandbox) -> Result<()
     mirror::refresh(paths, name, Part::Copy, &Wish::default())
 }
 
-/// For a throwaway box that has stopped: all that tells whether it holds work.
-pub fn fetch_work(sandbox: &Sandbox) -> Result<()> {
-    let Sandbox { paths, name } = sandbox;
-    fetch_last_changes(sandbox)?;
+/// For a throwaway box that does not run: all that tells whether it holds work.
+///
+/// With `marks_written`, the mirror also shows which of the files that stayed behind have been written.
+pub fn fetch_work(Sandbox { paths, name }: &Sandbox, marks_written: bool) -> Result<()> {
+    let Some(address) = Address::in_use(paths, name)? else { return Ok(()) };
     let _lock = project::lock(paths, name)?;
-    mirror::refresh(paths, name, Part::Home, &Wish::visible_names())
+    let _hold = Hold::new(&address);
+    let copy = project::exists(paths, name).then(|| (Part::Copy, Wish::default()));
+    for (part, wish) in copy.into_iter().chain([(Part::Home, Wish::visible_names())]) {
+        mirror::refresh(paths, name, part, &wish)?;
+        marks_written.then(|| mirror::mark_written(paths, name, part)).transpose()?;
+    }
+    Ok(())
 }
 
-pub(super) fn data_outside_home(Sandbox { paths, name }: &Sandbox) -> Result<BTreeSet<PathBuf>> {
+/// What to say before a deletion, of a box whose definition no longer names its machine.
+pub fn given_up(sandbox: &Sandbox) -> Option<String> {
+    let Address { place, id, .. } = Address::in_use(&sandbox.paths, &sandbox.name).ok()??;
+    sandbox.definition().is_ok_and(|definition| definition.on.is_none()).then(|| {
+        format!("If {place} cannot be reached, all that it has of {} stays there, under the name {id}.", sandbox.name)
+    })
+}
+
+pub(super) fn data_outside_home(
+    Sandbox { paths, name }: &Sandbox,
+    only_since_first_start: bool,
+) -> Result<BTreeSet<PathBuf>> {
     match Address::in_use(paths, name)?.filter(|address| !address.place.is_cluster()) {
-        Some(_) => Connection::run::<Places>(paths, name, &Errand::Data, &Silent).map(BTreeSet::from_iter),
+        Some(_) => Connection::run::<Places>(paths, name, &Errand::Data { only_since_first_start }, &Silent)
+            .map(BTreeSet::from_iter),
         None => Ok(BTreeSet::new()),
     }
 }
@@ -86,24 +106,26 @@ pub(super) fn data_outside_home(Sandbox { paths, name }: &Sandbox) -> Result<BTr
 /// Removes all that the other machine has of the box. A home that is to stay comes here first.
 pub(super) async fn remove(locked: &Locked<'_>, with_home: bool) -> Result<()> {
     let (paths, name) = (&locked.paths, &locked.name);
-    let Some(address) = Address::in_use(paths, name)? else { return Ok(()) };
+    if Address::in_use(paths, name)?.is_none() {
+        return Ok(());
+    }
     let remove = async {
         super::lifecycle::stop_locked(locked).await?;
         let _lock = project::lock(paths, name)?;
-        (!with_home).then(|| mirror::refresh(paths, name, Part::Home, &Wish::everything())).transpose()?;
+        (!with_home).then(|| mirror::fetch_home(paths, name)).transpose()?;
         locked.backend().remove("").await
     };
-    let is_given_up = locked.definition().is_ok_and(|definition| definition.on.as_ref() != Some(&address.place));
-    remove.await.or_else(|error| match is_given_up {
-        true => Ok(()),
-        false => Err(Error::new(error).hint(format!(
-            "if that machine is gone for good, take `on:` out with `litterbox edit {name}`, and delete again"
+    remove.await.or_else(|error| match error.kind {
+        ErrorKind::Unreachable if with_home && given_up(locked).is_some() => Ok(()),
+        ErrorKind::Unreachable => Err(error.hint(format!(
+            "if that machine is gone for good, take `on:` out with `litterbox edit {name}`, and delete with --home"
         ))),
+        _ => Err(error),
     })?;
     Address::forget(paths, name)
 }
 
-/// Gives `fork` the files that `original` has on its machine. The caller holds the review lock of `original`.
+/// Gives `fork` the files that `original` has on its machine. The caller holds both review locks.
 pub(super) fn fork(
     original: &Sandbox,
     fork: &Sandbox,
@@ -115,11 +137,15 @@ pub(super) fn fork(
     let Some(old) = Address::in_use(paths, &original.name)? else { return Ok(()) };
     let new = Address::assign(paths, &fork.name, &old.place)?;
     Address::change(paths, &fork.name, |it| (it.is_in_use, it.is_mirrored) = (true, !takes_copy))?;
+    let _holds = [&old, &new].map(Hold::new);
     mirror::send_all(paths, &original.name, progress)?;
     if !old.place.is_cluster() {
         let definition = remote::for_other_machine(paths, &fork.name, definition)?;
         return Connection::run(paths, &original.name, &Errand::Fork { new: new.id, definition }, progress);
     }
-    let _pods = [Connection::open(paths, &original.name, progress)?, Connection::open(paths, &fork.name, progress)?];
-    Cluster::of(&old).copy_to(&Cluster::of(&new), takes_copy)
+    let pods = [Connection::open(paths, &original.name, progress)?, Connection::open(paths, &fork.name, progress)?];
+    Cluster::of(&old).copy_to(&Cluster::of(&new), takes_copy)?;
+    pods.into_iter().for_each(Connection::keep);
+    // While it has a Pod.
+    takes_copy.then(|| mirror::refresh(paths, &fork.name, Part::Copy, &Wish::default())).transpose().map(drop)
 }

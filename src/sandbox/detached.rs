@@ -17,6 +17,9 @@ use crate::session::{self, Outcome, Streams};
 /// A box that is killed together with its supervisor changes no record.
 const PAUSE_BETWEEN_CHECKS: Duration = Duration::from_secs(5);
 
+/// In which a guest repeats the reports that nobody has taken.
+const TIME_TO_REPORT: Duration = Duration::from_millis(800);
+
 /// A session's place in the record, which it loses unless it has started.
 pub(super) struct Starting<'a> {
     sandbox: &'a Sandbox,
@@ -58,6 +61,7 @@ pub async fn all(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Sessions>
     if sandbox.state().await? == BoxState::Running {
         drop(locked);
         lifecycle::start(sandbox, progress).await?;
+        tokio::time::sleep(TIME_TO_REPORT).await;
     } else {
         detached::end_all(paths, name)?;
     }

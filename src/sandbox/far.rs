@@ -85,7 +85,11 @@ pub async fn serve(paths: &Paths) -> io::Result<()> {
             Errand::Fork { new, definition } => {
                 desk.answer(fork::run(sandbox, &[Sandbox::new(paths, &new)], &definition, |_, _| (), desk).await)
             }
-            Errand::Data => desk.answer(state::data_outside_home(sandbox, None).await.map(Places::from_iter)),
+            Errand::Data { only_since_first_start } => {
+                let since = mirror::serve::first_start(paths, &id).metadata().and_then(|it| it.modified()).ok();
+                let data = state::data_outside_home(sandbox, since.filter(|_| only_since_first_start)).await;
+                desk.answer(data.map(Places::from_iter))
+            }
             Errand::Files if paths.is_in_pod() => desk.answer(Ok(())).and_then(|()| serve_files(paths, &id)),
             Errand::Files => {
                 let mut as_root = backend::engine(paths).own_command_as_root();
@@ -124,11 +128,14 @@ fn define(Sandbox { paths, name }: &Sandbox, definition: &str) -> Result<()> {
     file::write_atomic(&paths.definition(name), definition.as_bytes(), file::PRIVATE)
 }
 
-/// A logout may have taken its sockets away, and then it must start anew.
 async fn is_running(sandbox: &Sandbox) -> Result<bool> {
     let Some(container) = sandbox.record()?.current else { return Ok(false) };
     let runs = matches!(sandbox.engine().state(&container.name).await?, State::Running(_));
-    Ok(runs && lifecycle::is_reachable(sandbox, &container)?)
+    match runs && !lifecycle::is_reachable(sandbox, &container)? {
+        true => Err(Error::new("the box runs, but a logout there has taken its sockets away")
+            .hint("run `litterbox stop`, and `loginctl enable-linger` there")),
+        false => Ok(runs),
+    }
 }
 
 async fn start(
@@ -142,6 +149,8 @@ async fn start(
         define(sandbox, definition)?;
         lifecycle::stop(sandbox).await?;
     }
+    let first_start = mirror::serve::first_start(paths, name);
+    (!first_start.exists()).then(|| file::write_atomic(&first_start, b"", file::PRIVATE)).transpose()?;
     file::remove_if_present(&shared)?;
     files.iter().try_for_each(|(name, bytes)| file::write_unsynced(&shared.join(name), bytes, 0o644))?;
     if paths.is_in_pod() {
@@ -184,5 +193,6 @@ pub async fn run_outpost(sandbox: &Sandbox) -> Result<()> {
         None if paths.is_in_pod() => in_pod::site(gates).await,
         None => Err(Error::new("the box has ended")),
     };
+    let _serving = paths.is_in_pod().then(in_pod::Serving::begin).transpose()?;
     outpost::run(paths, name, site).await
 }

@@ -105,7 +105,8 @@ async fn fill(original: &Locked<'_>, fork: &Locked<'_>, text: &str, progress: &d
     let same_project = own.project.as_ref().filter(|it| was.project.as_ref().is_some_and(|was| was.path == it.path));
     copy_records(original, fork, same_project.is_some()).await?;
 
-    let review_lock = recovery::of_copy(original)?;
+    // No other command may look at half a copy.
+    let review_lock = (recovery::of_copy(original)?, project::lock(paths, name)?);
     let parts = state::parts(original).into_iter().zip(state::parts(fork)).map(|(from, to)| (from.live, to.live));
     let mut pairs: Vec<Pair> =
         parts.filter(|(from, _)| from.is_dir() && *from != paths.review(&original.name)).collect();

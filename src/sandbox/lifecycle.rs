@@ -53,7 +53,7 @@ pub(super) async fn build_locked(
 }
 
 /// A container and a VM have the same files. Other kinds have them at other paths, or on other machines.
-fn ensure_same_kind(sandbox: &Sandbox, definition: &Definition) -> Result<()> {
+pub(super) fn ensure_same_kind(sandbox: &Sandbox, definition: &Definition) -> Result<()> {
     let (name, was, wanted) = (&sandbox.name, sandbox.kind(), Kind::wanted_by(definition));
     let how = match Address::in_use(&sandbox.paths, name)?.map(|address| address.place) {
         Some(place) if Some(&place) != definition.on.as_ref() => format!("with `on: {place}`"),

@@ -95,6 +95,8 @@ pub enum State {
     Stopped,
     #[serde(rename = "not built")]
     NotBuilt,
+    /// Its machine does not say.
+    Unknown,
 }
 
 impl Sandbox {

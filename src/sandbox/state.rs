@@ -200,7 +200,7 @@ pub async fn data_of_services(sandbox: &Sandbox) -> Result<Vec<String>> {
 /// All data outside the home and the project, by its paths in the box. With `since`, only what was written after that.
 pub async fn data_outside_home(sandbox: &Sandbox, since: Option<SystemTime>) -> Result<BTreeSet<PathBuf>> {
     if sandbox.is_away() {
-        return super::away::data_outside_home(sandbox);
+        return super::away::data_outside_home(sandbox, since.is_some());
     }
     let engine = &*sandbox.engine();
     let Some(container) = present_container(sandbox, engine).await? else { return Ok(BTreeSet::new()) };

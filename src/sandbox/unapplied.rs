@@ -17,7 +17,9 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
             "the source of {name} has changed; `litterbox build {name}` applies that and drops packages installed by hand"
         ));
     }
-    if container.spec != plan.container {
+    if container.spec.place != plan.container.place {
+        notes.push(format!("{name} stays where it was made, and does not start until `on:` is as it was"));
+    } else if container.spec != plan.container {
         notes
             .push(format!("changed settings apply when {name} next starts; `litterbox stop {name}` brings that about"));
     }
@@ -36,6 +38,7 @@ pub fn of(sandbox: &Sandbox, plan: &Plan) -> Result<Vec<String>> {
 
 /// Fails if the running container may do what its definition now forbids.
 pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
+    super::lifecycle::ensure_same_kind(sandbox, &sandbox.definition()?)?;
     let record = sandbox.record()?;
     if !record.current.is_some_and(|running| plan.is_stricter_than(&running.spec))
         && !reports::exceeds(sandbox, plan, &record.services)
@@ -48,7 +51,10 @@ pub fn ensure_within(sandbox: &Sandbox, plan: &Plan) -> Result<()> {
 
 /// What the running container was made with, and does not have.
 pub async fn unenforced(sandbox: &Sandbox) -> Result<Vec<String>> {
-    let container = sandbox.record()?.current.filter(|container| container.spec.options != Default::default());
+    let container = sandbox
+        .record()?
+        .current
+        .filter(|container| container.spec.options != Default::default() && container.spec.place.is_none());
     let (Some(container), backend) = (container, sandbox.backend()) else { return Ok(Vec::new()) };
     let State::Running(handle) = backend.state(&container.name).await? else { return Ok(Vec::new()) };
     Ok(backend.shortfalls(&handle, &container.spec.options))

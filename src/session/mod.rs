@@ -26,6 +26,7 @@ use crate::host::paths::Paths;
 use crate::host::terminal;
 use crate::name::BoxName;
 use crate::progress::Progress;
+use crate::protocol::wire::WithDeadline;
 use crate::protocol::{MAX_FROM_BOX_BYTES, Run, SessionEvent, wire};
 use crate::supervisor::control::{Follow, MAX_REPLY_BYTES, Reply};
 use crate::{definition, text};
@@ -155,17 +156,6 @@ pub fn keep_awake(paths: &Paths, name: &BoxName, guest: &[String]) -> Result<imp
 
 fn time_until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
-}
-
-/// One deadline for all reads, so that a message cannot be dripped in for ever.
-struct WithDeadline<'a>(&'a UnixStream, Option<Instant>);
-
-impl io::Read for WithDeadline<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // No time left is an error too.
-        self.0.set_read_timeout(self.1.map(time_until))?;
-        self.0.read(buffer)
-    }
 }
 
 fn is_soon_readable(socket: &UnixStream) -> bool {

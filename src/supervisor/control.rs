@@ -78,9 +78,12 @@ pub fn wait_while_stopping(paths: &Paths, name: &BoxName) {
 /// Has a running box take up its changed definition. Returns the parts that failed.
 pub fn reload(paths: &Paths, name: &BoxName) -> Result<Vec<Error>> {
     // On another machine it goes on under its old rules while the link is cut.
-    if supervisor_pid(paths, name).is_none() && remote::is_running(paths, name)? {
-        let mark = || remote::MARK.to_owned();
-        super::start(paths, name, &Handle(mark()), &Choices(mark()))?;
+    let reconnect = || match supervisor_pid(paths, name).is_none() && remote::is_running(paths, name)? {
+        true => super::start(paths, name, &Handle(remote::MARK.to_owned()), &Choices(remote::MARK.to_owned())),
+        false => Ok(()),
+    };
+    if let Err(error) = reconnect() {
+        return Ok(vec![error.within(format_args!("{name} keeps its old network rules until a command reaches it"))]);
     }
     let Ok(stream) = socket::connect_to_helper(&paths.control_socket(name)) else { return Ok(Vec::new()) };
     let _ = stream.set_read_timeout(Some(REPLY_TIME));

@@ -6,6 +6,7 @@ mod cloning;
 mod composing;
 mod connecting;
 mod echo;
+mod elsewhere;
 mod entering;
 mod flooding;
 mod forking;
@@ -29,6 +30,9 @@ const ROWS: &[(&str, Row)] = &[
     ("memory", entering::idle),
     ("idle-boxes", forking::idle_boxes),
     ("fork", forking::running_box),
+    ("ssh", elsewhere::over_ssh),
+    ("cluster", elsewhere::on_a_cluster),
+    ("vm", elsewhere::in_a_vm),
     ("signature", signing::granted),
     ("review", reviewing::usual),
     ("review-large", reviewing::large),

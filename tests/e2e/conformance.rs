@@ -166,8 +166,19 @@ fn in_a_container() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
-fn in_a_vm() {
+fn at_length_in_a_vm() {
     conforms(Place::Vm);
+}
+
+/// Emulation is too slow for all of it in CI.
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn briefly_in_a_vm() {
+    let project = Place::Vm.project("network: allowlist");
+    enter_is_exact(&project.world, Place::Vm);
+    a_push_needs_a_yes(&project.world);
+    project.inside("echo new >new");
+    assert_eq!(project.pending(), "new");
 }
 
 #[test]

@@ -14,6 +14,7 @@ use super::placing::open;
 use crate::backend::spec::{Layout, Mount};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Paths;
+use crate::protocol::machine::SHARE;
 use crate::protocol::service::STAGE;
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +49,12 @@ pub async fn lay_out(paths: &Paths, pid: i32, layout: Layout<'_>) -> Result<()> 
 pub fn check(root: BorrowedFd, all: &[Expected]) -> Result<()> {
     let is_in_place = |Expected { target, file, writable }: &Expected| {
         // With a link on the way, the project would land where the stage's cover does not reach.
-        let links = if target.starts_with(STAGE) { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
+        // In QEMU's container it could land on that one's own programs.
+        let links = if target.starts_with(STAGE) || target.starts_with(SHARE) {
+            ResolveFlags::NO_SYMLINKS
+        } else {
+            ResolveFlags::empty()
+        };
         let place = open(root, target, ResolveFlags::IN_ROOT | links)?;
         let (found, kind) = (fs::fstat(&place)?, fs::statx(&place, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?);
         let is_readonly = fs::fstatvfs(&place)?.f_flag.contains(StatVfsMountFlags::RDONLY);

@@ -68,35 +68,43 @@ fn without_kvm(cause: impl std::fmt::Display) -> Error {
         .hint("mend that, or choose slow software emulation with `vm: { accelerator: tcg }`")
 }
 
-/// Where QEMU's container has each of the box's mounts.
-///
-/// None lies in the box's own files, where a link could lead it astray. The guards of a project lie on the project, out
-/// of the reach of the VM's kernel.
-fn shared_mounts(mounts: &[Mount], guarded: &[Mount]) -> (Vec<Mount>, Vec<Mount>, Vec<(PathBuf, PathBuf)>) {
-    let (mut all, mut guards, mut places) = (Vec::new(), Vec::new(), Vec::<(PathBuf, PathBuf)>::new());
-    let mut sorted = Vec::from_iter(mounts);
-    sorted.sort_by_key(|mount| &mount.target);
-    for (number, mount) in sorted.into_iter().enumerate() {
-        let is_guarded = guarded.contains(mount);
-        let project =
-            guards.first().map(|_| places.iter().rfind(|(_, target)| guarded.iter().any(|it| it.target == *target)));
-        let inside = project
-            .flatten()
-            .filter(|_| is_guarded)
-            .and_then(|(at, top)| Some(at.join(mount.target.strip_prefix(top).ok()?)));
-        let target = inside.unwrap_or_else(|| {
-            let name = match mount.target.to_str() {
-                Some(layout::BUILDS) => machine::BUILDS.to_owned(),
-                Some(layout::SHARED) => machine::SHARED.to_owned(),
-                _ => number.to_string(),
-            };
-            places.push((Path::new(SHARE).join(&name), mount.target.clone()));
-            Path::new(SHARE).join(name)
-        });
-        guards.extend(is_guarded.then(|| Mount { target: target.clone(), ..mount.clone() }));
-        all.push(Mount { target, ..mount.clone() });
+/// The box's mounts, as QEMU's container has them.
+#[derive(Default)]
+struct Shared {
+    all: Vec<Mount>,
+    /// Those that must be found in their places before anything runs.
+    checked: Vec<Mount>,
+    /// What the VM mounts, and where.
+    places: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Shared {
+    /// None lies in the box's own files, where a link could lead it astray. One that covers a part of the user's files
+    /// lies on those, out of the reach of the VM's kernel.
+    fn new(paths: &Paths, mounts: &[Mount], guarded: &[Mount]) -> Self {
+        let (mut shared, mut sorted, mut of_user) =
+            (Self::default(), Vec::from_iter(mounts), Vec::<(PathBuf, &Path)>::new());
+        sorted.sort_by_key(|mount| &mount.target);
+        for (number, mount) in sorted.into_iter().enumerate() {
+            let nested = of_user.iter().find_map(|(at, top)| Some(at.join(mount.target.strip_prefix(top).ok()?)));
+            let target = nested.clone().unwrap_or_else(|| {
+                Path::new(SHARE).join(match mount.target.to_str() {
+                    Some(layout::BUILDS) => machine::BUILDS.to_owned(),
+                    Some(layout::SHARED) => machine::SHARED.to_owned(),
+                    _ => number.to_string(),
+                })
+            });
+            if nested.is_none() {
+                shared.places.push((target.clone(), mount.target.clone()));
+                let is_ours = file::resolved(&mount.source).starts_with(file::resolved(&paths.data));
+                of_user.extend((!is_ours).then(|| (target.clone(), &*mount.target)));
+            }
+            let moved = Mount { target, ..mount.clone() };
+            shared.checked.extend((nested.is_some() || guarded.contains(mount)).then(|| moved.clone()));
+            shared.all.push(moved);
+        }
+        shared
     }
-    (all, guards, places)
 }
 
 impl Vm {
@@ -137,7 +145,8 @@ impl Vm {
             })?;
         }
         let (root, volumes, env) = self.mount(id).await?;
-        let (mut mounts, guarded, places) = shared_mounts(&[&spec.mounts[..], &volumes].concat(), guarded);
+        let Shared { all: mut mounts, checked, places } =
+            Shared::new(&self.0.paths, &[&spec.mounts[..], &volumes].concat(), guarded);
         mounts.push(Mount { source: root, target: Path::new(SHARE).join(machine::ROOT), writable: true });
         let own = [layout::BUILDS, layout::SHARED, "/etc/resolv.conf"].map(Path::new);
         mounts.extend(spec.mounts.iter().filter(|mount| own.contains(&&*mount.target)).cloned());
@@ -169,7 +178,7 @@ impl Vm {
             millicpus: limits.millicpus,
             ..Options::default()
         };
-        Ok((ContainerSpec { mounts, options, no_new_privileges: true, ..spec.clone() }, guarded))
+        Ok((ContainerSpec { mounts, options, no_new_privileges: true, ..spec.clone() }, checked))
     }
 
     async fn boot(

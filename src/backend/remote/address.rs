@@ -17,6 +17,7 @@ pub struct Address {
     pub id: BoxName,
     /// Otherwise that place has never been reached, and has nothing of the box.
     pub is_in_use: bool,
+    pub has_started: bool,
     /// Otherwise it has stopped.
     pub may_run: bool,
     /// Its Pod has a NetworkPolicy in the place of a firewall.
@@ -60,8 +61,15 @@ impl Address {
         let words = name.as_str().split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
         let stem = Vec::from_iter(words).join("-").to_lowercase();
         let id = format!("{:.30}-{:.12}", stem, file::random_hex()).parse()?;
-        let new =
-            Self { place: place.clone(), id, is_in_use: false, is_fenced: false, may_run: false, is_mirrored: true };
+        let new = Self {
+            place: place.clone(),
+            id,
+            is_in_use: false,
+            has_started: false,
+            is_fenced: false,
+            may_run: false,
+            is_mirrored: true,
+        };
         store::change(&path(paths, name), |stored: &mut Stored| {
             stored.address.take_if(|it| !it.is_in_use);
             stored.address.get_or_insert(new).clone()

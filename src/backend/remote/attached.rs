@@ -41,7 +41,7 @@ struct Attached {
     channel: Arc<Channel>,
     ending: watch::Receiver<Option<Ending>>,
     _tasks: JoinSet<()>,
-    _carrier: Option<Carrier>,
+    carrier: Option<Carrier>,
 }
 
 struct Shared {
@@ -56,7 +56,7 @@ struct Shared {
 
 pub fn attach(gates: &Arc<Context>, channel: &Arc<Channel>) -> Result<Box<dyn Running>> {
     let Context { paths, name, .. } = &**gates;
-    let (stream, _carrier) = Connection::attach(paths, name)?;
+    let (stream, carrier) = Connection::attach(paths, name)?;
     let stream = wire::into_async(stream).context("cannot set up the link")?;
     let (opener, arrivals, drive) = multiplexer::begin_outer(stream, true, MAX_STREAMS);
     let (address, (in_force, errands)) = (Address::required(paths, name)?, Default::default());
@@ -70,7 +70,7 @@ pub fn attach(gates: &Arc<Context>, channel: &Arc<Channel>) -> Result<Box<dyn Ru
     tasks.spawn(take_guests(Arc::clone(&link), Arc::clone(channel)).map(drop));
     tasks.spawn(pass_errands(Arc::clone(&link), socket::listen(&errands_socket(paths, name), file::PRIVATE)?));
     tasks.spawn(follow_answers(Arc::clone(&link)));
-    Ok(Box::new(Attached { link, channel: Arc::clone(channel), ending, _tasks: tasks, _carrier }))
+    Ok(Box::new(Attached { link, channel: Arc::clone(channel), ending, _tasks: tasks, carrier }))
 }
 
 impl Shared {
@@ -200,7 +200,9 @@ impl Running for Attached {
         self.channel.listening_ports().await
     }
 
-    fn wake(&self) {}
+    fn wake(&self) {
+        self.carrier.iter().for_each(Carrier::wake);
+    }
 
     async fn ended(&self) -> Ending {
         let ending = self.ending.clone().wait_for(Option::is_some).await.ok().and_then(|it| *it);

@@ -13,7 +13,7 @@ use rustix::process::{Signal, pidfd_send_signal};
 use super::bundle;
 use super::errand::GREETING;
 use crate::definition::place::Place;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::paths::{FAR, IN_POD, Paths};
 use crate::host::{daemon, guest_files, programs};
 use crate::{process, text};
@@ -90,7 +90,10 @@ impl Carrier {
             io::Result::Ok((stream, Self { process, complaints: complaints.into() }))
         };
         let (stream, carrier) = spawn().context(format_args!("cannot reach {place}"))?;
-        carrier.bring_up(paths, place, &stream).map(|()| (stream, carrier))
+        carrier
+            .bring_up(paths, place, &stream)
+            .map(|()| (stream, carrier))
+            .map_err(|error| error.kind(ErrorKind::Unreachable))
     }
 
     fn bring_up(&self, paths: &Paths, place: &Place, mut stream: &UnixStream) -> Result<()> {
@@ -120,17 +123,19 @@ impl Carrier {
             }
         };
         let unreached =
-            || Error::new(format!("cannot reach {place}: {}", self.complaint().unwrap_or_else(|| cause_of(&failure))));
+            Error::new(format!("cannot reach {place}: {}", self.complaint().unwrap_or_else(|| cause_of(&failure))));
+        let needs_answer =
+            ["Permission denied", "verification failed"].iter().any(|words| unreached.cause.contains(words));
         Err(match (other, place) {
             (Some(other), Place::Ssh { .. }) => {
                 Error::new(format!("{place} is {other}, and this program is for {architecture}"))
                     .hint(format!("install Litterbox {} there, on its PATH", env!("CARGO_PKG_VERSION")))
             }
             (Some(other), _) => Error::new(format!("the node is {other}, and this program is for {architecture}")),
-            (None, Place::Ssh { login, .. }) => unreached().or_hint(format!(
+            (None, Place::Ssh { login, .. }) if needs_answer => unreached.hint(format!(
                 "`ssh {login} true` must work with no question on the terminal; `ssh-add` keeps a key unlocked"
             )),
-            (None, _) => unreached(),
+            (None, _) => unreached,
         })
     }
 
@@ -141,6 +146,11 @@ impl Carrier {
         rustix::io::ioctl_fionbio(&self.complaints, true).ok()?;
         let length = rustix::io::read(&self.complaints, &mut said).ok().filter(|length| *length > 0)?;
         Some(text::line(&Vec::from_iter(String::from_utf8_lossy(&said[..length]).trim().lines()).join("; "), 1024))
+    }
+
+    /// Lets it go on, if a signal has stopped it.
+    pub fn wake(&self) {
+        self.process.iter().for_each(|process| _ = pidfd_send_signal(process, Signal::CONT));
     }
 
     /// For another process, which makes its own with [`Self::from_descriptors`].
@@ -161,5 +171,6 @@ impl Carrier {
 impl Drop for Carrier {
     fn drop(&mut self) {
         self.process.iter().for_each(|process| _ = pidfd_send_signal(process, Signal::TERM));
+        self.wake();
     }
 }

@@ -10,10 +10,11 @@ use serde_json::Value;
 
 use super::address::Address;
 use super::carrier;
+use super::hold::Hold;
 use super::manifests::{self, BOX, DIGEST, GATE};
 use crate::definition::Definition;
 use crate::definition::place::Place;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::progress::Progress;
@@ -39,15 +40,6 @@ pub struct Cluster {
     address: Address,
     /// Of the claim, and of the Pod.
     object: String,
-}
-
-/// A Pod that is there only for its files. Dropping this frees it.
-pub struct Lent(Cluster);
-
-impl Drop for Lent {
-    fn drop(&mut self) {
-        let _ = self.0.free(false);
-    }
 }
 
 struct Pod(Value);
@@ -96,6 +88,7 @@ impl Cluster {
 
     pub(super) fn run(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
         let mut kubectl = self.kubectl()?;
+        kubectl.arg("--request-timeout=30s");
         let mut run = || {
             let mut child =
                 kubectl.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -121,7 +114,8 @@ impl Cluster {
 
     fn pod(&self) -> Result<Option<Pod>> {
         let printed = self
-            .run(&["get", "pod", &self.object, "--output=json", "--ignore-not-found", "--request-timeout=30s"], b"")?;
+            .run(&["get", "pod", &self.object, "--output=json", "--ignore-not-found"], b"")
+            .map_err(|error| error.kind(ErrorKind::Unreachable))?;
         (!printed.is_empty())
             .then(|| serde_json::from_slice(&printed).map(Pod).context("cannot read the box's Pod"))
             .transpose()
@@ -139,7 +133,7 @@ impl Cluster {
     }
 
     /// Leaves a Pod whose gate runs, and that follows the definition unless its box runs too. True if that does.
-    pub fn ensure_gate(&self, paths: &Paths, name: &BoxName, progress: &dyn Progress) -> Result<bool> {
+    fn ensure_gate(&self, paths: &Paths, name: &BoxName, progress: &dyn Progress) -> Result<bool> {
         let found = self.pod()?;
         if found.as_ref().is_some_and(|pod| pod.runs(BOX)) {
             return Ok(true);
@@ -205,12 +199,16 @@ impl Cluster {
         Ok(())
     }
 
-    /// The command for a shell in the gate.
-    pub fn reach(&self, paths: &Paths, name: &BoxName, progress: &dyn Progress) -> Result<(Command, Option<Lent>)> {
-        let is_lent = !self.ensure_gate(paths, name, progress)? && !super::is_starting(&self.address);
+    /// The command for a shell in the gate. The hold is for a box that does not run.
+    pub fn reach(&self, paths: &Paths, name: &BoxName, progress: &dyn Progress) -> Result<(Command, Option<Hold>)> {
+        let hold = (!self.ensure_gate(paths, name, progress)?).then(|| Hold::new(&self.address));
         let mut shell = self.in_gate()?;
         shell.arg("sh");
-        Ok((shell, is_lent.then(|| Lent(self.clone()))))
+        Ok((shell, hold))
+    }
+
+    pub(super) fn free_unless_running(&self) -> Result<()> {
+        if self.is_running()? { Ok(()) } else { self.free(false) }
     }
 
     /// After a failure the Pod is freed.
@@ -254,7 +252,11 @@ impl Cluster {
 
     fn delete(&self, kind: &str, waits: bool) -> Result<()> {
         let wait = format!("--wait={waits}");
-        self.run(&["delete", kind, &self.object, "--ignore-not-found", "--timeout=5m", &wait], b"").map(drop)
+        self.run(
+            &["delete", kind, &self.object, "--ignore-not-found", "--timeout=5m", "--request-timeout=5m", &wait],
+            b"",
+        )
+        .map(drop)
     }
 
     pub fn remove(&self) -> Result<()> {

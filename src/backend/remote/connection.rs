@@ -13,17 +13,18 @@ use super::address::Address;
 use super::carrier::{self, Carrier, cause_of};
 use super::cluster::Cluster;
 use super::errand::{self, Errand};
+use super::hold::Hold;
 use crate::definition::place::Place;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::host::paths::Paths;
 use crate::host::{file, socket};
 use crate::name::BoxName;
 use crate::progress::{Progress, Silent};
-use crate::protocol::wire;
+use crate::protocol::wire::{self, WithDeadline};
 use crate::sync::lock;
 
-/// A build's step, or the first look at a large project, may say nothing for long.
-const MAX_SILENCE: Duration = Duration::from_secs(3600);
+/// Of the mirror. The first look at a large project may take long.
+const MAX_SILENCE: Duration = Duration::from_secs(600);
 /// A login that has lain idle for longer may be dead.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
@@ -34,8 +35,9 @@ pub struct Connection {
     pub stream: UnixStream,
     pub address: Address,
     carrier: Option<Carrier>,
-    /// The Pod was made only for this.
-    _lent: Option<super::cluster::Lent>,
+    /// By which the user knows the box.
+    name: BoxName,
+    hold: Option<Hold>,
 }
 
 pub(super) fn errands_socket(paths: &Paths, name: &BoxName) -> PathBuf {
@@ -57,7 +59,7 @@ impl Connection {
         let address = Address::required(paths, name)?;
         let by_link = socket::connect_to_helper(&errands_socket(paths, name)).ok();
         match by_link.filter(|stream| carrier::expect_greeting(stream).is_ok_and(|fits| fits)) {
-            Some(stream) => Self { stream, address, carrier: None, _lent: None }.patient(),
+            Some(stream) => Self { stream, address, carrier: None, name: name.clone(), hold: None }.patient(),
             None => Self::log_in(paths, name, address, progress)
                 .and_then(|it| it.address.note_use(paths, name).map(|()| it)),
         }
@@ -70,14 +72,14 @@ impl Connection {
         if let Some((_, stream, carrier)) =
             idle.filter(|(since, stream, _)| since.elapsed() < MAX_IDLE && is_quiet(stream))
         {
-            return Ok(Self { stream, address, carrier: Some(carrier), _lent: None });
+            return Ok(Self { stream, address, carrier: Some(carrier), name: name.clone(), hold: None });
         }
-        let (shell, _lent) = match &address.place {
+        let (shell, hold) = match &address.place {
             Place::Ssh { login, port } => (carrier::ssh(login, *port)?, None),
             Place::Kubernetes { .. } => Cluster::of(&address).reach(paths, name, progress)?,
         };
         let (stream, carrier) = Carrier::start(paths, &address.place, shell)?;
-        Self { stream, address, carrier: Some(carrier), _lent }.patient()
+        Self { stream, address, carrier: Some(carrier), name: name.clone(), hold }.patient()
     }
 
     fn patient(self) -> Result<Self> {
@@ -88,13 +90,18 @@ impl Connection {
 
     pub fn ask<T: DeserializeOwned>(&self, errand: &Errand, progress: &dyn Progress) -> Result<T> {
         let sent = errand::send(&self.stream, &(&self.address.id, errand));
-        sent.and_then(|()| errand::outcome(&self.stream, &self.address.place, progress))
+        let answers = WithDeadline(&self.stream, Some(Instant::now() + errand.max_time()));
+        let outcome = sent.and_then(|()| errand::outcome(answers, &self.address, &self.name, progress));
+        outcome
+            .and_then(|outcome| self.stream.set_read_timeout(Some(MAX_SILENCE)).map(|()| outcome))
             .map_err(|it| self.broken(it))?
     }
 
     pub fn broken(&self, error: std::io::Error) -> Error {
         let said = self.carrier.as_ref().and_then(Carrier::complaint).unwrap_or_else(|| cause_of(&error));
-        Error::new(format!("the link to {} broke: {said}", self.address.place)).hint("try again")
+        Error::new(format!("the link to {} broke: {said}", self.address.place))
+            .hint("try again")
+            .kind(ErrorKind::Unreachable)
     }
 
     /// One errand.
@@ -110,8 +117,9 @@ impl Connection {
 
     /// Leaves it for this command's next errand. None may be under way.
     pub fn keep(self) {
-        if let Self { stream, address, carrier: Some(carrier), _lent: None } = self {
+        if let Self { stream, address, carrier: Some(carrier), hold, .. } = self {
             lock(&IDLE).insert(key(&address), (Instant::now(), stream, carrier));
+            drop(hold);
         }
     }
 
@@ -148,7 +156,7 @@ impl Connection {
         let connection = match handed.ok().and_then(|(_, fds)| <[OwnedFd; 3]>::try_from(fds).ok()) {
             Some([stream, process, complaints]) => {
                 let carrier = Some(Carrier::from_descriptors(process, complaints));
-                Self { stream: stream.into(), address, carrier, _lent: None }
+                Self { stream: stream.into(), address, carrier, name: name.clone(), hold: None }
             }
             // No Pod is made for this.
             None if address.place.is_cluster() && !Cluster::of(&address).is_running()? => {

@@ -2,6 +2,7 @@
 //!
 //! A cluster takes such a policy whether or not anything enforces it, so the gate tries before the box starts.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
@@ -40,7 +41,7 @@ pub fn ensure_can_enforce(policy: &Policy) -> Result<()> {
     Err(refusal(format_args!("a NetworkPolicy cannot {lacking}")))
 }
 
-fn egress(policy: &Policy) -> Vec<Value> {
+fn egress(policy: &Policy, name_servers: &[IpAddr]) -> Vec<Value> {
     if policy.mode != Mode::Open {
         return Vec::new();
     }
@@ -58,7 +59,12 @@ fn egress(policy: &Policy) -> Vec<Value> {
         .iter()
         .filter(|rule| rule.may_be_private())
         .filter_map(|rule| Some(json!({ "to": block(rule.range()?, &denied)?, "ports": rule.port().map(ports) })));
-    public.map(|to| json!({ "to": to })).into_iter().chain(listed).chain([json!({ "ports": ports(53) })]).collect()
+    // A Service's address has become a Pod's by the time that a policy sees it.
+    let dns = json!({ "namespaceSelector": {}, "podSelector": { "matchLabels": { "k8s-app": "kube-dns" } } });
+    let servers =
+        name_servers.iter().map(|it| json!({ "ipBlock": { "cidr": IpNet::from(*it).to_string() } })).chain([dns]);
+    let dns = json!({ "to": Vec::from_iter(servers), "ports": ports(53) });
+    public.map(|to| json!({ "to": to })).into_iter().chain(listed).chain([dns]).collect()
 }
 
 fn set(cluster: &Cluster, id: &BoxName, egress: Vec<Value>) -> Result<()> {
@@ -123,7 +129,9 @@ pub fn apply(cluster: &Cluster, id: &BoxName, policy: &Policy) -> Result<()> {
             return Err(refusal("does not enforce a NetworkPolicy"));
         }
     }
-    set(cluster, id, if fits.is_ok() { egress(policy) } else { Vec::new() }).and(fits)
+    let listed = cluster.run_in_gate("grep ^nameserver /etc/resolv.conf; true").unwrap_or_default();
+    let servers = Vec::from_iter(String::from_utf8_lossy(&listed).split_whitespace().flat_map(str::parse).take(3));
+    set(cluster, id, if fits.is_ok() { egress(policy, &servers) } else { Vec::new() }).and(fits)
 }
 
 #[cfg(test)]
@@ -134,13 +142,16 @@ mod tests {
     fn open_mode_leaves_out_private_and_denied_ranges_unless_they_are_listed() {
         let rules = |all: &str| all.split(' ').map(|rule| rule.parse().unwrap()).collect();
         let (allow, deny) = (rules("10.1.0.0/16:5432 10.2.0.1"), rules("10.1.2.0/24 10.2.0.0/16 203.0.113.9"));
-        let [public, listed, _dns] = &egress(&Policy { mode: Mode::Open, allow, deny, ..Policy::CLOSED })[..] else {
+        let [public, listed, dns] =
+            &egress(&Policy { mode: Mode::Open, allow, deny, ..Policy::CLOSED }, &[[10, 0, 0, 10].into()])[..]
+        else {
             panic!()
         };
         let except = public["to"][0]["ipBlock"]["except"].as_array().unwrap();
         assert!(["169.254.0.0/16", "203.0.113.9/32"].iter().all(|range| except.contains(&json!(range))));
         assert!(!except.iter().any(|range| range.to_string().contains(':')));
+        assert_eq!(dns["to"][0]["ipBlock"]["cidr"], "10.0.0.10/32");
         assert_eq!(listed["to"][0]["ipBlock"], json!({ "cidr": "10.1.0.0/16", "except": ["10.1.2.0/24"] }));
-        assert_eq!((&listed["ports"][0]["port"], egress(&Policy::CLOSED).len()), (&json!(5432), 0));
+        assert_eq!((&listed["ports"][0]["port"], egress(&Policy::CLOSED, &[]).len()), (&json!(5432), 0));
     }
 }

@@ -28,6 +28,8 @@ use crate::net::marked;
 pub const READY: &str = "ready";
 /// The gate's shell makes it, when the kubelet says that the box's container has ended.
 pub const ENDED: &str = "ended";
+/// While this is there, that shell waits for the outpost.
+pub const SERVING: &str = "serving";
 /// The node's addresses, between commas.
 pub const NODE_VARIABLE: &str = "LITTERBOX_NODE";
 /// Set where a NetworkPolicy limits the network. The desktop sees to that before it sends the rules.
@@ -44,6 +46,20 @@ struct InPod {
 
 fn mark(name: &str) -> PathBuf {
     Path::new(IN_POD.1).join(name)
+}
+
+pub struct Serving;
+
+impl Serving {
+    pub fn begin() -> Result<Self> {
+        file::write_unsynced(&mark(SERVING), b"", 0o644).map(|()| Self)
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        let _ = file::remove_if_present(&mark(SERVING));
+    }
 }
 
 pub fn is_running() -> bool {

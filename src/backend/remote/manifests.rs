@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::in_pod::{ENDED, FENCED_VARIABLE, NODE_VARIABLE, READY};
+use super::in_pod::{ENDED, FENCED_VARIABLE, NODE_VARIABLE, READY, SERVING};
 use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};
 use crate::host::guest_files;
@@ -54,10 +54,8 @@ fn gate(definition: &Definition, is_fenced: bool) -> Value {
     let (data, runtime) = IN_POD;
     // The kubelet ends it after the box. It then waits for the desktop to fetch the last files.
     let wait = format!(
-        "trap ': >{runtime}/{ENDED}; while pidof {} {} >/dev/null; do sleep 0.1; done; exit' TERM
-        while :; do sleep 3600 & wait $!; done",
-        layout::LOADER,
-        layout::PROGRAM,
+        "trap ': >{runtime}/{ENDED}; while [ -e {runtime}/{SERVING} ]; do sleep 0.1; done; exit' TERM
+        while :; do sleep 3600 & wait $!; done"
     );
     let capabilities =
         ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"].into_iter().chain((!is_fenced).then_some("NET_ADMIN"));

@@ -11,6 +11,7 @@ pub mod connection;
 mod definition;
 pub mod errand;
 mod fence;
+pub mod hold;
 pub mod in_container;
 pub mod in_pod;
 mod link;
@@ -21,7 +22,7 @@ pub mod pulse;
 use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -41,23 +42,10 @@ use crate::host::paths::Paths;
 use crate::name::BoxName;
 use crate::progress::{Progress, Silent};
 use crate::protocol::channel::Channel;
-use crate::sync::lock;
 
 /// Our [`Choices`], and our [`Handle`].
 pub const MARK: &str = "Remote";
 const MAX_SHARED_FILE_BYTES: usize = 8 << 20;
-
-/// The boxes whose Pods this process means to keep.
-static STARTING: Mutex<Vec<BoxName>> = Mutex::new(Vec::new());
-
-fn is_starting(address: &Address) -> bool {
-    lock(&STARTING).contains(&address.id)
-}
-
-/// Comes before the first errand of a start.
-pub fn begin_start(address: &Address) {
-    lock(&STARTING).push(address.id.clone());
-}
 
 /// The files that the box finds in its shared directory.
 fn shared_files(paths: &Paths, name: &BoxName) -> Result<Vec<(String, Vec<u8>)>> {
@@ -126,15 +114,11 @@ impl Backend for Remote {
         let (paths, handle) = (&self.paths, Handle(MARK.to_owned()));
         let (address, files) = (Address::required(paths, name)?, shared_files(paths, name)?);
         let definition = for_other_machine(paths, name, &Definition::load(paths, name)?)?;
-        Address::change(paths, name, |it| (it.may_run, it.is_mirrored) = (true, false))?;
-        let started = Connection::run(paths, name, &Errand::Start { definition, files }, progress)
-            .and_then(|()| supervise(&handle));
-        if address.place.is_cluster() {
-            let cluster = Cluster::of(&address);
-            started.inspect_err(|_| _ = cluster.free(false))?;
-            return cluster.wait_for(manifests::BOX, progress).map(|()| handle);
-        }
-        started.map(|()| handle)
+        Address::change(paths, name, |it| (it.has_started, it.may_run, it.is_mirrored) = (true, true, false))?;
+        Connection::run(paths, name, &Errand::Start { definition, files }, progress)
+            .and_then(|()| supervise(&handle))?;
+        address.place.is_cluster().then(|| Cluster::of(&address).wait_for(manifests::BOX, progress)).transpose()?;
+        Ok(handle)
     }
 
     fn while_supervisor_starts(&self, start: &dyn Fn() -> Result<()>) -> Result<()> {

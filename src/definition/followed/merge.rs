@@ -121,10 +121,11 @@ impl Merge<'_> {
         if on.is_some() || vm != Default::default() || kubernetes != Default::default() {
             self.note("`on`, `vm` and `kubernetes` count only in your own definition");
         }
-        let own = &mut *self.own;
-        if self.written.get("isolation").is_none() && isolation == Isolation::Vm {
-            own.isolation = isolation;
+        let is_open = self.written.get("isolation").is_none() && isolation == Isolation::Vm;
+        if is_open && self.ask("isolation:vm", "a kernel of its own, by way of /dev/kvm and your groups") {
+            self.own.isolation = isolation;
         }
+        let own = &mut *self.own;
         own.default_packages.retain(|package| !packages.contains(package));
         own.packages.extend(packages);
         if self.kind == Kind::Team { &mut own.followed.team_setup } else { &mut own.setup }.extend(setup);

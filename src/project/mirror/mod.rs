@@ -19,14 +19,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::scan::{Entries, Scanner, State};
-use self::transfer::{Change, MAX_MESSAGE_BYTES, Opened, Request, Written, send_content};
+use self::transfer::{Change, MAX_MESSAGE_BYTES, Opened, Request, Staged, Written, send_content};
 use self::wish::Judge;
 pub use self::wish::Wish;
-use super::{path_of, records, shown};
+use super::{path_of, records, shown, tree};
 use crate::backend::remote::address::Address;
 use crate::backend::remote::connection::Connection;
 use crate::backend::remote::errand::{self, Errand};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::file;
 use crate::host::log::Log;
 use crate::host::paths::Paths;
@@ -86,7 +86,7 @@ pub fn writing<T>(
     }
     let written = write();
     if let Some(mut session) = session {
-        let sent = mirror.push(&mut session).and_then(|_| session.end());
+        let sent = mirror.push(&mut session, &Silent).and_then(|_| session.end());
         sent.map_err(|error| error.hint(format!("the next command that reaches {name} sends it the changes")))?;
     }
     written
@@ -96,7 +96,44 @@ pub fn writing<T>(
 pub fn send_all(paths: &Paths, name: &BoxName, progress: &dyn Progress) -> Result<()> {
     let mut session = Session::begin(paths, name, progress)?;
     for part in [Part::Home].into_iter().chain(super::exists(paths, name).then_some(Part::Copy)) {
-        Mirror::open(paths, name, part)?.push(&mut session)?;
+        Mirror::open(paths, name, part)?.push(&mut session, progress)?;
+    }
+    session.end()
+}
+
+/// Fails unless all of the home has come here.
+pub fn fetch_home(paths: &Paths, name: &BoxName) -> Result<()> {
+    refresh(paths, name, Part::Home, &Wish::everything())?;
+    match Mirror::open(paths, name, Part::Home)?.stand_ins()?.first() {
+        Some(path) => Err(Error::new(format!("~/{} of {name} is too deep, or cannot be read", shown(path_of(path))))
+            .hint("move or remove that in the box, or give up the home with --home")),
+        None => Ok(()),
+    }
+}
+
+/// Gives a stand-in a new time of change, if what it stands for has been written since the box first started.
+pub fn mark_written(paths: &Paths, name: &BoxName, part: Part) -> Result<()> {
+    let mut mirror = Mirror::open(paths, name, part)?;
+    let stand_ins = mirror.stand_ins()?;
+    if stand_ins.is_empty() {
+        return Ok(());
+    }
+    let mut session = Session::begin(paths, name, &Silent)?;
+    mirror.push(&mut session, &Silent)?;
+    session.request(&Request::Written(stand_ins.clone()))?;
+    let written: Vec<bool> = session.answer()?;
+    for (path, _) in stand_ins
+        .iter()
+        .enumerate()
+        .map(|(at, it)| (path_of(it), at))
+        .filter(|(_, at)| written.get(*at) != Some(&false))
+    {
+        let anew = Staged::beside(&mirror.scanner.tree, path).and_then(|staged| {
+            staged
+                .make(&State::LeftBehind, &mut std::io::empty(), None)
+                .and_then(|()| staged.rename_to(tree::split(path).1))
+        });
+        anew.context(format_args!("cannot mirror {}", shown(path)))?;
     }
     session.end()
 }
@@ -112,8 +149,18 @@ impl<'a> Mirror<'a> {
         Ok(Self { paths, name, part, scanner, unsent: part.record(paths, name, "unsent") })
     }
 
+    fn stand_ins(&mut self) -> Result<Vec<Vec<u8>>> {
+        Ok(self
+            .scanner
+            .all()?
+            .into_iter()
+            .filter(|(_, state)| *state == State::LeftBehind)
+            .map(|(path, _)| path)
+            .collect())
+    }
+
     fn pull(&mut self, session: &mut Session, address: &Address, wish: &Wish) -> Result<()> {
-        let Opened { is_running, .. } = self.push(session)?;
+        let Opened { is_running, .. } = self.push(session, &Silent)?;
         pull::run(session, &mut self.scanner, &Judge::new(self.paths, self.name, self.part, wish))?;
         self.scanner.save();
         match self.part == Part::Copy && !is_running && !address.is_mirrored {
@@ -122,10 +169,22 @@ impl<'a> Mirror<'a> {
         }
     }
 
-    fn push(&mut self, session: &mut Session) -> Result<Opened> {
+    fn push(&mut self, session: &mut Session, progress: &dyn Progress) -> Result<Opened> {
         session.request(&Request::Open(self.part))?;
         let opened: Opened = session.answer()?;
-        if !opened.exists {
+        // Only a running box empties its copy on purpose. Otherwise a pull would take the last of its work.
+        let is_blank = self.part == Part::Copy && opened.is_empty && !opened.is_running;
+        if !opened.exists || (is_blank && !self.scanner.tree.names_in("".as_ref()).is_empty()) {
+            let (address, what) =
+                (&session.connection.address, if self.part == Part::Copy { "project" } else { "home" });
+            if address.has_started {
+                let lost = format!(
+                    "{} has lost the {what} of {}, and gets what the desktop has of it",
+                    address.place, self.name
+                );
+                Log::of(self.paths, self.name).change("files", "lost", &lost);
+                progress.warn(&lost);
+            }
             records::save(&self.unsent, &Entries::new())?;
         }
         let Some(before) = records::load::<Entries>(&self.unsent)? else { return Ok(opened) };

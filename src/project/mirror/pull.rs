@@ -6,10 +6,11 @@ use std::collections::HashSet;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Session;
 use super::scan::{self, Entries, Scanner, State};
-use super::transfer::{Content, Listed, Listing, Request, Staged};
+use super::transfer::{Content, Head, Listed, Listing, Request, Staged};
 use super::wish::Judge;
 use crate::error::{Context, Error, Result};
 use crate::host::file;
@@ -141,7 +142,7 @@ impl Pull<'_> {
             Some(other) => other,
         };
         self.ahead.extend(state.is_directory().then(|| (path.to_owned(), asked.is_aside)));
-        if here == Some(state) { Ok(()) } else { self.put(path, state, &mut io::empty()) }
+        if here == Some(state) { Ok(()) } else { self.put(path, state, &mut io::empty(), None) }
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -151,9 +152,10 @@ impl Pull<'_> {
         file::remove_if_present(&by_handle).map_err(|error| io::Error::other(error.cause))
     }
 
-    fn put(&self, path: &Path, state: &State, content: &mut dyn Read) -> io::Result<()> {
+    fn put(&self, path: &Path, state: &State, content: &mut dyn Read, modified: Option<SystemTime>) -> io::Result<()> {
         let (staged, name) = (Staged::beside(&self.scanner.tree, path)?, tree::split(path).1);
         staged.make(state, content, None)?;
+        let _ = modified.map(|time| staged.set_modified(time));
         staged.rename_to(name).or_else(|_| self.remove(path).and_then(|()| staged.rename_to(name)))
     }
 
@@ -163,11 +165,16 @@ impl Pull<'_> {
             session.request(&Request::Read(paths.iter().map(|path| bytes_of(path).to_vec()).collect()))?;
         }
         for path in paths {
-            let Some(mode) = session.answer()? else { continue };
+            let Some((mode, modified)) = session.answer::<Option<Head>>()? else { continue };
             let mut content = Bounded(Content::new(&mut session.input), self.room);
-            let put = self.put(&path, &State::File { mode, size: 0, hash: [0; 32] }, &mut content);
-            put.context(format_args!("cannot fetch {}", shown(&path)))?;
+            let put = self.put(&path, &State::File { mode, size: 0, hash: [0; 32] }, &mut content, modified);
             self.room = content.1;
+            match put {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Err(session.connection.broken(error));
+                }
+                other => other.context(format_args!("cannot fetch {}", shown(&path)))?,
+            }
         }
         Ok(())
     }

@@ -88,7 +88,10 @@ impl Scanner {
     /// Of a mode, only the permissions cross, and those of the owner always do.
     fn state_of(&mut self, path: &Path, stat: &Stat) -> io::Result<State> {
         Ok(match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => State::Directory { mode: stat.st_mode & 0o777 | 0o700 },
+            FileType::Directory => {
+                self.tree.beneath(path, OFlags::DIRECTORY)?;
+                State::Directory { mode: stat.st_mode & 0o777 | 0o700 }
+            }
             FileType::RegularFile => State::File {
                 mode: stat.st_mode & 0o777 | 0o600,
                 size: stat.st_size as u64,

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -19,7 +20,7 @@ use crate::error::{Context, Result};
 use crate::host::file;
 use crate::host::paths::Paths;
 use crate::name::BoxName;
-use crate::project::{bytes_of, path_of, shown, tree};
+use crate::project::{bytes_of, fork, path_of, shown, tree};
 use crate::protocol::layout::USER_ID;
 
 pub fn run(paths: &Paths, id: &BoxName, is_running: bool, stream: (impl Read, impl Write)) -> io::Result<()> {
@@ -32,7 +33,8 @@ pub fn run(paths: &Paths, id: &BoxName, is_running: bool, stream: (impl Read, im
             (Request::Open(next), _) => {
                 scanner.iter().for_each(Scanner::save);
                 (part, scanner) = (next, open(next).ok());
-                send(&mut output, &Opened { exists: part.root(paths, id).try_exists()?, is_running })?;
+                let is_empty = scanner.as_ref().is_none_or(|it| it.tree.names_in("".as_ref()).is_empty());
+                send(&mut output, &Opened { exists: part.root(paths, id).try_exists()?, is_empty, is_running })?;
             }
             (Request::List(asked), Some(scanner)) => {
                 for (index, it) in asked.iter().enumerate() {
@@ -48,9 +50,18 @@ pub fn run(paths: &Paths, id: &BoxName, is_running: bool, stream: (impl Read, im
                 for path in files {
                     let file = scanner.tree.beneath(path_of(&path), OFlags::RDONLY).map(File::from).ok();
                     let found = file.and_then(|file| Some((file.metadata().ok().filter(|it| it.is_file())?, file)));
-                    send(&mut output, &found.as_ref().map(|(found, _)| found.permissions().mode()))?;
+                    send(
+                        &mut output,
+                        &found.as_ref().map(|(found, _)| (found.permissions().mode(), found.modified().ok())),
+                    )?;
                     found.map(|(found, file)| send_content(file.take(found.len()), &mut output)).transpose()?;
                 }
+            }
+            (Request::Written(asked), _) => {
+                let since =
+                    first_start(paths, id).metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+                let is_written = |path: &Vec<u8>| fork::is_written(&part.root(paths, id), path_of(path), since);
+                send(&mut output, &Vec::from_iter(asked.iter().map(is_written)))?;
             }
             (Request::Write, _) => {
                 let opened = scanner
@@ -79,6 +90,11 @@ pub fn run(paths: &Paths, id: &BoxName, is_running: bool, stream: (impl Read, im
         }
         output.flush()?;
     }
+}
+
+/// An empty file with that time, by this machine's clock.
+pub fn first_start(paths: &Paths, id: &BoxName) -> PathBuf {
+    paths.records(id).join("first-start")
 }
 
 fn make_root(root: &Path, owner: Option<u32>) -> Result<()> {

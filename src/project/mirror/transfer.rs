@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Uid};
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ use crate::project::tree::{STAND_IN_MODE, Tree};
 
 /// Room for the list of a directory with a million entries.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+const MAX_SPARED_BYTES: u64 = 1 << 30;
 const CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -26,10 +29,12 @@ pub enum Request {
     Open(Part),
     /// Answered with a [`Listed`] for each that differs, and then with `None`.
     List(Vec<Listing>),
-    /// Answered for each with its mode and content, or with `None` if it is no file any more.
+    /// Answered for each with its [`Head`] and content, or with `None` if it is no file any more.
     Read(Vec<Vec<u8>>),
     /// [`Change`]s follow, and then `None`. Answered with [`Written`].
     Write,
+    /// Answered for each with whether anything at or beneath it has been written since the box first started.
+    Written(Vec<Vec<u8>>),
     /// Answered with nothing.
     Done,
 }
@@ -37,6 +42,7 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub struct Opened {
     pub exists: bool,
+    pub is_empty: bool,
     pub is_running: bool,
 }
 
@@ -47,6 +53,9 @@ pub struct Listing {
     /// Of what the mirror has there.
     pub digest: u64,
 }
+
+/// A file's mode, and when it was modified.
+pub type Head = (u32, Option<SystemTime>);
 
 /// With its place in the request.
 pub type Listed = (usize, Entries);
@@ -106,6 +115,23 @@ impl<R: Read> Read for Content<'_, R> {
     }
 }
 
+/// Zeros cost a box nothing, so they cost us nothing. The last of the disk is left alone.
+fn write_sparsely(content: &mut dyn Read, file: &mut File) -> io::Result<()> {
+    let (mut chunk, mut length) = (Vec::new(), 0);
+    while content.take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
+        let disk = fs::fstatvfs(&*file)?;
+        if disk.f_bavail.saturating_mul(disk.f_frsize)
+            < (disk.f_blocks / 20).saturating_mul(disk.f_frsize).min(MAX_SPARED_BYTES)
+        {
+            return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is nearly full"));
+        }
+        chunk.iter().any(|byte| *byte != 0).then(|| file.write_all_at(&chunk, length)).transpose()?;
+        length += chunk.len() as u64;
+        chunk.clear();
+    }
+    file.set_len(length)
+}
+
 /// A new entry, under a name that no walk looks at. Dropping it removes whatever has that name.
 pub struct Staged {
     pub directory: OwnedFd,
@@ -131,7 +157,7 @@ impl Staged {
             }
             State::File { mode, .. } => {
                 let mut file = File::from(open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?);
-                io::copy(content, &mut file)?;
+                write_sparsely(content, &mut file)?;
                 fs::fchmod(file, plain(mode))?;
             }
             State::Link { target } => fs::symlinkat(path_of(target), directory, name)?,
@@ -142,6 +168,11 @@ impl Staged {
             fs::chownat(directory, name, Some(Uid::from_raw(id)), Some(Gid::from_raw(id)), AtFlags::SYMLINK_NOFOLLOW)
         };
         Ok(owner.map_or(Ok(()), own)?)
+    }
+
+    pub fn set_modified(&self, time: SystemTime) -> io::Result<()> {
+        File::from(fs::openat(&self.directory, &self.name, OFlags::CLOEXEC | OFlags::NOFOLLOW, Mode::empty())?)
+            .set_modified(time)
     }
 
     pub fn rename_to(&self, name: &OsStr) -> io::Result<()> {

@@ -29,7 +29,7 @@ impl Wish {
         Self { named: named.into_iter().collect(), has_visible_names: false }
     }
 
-    pub fn everything() -> Self {
+    pub(super) fn everything() -> Self {
         Self::of([PathBuf::new()])
     }
 

@@ -111,3 +111,21 @@ fn at_length_a_sandbox_resource_can_make_the_pod() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn at_length_throwaway_boxes_and_a_pod_that_the_cluster_ends_leave_only_what_holds_work() {
+    let project = Place::Cluster.project("");
+    let (world, place) = (&project.world, format!("k8s://test/{}", project.world.namespace()));
+    project.run(&format!("run --image {CLUSTER_IMAGE} --on {place} -- true")).ok();
+    assert_eq!(objects(world), "pod persistentvolumeclaim");
+    project.run("run --like b -- touch made").says("The changes are kept").ok();
+    wait_until("the fork has only its claim", || objects(world) == "pod persistentvolumeclaim persistentvolumeclaim");
+
+    world.detach("b", "sleep 999");
+    project.inside("touch last");
+    // Well within the Pod's grace period, after which it would go anyway.
+    world.kubectl("delete pods --all --timeout=60s").ok();
+    wait_until("it has stopped", || world.show("b")["state"] == "stopped");
+    assert_eq!(project.pending(), "last");
+}

@@ -42,5 +42,18 @@ fn a_repository_can_ask_for_a_vm_but_chooses_no_machine_and_no_emulation() {
     world.host_sh("cd p && litterbox init p --yes && cd ../q && litterbox init q --yes").ok();
     let shown = world.run(&["show", "p"]);
     assert!(!shown.prints("count only in your own definition").stdout.contains("theirs"));
+    assert!(!world.run(&["show", "q"]).prints("isolation:vm").stdout.contains("in a VM"));
+    world.run(&["reimport", "q", "--grant", "isolation:vm", "--yes"]).ok();
     world.run(&["show", "q"]).prints("in a VM with KVM");
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
+fn a_box_does_not_move_and_a_kept_home_is_not_sent_unannounced() {
+    let world = World::with_small_box("a");
+    world.define("a", &format!("image: {BUSYBOX_IMAGE}\non: ssh://big"));
+    world.run(&["show", "a"]).prints("stays where it was made");
+    world.sh("a", "true").fails().says("cannot become another kind");
+    world.run(&["delete", "a", "--yes"]).ok();
+    world.run(&["define", "a", "--on", "ssh://big"]).says("sends all of that home to ssh://big");
 }

@@ -72,12 +72,15 @@ fn without_the_link_plain_traffic_goes_on_and_requests_are_refused(project: &Pro
     let script = format!(
         "until ssh-add -l 2>&1 | grep -q refused; do sleep 0.1; done; curl -s {allowed} {other} >~/new; mv ~/new ~/alone"
     );
-    world.detach("b", &script);
+    let id = world.detach("b", &script);
     place.cut(world, "b");
     let read = format!("cat homes/{0}/alone */homes/{0}/alone 2>/dev/null; true", world.far_id("b"));
     wait_until("the box has tried", || !place.far_sh(world, &read).ok().is_empty());
     place.far_sh(world, &read).prints(PAGE).prints("the desktop is away");
     assert_eq!(world.run(&["list", "--json"]).json()[0]["state"], "running");
+    assert_eq!(world.run(&["ps", "b", "--json"]).json()[0]["state"], "exited");
+    world.run(&["wait", "b", &id]).ok();
+    place.cut(world, "b");
     // A stricter rule does not wait for the next `enter`.
     world.run(&["net", "b", "mode", "none"]).ok();
     assert!(world.show("b")["supervisor_pid"].is_u64());

@@ -49,7 +49,10 @@ fn at_length_a_box_switches_and_switches_back_with_all_that_it_has() {
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
 fn at_length_the_guards_of_a_shared_project_hold_against_the_kernel_of_the_box() {
-    let project = Project::with("", &format!("image: {BASE_IMAGE}\n{EMULATED}\nproject: {{path: ~/p, mode: shared}}"));
+    let mounts = "mounts: [{source: ~/w, target: /w, writable: true}, {source: ~/empty, target: /w/keep}]";
+    let definition = format!("image: {BASE_IMAGE}\n{EMULATED}\nproject: {{path: ~/p, mode: shared}}\n{mounts}");
+    let project = Project::with("mkdir -p ~/w/keep ~/empty; touch ~/w/keep/hidden ~/w/seen", &definition);
+    assert_eq!(project.inside("ls /w/keep; sudo umount -l /w/keep; find /w -type f"), "/w/seen");
     project.inside("echo box >>f");
     assert_eq!(project.host("tail -1 f"), "box");
     let anew =
