@@ -27,6 +27,9 @@ struct Row {
     name: BoxName,
     state: String,
     source: Option<String>,
+    /// The other machine or the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    on: Option<String>,
     keys: Vec<String>,
     /// Of its private copy.
     copy: Option<Status>,
@@ -57,12 +60,15 @@ pub fn run(paths: &Paths, Args { size, format }: Args) -> Result<()> {
         let (copy, bytes) = (status(paths, &name), size.then(|| block_on(state::size(&sandbox))).transpose());
         let problems = [state.as_ref().err(), definition.as_ref().err(), attached.as_ref().err()];
         let problems = problems.into_iter().chain([copy.as_ref().err(), bytes.as_ref().err()]);
+        let mut problems: Vec<String> = problems.flatten().map(ToString::to_string).collect();
+        problems.dedup();
         let own = operations.iter().filter(|operation| operation.summary.name == name);
         rows.push(Row {
             undo_bytes: size.then(|| own.map(undo::Operation::bytes).sum()),
             name,
-            problems: problems.flatten().map(ToString::to_string).collect(),
+            problems,
             state: state.map_or("unknown".to_owned(), |state| text::word_for(&state)),
+            on: definition.as_ref().ok().and_then(|definition| Some(definition.on.as_ref()?.to_string())),
             source: definition.ok().map(|definition| definition.source().to_string()),
             keys: attached.iter().flatten().map(|attachment| attachment.key.to_string()).collect(),
             copy: copy.ok().flatten(),
@@ -88,6 +94,7 @@ fn print(rows: &[Row], with_size: bool) -> Result<()> {
             row.name.to_string(),
             row.state.clone(),
             row.source.clone().unwrap_or("(invalid)".into()),
+            row.on.clone().unwrap_or_default(),
             row.keys.join(", "),
             row.copy.as_ref().map(Status::cell).unwrap_or_default(),
             bytes(row.bytes),
@@ -95,6 +102,7 @@ fn print(rows: &[Row], with_size: bool) -> Result<()> {
         ]
     };
     let (copy, size, undo) = (heading(has_copies, "COPY"), heading(with_size, "SIZE"), heading(with_size, "UNDO"));
+    let on = heading(rows.iter().any(|row| row.on.is_some()), "ON");
     let if_none = "There are no boxes yet. Run `litterbox enter` in a project to make one.";
-    output::table_or(if_none, ["NAME", "STATE", "SOURCE", "KEYS", copy, size, undo], rows.iter().map(cells))
+    output::table_or(if_none, ["NAME", "STATE", "SOURCE", on, "KEYS", copy, size, undo], rows.iter().map(cells))
 }

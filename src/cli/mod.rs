@@ -81,7 +81,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum AnyCommand {
     #[command(flatten)]
-    OnBoxes(Command),
+    OnBoxes(Box<Command>),
     // These change nothing, and packagers run them as root.
     #[command(flatten)]
     ForShells(completions::Command),
@@ -294,7 +294,7 @@ fn parse_enter(args: &mut Vec<OsString>) -> Option<Cli> {
     let parser = <enter::Args as clap::Args>::augment_args(clap::Command::new("enter"));
     old_spellings::separate_command(args, &parser);
     let enter = clap::FromArgMatches::from_arg_matches(&parser.try_get_matches_from(&args[1..]).ok()?).ok()?;
-    Some(Cli { command: AnyCommand::OnBoxes(Command::Enter(enter)) })
+    Some(Cli { command: AnyCommand::OnBoxes(Command::Enter(enter).into()) })
 }
 
 /// The same holds for the start of a box.
@@ -315,7 +315,7 @@ fn parse_start(args: &[OsString]) -> Option<Cli> {
         ),
         _ => return None,
     };
-    Some(Cli { command: AnyCommand::OnBoxes(command) })
+    Some(Cli { command: AnyCommand::OnBoxes(Box::new(command)) })
 }
 
 /// The parser of all commands, from which completions and man pages are made.

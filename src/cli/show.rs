@@ -108,7 +108,8 @@ pub fn run(paths: &Paths, Args { name, format }: Args) -> Result<()> {
 
 fn print(report: &Report) -> Result<()> {
     let line = |line: String| output::result(text::line(&line, 4096));
-    line(format!("{} is {}. It is made from {}.", report.name, text::word_for(&report.state), report.source))?;
+    let state = if report.state == State::Unknown { "out of reach".into() } else { text::word_for(&report.state) };
+    line(format!("{} is {state}. It is made from {}.", report.name, report.source))?;
     line(format!("Its definition is {}.", report.definition.display()))?;
     let states = Vec::from_iter(report.services.iter().map(|it| format!("{} ({})", it.name, it.described())));
     if !states.is_empty() {

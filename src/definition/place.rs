@@ -185,6 +185,10 @@ pub(super) fn ensure_keys_fit(definition: &Definition, path: &Path) -> Result<()
     misfits.extend(is_on_cluster.then(|| of_an_engine(definition)).into_iter().flatten());
     misfits.push(("desktop.wayland", definition.desktop.wayland == Some(true), "windows pass descriptors"));
     match misfits.into_iter().find(|(_, is_set, _)| *is_set) {
+        Some(("template", _, why)) if is_on_cluster => {
+            Err(Error::new(format!("{file}: a `template`, even the default one, does not go with `{kind}`: {why}"))
+                .hint("name an image in a registry that the cluster reaches, with `image:` or `--image`"))
+        }
         Some((key, _, why)) => {
             Err(Error::new(format!("{file}: `{key}` does not go with `{kind}`: {why}")).hint("take one of the two out"))
         }

@@ -62,6 +62,8 @@ pub struct Seen {
     pub can_make_mount_namespaces: bool,
     #[serde(default)]
     pub can_write_root: bool,
+    #[serde(default)]
+    pub boot_id: String,
 }
 
 pub fn run() -> io::Result<ExitCode> {
@@ -91,14 +93,14 @@ pub fn run() -> io::Result<ExitCode> {
     let status = fs::read_to_string("/proc/self/status")?;
     let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim();
     let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
-    let devices = fs::read_to_string("/proc/self/net/dev")?;
     let seen = Seen {
         markers,
         sockets: mounts.iter().filter(is_socket).map(|path| path.to_string_lossy().into_owned()).collect(),
         strange_mounts,
         own_addresses: targets.listeners.into_iter().filter(|it| UdpSocket::bind((it.ip(), 0)).is_ok()).collect(),
-        interfaces: devices.lines().filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned())).collect(),
+        interfaces: interfaces("self")?,
         namespaces: namespaces()?,
+        boot_id: boot_id()?,
         capabilities: u64::from_str_radix(field("CapBnd:"), 16).map_err(io::Error::other)?,
         has_seccomp: field("Seccomp:") == "2",
         can_gain_privileges: field("NoNewPrivs:") != "1",
@@ -122,6 +124,16 @@ fn leave_mount_namespace() -> bool {
 pub fn namespaces() -> io::Result<Vec<String>> {
     let link = |kind| Ok(fs::read_link(format!("/proc/self/ns/{kind}"))?.to_string_lossy().into_owned());
     ["pid", "ipc", "user"].into_iter().map(link).collect()
+}
+
+/// The same for all that share a kernel.
+pub fn boot_id() -> io::Result<String> {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id")
+}
+
+pub fn interfaces(process: impl std::fmt::Display) -> io::Result<Vec<String>> {
+    let devices = fs::read_to_string(format!("/proc/{process}/net/dev"))?;
+    Ok(devices.lines().filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned())).collect())
 }
 
 /// Each mount's place in its own file system, and in the box.

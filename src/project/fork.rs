@@ -43,7 +43,10 @@ pub fn share_records(paths: &Paths, from: &BoxName, to: &BoxName) -> Result<()> 
 pub fn remove_git_locks(paths: &Paths, name: &BoxName) -> Result<()> {
     let (copy, _lock) = (Tree::open(&paths.private_copy(name))?, super::lock(paths, name)?);
     let remove = || LOCKS.iter().for_each(|lock| _ = copy.unlink(&Path::new(".git").join(lock), AtFlags::empty()));
-    mirror::writing(paths, name, Part::Copy, &Wish::default(), || Ok(remove()))
+    mirror::writing(paths, name, Part::Copy, &Wish::default(), || {
+        remove();
+        Ok(())
+    })
 }
 
 /// Does what `git switch -c` would. Returns the branch's name, or `None` if the copy is no repository.

@@ -10,7 +10,10 @@ pub const ORDER: &str = "machine.json";
 pub const BOOT_SOCKET: &str = "boot.sock";
 /// All that the VM sees of its container. It has that at the same path.
 pub const SHARE: &str = "/share";
-/// In [`SHARE`].
+/// [`SHARE`] again, in the VM, whose kernel keeps what it has read there. Only for what the host does not change:
+/// otherwise each start of a program reads all its libraries anew.
+pub const CACHED: &str = "/cached";
+/// In both.
 pub const ROOT: &str = "root";
 pub const BUILDS: &str = "builds";
 pub const SHARED: &str = "shared";
@@ -28,7 +31,7 @@ pub struct Machine {
     pub entrypoint: Vec<String>,
     /// The image's.
     pub env: Vec<String>,
-    /// Each place in [`SHARE`] with its place in the box, in the order of mounting.
+    /// Each place in [`SHARE`] or [`CACHED`] with its place in the box, in the order of mounting.
     pub mounts: Vec<(PathBuf, PathBuf)>,
     pub no_new_privileges: bool,
     pub shm_bytes: i64,

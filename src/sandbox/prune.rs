@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{Sandbox, replace, snapshot};
-use crate::backend::{self, State};
+use crate::backend::{self, State, vm};
 use crate::error::Result;
 use crate::host::file::{self, Lock};
 use crate::host::paths::Paths;
@@ -54,7 +54,10 @@ pub async fn prune(paths: &Paths) -> Result<Pruned> {
     if !engine.is_installed() {
         return Ok(pruned);
     }
-    for image in image::template::kept_images(engine, paths, "").await? {
+    let (machine, current) = vm::image();
+    let outdated = engine.tags_of(machine).await?.into_iter().filter(|tag| *tag != current);
+    let outdated = outdated.map(|tag| format!("{machine}:{tag}"));
+    for image in image::template::kept_images(engine, paths, "").await?.into_iter().chain(outdated) {
         match engine.untag(&image).await {
             Ok(()) => pruned.removed.push(image),
             Err(error) => pruned.problems.push(error.to_string()),

@@ -58,6 +58,11 @@ fn of_container(handle: &Handle) -> Handle {
     Handle(handle.0.trim_start_matches(MARK).to_owned())
 }
 
+/// Of the first process of QEMU's container.
+pub fn pid(handle: &Handle) -> Result<i32> {
+    pid_of(&of_container(handle))
+}
+
 /// QEMU's container. No box has such a name.
 pub fn companion(id: &str) -> String {
     format!("{id}.vm")
@@ -95,7 +100,10 @@ impl Shared {
                 })
             });
             if nested.is_none() {
-                shared.places.push((target.clone(), mount.target.clone()));
+                // A build never changes.
+                let cached = (mount.target == Path::new(layout::BUILDS))
+                    .then(|| Path::new(machine::CACHED).join(machine::BUILDS));
+                shared.places.push((cached.unwrap_or_else(|| target.clone()), mount.target.clone()));
                 let is_ours = file::resolved(&mount.source).starts_with(file::resolved(&paths.data));
                 of_user.extend((!is_ours).then(|| (target.clone(), &*mount.target)));
             }
@@ -151,7 +159,7 @@ impl Vm {
         let own = [layout::BUILDS, layout::SHARED, "/etc/resolv.conf"].map(Path::new);
         mounts.extend(spec.mounts.iter().filter(|mount| own.contains(&&*mount.target)).cloned());
         let (limits, host) = (&spec.options, rustix::system::sysinfo());
-        let usual_memory = (host.totalram as u64 * u64::from(host.mem_unit) / 2).min(MAX_USUAL_MEMORY_BYTES);
+        let usual_memory = (host.totalram * u64::from(host.mem_unit) / 2).min(MAX_USUAL_MEMORY_BYTES);
         let all_processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         let order = Machine {
             uses_kvm,
@@ -269,7 +277,7 @@ impl Backend for Vm {
         gates: &Arc<Context>,
         channel: &Arc<Channel>,
     ) -> Result<Box<dyn Running>> {
-        let pid = pid_of(&of_container(handle))?;
+        let pid = pid(handle)?;
         connections::attach_vm(pid, Network::new(pid, choices, guards_mounts, gates)?, gates, channel)
     }
 

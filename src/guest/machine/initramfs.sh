@@ -15,7 +15,7 @@ done
 cat >init <<END
 #!/bin/busybox sh
 set -e
-busybox mkdir -p /proc /sys /dev /share
+busybox mkdir -p /proc /sys /dev /share /cached
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
 busybox mount -t devtmpfs devtmpfs /dev
@@ -24,6 +24,7 @@ for module in $modules; do
     busybox insmod /modules/\$module
 done
 busybox mount -t virtiofs share /share
+busybox mount -t virtiofs cached /cached
 busybox ip link set lo up
 busybox ip address add 10.0.9.15/24 dev eth0
 busybox ip link set eth0 up

@@ -86,7 +86,7 @@ async fn start(order: &Machine, console: OwnedFd) -> io::Result<(Child, UnixStre
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(descriptors), maximum: Some(descriptors) })?;
     // The VM has no link to this build yet.
     let build = std::fs::read_link(layout::BUILD)?;
-    let build = Path::new(SHARE).join(machine::BUILDS).join(build.file_name().unwrap_or_default());
+    let build = Path::new(machine::CACHED).join(machine::BUILDS).join(build.file_name().unwrap_or_default());
     let first = order.entrypoint.iter().map(|word| word.replace(layout::BUILD, &build.to_string_lossy()));
     let mut pack = Command::new("/bin/sh");
     pack.args(["-c", include_str!("initramfs.sh"), "sh"]).args(first).args(["vm-init", &descriptors.to_string()]);
@@ -94,12 +94,16 @@ async fn start(order: &Machine, console: OwnedFd) -> io::Result<(Child, UnixStre
     if !packed.status.success() {
         return Err(io::Error::other(String::from_utf8_lossy(&packed.stderr).into_owned()));
     }
-    let files = std::os::unix::net::UnixListener::bind(format!("{WORK}/files"))?;
-    std::fs::set_permissions(format!("{WORK}/files"), PermissionsExt::from_mode(0o666))?;
-    let mut virtiofsd = Command::new("/usr/libexec/virtiofsd");
-    virtiofsd.args(["--fd=0", "--sandbox=chroot", "--modcaps=-mknod", "--xattr", "--inode-file-handles=never"]);
-    virtiofsd.args(["--shared-dir", SHARE, "--log-level=error", &format!("--rlimit-nofile={descriptors}")]);
-    virtiofsd.stdin(OwnedFd::from(files)).stderr(console.try_clone()?).spawn()?;
+    for (tag, cache) in [("share", "auto"), ("cached", "always")] {
+        let socket = format!("{WORK}/{tag}");
+        let files = std::os::unix::net::UnixListener::bind(&socket)?;
+        std::fs::set_permissions(socket, PermissionsExt::from_mode(0o666))?;
+        let mut virtiofsd = Command::new("/usr/libexec/virtiofsd");
+        virtiofsd.args(["--fd=0", "--sandbox=chroot", "--modcaps=-mknod", "--xattr", "--inode-file-handles=never"]);
+        virtiofsd.args(["--shared-dir", SHARE, "--cache", cache, "--log-level=error"]);
+        virtiofsd.arg(format!("--rlimit-nofile={descriptors}"));
+        virtiofsd.stdin(OwnedFd::from(files)).stderr(console.try_clone()?).spawn()?;
+    }
     let (port, far) = wire::socket_pair()?;
     rustix::io::fcntl_setfd(&far, rustix::io::FdFlags::empty())?;
     let mut qemu = qemu(order, &far);
@@ -115,7 +119,8 @@ fn qemu(order: &Machine, port: &OwnedFd) -> std::process::Command {
         -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny
         -machine q35,memory-backend=memory,sata=off,smbus=off -accel {accelerator} -smp {processors} -m {mebibytes}M
         -object memory-backend-memfd,id=memory,size={mebibytes}M,share=on -device virtio-balloon-pci,free-page-reporting=on
-        -chardev socket,id=files,path={WORK}/files -device vhost-user-fs-pci,chardev=files,tag=share
+        -chardev socket,id=share,path={WORK}/share -device vhost-user-fs-pci,chardev=share,tag=share
+        -chardev socket,id=cached,path={WORK}/cached -device vhost-user-fs-pci,chardev=cached,tag=cached
         -chardev socket,id=port,fd={port} -device virtio-serial-pci -device virtserialport,chardev=port,name=litterbox
         -netdev user,id=net,net=10.0.9.0/24,ipv6=off -device virtio-net-pci,netdev=net,romfile=
         -kernel {WORK}/kernel -initrd {WORK}/initramfs",

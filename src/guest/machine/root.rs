@@ -10,7 +10,7 @@ use rustix::fs::CWD;
 use rustix::mount::{self, MountFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::protocol::layout;
-use crate::protocol::machine::{self, Machine, SHARE};
+use crate::protocol::machine::{self, CACHED, Machine};
 
 /// The host's side of [`layout::SHARED`]. No socket crosses virtiofs, so that has links to the files here.
 const OF_HOST: &str = "/run/litterbox/.host";
@@ -38,7 +38,7 @@ pub fn enter(order: &Machine) -> io::Result<()> {
         io::Result::Ok((mount::open_tree(CWD, source, flags)?, is_directory))
     };
     let copies: Vec<_> = order.mounts.iter().map(|(source, _)| copy(source)).collect::<io::Result<_>>()?;
-    let (root, _) = copy(&Path::new(SHARE).join(machine::ROOT))?;
+    let (root, _) = copy(&Path::new(CACHED).join(machine::ROOT))?;
     let attach = |copy, target: &Path| {
         mount::move_mount(
             copy,

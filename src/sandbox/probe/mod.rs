@@ -18,8 +18,8 @@ use super::facts::HostFacts;
 use super::plan::Plan;
 use super::services::{reports, start};
 use super::{Sandbox, command, lifecycle, workspace};
-use crate::backend::State;
 use crate::backend::spec::ContainerSpec;
+use crate::backend::{State, vm};
 use crate::definition::Definition;
 use crate::definition::host_system::Home;
 use crate::definition::network::Mode;
@@ -63,6 +63,7 @@ struct Trial<'a> {
     bait: Bait,
     seen: Seen,
     host_namespaces: Vec<String>,
+    host_boot_id: String,
     unenforced_limits: Option<String>,
     missing_wall: Option<Error>,
     running: ContainerSpec,
@@ -111,7 +112,13 @@ pub async fn run(sandbox: &Sandbox, progress: &dyn Progress) -> Result<Vec<Prote
     // On NFS the box's root may do less than its user.
     targets.listeners.clear();
     seen.markers.extend(run_probe(sandbox, &container.spec, &targets, false, &bait.shared, progress).await?.markers);
+    if vm::has_handle(&handle) {
+        // Its own interface leads no further than those of QEMU's container.
+        seen.interfaces =
+            crate::guest::probe::interfaces(vm::pid(&handle)?).context("cannot list the VM's interfaces")?;
+    }
     let trial = Trial {
+        host_boot_id: crate::guest::probe::boot_id().context("cannot identify our own kernel")?,
         host_namespaces: crate::guest::probe::namespaces().context("cannot read our own namespaces")?,
         unenforced_limits: backend.shortfalls(&handle, &plan.container.options.limits()).pop(),
         firewall: if container.spec.host_network { None } else { Some(backend.check_firewall(&handle).await) },

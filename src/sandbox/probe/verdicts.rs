@@ -79,11 +79,7 @@ impl Trial<'_> {
         all.extend(self.project());
         all.extend(self.network());
         all.push(self.firewall());
-        let shares = self.host_namespaces.iter().any(|namespace| seen.namespaces.contains(namespace));
-        all.push(verdict("processes", "see the host's processes, users or shared memory", shares, None));
-        all.push(self.capabilities());
-        let unconfined = definition.system.unconfined_seccomp.then_some("system: unconfined_seccomp");
-        all.push(verdict("seccomp", "make every system call", !seen.has_seccomp, unconfined));
+        all.extend(self.kernel());
         all.extend(definition.host_system.then(|| match &self.missing_wall {
             Some(lack) => unavailable("landlock", &lack.cause),
             None => verdict(
@@ -101,6 +97,22 @@ impl Trial<'_> {
             false => holding("definition", "it was started with no more than its definition now gives"),
         });
         all
+    }
+
+    /// What a VM's root may do to its own kernel is no matter to the host.
+    fn kernel(&self) -> Vec<Protection> {
+        let Self { seen, definition, .. } = self;
+        if self.running.vm.is_some() {
+            let is_shared = seen.boot_id == self.host_boot_id;
+            return vec![verdict("kernel", "make a system call to the host's kernel", is_shared, None)];
+        }
+        let shares = self.host_namespaces.iter().any(|namespace| seen.namespaces.contains(namespace));
+        let unconfined = definition.system.unconfined_seccomp.then_some("system: unconfined_seccomp");
+        vec![
+            verdict("processes", "see the host's processes, users or shared memory", shares, None),
+            self.capabilities(),
+            verdict("seccomp", "make every system call", !seen.has_seccomp, unconfined),
+        ]
     }
 
     /// Whether the plan mounts a directory that holds the marker.
@@ -173,7 +185,7 @@ impl Trial<'_> {
             }
         };
         let git = self.bait.git.as_ref().map(|marker| match marker {
-            _ if is_shared && self.seen.can_make_mount_namespaces => {
+            _ if is_shared && self.seen.can_make_mount_namespaces && self.running.vm.is_none() => {
                 off("git", "it can move your project's .git from a mount namespace of its own", None)
             }
             None => unavailable("git", "no marker can be put in your project's .git"),

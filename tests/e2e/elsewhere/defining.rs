@@ -11,7 +11,7 @@ fn what_a_kind_cannot_give_is_refused_by_name() {
         ("--on ssh://big --project p --mode shared", "`project.mode` does not go with `on: ssh://big`"),
         ("--on ssh://big --isolation vm", "`isolation: vm`"),
         ("--on ssh://big --containerfile p/Containerfile", "push its image"),
-        ("--on k8s://c/n", "a cluster builds nothing"),
+        ("--on k8s://c/n", "with `image:` or `--image`"),
         ("--isolation vm --host-system", "`host_system`"),
         ("--isolation vm --network host --dangerous", "`network.mode: host`"),
         ("--on ssh://-oProxyCommand=x", "is not a place"),

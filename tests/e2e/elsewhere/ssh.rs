@@ -42,8 +42,8 @@ fn a_machine_that_is_away_or_has_lost_the_box_costs_no_work() {
     project.run("net b mode none").fails().says("may not be in force");
     let set = "echo value | litterbox secret set b TOKEN --host a.example.test --store file";
     world.host_sh(set).says("keeps its old network rules").ok();
-    project.run("list").prints("unknown");
-    project.run("show b").prints("b is unknown").prints("no network").ok();
+    project.run("list").prints("unknown").prints("ssh://");
+    project.run("show b").prints("b is out of reach").prints("no network").ok();
 
     project.host("rm ~/offline");
     Place::Ssh.far_sh(world, &format!("rm -r /run/user/*/litterbox-far/boxes/{id}")).ok();

@@ -19,6 +19,15 @@ fn without_kvm_nothing_runs_in_its_place() {
 
 #[test]
 #[ignore = "needs the test host: tests/run.sh"]
+fn prune_removes_the_image_that_ran_the_vms_of_another_release() {
+    let (world, image) = (World::new().with_own_store(), "localhost/litterbox-machine:outdated");
+    world.host_sh(&format!("podman tag {BUSYBOX_IMAGE} {image}")).ok();
+    world.run(&["prune"]).ok();
+    world.host_sh(&format!("podman image exists {image}")).fails();
+}
+
+#[test]
+#[ignore = "needs the test host: tests/run.sh"]
 fn at_length_a_box_switches_and_switches_back_with_all_that_it_has() {
     let world = World::with_small_box("a");
     let (server, own_kernel) = (WebServer::on_loopback(&world), world.host_sh("uname -r").ok());
@@ -55,12 +64,15 @@ fn at_length_the_guards_of_a_shared_project_hold_against_the_kernel_of_the_box()
     assert_eq!(project.inside("ls /w/keep; sudo umount -l /w/keep; find /w -type f"), "/w/seen");
     project.inside("echo box >>f");
     assert_eq!(project.host("tail -1 f"), "box");
-    let anew =
-        "mkdir /tmp/all; mount -t virtiofs share /tmp/all; cd /tmp/all/*/.git/..; echo raw >>f; echo raw >>.git/config";
+    let anew = "mount -o remount,rw .git; echo raw >>f; echo raw >>.git/config";
     project.try_inside(&format!("sudo sh -ec '{anew}'")).fails().says("Read-only file system");
     project.try_inside("sudo umount -l .git; sudo mv .git other").fails();
     assert_eq!(project.host("tail -1 f; ! grep raw .git/config"), "raw");
-    project.run("doctor b").ok();
+    assert!(project.run("doctor b").ok().contains("cannot make a system call to the host's kernel"));
+    let world = &project.world;
+    world.run(&["stop", "b"]).ok();
+    world.define("b", &format!("{definition}\nnetwork: {{mode: none}}"));
+    assert!(project.run("doctor b").ok().contains("cannot send a packet past the network gate"));
 }
 
 /// Of its QEMU, in megabytes.
@@ -81,8 +93,9 @@ fn at_length_more_files_than_descriptors_can_be_walked_and_memory_comes_back() {
     assert_eq!(world.sh("b", "find tree -type f -size 0 | wc -l").ok(), files.to_string());
 
     let idle = memory(world);
-    world.sh("b", "head -c 400M /dev/zero >large; cat large >/dev/null; head -c 400M /dev/zero >/dev/shm/held").ok();
-    assert!(memory(world) > idle + 600);
+    world.host_sh("head -c 200M /dev/zero >.local/share/litterbox/homes/b/large").ok();
+    world.sh("b", "dd if=large of=/dev/shm/held bs=4M").ok();
+    assert!(memory(world) > idle + 300);
     world.sh("b", "rm /dev/shm/held").ok();
     wait_until("the memory is back", || memory(world) < idle + 100);
 }
