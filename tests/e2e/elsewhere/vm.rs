@@ -41,6 +41,10 @@ fn at_length_a_box_switches_and_switches_back_with_all_that_it_has() {
     define(EMULATED);
     assert_ne!(note("two"), own_kernel);
     assert_eq!(world.sh("a", &format!("wget -qO- localhost:{}", server.port)).ok(), PAGE);
+    for text in ["long at first", "then short"] {
+        world.write(".local/share/litterbox/homes/a/note", text);
+        wait_until("the host's change shows", || world.sh("a", "cat note").ok() == text);
+    }
     world.run(&["fork", "a", "f"]).ok();
     world.run(&["snapshot", "a", "in-vm"]).ok();
     define("");
@@ -64,7 +68,7 @@ fn at_length_the_guards_of_a_shared_project_hold_against_the_kernel_of_the_box()
     assert_eq!(project.inside("ls /w/keep; sudo umount -l /w/keep; find /w -type f"), "/w/seen");
     project.inside("echo box >>f");
     assert_eq!(project.host("tail -1 f"), "box");
-    let anew = "mount -o remount,rw .git; echo raw >>f; echo raw >>.git/config";
+    let anew = "mount -o remount,rw $(findmnt -no TARGET -T .git/config); echo raw >>f; echo raw >>.git/config";
     project.try_inside(&format!("sudo sh -ec '{anew}'")).fails().says("Read-only file system");
     project.try_inside("sudo umount -l .git; sudo mv .git other").fails();
     assert_eq!(project.host("tail -1 f; ! grep raw .git/config"), "raw");
