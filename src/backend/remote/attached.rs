@@ -147,11 +147,9 @@ async fn take_pulses(link: Arc<Shared>, channel: Arc<Channel>, note: impl Fn(End
                 () = until_silent() => return io::Result::Ok(()),
             };
             pulse.has_ended.then(|| note(Ending::Stopped));
-            if link.address.place.is_cluster() {
-                // The outpost cannot see into the box's container.
-                let measured = timeout(MIN_TIME_PER_PULSE * 5, channel.ask(&Order::Measure)).await;
-                pulse.usage = measured.ok().and_then(Result::ok).map_or(pulse.usage, |(usage, _)| usage);
-            }
+            // The outpost cannot see into a Pod's other container, and over ssh would read every box's processes.
+            let measured = timeout(MIN_TIME_PER_PULSE * 5, channel.ask(&Order::Measure)).await;
+            pulse.usage = measured.ok().and_then(Result::ok).map_or(pulse.usage, |(usage, _)| usage);
             pulse::publish(&link.gates.paths, &link.gates.name, pulse);
             stream.write_u8(0).await?;
             sleep(MIN_TIME_PER_PULSE).await;

@@ -8,9 +8,9 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use super::outpost::Site;
+use crate::backend::Choices;
 use crate::backend::local::first_process;
 use crate::backend::local::network::{self, Network};
-use crate::backend::{Choices, Usage};
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::policy::Policy;
@@ -36,10 +36,6 @@ pub fn site(gates: &Arc<Context>, container: String, choices: &Choices) -> Resul
 impl Site for InContainer {
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>> {
         self.network.lock().await.apply(policy).await
-    }
-
-    fn usage(&self) -> Usage {
-        first_process::usage(&self.paths, &[vec![self.container.clone()]]).pop().unwrap_or_default()
     }
 
     fn peers(&self) -> Vec<SocketAddr> {

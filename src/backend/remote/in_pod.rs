@@ -12,7 +12,6 @@ use tokio::time::{sleep, timeout};
 
 use super::bundle::FIREWALL;
 use super::outpost::Site;
-use crate::backend::Usage;
 use crate::backend::local::firewall::{self, Ports, Route};
 use crate::backend::local::namespace;
 use crate::definition::network::Mode;
@@ -112,11 +111,6 @@ impl Site for InPod {
         self.gates.network.set_policy(if loaded.is_ok() { policy } else { Policy::CLOSED });
         loaded.inspect_err(|_| _ = self.load(&Policy::CLOSED))?;
         file::write_unsynced(&mark(READY), b"", 0o644).map(|()| None)
-    }
-
-    /// The box's processes are out of our sight.
-    fn usage(&self) -> Usage {
-        Usage::default()
     }
 
     /// Ours are among them.

@@ -41,6 +41,7 @@ pub enum ToDesk {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Pulse {
     pub has_ended: bool,
+    /// The desktop adds it, from the guest.
     pub usage: Usage,
     /// How many are open to each `HOST:PORT`.
     pub connections: BTreeMap<String, usize>,

@@ -17,7 +17,6 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::link::{MAX_REPORTED_CONNECTIONS, MAX_SILENCE, MAX_STREAMS, Pulse, TIME_PER_PULSE, ToDesk, ToOutpost};
-use crate::backend::Usage;
 use crate::error::{Context as _, Error, Result};
 use crate::gate::Context;
 use crate::gate::distant::Desk;
@@ -38,7 +37,6 @@ const FAREWELL_TIME: Duration = Duration::from_secs(60);
 #[async_trait]
 pub trait Site: Send + Sync {
     async fn limit_network(&self, policy: Policy) -> Result<Option<Error>>;
-    fn usage(&self) -> Usage;
     /// The far ends of its TCP connections.
     fn peers(&self) -> Vec<std::net::SocketAddr>;
     async fn ended(&self);
@@ -163,7 +161,7 @@ impl Outpost {
             *connections.entry(peer.to_string()).or_default() += 1;
         }
         let connections = connections.into_iter().take(MAX_REPORTED_CONNECTIONS).collect();
-        wire::write_async(stream, &Pulse { has_ended, usage: self.site.usage(), connections }).await?;
+        wire::write_async(stream, &Pulse { has_ended, connections, ..Pulse::default() }).await?;
         stream.read_u8().await.map(drop)
     }
 }

@@ -135,7 +135,7 @@ mod tests {
             let own = command.get_arguments().filter(takes_box);
             own.filter(|argument| Kind::of(command.get_name(), argument) != Some(Kind::Box))
                 .map(|argument| format!("{} {}", command.get_name(), argument.get_id()))
-                .chain(command.get_subcommands().flat_map(left_out))
+                .chain(command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(left_out))
                 .collect()
         }
         assert_eq!(

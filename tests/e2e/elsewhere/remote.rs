@@ -58,6 +58,7 @@ fn the_usual_commands_work(project: &Project) {
     assert_eq!(world.run(&["list", "--json"]).json()[0]["state"], "running");
     world.run(&["show", "b"]).prints("has no key or secret");
     assert_eq!(world.run(&["top", "--json"]).json()[0]["pending_changes"], 1);
+    wait_until("top knows its memory", || world.run(&["top", "--json"]).json()[0]["memory_bytes"].as_u64() > Some(0));
     let ssh = "litterbox ssh-config >config && /usr/bin/ssh -F config b.litterbox 'cat ~/kept'";
     assert_eq!(world.host_sh(ssh).ok(), "kept");
     world.run(&["snapshot", "b"]).fails().says("is on another machine");
