@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::definition::place::{Accelerator, Place};
 use crate::protocol::User;
+
+/// Only what is used takes memory; Electron wants far more than the usual 64 MB.
+pub const SHM_BYTES: i64 = 2 << 30;
 use crate::protocol::layout::USER_ID;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ pub(super) fn choose(
     root: &Path,
     candidates: impl Iterator<Item = (PathBuf, PathBuf)>,
 ) -> Result<Vec<PathBuf>> {
-    if !sandbox.name.is_throwaway() || !(sandbox.kind() == crate::backend::Kind::HostSystem) || path(sandbox).exists() {
+    if !sandbox.name.is_throwaway() || sandbox.kind() != crate::backend::Kind::HostSystem || path(sandbox).exists() {
         return Ok(Vec::new());
     }
     let is_empty = |directory: &Path| file::names_in(directory).is_ok_and(|names| names.is_empty());

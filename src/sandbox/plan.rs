@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::facts::HostFacts;
 use super::mount_source::{Fixed, MountSource};
 use crate::backend::remote::NAME_VARIABLE;
-use crate::backend::spec::HostSystem;
 use crate::backend::spec::{ContainerSpec, Mount};
+use crate::backend::spec::{HostSystem, SHM_BYTES};
 use crate::definition::host_system::Home;
 use crate::definition::network::{BuildNetwork, Mode, Network};
 use crate::definition::personal::Dotfiles;
@@ -29,8 +29,6 @@ use crate::net::corporate::CorporateNetwork;
 use crate::protocol::{User, layout};
 use crate::text;
 
-/// Only what is used takes memory; Electron wants far more than the usual 64 MB.
-const SHM_BYTES: i64 = 2 << 30;
 const OVERLAY: &str = "beneath that, all of your real home to read, but for the keys, tokens, browser profiles and \
     histories that Litterbox knows of: WEAKER than a home of its own, since no such list is whole";
 

@@ -245,7 +245,7 @@ impl Backend for Vm {
     async fn state(&self, id: &str) -> Result<State> {
         Ok(match self.0.state(&companion(id)).await? {
             // One whose start was cut short may not have booted.
-            State::Running(handle) if first_process::noted(&self.0.paths, id).is_some() => {
+            State::Running(handle) if first_process::is_noted(&self.0.paths, id) => {
                 State::Running(Handle(format!("{MARK}{}", handle.0)))
             }
             _ if self.0.state(id).await? == State::Missing => State::Missing,

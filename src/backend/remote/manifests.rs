@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::in_pod::{ENDED, FENCED_VARIABLE, NODE_VARIABLE, READY, SERVING};
+use crate::backend::spec::SHM_BYTES;
 use crate::definition::{Definition, Source};
 use crate::error::{Error, Result};
 use crate::host::guest_files;
@@ -18,7 +19,6 @@ pub const BOX: &str = "box";
 pub const DIGEST: &str = "litterbox.dev/digest";
 const GATE_IMAGE: &str = "docker.io/library/busybox:stable";
 const STORAGE_BYTES: i64 = 20 << 30;
-const SHM_BYTES: i64 = 2 << 30;
 /// For the box's programs to save their work, and then for the desktop to fetch it.
 const GRACE_SECS: u32 = 90;
 /// So many seconds pass before the kubelet starts a gate anew that nobody has come to.

@@ -122,12 +122,8 @@ pub fn mark_written(paths: &Paths, name: &BoxName, part: Part) -> Result<()> {
     mirror.push(&mut session, &Silent)?;
     session.request(&Request::Written(stand_ins.clone()))?;
     let written: Vec<bool> = session.answer()?;
-    for (path, _) in stand_ins
-        .iter()
-        .enumerate()
-        .map(|(at, it)| (path_of(it), at))
-        .filter(|(_, at)| written.get(*at) != Some(&false))
-    {
+    for (_, path) in stand_ins.iter().enumerate().filter(|(at, _)| written.get(*at) != Some(&false)) {
+        let path = path_of(path);
         let anew = Staged::beside(&mirror.scanner.tree, path).and_then(|staged| {
             staged
                 .make(&State::LeftBehind, &mut std::io::empty(), None)
